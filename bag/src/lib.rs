@@ -1,0 +1,1 @@
+//! Turns a command template and its arguments into Potluck tasks.

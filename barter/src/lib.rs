@@ -1,0 +1,1 @@
+//! Potluck's queues, scheduler, negotiator, market and ledger, as pure state machines.

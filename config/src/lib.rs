@@ -1,0 +1,1 @@
+//! Potluck's config.toml and environment, validated into typed settings.

@@ -1,0 +1,1 @@
+//! Potluck's membership and resource search, as pure state machines.

@@ -1,0 +1,1 @@
+//! One whole Potluck peer, as a pure state machine.

@@ -1,0 +1,1 @@
+//! Potluck's ids, messages, requirement expressions, codec and limits.

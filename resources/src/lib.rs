@@ -1,0 +1,1 @@
+//! Potluck's reservations, machine monitor and task launcher.
