@@ -1,1 +1,4 @@
-//! Turns a command template and its arguments into Potluck tasks.
+//! Turns a command template and its arguments into tasks.
+
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Recipe {}

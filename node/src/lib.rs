@@ -1,1 +1,4 @@
-//! The Potluck daemon: the engine on tokio, libp2p, SQLite and real processes.
+//! The real world: the engine on tokio, libp2p, SQLite, files and processes, and the control socket
+//! through which the CLI reaches it.
+
+pub mod control;

@@ -1,1 +1,33 @@
-//! Potluck's ids, messages, requirement expressions, codec and limits.
+//! The words that every other crate shares: ids, units, listings, tasks, messages, the codec and
+//! every limit. Nothing here does I/O.
+
+pub mod codec;
+pub mod limits;
+pub mod message;
+pub mod requirement;
+pub mod settings;
+pub mod units;
+
+mod ids;
+mod job;
+mod key;
+mod listing;
+mod money;
+mod path;
+mod task;
+mod text;
+mod time;
+
+pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
+pub use job::{Bag, Fate, JobTerms, State, TaskSet};
+pub use key::{Key, Signature};
+pub use listing::{Amounts, Card, GPUS, Listing, Offer};
+pub use message::Message;
+pub use money::{Favours, MoneyError};
+pub use path::{PathError, RelativePath};
+pub use requirement::Requirement;
+pub use task::{
+    Blob, Command, Content, Ending, HomeContext, Input, InputKind, Outcome, OutputFile, Outside, Task, Usage,
+};
+pub use text::printable;
+pub use time::Time;

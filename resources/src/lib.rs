@@ -1,1 +1,4 @@
-//! Potluck's reservations, machine monitor and task launcher.
+//! A machine's resources. Reservations are pure; the `host` feature adds what touches the machine.
+
+#[cfg(feature = "host")]
+pub mod blobs;

@@ -1,0 +1,8 @@
+//! The control socket: what the CLI may ask of a running node, and the answers.
+
+mod client;
+mod protocol;
+pub mod views;
+
+pub use client::{Client, ClientError};
+pub use protocol::{Cursor, Delivery, Find, Submission};

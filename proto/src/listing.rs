@@ -1,0 +1,148 @@
+//! How a node describes itself to others.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Favours, NodeId, limits};
+
+/// The name under which GPUs are counted.
+pub const GPUS: &str = "gpus";
+
+/// Quantities of a machine's resources: what it has, what it lends, or what a task needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amounts {
+    pub cpus: u32,
+    pub memory: u64,
+    pub disk: u64,
+    /// GPUs, licences and other things that tasks take turns on.
+    pub counted: BTreeMap<String, u32>,
+}
+
+impl Amounts {
+    pub fn cpus(cpus: u32) -> Self {
+        Self { cpus, ..Self::default() }
+    }
+
+    pub fn count(&self, name: &str) -> u32 {
+        self.counted.get(name).copied().unwrap_or(0)
+    }
+
+    /// How many times `needs` fits in these amounts. Needing nothing at all fits no times.
+    pub fn fits(&self, needs: &Self) -> u32 {
+        let counted = needs.counted.iter().map(|(name, count)| (self.count(name).into(), (*count).into()));
+        [(self.cpus.into(), needs.cpus.into()), (self.memory, needs.memory), (self.disk, needs.disk)]
+            .into_iter()
+            .chain(counted)
+            .filter_map(|(have, need): (u64, u64)| have.checked_div(need))
+            .min()
+            .map_or(0, |times| times.try_into().unwrap_or(u32::MAX))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.cpus = self.cpus.saturating_add(other.cpus);
+        self.memory = self.memory.saturating_add(other.memory);
+        self.disk = self.disk.saturating_add(other.disk);
+        for (name, count) in &other.counted {
+            let sum = self.count(name).saturating_add(*count);
+            self.counted.insert(name.clone(), sum);
+        }
+    }
+
+    /// Each quantity stops at zero.
+    pub fn subtract(&mut self, other: &Self) {
+        self.cpus = self.cpus.saturating_sub(other.cpus);
+        self.memory = self.memory.saturating_sub(other.memory);
+        self.disk = self.disk.saturating_sub(other.disk);
+        for (name, count) in &mut self.counted {
+            *count = count.saturating_sub(other.count(name));
+        }
+    }
+}
+
+/// Who a node is and where to dial it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub id: NodeId,
+    pub name: String,
+    /// Multiaddrs, without the peer id.
+    pub addresses: Vec<String>,
+}
+
+impl Card {
+    pub fn is_within_limits(&self) -> bool {
+        self.name.len() <= limits::NAME_BYTES
+            && self.addresses.len() <= limits::ADDRESSES_PER_NODE
+            && self.addresses.iter().all(|address| address.len() <= limits::ADDRESS_BYTES)
+    }
+}
+
+/// One machine, as requirement expressions see it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    pub name: String,
+    /// For a worker, the name of its site's peer. `name = ...` matches either.
+    pub site: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub arch: String,
+    pub os: String,
+    pub total: Amounts,
+    /// What is neither reserved nor, for memory and disk, in use by other programs.
+    pub free: Amounts,
+    /// The most that guests may hold now. No CPUs here means that the machine lends nothing.
+    pub lendable: Amounts,
+    pub free_swap: u64,
+    pub speed_mhz: u32,
+    /// The built-in benchmark's result, or 0 before it has run.
+    pub score: u32,
+    /// From 0 to 100.
+    pub load: u8,
+    pub price: Favours,
+    pub uptime: Duration,
+    /// Attempts in a thousand that the machine, not the task, made fail.
+    pub failures_per_thousand: u16,
+    /// Whether a guest that asks for the network may use it.
+    pub network: bool,
+}
+
+impl Listing {
+    pub fn is_within_limits(&self) -> bool {
+        let names = [&self.name, &self.arch, &self.os].into_iter().chain(&self.site);
+        let amounts = [&self.total, &self.free, &self.lendable];
+        let labels = self.labels.iter().flat_map(|(name, value)| [name, value]);
+        names.map(String::len).all(|length| length <= limits::NAME_BYTES)
+            && self.labels.len() <= limits::LABELS_PER_NODE
+            && amounts.iter().all(|of| of.cpus <= limits::CPUS_PER_MACHINE)
+            && amounts.iter().all(|of| of.counted.len() <= limits::LABELS_PER_NODE)
+            && labels
+                .chain(amounts.iter().flat_map(|of| of.counted.keys()))
+                .all(|text| text.len() <= limits::LABEL_BYTES)
+    }
+}
+
+/// A search's answer from one site.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub seller: Card,
+    /// The site's machines that match, at least one.
+    pub machines: Vec<Listing>,
+    /// The nodes between buyer and seller that passed the query on. They share the finder's fee.
+    pub finders: Vec<NodeId>,
+    pub hops: u8,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scarcest_resource_decides_how_many_fit() {
+        let machine = Amounts { cpus: 8, memory: 100, disk: 0, counted: [(GPUS.into(), 2)].into() };
+        assert_eq!(machine.fits(&Amounts::cpus(3)), 2);
+        assert_eq!(machine.fits(&Amounts { memory: 30, ..Amounts::cpus(1) }), 3);
+        assert_eq!(machine.fits(&Amounts { counted: [(GPUS.into(), 1)].into(), ..Amounts::cpus(1) }), 2);
+        assert_eq!(machine.fits(&Amounts { counted: [("matlab".into(), 1)].into(), ..Amounts::cpus(1) }), 0);
+        assert_eq!(machine.fits(&Amounts::default()), 0);
+    }
+}

@@ -1,0 +1,173 @@
+//! What a machine needs to know to run one task, and what it reports afterwards.
+
+use std::time::Duration;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, RelativePath};
+
+/// A file's content, kept in a node's file store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Blob {
+    pub hash: Hash,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// A program and its arguments, with no shell syntax to interpret.
+    Direct(Vec<BString>),
+    /// A script for bash.
+    Shell(BString),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub command: Command,
+    /// What `--env` asked for.
+    pub env: Vec<(BString, BString)>,
+    /// The task's folder at its start. The folders that lead to an entry are implied.
+    pub inputs: Vec<Input>,
+    /// Files or folders that must exist at the end, or the task fails.
+    pub required: Vec<RelativePath>,
+    /// Never leaves the submitting machine.
+    #[serde(skip)]
+    pub home: HomeContext,
+}
+
+impl Task {
+    pub fn new(command: Command) -> Self {
+        Self {
+            command,
+            env: Vec::new(),
+            inputs: Vec::new(),
+            required: Vec::new(),
+            home: HomeContext::default(),
+        }
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.inputs.iter().filter_map(|input| match input.kind {
+            InputKind::File { blob, .. } => Some(blob),
+            InputKind::Folder => None,
+        })
+    }
+}
+
+/// What a task gets only on the machine that it was submitted on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HomeContext {
+    /// The caller's `PATH` and `HOME`.
+    pub env: Vec<(BString, BString)>,
+    pub outside: Vec<Outside>,
+}
+
+/// Lets a word such as `../data/x` mean, from the task's fresh folder, what it meant to the caller:
+/// `up` folders above the task's, a link called `name` leads to `target`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Outside {
+    pub up: u8,
+    pub name: RelativePath,
+    pub target: BString,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub path: RelativePath,
+    pub kind: InputKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InputKind {
+    File { blob: Blob, executable: bool },
+    Folder,
+}
+
+/// Bytes that a task produced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    Inline(BString),
+    Stored(Blob),
+}
+
+impl Content {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::Stored(blob) => blob.size,
+        }
+    }
+
+    pub fn blob(&self) -> Option<Blob> {
+        match self {
+            Self::Inline(_) => None,
+            Self::Stored(blob) => Some(*blob),
+        }
+    }
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Inline(BString::default())
+    }
+}
+
+/// A file that the task made or changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFile {
+    pub path: RelativePath,
+    pub content: Content,
+    pub executable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    /// The task passed a limit and was ended. The text names the limit and the flag that raises it.
+    OverLimit(String),
+    /// The program exited with 0, but its files break a rule, such as a missing `--out`.
+    BadOutput(String),
+    /// The node ended it: a cancellation, or the owner taking the machine back.
+    Stopped,
+    /// The machine failed, not the task: a full disk, a lost launcher, an input that did not arrive.
+    HostFault(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Time spent suspended is left out.
+    pub wall: Duration,
+    /// Of the whole process tree.
+    pub cpu: Duration,
+    pub peak_memory: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ending: Ending,
+    pub usage: Usage,
+    pub stdout: Content,
+    pub stderr: Content,
+    pub files: Vec<OutputFile>,
+    /// A program that the command named and this machine lacks, whatever the exit status.
+    pub missing_program: Option<String>,
+}
+
+impl Outcome {
+    /// An outcome with no output.
+    pub fn bare(ending: Ending) -> Self {
+        let (stdout, stderr) = Default::default();
+        Self { ending, usage: Usage::default(), stdout, stderr, files: Vec::new(), missing_program: None }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.ending == Ending::Exited(0)
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        let files = self.files.iter().map(|file| &file.content);
+        [&self.stdout, &self.stderr].into_iter().chain(files).filter_map(Content::blob)
+    }
+}

@@ -1,0 +1,22 @@
+//! Keeps other people's text from acting on a terminal.
+
+/// `text` with control codes and direction overrides written as escapes.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_codes_become_escapes_and_other_scripts_stay() {
+        assert_eq!(super::printable("\x1b[2J日本\n"), "\\u{1b}[2J日本\\n");
+    }
+}

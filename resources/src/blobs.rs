@@ -1,0 +1,89 @@
+//! The file store: a folder of files named by the hash of their content, shared by a node and its
+//! launchers. A file appears under its name only when it is whole.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use potluck_proto::{Blob, Hash};
+use tempfile::NamedTempFile;
+
+#[derive(Clone, Debug)]
+pub struct BlobStore {
+    folder: PathBuf,
+}
+
+impl BlobStore {
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into() }
+    }
+
+    /// Makes the folder, and removes what a crash left half written. Only the node calls this.
+    pub fn prepare(&self) -> io::Result<()> {
+        if self.incoming().exists() {
+            fs::remove_dir_all(self.incoming())?;
+        }
+        fs::create_dir_all(self.incoming())
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn path(&self, hash: Hash) -> PathBuf {
+        self.folder.join(hash.to_string())
+    }
+
+    pub fn has(&self, blob: Blob) -> bool {
+        fs::metadata(self.path(blob.hash)).is_ok_and(|metadata| metadata.len() == blob.size)
+    }
+
+    pub fn open(&self, hash: Hash) -> io::Result<File> {
+        File::open(self.path(hash))
+    }
+
+    pub fn writer(&self) -> io::Result<BlobWriter> {
+        let file = NamedTempFile::new_in(self.incoming())?;
+        Ok(BlobWriter { store: self.clone(), file, hasher: blake3::Hasher::new() })
+    }
+
+    fn incoming(&self) -> PathBuf {
+        self.folder.join("incoming")
+    }
+}
+
+/// Hashes what is written to it. Dropped unfinished, it leaves nothing behind.
+pub struct BlobWriter {
+    store: BlobStore,
+    file: NamedTempFile,
+    hasher: blake3::Hasher,
+}
+
+impl BlobWriter {
+    /// What has been written so far.
+    pub fn blob(&self) -> Blob {
+        Blob { hash: self.hasher.finalize().into(), size: self.hasher.count() }
+    }
+
+    /// Does not sync: the node syncs a file before it commits a record that names it.
+    pub fn finish(self) -> io::Result<Blob> {
+        let blob = self.blob();
+        // Replacing a file that is already synced with one that is not could lose both in a power cut.
+        if !self.store.has(blob) {
+            self.file.persist(self.store.path(blob.hash))?;
+        }
+        Ok(blob)
+    }
+}
+
+impl Write for BlobWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
