@@ -1,1 +1,99 @@
-fn main() {}
+//! The `potluck` binary: reads the arguments, runs one command, and turns its end into an exit status.
+
+mod output;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use clap::{Parser, Subcommand};
+use potluck_node::control::{Client, ClientError};
+
+mod node;
+
+/// Any error that is not a count of failed tasks.
+const ERROR: u8 = 255;
+/// What a shell reports for a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
+
+/// A peer-to-peer compute grid: pool machines, barter for them, run bags of tasks.
+#[derive(Parser)]
+#[command(name = "potluck", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    /// The node's folder [default: ~/.local/share/potluck]
+    #[arg(long, global = true, env = "POTLUCK_HOME", value_name = "DIR", help_heading = "Global options")]
+    home: Option<std::ffi::OsString>,
+
+    /// Print one JSON value on stdout, and nothing else
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  potluck demo                   See a grid of four nodes at work
+  potluck run gzip ::: *.txt     Run a bag of tasks, with or without a grid
+  potluck init && potluck node   Start a grid";
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Node(node::NodeCommand),
+}
+
+/// What every command is given.
+pub struct Context {
+    /// Absolute. It may not exist yet.
+    pub home: PathBuf,
+    pub json: bool,
+}
+
+impl Context {
+    pub fn connect(&self) -> Result<Client, ClientError> {
+        Client::connect(&self.home)
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { ERROR.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    run(cli).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return CLOSED_PIPE.into();
+        }
+        output::notice(format_args!("{error:#}"));
+        ERROR.into()
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let home = match cli.home.filter(|home| !home.is_empty()) {
+        Some(home) => PathBuf::from(home),
+        None => dirs::data_dir().context("you have no home folder; name one with --home")?.join("potluck"),
+    };
+    let home = std::path::absolute(home).context("cannot read the current folder")?;
+    let context = Context { home, json: cli.json };
+    match cli.command {
+        Command::Node(command) => command.run(&context),
+    }
+}
+
+/// A broken connection to the node is a real error, and so is not counted here.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let local = match cause.downcast_ref() {
+            Some(ClientError::Local(error)) => Some(error),
+            _ => cause.downcast_ref::<io::Error>(),
+        };
+        local.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    })
+}

@@ -1,1 +1,24 @@
-//! Potluck's config.toml and environment, validated into typed settings.
+//! What a node's home says about it: `config.toml` and its overrides in the environment, checked and
+//! turned into typed settings, and the node's key.
+
+mod address;
+mod error;
+mod hours;
+mod keys;
+mod load;
+mod secret;
+mod settings;
+mod value;
+
+pub use address::{check_dial_address, check_listen_address};
+pub use error::{ConfigError, Origin};
+pub use hours::Hours;
+pub use keys::{check_name, parse_ttl};
+pub use secret::{create_folder, create_private_file, load_or_create_key, random_secret};
+pub use settings::{
+    Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig,
+    ResourcesConfig, Share, When,
+};
+
+pub const CONFIG_FILE: &str = "config.toml";
+pub const KEY_FILE: &str = "node.key";

@@ -24,6 +24,21 @@ pub const MACHINES_PER_SITE: usize = 256;
 /// A slot is a process and a few table rows, so this is far above any real machine.
 pub const CPUS_PER_MACHINE: u32 = 4096;
 
+// Configuration
+
+/// `config.toml` or a secret's file. Room for the longest `allow` list.
+pub const CONFIG_BYTES: usize = MIB;
+/// Entries in `allow`, `deny`, `workers` or `accountants`.
+pub const CONFIGURED_PEERS: usize = 10_000;
+/// Each is dialled until it answers, and all of them go into an invitation.
+pub const CONFIGURED_CONTACTS: usize = 64;
+/// Every neighbour is a lasting connection, and a copy of each flood.
+pub const CONFIGURED_NEIGHBOURS: usize = 32;
+/// With two neighbours or more, a flood this deep has covered any real grid.
+pub const CONFIGURED_TTL: u8 = 16;
+/// Each is a sandbox rule and an entry in a guest's `PATH`.
+pub const SOFTWARE_FOLDERS: usize = 64;
+
 // Jobs and tasks
 
 pub const TASKS_PER_JOB: u64 = 1_000_000_000;

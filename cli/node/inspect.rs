@@ -1,0 +1,176 @@
+//! Shows a running node and what it knows of the grid: `status`, `peers`, `find`, `ledger` and
+//! `reservations`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use potluck_node::control::Find;
+use potluck_node::control::views::ContactView;
+use potluck_proto::Requirement;
+use potluck_proto::settings::Method;
+use potluck_proto::units::{show_duration, show_size};
+
+use crate::{Context, output};
+
+pub fn status(context: &Context) -> anyhow::Result<()> {
+    let status = context.connect()?.status()?;
+    status.warnings.iter().for_each(output::notice);
+    if context.json {
+        return Ok(output::json(&status)?);
+    }
+    let cpus = status.cpus;
+    let usage = format!("{} ({} own, {} lent, {} free)", cpus.total, cpus.own, cpus.lent, cpus.free);
+    let names = |names: Vec<String>| if names.is_empty() { names } else { vec![names.join(", ")] };
+    let fields = [
+        ("name", vec![status.name]),
+        ("id", vec![status.id.to_string()]),
+        ("version", vec![status.version]),
+        ("role", vec![status.role]),
+        ("addresses", status.addresses),
+        ("dashboard", Vec::from_iter(status.dashboard)),
+        ("cpus", vec![usage]),
+        ("paused", vec![yes_or_no(status.paused)]),
+        ("isolation", vec![status.isolation]),
+        ("contacts", status.contacts.iter().map(show_contact).collect()),
+        ("neighbours", names(status.neighbours)),
+        ("workers", names(status.workers)),
+    ];
+    for (name, values) in fields {
+        output::line(format_args!("{name:<12}{}", values.first().map_or("none", String::as_str)))?;
+        for value in values.iter().skip(1) {
+            output::line(format_args!("{:<12}{value}", ""))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn show_contact(contact: &ContactView) -> String {
+    match (&contact.error, contact.id) {
+        (Some(error), _) => format!("{}: {error}", contact.address),
+        (None, Some(_)) => format!("{}: reached", contact.address),
+        (None, None) => format!("{}: not tried yet", contact.address),
+    }
+}
+
+pub fn peers(context: &Context) -> anyhow::Result<()> {
+    let header = ["NAME", "CONNECTED", "NEIGHBOUR", "RATING", "RELIABILITY", "COMPLETED", "FAILED", "ID"];
+    Ok(output::rows(context, &context.connect()?.peers()?, header, |peer| {
+        [
+            peer.name.clone(),
+            yes_or_no(peer.connected),
+            yes_or_no(peer.neighbour),
+            format!("{:.2}", peer.rating),
+            format!("{:.2}", peer.reliability),
+            peer.completed.to_string(),
+            peer.failed.to_string(),
+            peer.id.to_string(),
+        ]
+    })?)
+}
+
+#[derive(clap::Args)]
+pub struct FindArgs {
+    /// Comparisons and labels, joined by &&, || and ! [default: every node]
+    #[arg(value_name = "EXPR")]
+    requirement: Option<Requirement>,
+
+    /// How to search [default: the node's [discovery] method]
+    #[arg(long, value_parser = methods())]
+    method: Option<Method>,
+
+    /// How many hops a flood may travel
+    #[arg(long, value_name = "HOPS", value_parser = potluck_config::parse_ttl)]
+    ttl: Option<u8>,
+}
+
+fn methods() -> impl TypedValueParser<Value = Method> {
+    PossibleValuesParser::new(["auto", "flood", "index", "gossip"])
+        .try_map(|name| serde_json::from_value::<Method>(name.into()))
+}
+
+pub fn find(context: &Context, args: FindArgs) -> anyhow::Result<ExitCode> {
+    let FindArgs { requirement, method, ttl } = args;
+    let found = context.connect()?.find(Find { requirement, method, ttl })?;
+    found.warnings.iter().for_each(output::notice);
+    if context.json || !found.nodes.is_empty() {
+        let header = ["NAME", "HOPS", "FREE CPUS", "FREE MEMORY", "LOAD", "PRICE", "SYSTEM", "LABELS"];
+        output::rows(context, &found.nodes, header, |node| {
+            let labels: Vec<_> = node.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            [
+                node.name.clone(),
+                node.hops.to_string(),
+                format!("{} of {}", node.free_cpus, node.cpus),
+                format!("{} of {}", show_size(node.free_memory), show_size(node.memory)),
+                format!("{}%", node.load),
+                node.price.to_string(),
+                format!("{} {}", node.os, node.arch),
+                labels.join(" "),
+            ]
+        })?;
+    }
+    let took = show_duration(Duration::try_from_secs_f64(found.seconds).unwrap_or_default());
+    let search = format!("method {}, messages {}, time {took}", found.method, found.messages);
+    if found.nodes.is_empty() {
+        output::notice(format_args!("no node matches ({search}); `potluck find` alone lists them all"));
+        return Ok(ExitCode::FAILURE);
+    }
+    if !context.json {
+        output::notice(format_args!("found {} ({search})", found.nodes.len()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn ledger(context: &Context) -> anyhow::Result<()> {
+    let header = ["PEER", "GIVEN", "RECEIVED", "FEES", "BALANCE"];
+    Ok(output::rows(context, &context.connect()?.ledger()?, header, |row| {
+        [
+            row.name.clone(),
+            format!("{:.2}", row.given.as_f64()),
+            format!("{:.2}", row.received.as_f64()),
+            format!("{:+.2}", row.fees),
+            format!("{:+.2}", row.balance),
+        ]
+    })?)
+}
+
+pub fn ledger_history(context: &Context) -> anyhow::Result<()> {
+    let header = ["TIME", "PEER", "GIVEN", "RECEIVED", "FEES"];
+    Ok(output::rows(context, &context.connect()?.ledger_history()?, header, |entry| {
+        [
+            local_time(entry.time, "%F %R"),
+            entry.name.clone(),
+            format!("{:.2}", entry.given.as_f64()),
+            format!("{:.2}", entry.received.as_f64()),
+            format!("{:+.2}", entry.fees),
+        ]
+    })?)
+}
+
+pub fn reservations(context: &Context) -> anyhow::Result<()> {
+    let header = ["FOR", "ON", "SLOTS", "RUNNING", "SUSPENDED", "CPUS", "MEMORY", "DISK", "PRICE", "UNTIL"];
+    Ok(output::rows(context, &context.connect()?.reservations()?, header, |held| {
+        [
+            held.name.clone(),
+            held.machine.clone(),
+            held.slots.to_string(),
+            held.running.to_string(),
+            held.suspended.to_string(),
+            held.cpus.to_string(),
+            show_size(held.memory),
+            show_size(held.disk),
+            held.price.to_string(),
+            local_time(held.expires, "%T"),
+        ]
+    })?)
+}
+
+fn yes_or_no(flag: bool) -> String {
+    if flag { "yes" } else { "no" }.into()
+}
+
+fn local_time(time: Timestamp, format: &str) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+}

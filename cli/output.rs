@@ -1,0 +1,53 @@
+//! What commands print: tables or JSON on stdout, notices on stderr. Unlike `println!`, nothing here
+//! panics on a closed pipe, and no text can act on the terminal.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use comfy_table::{Table, presets};
+use potluck_proto::printable;
+use serde::Serialize;
+
+use crate::Context;
+
+/// Prints `rows` as a JSON array under `--json`, else as a table of their `cells`.
+pub fn rows<T: Serialize, const N: usize>(
+    context: &Context,
+    rows: &[T],
+    header: [&str; N],
+    cells: impl Fn(&T) -> [String; N],
+) -> io::Result<()> {
+    if context.json { json(&rows) } else { table(header, rows.iter().map(cells)) }
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut stdout, value)?;
+    writeln!(stdout)?;
+    stdout.flush()
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+/// One line of data on stdout.
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(&text.to_string()))
+}
+
+/// `potluck: text` on stderr. The text may span lines.
+pub fn notice(text: impl Display) {
+    let lines: Vec<String> = text.to_string().lines().map(printable).collect();
+    // With stderr gone there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("potluck: {}\n", lines.join("\n")).as_bytes());
+}
