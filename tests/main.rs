@@ -1,1 +1,4 @@
-//! End-to-end tests against the built binary.
+//! End-to-end tests: the built binary, on real sockets, files and processes.
+
+#[allow(dead_code, unused_imports)]
+mod harness;
