@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 use clap::{Parser, Subcommand};
 use potluck_node::control::{Client, ClientError};
+use potluck_resources::launcher;
 
 mod node;
 
@@ -59,6 +60,9 @@ impl Context {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == launcher::SUBCOMMAND) {
+        return launcher::serve();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {

@@ -59,4 +59,16 @@ pub const INLINE_BYTES_PER_RESULT: usize = 64 * KIB;
 
 // Launcher
 
+/// Long enough to span the gaps in a stream of tasks, short enough that an idle node is one process.
+pub const LAUNCHER_IDLE: std::time::Duration = std::time::Duration::from_secs(10);
+/// How long a node that is stopping waits for its launchers to clean up. They go on without it.
+pub const LAUNCHER_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(10);
+/// How long busy processes may outlive a task's main one, as the reader of a `>(...)` does.
+pub const TASK_LINGER: std::time::Duration = std::time::Duration::from_secs(2);
+/// Linux's `MAX_ARG_STRLEN`. A longer script reaches bash in a file.
+pub const EXEC_ARGUMENT_BYTES: usize = 128 * KIB;
+/// A task can change an input this small within one tick of the file system's clock, so its
+/// content is compared. For a larger one, times and size tell.
+pub const COMPARED_INPUT_BYTES: u64 = MIB as u64;
+
 // Barter

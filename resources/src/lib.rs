@@ -2,3 +2,7 @@
 
 #[cfg(feature = "host")]
 pub mod blobs;
+#[cfg(feature = "host")]
+pub mod launcher;
+#[cfg(feature = "host")]
+pub mod monitor;

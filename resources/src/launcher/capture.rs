@@ -1,0 +1,42 @@
+//! Turns a stream of bytes into a result's content: inline while small, then in the file store.
+
+use std::io::{self, Write};
+
+use potluck_proto::Content;
+
+use super::cannot;
+use crate::blobs::{BlobStore, BlobWriter};
+
+pub struct Capture<'a> {
+    blobs: &'a BlobStore,
+    inline_limit: usize,
+    inline: Vec<u8>,
+    spilled: Option<BlobWriter>,
+}
+
+impl<'a> Capture<'a> {
+    pub fn new(blobs: &'a BlobStore, inline_limit: usize) -> Self {
+        Self { blobs, inline_limit, inline: Vec::new(), spilled: None }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.store(bytes).map_err(cannot("store a task's output in", self.blobs.folder()))
+    }
+
+    fn store(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.spilled {
+            Some(writer) => writer.write_all(bytes),
+            None if self.inline.len() + bytes.len() <= self.inline_limit => self.inline.write_all(bytes),
+            None => {
+                let writer = self.spilled.insert(self.blobs.writer()?);
+                writer.write_all(&std::mem::take(&mut self.inline))?;
+                writer.write_all(bytes)
+            }
+        }
+    }
+
+    pub fn finish(self) -> io::Result<Content> {
+        let Some(writer) = self.spilled else { return Ok(Content::Inline(self.inline.into())) };
+        writer.finish().map(Content::Stored).map_err(cannot("store a task's output in", self.blobs.folder()))
+    }
+}

@@ -1,0 +1,41 @@
+//! Runs tasks. The node holds a [`Pool`] of launchers: small processes, one for each slot in use,
+//! that start a task far more cheaply than the node could, and clean up after it even if the node
+//! is killed.
+
+mod capture;
+mod collect;
+mod command;
+mod folder;
+mod orders;
+mod pool;
+mod run;
+mod serve;
+mod signals;
+mod spawn;
+mod stage;
+mod supervise;
+mod tree;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub use orders::Launch;
+pub use pool::{Pool, PoolSettings};
+pub use serve::serve;
+
+/// The first argument with which the node's binary must call [`serve`].
+pub const SUBCOMMAND: &str = "__launcher";
+
+/// Puts what failed, and on which path, in front of an error.
+fn cannot<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Error + 'a {
+    move |error| {
+        let path = potluck_proto::printable(&path.to_string_lossy());
+        io::Error::new(error.kind(), format!("cannot {action} {path}: {error}"))
+    }
+}
+
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}

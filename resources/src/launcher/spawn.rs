@@ -1,0 +1,106 @@
+//! Starts a task's first process. Like `posix_spawn`, it borrows the launcher's memory until the
+//! `exec` instead of copying it; unlike it, it can do more than set descriptors in between.
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+const STACK_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub enum SpawnError {
+    /// The machine could not make the process.
+    Setup(Errno),
+    /// The kernel refused the program.
+    Exec(Errno),
+}
+
+/// Holds the ends of the pipes that the task writes to.
+pub struct Spawner {
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+struct Child<'a> {
+    spawner: &'a Spawner,
+    program: &'a CStr,
+    words: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    folder: &'a CStr,
+    failure: Option<SpawnError>,
+}
+
+fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
+impl Spawner {
+    pub fn spawn(
+        &mut self,
+        program: &CStr,
+        words: &[CString],
+        env: &[CString],
+        folder: &CStr,
+    ) -> Result<Pid, SpawnError> {
+        let pointers =
+            |of: &[CString]| of.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
+        let mut child = Child {
+            spawner: self,
+            program,
+            words: pointers(words),
+            env: pointers(env),
+            folder,
+            failure: None,
+        };
+        // Words of 16 bytes give the alignment that a stack needs.
+        let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / size_of::<u128>()];
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: the launcher has one thread and no signal handlers, and is held until the child has
+        // exec'd or exited, so the child has `child` and `stack` to itself.
+        let pid = unsafe {
+            libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut child).cast())
+        };
+        let pid = Pid::from_raw(pid.max(0)).ok_or_else(|| SpawnError::Setup(last_errno()))?;
+        let Some(failure) = child.failure else { return Ok(pid) };
+        let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+        Err(failure)
+    }
+}
+
+extern "C" fn enter(child: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its `Child`, and does not run until this process is done with it.
+    let child = unsafe { &mut *child.cast::<Child>() };
+    let Err(failure) = child.exec();
+    child.failure = Some(failure);
+    1
+}
+
+impl Child<'_> {
+    fn exec(&self) -> Result<Infallible, SpawnError> {
+        self.prepare().map_err(SpawnError::Setup)?;
+        let mut none = MaybeUninit::uninit();
+        // SAFETY: `sigemptyset` initialises the set; both arrays end in a null pointer, and their
+        // strings outlive the call.
+        unsafe {
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
+            libc::execve(self.program.as_ptr(), self.words.as_ptr(), self.env.as_ptr());
+        }
+        Err(SpawnError::Exec(last_errno()))
+    }
+
+    fn prepare(&self) -> Result<(), Errno> {
+        // In a group of its own, the task's `kill 0` spares the launcher.
+        rustix::process::setpgid(None, None)?;
+        rustix::stdio::dup2_stdout(&self.spawner.stdout)?;
+        rustix::stdio::dup2_stderr(&self.spawner.stderr)?;
+        rustix::process::chdir(self.folder)?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+    }
+}

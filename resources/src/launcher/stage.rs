@@ -1,0 +1,123 @@
+//! Fills a task's folder with its inputs.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use potluck_proto::{Blob, Hash, InputKind, Outside, RelativePath, limits};
+
+use super::orders::Launch;
+use super::{cannot, path};
+use crate::blobs::BlobStore;
+
+/// Inputs are dated this far back, so that a write shows even where times move in steps of 2 s.
+const BACKDATE: Duration = Duration::from_secs(3);
+
+/// A task's folder as it was at the start.
+pub struct Staged<'a> {
+    pub folder: PathBuf,
+    files: HashMap<&'a RelativePath, StagedFile>,
+}
+
+struct StagedFile {
+    blob: Blob,
+    metadata: Metadata,
+}
+
+pub fn is_executable(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o100 != 0
+}
+
+impl<'a> Staged<'a> {
+    /// The task's folder is `top`, or lies as far below it as the task's words climb with `..`.
+    pub fn new(top: PathBuf, launch: &'a Launch, blobs: &BlobStore, buffer: &mut [u8]) -> io::Result<Self> {
+        let outside = launch.home.as_ref().map_or(&[][..], |home| &home.outside);
+        let mut folder = top;
+        for _ in 0..outside.iter().map(|link| link.up).max().unwrap_or(0) {
+            folder.push(".potluck");
+            fs::create_dir(&folder).map_err(cannot("make", &folder))?;
+        }
+        let mut files = HashMap::new();
+        let date = SystemTime::now() - BACKDATE;
+        for input in &launch.task.inputs {
+            let target = folder.join(&input.path);
+            match input.kind {
+                InputKind::Folder => fs::create_dir_all(&target).map_err(cannot("make", &target))?,
+                InputKind::File { blob, executable } => {
+                    let metadata = create(&target, executable)
+                        .and_then(|mut file| {
+                            copy(blobs, blob, &mut file, buffer)?;
+                            file.set_modified(date)?;
+                            file.metadata()
+                        })
+                        .map_err(cannot("stage the input", &target))?;
+                    files.insert(&input.path, StagedFile { blob, metadata });
+                }
+            }
+        }
+        // After the inputs, so that none is written through a link.
+        link_outside(&folder, outside)?;
+        Ok(Self { folder, files })
+    }
+
+    /// Whether `file`, found at `name`, is still the input that was put there.
+    pub fn is_unchanged(&self, name: &RelativePath, file: &File, now: &Metadata) -> io::Result<bool> {
+        let Some(StagedFile { blob, metadata: before }) = self.files.get(name) else { return Ok(false) };
+        if now.len() != blob.size || is_executable(now) != is_executable(before) {
+            return Ok(false);
+        }
+        let stamp = |of: &Metadata| (of.ino(), of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec());
+        if blob.size > limits::COMPARED_INPUT_BYTES && stamp(now) == stamp(before) {
+            return Ok(true);
+        }
+        Ok(Hash::from(blake3::Hasher::new().update_reader(file)?.finalize()) == blob.hash)
+    }
+}
+
+fn create(target: &Path, executable: bool) -> io::Result<File> {
+    let mode = if executable { 0o777 } else { 0o666 };
+    let open = || File::options().write(true).create(true).truncate(true).mode(mode).open(target);
+    match (open(), target.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent)?;
+            open()
+        }
+        (opened, _) => opened,
+    }
+}
+
+fn copy(blobs: &BlobStore, blob: Blob, target: &mut File, buffer: &mut [u8]) -> io::Result<()> {
+    let stored = blobs.path(blob.hash);
+    let mut source = File::open(&stored).map_err(cannot("open", &stored))?;
+    let mut hasher = blake3::Hasher::new();
+    while let length @ 1.. = source.read(buffer)? {
+        hasher.update(&buffer[..length]);
+        target.write_all(&buffer[..length])?;
+    }
+    if Hash::from(hasher.finalize()) == blob.hash {
+        return Ok(());
+    }
+    // With the bad copy gone, the node fetches a good one.
+    fs::remove_file(&stored)?;
+    Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged", stored.display())))
+}
+
+fn link_outside(folder: &Path, outside: &[Outside]) -> io::Result<()> {
+    let mut links: Vec<_> = outside
+        .iter()
+        .filter_map(|link| Some((folder.ancestors().nth(link.up.into())?.join(&link.name), &link.target)))
+        .collect();
+    links.sort();
+    // A link below another would be made among the user's own files, and is not needed.
+    links.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
+    for (link, target) in links {
+        link.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| symlink(path(target), &link))
+            .map_err(cannot("make the link", &link))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! Launchers and their sandbox, driven through a pool of the real binary.
+
+mod bench;
+mod commands;
+mod files;
+mod processes;
