@@ -2,3 +2,5 @@
 //! through which the CLI reaches it.
 
 pub mod control;
+pub mod network;
+pub mod transfer;

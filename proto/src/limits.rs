@@ -57,6 +57,58 @@ pub const INLINE_BYTES_PER_RESULT: usize = 64 * KIB;
 
 // Network
 
+/// Open connections. Far above the neighbours, buyers and sellers of one node.
+pub const CONNECTIONS: u32 = 4096;
+/// Connections that have not yet proved the secret, and so may be anyone's.
+pub const UNPROVED_CONNECTIONS: u32 = 256;
+/// Two nodes that dial each other at once, on both transports, make four.
+pub const CONNECTIONS_PER_PEER: usize = 8;
+/// Peers that are connected or being dialled.
+pub const OUTBOXES: usize = 2 * CONNECTIONS as usize;
+/// What may wait for one peer: a few of the largest messages.
+pub const OUTBOX_BYTES: usize = 4 * MESSAGE_BYTES;
+/// Events that the node has not yet taken. Past this, peers are made to wait.
+pub const NETWORK_EVENTS: usize = 256;
+/// Peers met, and separately peers heard of, whose addresses are kept: a whole large grid.
+pub const ADDRESS_BOOK_PEERS: usize = 16_384;
+/// A card with the longest name and addresses.
+pub const HELLO_BYTES: usize = 16 * KIB;
+/// The buffer that messages are read through, and the most that is written between stall checks.
+pub const LINK_BUFFER_BYTES: usize = 16 * KIB;
+/// Different warnings about peers in one `WARNING_SECONDS`, so that no one can fill the log.
+pub const WARNINGS: usize = 64;
+pub const WARNING_SECONDS: u64 = 60;
+/// For connecting, encrypting and proving the secret; and again for the hello.
+pub const HANDSHAKE_SECONDS: u64 = 10;
+/// The head start that an address gets over the next, as in RFC 8305.
+pub const DIAL_STAGGER_MILLIS: u64 = 250;
+/// The head start that TCP gets over QUIC, which is slower and notices a dead peer later.
+pub const QUIC_FALLBACK_MILLIS: u64 = 1000;
+/// How long a nearby host takes to say that a UDP port is closed.
+pub const UDP_REFUSAL_MILLIS: u64 = 50;
+/// How long the port of a node that has just ended may stay taken.
+pub const PORT_RELEASE_MILLIS: u64 = 1000;
+/// A connection that carries nothing closes after two to three of these.
+pub const IDLE_SECONDS: u64 = 120;
+/// How often a peer that is being written to must confirm what it has read.
+pub const CONFIRM_SECONDS: u64 = 2;
+/// A peer that takes or gives no byte for this long, when it should, is frozen or cut off.
+pub const STALL_SECONDS: u64 = 20;
+/// How long a flush, or a move to a newer connection, waits for the peer to confirm.
+pub const FLUSH_SECONDS: u64 = 3;
+/// How long what has already arrived on a broken connection may take to be read.
+pub const LAST_WORDS_MILLIS: u64 = 1000;
+/// Streams of files from one peer: enough to hide the round trip of many small fetches.
+pub const TRANSFERS_PER_PEER: usize = 16;
+/// A file moves in pieces of this size, two of which are in memory at once.
+pub const TRANSFER_PIECE_BYTES: usize = 256 * KIB;
+/// Up to this size, reading or writing a file costs less than handing it to another thread.
+pub const SMALL_FILE_BYTES: usize = 64 * KIB;
+/// What one QUIC stream may have in flight: 80 MiB/s over a 50 ms round trip.
+pub const QUIC_STREAM_BYTES: u32 = 4 * MIB as u32;
+/// Room for every transfer and then some, so that files never hold up messages.
+pub const QUIC_CONNECTION_BYTES: u32 = (TRANSFERS_PER_PEER as u32 + 2) * QUIC_STREAM_BYTES;
+
 // Launcher
 
 /// Long enough to span the gaps in a stream of tasks, short enough that an idle node is one process.

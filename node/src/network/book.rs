@@ -1,0 +1,81 @@
+//! Where peers can be dialled. What a peer said itself is kept apart from what others said of it,
+//! so that hearsay can never push out an address that works.
+
+use std::collections::HashSet;
+
+use hashlink::LruCache;
+use libp2p::Multiaddr;
+use potluck_proto::{NodeId, limits};
+
+pub struct AddressBook {
+    met: LruCache<NodeId, Met>,
+    heard: LruCache<NodeId, Vec<Multiaddr>>,
+}
+
+struct Met {
+    /// The last address that a dial succeeded at. It may be on no card, as with a forwarded port.
+    dialled: Option<Multiaddr>,
+    own: Vec<Multiaddr>,
+}
+
+impl Default for AddressBook {
+    fn default() -> Self {
+        Self {
+            met: LruCache::new(limits::ADDRESS_BOOK_PEERS),
+            heard: LruCache::new(limits::ADDRESS_BOOK_PEERS),
+        }
+    }
+}
+
+impl AddressBook {
+    pub fn met(&mut self, peer: NodeId, dialled: Option<Multiaddr>, own: Vec<Multiaddr>) {
+        let dialled = dialled.or_else(|| self.met.remove(&peer)?.dialled);
+        self.met.insert(peer, Met { dialled, own });
+        self.heard.remove(&peer);
+    }
+
+    /// Older hearsay stays behind the new while there is room: either may be the stale one.
+    pub fn heard(&mut self, peer: NodeId, addresses: Vec<Multiaddr>) {
+        let older = self.heard.remove(&peer).unwrap_or_default();
+        let mut addresses = distinct(addresses.iter().chain(&older));
+        addresses.truncate(limits::ADDRESSES_PER_NODE);
+        self.heard.insert(peer, addresses);
+    }
+
+    /// The most trusted first.
+    pub fn addresses(&mut self, peer: NodeId) -> Vec<Multiaddr> {
+        let met = self.met.get(&peer).into_iter().flat_map(|met| met.dialled.iter().chain(&met.own));
+        distinct(met.chain(self.heard.get(&peer).into_iter().flatten()))
+    }
+}
+
+fn distinct<'a>(addresses: impl Iterator<Item = &'a Multiaddr>) -> Vec<Multiaddr> {
+    let mut seen = HashSet::new();
+    addresses.filter(|address| seen.insert(*address)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(port: usize) -> Multiaddr {
+        format!("/ip4/127.0.0.1/tcp/{port}").parse().unwrap()
+    }
+
+    #[test]
+    fn hearsay_is_bounded_and_displaces_nothing_that_works() {
+        let (mut book, ada) = (AddressBook::default(), NodeId([255; 32]));
+        book.met(ada, Some(at(1)), vec![at(2), at(1)]);
+        for port in 2..100 {
+            book.heard(ada, vec![at(port), at(1)]);
+        }
+        assert_eq!(book.addresses(ada)[..3], [at(1), at(2), at(99)]);
+        assert!(book.addresses(ada).len() <= 2 + limits::ADDRESSES_PER_NODE);
+
+        for stranger in 0..=limits::ADDRESS_BOOK_PEERS {
+            book.heard(NodeId(*blake3::hash(&stranger.to_le_bytes()).as_bytes()), vec![at(3)]);
+        }
+        assert_eq!(book.heard.len(), limits::ADDRESS_BOOK_PEERS);
+        assert_eq!(book.addresses(ada), [at(1), at(2)]);
+    }
+}

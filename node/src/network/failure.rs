@@ -1,0 +1,99 @@
+//! Why a connection could not be made, in words for the node's owner.
+
+use std::error::Error;
+use std::io;
+
+use libp2p::TransportError;
+use libp2p::swarm::DialError;
+use potluck_proto::codec::PROTOCOL_VERSION;
+use potluck_proto::{NodeId, printable};
+
+use super::address::node_id;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error(
+        "wrong grid secret: node {0} holds another one than this node; to share a grid, run \
+         `potluck invite` on one and `potluck join` on the other"
+    )]
+    WrongSecret(NodeId),
+    #[error(
+        "node {0} speaks protocol version {1} and this node speaks {PROTOCOL_VERSION}; upgrade the \
+         node with the lower one"
+    )]
+    Version(NodeId, u8),
+    #[error("node {0} is refused by this node's `grid.allow` or `grid.deny`")]
+    Barred(NodeId),
+    #[error("this node is refused by the `grid.allow` or `grid.deny` of node {0}; ask its owner")]
+    BarredBy(NodeId),
+    #[error("node {0} sent a bad hello: {1}")]
+    BadHello(NodeId, String),
+    #[error("another node, {0}, answers at that address")]
+    OtherNode(NodeId),
+    #[error("that address is this node's own")]
+    ThisNode,
+    #[error("{0}; write host:port, as in lab-b:7450, or a multiaddr")]
+    BadAddress(String),
+    #[error("the name {name} does not resolve: {cause}")]
+    Unresolved { name: String, cause: String },
+    #[error("no address is known for it")]
+    NoAddress,
+    #[error("connection refused; check that a node is running there, on that port")]
+    Refused,
+    #[error("timed out; check that the host is up and that no firewall blocks the port")]
+    TimedOut,
+    #[error("the connection failed: {0}")]
+    Broken(String),
+}
+
+impl Failure {
+    /// The node that answered and was turned away, or turned this one away.
+    pub fn refused_peer(&self) -> Option<NodeId> {
+        match self {
+            Self::WrongSecret(peer)
+            | Self::Version(peer, _)
+            | Self::Barred(peer)
+            | Self::BarredBy(peer)
+            | Self::BadHello(peer, _) => Some(*peer),
+            _ => None,
+        }
+    }
+
+    /// libp2p wraps an error in layers that say little, so this keeps only the innermost.
+    pub fn broken(error: &(dyn Error + 'static)) -> Self {
+        let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        Self::Broken(printable(&innermost.to_string()))
+    }
+
+    pub fn of_io(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ConnectionRefused => Self::Refused,
+            io::ErrorKind::TimedOut => Self::TimedOut,
+            _ => error
+                .get_ref()
+                .and_then(|inner| inner.downcast_ref().cloned())
+                .unwrap_or_else(|| Self::broken(error)),
+        }
+    }
+
+    pub fn of_transport(error: &TransportError<io::Error>) -> Self {
+        match error {
+            TransportError::MultiaddrNotSupported(address) => {
+                Self::BadAddress(format!("{} cannot be dialled", printable(&address.to_string())))
+            }
+            TransportError::Other(error) => Self::of_io(error),
+        }
+    }
+
+    /// For a dial of one address.
+    pub fn of_dial(error: &DialError) -> Self {
+        match error {
+            // The swarm leaves out the addresses that it listens on.
+            DialError::LocalPeerId { .. } | DialError::NoAddresses => Some(Self::ThisNode),
+            DialError::WrongPeerId { obtained, .. } => node_id(*obtained).map(Self::OtherNode),
+            DialError::Transport(errors) => errors.first().map(|(_, error)| Self::of_transport(error)),
+            _ => None,
+        }
+        .unwrap_or_else(|| Self::broken(error))
+    }
+}

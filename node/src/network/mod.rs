@@ -1,0 +1,221 @@
+//! The node's connections to its peers, on libp2p: messages in order, and streams for files.
+//!
+//! [`Network`] is a handle that never blocks. One task, the switchboard, owns the swarm; each
+//! connection has a task of its own, its link, so that a slow peer holds up no other.
+
+mod address;
+mod book;
+mod dial;
+mod failure;
+pub(crate) mod frame;
+mod gate;
+mod link;
+mod listen;
+mod outbox;
+mod streams;
+mod switchboard;
+mod transport;
+mod warnings;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use libp2p::Multiaddr;
+pub use libp2p::Stream;
+use parking_lot::Mutex;
+use potluck_proto::{Card, Key, Message, NodeId, codec, limits};
+use tokio::sync::mpsc;
+
+use book::AddressBook;
+use gate::Gate;
+use listen::Listeners;
+use outbox::{Outbox, Outboxes};
+use switchboard::{Command, Switchboard};
+use warnings::Warnings;
+
+#[derive(Clone)]
+pub struct NetworkSettings {
+    pub key: Key,
+    pub name: String,
+    pub secret: [u8; 32],
+    /// Each is `host:port`, for TCP and QUIC on one port, or a multiaddr. Port 0 picks a free one.
+    /// With none, the node only dials out.
+    pub listen: Vec<String>,
+    /// Addresses to give out in place of those listened on.
+    pub advertise: Vec<String>,
+    pub admission: Admission,
+}
+
+/// Which holders of the secret may connect.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Admission {
+    /// Empty admits everyone.
+    pub allow: BTreeSet<NodeId>,
+    /// Outranks `allow`.
+    pub deny: BTreeSet<NodeId>,
+}
+
+impl Admission {
+    fn admits(&self, peer: NodeId) -> bool {
+        !self.deny.contains(&peer) && (self.allow.is_empty() || self.allow.contains(&peer))
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Message {
+        from: NodeId,
+        message: Message,
+    },
+    /// Answers [`Network::reach`]. An address of this node gives its own id.
+    Reached {
+        address: String,
+        peer: NodeId,
+    },
+    /// Answers [`Network::reach`], with a cause that is written for the user.
+    Unreached {
+        address: String,
+        cause: String,
+    },
+    /// The peer's own card, before its first message. A peer that restarts is lost, then connected.
+    Connected(Card),
+    /// The last connection to the peer closed, or it could not be dialled.
+    Lost(NodeId),
+    /// This node's addresses changed.
+    Addresses(Vec<String>),
+    /// The peer wants files.
+    Files {
+        from: NodeId,
+        stream: Stream,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NetworkError {
+    #[error("`{key}` has the address {address:?}: {cause}")]
+    Address { key: &'static str, address: String, cause: String },
+    #[error(
+        "{protocol} port {port} is in use, perhaps by another node; stop that program, or set \
+         `node.listen` to another port (0 picks a free one)"
+    )]
+    PortInUse { protocol: &'static str, port: u16 },
+    #[error("cannot listen on {address}: {cause}; check `node.listen`")]
+    Listen { address: String, cause: String },
+    #[error("`node.name` is {0} bytes long, over the limit of {limit}", limit = limits::NAME_BYTES)]
+    LongName(usize),
+}
+
+/// The network runs until the last clone of its handle is dropped.
+#[derive(Clone)]
+pub struct Network {
+    shared: Arc<Shared>,
+    commands: mpsc::UnboundedSender<Command>,
+}
+
+/// What the handle, the switchboard and the links all use.
+struct Shared {
+    id: NodeId,
+    card: Mutex<Card>,
+    /// Differs at each start, so that peers can tell a restart from a second connection.
+    incarnation: u64,
+    gate: Arc<Gate>,
+    book: Mutex<AddressBook>,
+    outboxes: Outboxes,
+    warnings: Warnings,
+    events: mpsc::Sender<Event>,
+}
+
+impl Network {
+    /// Returns once the node listens and knows its addresses.
+    pub async fn start(settings: NetworkSettings) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
+        let NetworkSettings { key, name, secret, listen, advertise, admission } = settings;
+        if name.len() > limits::NAME_BYTES {
+            return Err(NetworkError::LongName(name.len()));
+        }
+        let id = key.id();
+        let gate = Arc::new(Gate::new(id, &secret, admission));
+        let mut swarm = transport::swarm(&key, gate.clone());
+        let listeners = Listeners::open(&mut swarm, &listen, &advertise).await?;
+        let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
+        let shared = Arc::new(Shared {
+            id,
+            card: Mutex::new(Card { id, name, addresses: listeners.addresses() }),
+            incarnation: link::new_incarnation(),
+            gate,
+            book: Mutex::default(),
+            outboxes: Outboxes::default(),
+            warnings: Warnings::default(),
+            events,
+        });
+        let (commands, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Switchboard::new(swarm, listeners, shared.clone()).run(inbox));
+        Ok((Self { shared, commands }, receiver))
+    }
+
+    /// Multiaddrs without the peer id, the most useful first.
+    pub fn addresses(&self) -> Vec<String> {
+        self.shared.card.lock().addresses.clone()
+    }
+
+    /// Dials if need be. Messages to one peer keep their order; one that cannot be delivered is dropped.
+    pub fn send(&self, to: NodeId, message: Message) {
+        let queued = if to == self.shared.id {
+            let looped = self.shared.events.try_send(Event::Message { from: to, message });
+            looped.map_err(|error| io::Error::other(error.to_string()))
+        } else {
+            codec::encode_for_peer(&message)
+                .map_err(io::Error::other)
+                .and_then(|payload| self.with_outbox(to, |outbox| outbox.push(&payload))?)
+        };
+        if let Err(cause) = queued {
+            self.shared.warnings.warn(to, "unsent", format_args!("dropped a message for {to}: {cause}"));
+        }
+    }
+
+    /// Connects to whoever is at `address`, and answers with [`Event::Reached`] or [`Event::Unreached`].
+    pub fn reach(&self, address: String) {
+        self.command(Command::Reach(address));
+    }
+
+    /// Notes where a peer is said to be.
+    pub fn learn(&self, card: Card) {
+        if card.id != self.shared.id && card.is_within_limits() {
+            self.shared.book.lock().heard(card.id, addresses_on(&card));
+        }
+    }
+
+    /// Replaces the admission lists, and closes the connections that they bar.
+    pub fn admit(&self, admission: Admission) {
+        self.shared.gate.set_admission(admission);
+        self.command(Command::CloseBarred);
+    }
+
+    /// Waits, for a few seconds at most, until peers have read all that was sent to them.
+    pub async fn flush(&self) {
+        let confirmed = join_all(self.shared.outboxes.ask_to_confirm());
+        let _ = tokio::time::timeout(Duration::from_secs(limits::FLUSH_SECONDS), confirmed).await;
+    }
+
+    /// Opens a stream that `peer` gets as [`Event::Files`], dialling if need be.
+    pub async fn open_files(&self, peer: NodeId) -> io::Result<Stream> {
+        let outbox = self.with_outbox(peer, Arc::clone)?;
+        outbox.opener().await?.open(streams::FILES).await
+    }
+
+    fn with_outbox<T>(&self, peer: NodeId, action: impl FnOnce(&Arc<Outbox>) -> T) -> io::Result<T> {
+        self.shared.outboxes.with(peer, || self.command(Command::Connect(peer)), action)
+    }
+
+    fn command(&self, command: Command) {
+        // The switchboard outlives every handle, unless the runtime is shutting down.
+        let _ = self.commands.send(command);
+    }
+}
+
+/// Skips what does not parse: a later release may know more kinds of address.
+fn addresses_on(card: &Card) -> Vec<Multiaddr> {
+    card.addresses.iter().filter_map(|address| address.parse().ok()).collect()
+}

@@ -1,0 +1,135 @@
+//! What waits to be written to each peer. A peer has an outbox while it is connected or being dialled.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use libp2p::swarm::ConnectionId;
+use parking_lot::Mutex;
+use potluck_proto::{NodeId, limits};
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::failure::Failure;
+use super::frame;
+use super::streams::Opener;
+
+#[derive(Default)]
+pub struct Outboxes(Mutex<HashMap<NodeId, Arc<Outbox>>>);
+
+impl Outboxes {
+    /// Runs `action` on the peer's outbox, which cannot be closed meanwhile.
+    pub fn with<T>(
+        &self,
+        peer: NodeId,
+        on_new: impl FnOnce(),
+        action: impl FnOnce(&Arc<Outbox>) -> T,
+    ) -> io::Result<T> {
+        let mut outboxes = self.0.lock();
+        if outboxes.len() >= limits::OUTBOXES && !outboxes.contains_key(&peer) {
+            return Err(io::Error::other("too many peers are being dialled"));
+        }
+        Ok(action(outboxes.entry(peer).or_insert_with(|| {
+            on_new();
+            Arc::default()
+        })))
+    }
+
+    /// For a peer that has connected, which the limit on connections bounds.
+    pub fn open(&self, peer: NodeId) -> Arc<Outbox> {
+        self.0.lock().entry(peer).or_default().clone()
+    }
+
+    pub fn get(&self, peer: NodeId) -> Option<Arc<Outbox>> {
+        self.0.lock().get(&peer).cloned()
+    }
+
+    /// Drops what is queued.
+    pub fn close(&self, peer: NodeId, failure: Failure) {
+        if let Some(outbox) = self.0.lock().remove(&peer) {
+            outbox.route.send_replace(Route::Failed(failure));
+        }
+    }
+
+    /// Each receiver ends once its peer has read what is queued now, or never will.
+    pub fn ask_to_confirm(&self) -> Vec<oneshot::Receiver<()>> {
+        let ask = |outbox: &Arc<Outbox>| {
+            let (waiter, confirmed) = oneshot::channel();
+            outbox.queued.lock().waiters.push(waiter);
+            outbox.filled.notify_one();
+            confirmed
+        };
+        self.0.lock().values().map(ask).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    queued: Mutex<Batch>,
+    filled: Notify,
+    pub route: watch::Sender<Route>,
+    /// Held by the link that writes, until the peer has read all that it wrote. That keeps
+    /// messages in order when they move to another connection.
+    pub turn: tokio::sync::Mutex<()>,
+}
+
+/// The connection that a peer is served over.
+#[derive(Default)]
+pub enum Route {
+    #[default]
+    Dialling,
+    Over(ConnectionId, Opener),
+    Failed(Failure),
+}
+
+impl Route {
+    pub fn is_over(&self, connection: ConnectionId) -> bool {
+        matches!(self, Self::Over(id, _) if *id == connection)
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub frames: Vec<u8>,
+    /// To be dropped once the peer has read the frames.
+    pub waiters: Vec<oneshot::Sender<()>>,
+}
+
+impl Outbox {
+    pub fn push(&self, payload: &[u8]) -> io::Result<()> {
+        let frames = &mut self.queued.lock().frames;
+        if frames.len() + payload.len() > limits::OUTBOX_BYTES {
+            return Err(io::Error::other(format!("{} bytes are already waiting for it", frames.len())));
+        }
+        frame::append(frames, payload);
+        self.filled.notify_one();
+        Ok(())
+    }
+
+    pub fn has_frames(&self) -> bool {
+        !self.queued.lock().frames.is_empty()
+    }
+
+    /// Waits for something to be queued, and takes all there is. Safe to cancel.
+    pub async fn take(&self) -> Batch {
+        loop {
+            let batch = std::mem::take(&mut *self.queued.lock());
+            if !batch.frames.is_empty() || !batch.waiters.is_empty() {
+                return batch;
+            }
+            self.filled.notified().await;
+        }
+    }
+
+    /// Waits for the dial, if one is under way.
+    pub async fn opener(&self) -> io::Result<Opener> {
+        let mut route = self.route.subscribe();
+        loop {
+            match &*route.borrow_and_update() {
+                Route::Dialling => {}
+                Route::Over(_, opener) => return Ok(opener.clone()),
+                Route::Failed(failure) => return Err(io::Error::other(failure.clone())),
+            }
+            route.changed().await.map_err(io::Error::other)?;
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! A libp2p behaviour that hands out each connection's raw streams, and drops none under load: an
+//! inbound stream waits until it is taken, and the muxer bounds how many there can be.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::{Ready, ready};
+use libp2p::core::transport::PortUse;
+use libp2p::core::upgrade::{InboundUpgrade, ReadyUpgrade, UpgradeInfo};
+use libp2p::core::{Endpoint, Multiaddr};
+use libp2p::swarm::handler::{
+    ConnectionEvent, DialUpgradeError, FullyNegotiatedInbound, FullyNegotiatedOutbound,
+};
+use libp2p::swarm::{
+    ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm, NetworkBehaviour,
+    SubstreamProtocol, ToSwarm,
+};
+use libp2p::{PeerId, Stream, StreamProtocol};
+use potluck_proto::limits;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Interval, MissedTickBehavior};
+
+pub const MESSAGES: StreamProtocol = StreamProtocol::new("/potluck/messages/1");
+pub const FILES: StreamProtocol = StreamProtocol::new("/potluck/files/1");
+
+type Opened = oneshot::Sender<io::Result<Stream>>;
+
+/// A new connection.
+#[derive(Debug)]
+pub struct Connection {
+    pub id: ConnectionId,
+    pub peer: PeerId,
+    pub opener: Opener,
+    pub messages: oneshot::Receiver<Stream>,
+    pub files: mpsc::UnboundedReceiver<Stream>,
+    pub used: Used,
+}
+
+#[derive(Clone, Debug)]
+pub struct Opener(mpsc::UnboundedSender<(StreamProtocol, Opened)>);
+
+impl Opener {
+    pub async fn open(&self, protocol: StreamProtocol) -> io::Result<Stream> {
+        let closed = || io::Error::new(io::ErrorKind::ConnectionAborted, "the connection closed");
+        let (opened, stream) = oneshot::channel();
+        self.0.send((protocol, opened)).map_err(|_| closed())?;
+        stream.await.map_err(|_| closed())?
+    }
+}
+
+/// Message streams are always open, so it is their traffic that keeps a connection from closing.
+#[derive(Clone, Debug, Default)]
+pub struct Used(Arc<AtomicBool>);
+
+impl Used {
+    pub fn mark(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct Streams {
+    new: VecDeque<Connection>,
+}
+
+impl Streams {
+    fn handler(&mut self, id: ConnectionId, peer: PeerId) -> Handler {
+        let (opener, wanted) = mpsc::unbounded_channel();
+        let (messages_in, messages) = oneshot::channel();
+        let (files_in, files) = mpsc::unbounded_channel();
+        let used = Used::default();
+        self.new.push_back(Connection {
+            id,
+            peer,
+            opener: Opener(opener),
+            messages,
+            files,
+            used: used.clone(),
+        });
+        let mut idle_check = tokio::time::interval(Duration::from_secs(limits::IDLE_SECONDS));
+        idle_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Handler { wanted, messages: Some(messages_in), files: files_in, used, used_lately: true, idle_check }
+    }
+}
+
+impl NetworkBehaviour for Streams {
+    type ConnectionHandler = Handler;
+    type ToSwarm = Connection;
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        _: &Multiaddr,
+        _: &Multiaddr,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(self.handler(id, peer))
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        _: &Multiaddr,
+        _: Endpoint,
+        _: PortUse,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(self.handler(id, peer))
+    }
+
+    fn on_swarm_event(&mut self, _: FromSwarm) {}
+
+    fn on_connection_handler_event(&mut self, _: PeerId, _: ConnectionId, event: Infallible) {
+        match event {}
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Connection, Infallible>> {
+        self.new
+            .pop_front()
+            .map_or(Poll::Pending, |connection| Poll::Ready(ToSwarm::GenerateEvent(connection)))
+    }
+}
+
+pub struct Handler {
+    wanted: mpsc::UnboundedReceiver<(StreamProtocol, Opened)>,
+    /// A connection has one inbound message stream.
+    messages: Option<oneshot::Sender<Stream>>,
+    files: mpsc::UnboundedSender<Stream>,
+    used: Used,
+    /// Between the last two idle checks.
+    used_lately: bool,
+    idle_check: Interval,
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Infallible;
+    type ToBehaviour = Infallible;
+    type InboundProtocol = EitherProtocol;
+    type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Opened;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<EitherProtocol> {
+        SubstreamProtocol::new(EitherProtocol, ())
+    }
+
+    fn connection_keep_alive(&self) -> bool {
+        self.used_lately || self.used.0.load(Ordering::Relaxed)
+    }
+
+    fn on_behaviour_event(&mut self, event: Infallible) {
+        match event {}
+    }
+
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opened, Infallible>> {
+        while self.idle_check.poll_tick(cx).is_ready() {
+            self.used_lately = self.used.0.swap(false, Ordering::Relaxed);
+        }
+        match self.wanted.poll_recv(cx) {
+            Poll::Ready(Some((protocol, opened))) => {
+                Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest {
+                    protocol: SubstreamProtocol::new(ReadyUpgrade::new(protocol), opened),
+                })
+            }
+            Poll::Ready(None) | Poll::Pending => Poll::Pending,
+        }
+    }
+
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<EitherProtocol, Self::OutboundProtocol, (), Opened>,
+    ) {
+        // A send fails only when whoever wanted the stream is gone, and then the stream is dropped.
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(FullyNegotiatedInbound {
+                protocol: (stream, protocol),
+                ..
+            }) => {
+                if protocol == FILES {
+                    let _ = self.files.send(stream);
+                } else if let Some(messages) = self.messages.take() {
+                    let _ = messages.send(stream);
+                }
+            }
+            ConnectionEvent::FullyNegotiatedOutbound(FullyNegotiatedOutbound {
+                protocol: stream,
+                info: opened,
+            }) => {
+                let _ = opened.send(Ok(stream));
+            }
+            ConnectionEvent::DialUpgradeError(DialUpgradeError { info: opened, error }) => {
+                let _ = opened.send(Err(io::Error::other(error)));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Accepts a stream of messages or of files, and says which it is.
+pub struct EitherProtocol;
+
+impl UpgradeInfo for EitherProtocol {
+    type Info = StreamProtocol;
+    type InfoIter = [StreamProtocol; 2];
+
+    fn protocol_info(&self) -> Self::InfoIter {
+        [MESSAGES, FILES]
+    }
+}
+
+impl InboundUpgrade<Stream> for EitherProtocol {
+    type Output = (Stream, StreamProtocol);
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Output, Infallible>>;
+
+    fn upgrade_inbound(self, stream: Stream, protocol: StreamProtocol) -> Self::Future {
+        ready(Ok((stream, protocol)))
+    }
+}
