@@ -1,4 +1,23 @@
 //! Turns a command template and its arguments into tasks.
+//!
+//! The CLI fills in a [`Draft`] and seals it into a [`Recipe`], which holds all that the job needs,
+//! a snapshot of its files included. From then on a task is a pure function of its number.
 
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct Recipe {}
+mod disk;
+mod draft;
+mod field;
+mod glob;
+mod list;
+mod placement;
+mod quote;
+mod recipe;
+mod script;
+mod shell;
+mod snapshot;
+mod source;
+mod word;
+
+pub use draft::{Draft, DraftError, Sealed, Upload};
+pub use list::{Layout, List, ListError};
+pub use recipe::{Recipe, RecipeError};
+pub use source::{Array, ArrayError, Link, Source, Sources};

@@ -51,6 +51,15 @@ pub const INLINE_BYTES: usize = 16 * KIB;
 /// All that one result carries inline.
 pub const INLINE_BYTES_PER_RESULT: usize = 64 * KIB;
 
+// Job syntax
+
+/// One list of arguments, with its index. Ten thousand arguments of 20 KB fit, and so does the job's frame.
+pub const ARGUMENT_LIST_BYTES: usize = 512 * MIB;
+/// Quotes, brackets and inner shells within each other. Reading them recurses.
+pub const SHELL_NESTING: usize = 32;
+/// Words that one `{a,b}` pattern is expanded to when looking for the files that it names.
+pub const BRACE_CHOICES: usize = 256;
+
 // Requirement expressions
 
 // Discovery

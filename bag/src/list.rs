@@ -1,0 +1,213 @@
+//! A list of arguments, and how one is read from a file as people save it.
+
+use std::io::{self, Read};
+
+use bstr::{BString, ByteSlice};
+use potluck_proto::limits;
+use serde::{Deserialize, Serialize};
+
+/// Rows of one or more cells, in one buffer. No argument can hold a NUL, so NULs part a row's cells.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct List {
+    text: BString,
+    ends: Vec<u32>,
+    /// Its rows were split into columns, so a row that lacks one is a mistake.
+    is_table: bool,
+}
+
+/// How text divides into rows and cells.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// Rows end at this and are taken exactly. Without it they are lines, less a BOM, carriage returns
+    /// and blank lines.
+    pub delimiter: Option<u8>,
+    /// A regular expression, or with `csv` one character.
+    pub column_separator: Option<String>,
+    pub csv: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("it is over {} MiB; split it over several jobs", limits::ARGUMENT_LIST_BYTES >> 20)]
+    TooLarge,
+    #[error("it is UTF-16 text; save it as UTF-8")]
+    Utf16,
+    #[error("row {0} holds a NUL byte, which no argument can; if NULs part the arguments, add -0")]
+    Nul(usize),
+    #[error("--colsep is not a regular expression: {0}")]
+    Separator(#[from] regex::Error),
+    #[error("with --csv, --colsep is one character, such as ';' or '\\t'")]
+    CsvSeparator,
+    #[error("its cells seem to be parted by {0}, not commas; add --colsep '{0}', or else --colsep ,")]
+    OtherSeparator(&'static str),
+    #[error(transparent)]
+    Csv(#[from] csv::Error),
+}
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+impl List {
+    /// Arguments from the command line. Each is taken exactly, and split only into columns.
+    pub fn of<'a>(arguments: impl IntoIterator<Item = &'a [u8]>, layout: &Layout) -> Result<Self, ListError> {
+        if layout.csv {
+            return Self::from_csv(&bstr::join("\n", arguments), layout);
+        }
+        let separator = layout
+            .column_separator
+            .as_deref()
+            .map(|text| regex::bytes::RegexBuilder::new(text).unicode(false).build())
+            .transpose()?;
+        let mut list = Self { is_table: separator.is_some(), ..Self::default() };
+        for row in arguments {
+            match &separator {
+                Some(separator) => list.push(separator.split(row).map(<[u8]>::trim_ascii))?,
+                None => list.push([row])?,
+            }
+        }
+        Ok(list)
+    }
+
+    pub fn read(reader: impl Read, layout: &Layout) -> Result<Self, ListError> {
+        let mut text = Vec::new();
+        if reader.take(limits::ARGUMENT_LIST_BYTES as u64 + 1).read_to_end(&mut text)?
+            > limits::ARGUMENT_LIST_BYTES
+        {
+            return Err(ListError::TooLarge);
+        }
+        if let Some(delimiter) = layout.delimiter {
+            let rows = text.split_inclusive(|byte| *byte == delimiter);
+            return Self::of(rows.map(|row| row.strip_suffix(&[delimiter]).unwrap_or(row)), layout);
+        }
+        if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
+            return Err(ListError::Utf16);
+        }
+        if layout.csv {
+            return Self::from_csv(&text, layout);
+        }
+        // Any line may begin with a BOM, since lists are often several files joined by `cat`.
+        let lines = text.split(|byte| matches!(byte, b'\n' | b'\r'));
+        let lines = lines.map(|line| line.strip_prefix(BOM).unwrap_or(line));
+        Self::of(lines.filter(|line| !line.trim_ascii().is_empty()), layout)
+    }
+
+    fn from_csv(text: &[u8], layout: &Layout) -> Result<Self, ListError> {
+        let separator = match layout.column_separator.as_deref().map(str::as_bytes) {
+            None => b',',
+            Some(b"\\t") => b'\t',
+            Some([separator] | [b'\\', separator]) => *separator,
+            Some(_) => return Err(ListError::CsvSeparator),
+        };
+        let mut reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(separator)
+            .from_reader(text);
+        let (mut list, mut record) = (Self { is_table: true, ..Self::default() }, csv::ByteRecord::new());
+        while reader.read_byte_record(&mut record)? {
+            if record.as_slice().trim_ascii().is_empty() {
+                continue;
+            }
+            if list.is_empty() && record.len() == 1 && layout.column_separator.is_none() {
+                for (other, name) in [(b';', ";"), (b'\t', "\\t")] {
+                    if record.as_slice().contains(&other) {
+                        return Err(ListError::OtherSeparator(name));
+                    }
+                }
+            }
+            list.push(&record)?;
+        }
+        Ok(list)
+    }
+
+    pub(crate) fn push<'a>(&mut self, cells: impl IntoIterator<Item = &'a [u8]>) -> Result<(), ListError> {
+        for (index, cell) in cells.into_iter().enumerate() {
+            if cell.contains(&0) {
+                return Err(ListError::Nul(self.len() + 1));
+            }
+            if index > 0 {
+                self.text.push(0);
+            }
+            self.text.extend_from_slice(cell);
+        }
+        if self.text.len() + self.ends.len() * size_of::<u32>() > limits::ARGUMENT_LIST_BYTES {
+            return Err(ListError::TooLarge);
+        }
+        self.ends.push(self.text.len() as u32);
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// The row's cells, parted by NULs.
+    pub(crate) fn row(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.text[start as usize..self.ends[index] as usize]
+    }
+
+    /// Removes the first row and returns its cells.
+    pub fn take_header(&mut self) -> Vec<BString> {
+        let Some(&length) = self.ends.first() else { return Vec::new() };
+        let names = self.row(0).split_str("\0").map(|name| name.trim_ascii().into()).collect();
+        self.text.drain(..length as usize);
+        self.ends.remove(0);
+        self.ends.iter_mut().for_each(|end| *end -= length);
+        names
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        self.is_table
+    }
+
+    pub(crate) fn has_columns(&self) -> bool {
+        self.text.contains(&0)
+    }
+
+    pub(crate) fn is_sound(&self) -> bool {
+        self.ends.is_sorted() && self.ends.last().is_none_or(|end| *end as usize == self.text.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(text: &[u8], layout: &Layout) -> Vec<BString> {
+        let list = List::read(text, layout).unwrap();
+        (0..list.len()).map(|index| list.row(index).into()).collect()
+    }
+
+    #[test]
+    fn lines_read_the_same_however_they_were_saved() {
+        for text in ["a b\nc\n", "a b\nc", "\u{feff}a b\r\nc\r\n", "\na b\n \n\nc\n\n", "a b\rc\r"] {
+            assert_eq!(rows(text.as_bytes(), &Layout::default()), ["a b", "c"], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_delimiter_takes_rows_exactly() {
+        let layout = Layout { delimiter: Some(0), ..Layout::default() };
+        assert_eq!(rows("\u{feff}a\r\n\0\0b\0".as_bytes(), &layout), ["\u{feff}a\r\n", "", "b"]);
+    }
+
+    #[test]
+    fn a_table_keeps_quoted_cells_and_loses_empty_rows() {
+        let layout = Layout { csv: true, ..Layout::default() };
+        assert_eq!(rows("\u{feff}a,\"b,\"\"c\"\r\n,\r\nd,e".as_bytes(), &layout), ["a\0b,\"c", "d\0e"]);
+        assert!(matches!(List::read(&b"a;b\n"[..], &layout), Err(ListError::OtherSeparator(";"))));
+    }
+
+    #[test]
+    fn text_that_is_no_list_is_refused_with_its_cause() {
+        let read = |text: &[u8]| List::read(text, &Layout::default());
+        assert!(matches!(read(b"\xff\xfea\0\n\0"), Err(ListError::Utf16)));
+        assert!(matches!(read(b"a\nb\0c\0"), Err(ListError::Nul(2))));
+    }
+}

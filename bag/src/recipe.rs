@@ -1,0 +1,281 @@
+//! A job's tasks, held as what they are made from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use bstr::{BString, ByteSlice};
+use potluck_proto::{
+    Bag, Blob, Fate, HomeContext, Input, InputKind, Outside, RelativePath, Task, TaskNumber, TaskSet, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::as_path;
+use crate::field::{Field, Syntax, Values};
+use crate::glob::Glob;
+use crate::placement;
+use crate::script::Script;
+use crate::snapshot::{Snapshot, search};
+use crate::source::Sources;
+use crate::word::{Atom, Expansion, Numbers, Role, Word};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    /// If it is empty, each task's arguments are its command.
+    pub(crate) command: Vec<BString>,
+    pub(crate) quoted: bool,
+    pub(crate) append_arguments: bool,
+    pub(crate) sources: Sources,
+    pub(crate) columns: Vec<BString>,
+    pub(crate) env: Vec<(BString, BString)>,
+    pub(crate) inputs: Vec<BString>,
+    pub(crate) outputs: Vec<BString>,
+    pub(crate) folder: BString,
+    pub(crate) caller_env: Vec<(BString, BString)>,
+    pub(crate) snapshot: Snapshot,
+    /// Links that cannot be told from a task's words alone. Every task gets them at home.
+    pub(crate) links: BTreeSet<Outside>,
+    pub(crate) home_only: Vec<(TaskNumber, TaskNumber)>,
+    #[serde(skip)]
+    pub(crate) templates: OnceLock<Templates>,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum RecipeError {
+    #[error("the job would have over {} tasks; split it into several", limits::TASKS_PER_JOB)]
+    TooManyTasks,
+    #[error("the command nests over {} levels deep; put it in a script", limits::SHELL_NESTING)]
+    TooDeep,
+    #[error("the job's description is damaged; submit it again")]
+    Damaged,
+}
+
+#[derive(Debug)]
+pub(crate) struct Templates {
+    syntax: Syntax,
+    variables: Vec<(BString, BString)>,
+    pub script: Option<Arc<Script>>,
+    /// Those of `inputs` and `outputs`.
+    pub fields: Vec<Field>,
+    pub inputs: Vec<Word>,
+    pub outputs: Vec<Word>,
+}
+
+/// How much of what a path names goes with the task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Only the folders that lead to it.
+    Folders,
+    /// It too, unless it is `.`.
+    Named,
+    /// All that `--in` matches.
+    Asked,
+}
+
+impl Reach {
+    pub fn of(word: &Word) -> Self {
+        match word.role {
+            Role::Program | Role::Argument if word.is_known() => Self::Named,
+            _ => Self::Folders,
+        }
+    }
+
+    pub fn takes(self, path: &[u8]) -> bool {
+        self == Self::Asked || self == Self::Named && !path.is_empty()
+    }
+}
+
+impl Recipe {
+    /// After this has passed, no method panics.
+    pub fn validate(&self) -> Result<(), RecipeError> {
+        if self.task_count() > limits::TASKS_PER_JOB {
+            return Err(RecipeError::TooManyTasks);
+        }
+        let is_task = |number| (1..=self.task_count()).contains(number);
+        let sound = self.sources.is_sound()
+            && self.home_only.iter().all(|(first, last)| first <= last && is_task(first) && is_task(last))
+            && self.snapshot.0.keys().all(|path| RelativePath::try_from(BString::from(&path[..])).is_ok());
+        if !sound {
+            return Err(RecipeError::Damaged);
+        }
+        match &self.templates().script {
+            Some(script) if script.is_too_deep() => Err(RecipeError::TooDeep),
+            _ => Ok(()),
+        }
+    }
+
+    /// The content of every input.
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.files().map(|(_, blob)| blob)
+    }
+
+    /// Every input file, by its path.
+    pub fn files(&self) -> impl Iterator<Item = (&[u8], Blob)> {
+        self.snapshot.files()
+    }
+
+    /// The task's command as a line of shell.
+    pub fn command_line(&self, task: TaskNumber, slot: u32) -> BString {
+        self.script(task).text(self.values(task, slot)).into()
+    }
+
+    /// `template` with the task's values in place of its replacement strings, unquoted.
+    pub fn fill(&self, template: &[u8], task: TaskNumber) -> BString {
+        let mut fields = Vec::new();
+        let atoms =
+            self.templates().syntax.tokens(template, &mut fields).into_iter().map(Atom::from).collect();
+        Word { atoms, ..Word::default() }.arguments(&fields, self.values(task, 1)).concat().into()
+    }
+
+    /// The task's arguments, one for each cell.
+    pub fn arguments(&self, task: TaskNumber) -> Vec<BString> {
+        let cells = |row: &[u8]| row.split_str("\0").map(BString::from).collect::<Vec<_>>();
+        self.sources.rows(task).flat_map(|row| cells(&row)).collect()
+    }
+
+    pub(crate) fn templates(&self) -> &Templates {
+        self.templates.get_or_init(|| {
+            let syntax = Syntax::new(&self.sources, &self.columns);
+            let home = self.caller_env.iter().filter(|(name, _)| name == "HOME");
+            let variables: Vec<_> = home.chain(&self.env).cloned().collect();
+            let append = self.append_arguments && !self.sources.is_empty();
+            let script = (!self.command.is_empty()).then(|| {
+                Script::from_template(&self.command, self.quoted, append, &syntax, &variables).into()
+            });
+            let mut fields = Vec::new();
+            let [inputs, outputs] = [&self.inputs, &self.outputs].map(|patterns| {
+                let words =
+                    patterns.iter().map(|pattern| Word::from_pattern(&syntax.tokens(pattern, &mut fields)));
+                words.flat_map(Word::alternatives).collect()
+            });
+            Templates { syntax, variables, script, fields, inputs, outputs }
+        })
+    }
+
+    pub(crate) fn script(&self, task: TaskNumber) -> impl Deref<Target = Script> + use<> {
+        let templates = self.templates();
+        templates.script.clone().unwrap_or_else(|| {
+            Script::from_line(&bstr::join(" ", self.arguments(task)), &templates.variables).into()
+        })
+    }
+
+    pub(crate) fn values(&self, task: TaskNumber, slot: u32) -> Values<'_> {
+        Values { sources: &self.sources, task, slot }
+    }
+
+    /// The paths of `--in` or `--out`.
+    fn patterns(&self, words: &[Word], values: Values) -> Vec<Glob> {
+        let expansion = Expansion { fields: &self.templates().fields, values, numbers: Numbers::Exact };
+        words.iter().flat_map(|word| word.paths(expansion)).collect()
+    }
+
+    fn named_files(&self, script: &Script, values: Values) -> Vec<(Glob, Reach)> {
+        let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
+        let mut named = Vec::new();
+        for word in script.words() {
+            named.extend(word.file_names(expansion).into_iter().map(|glob| (glob, Reach::of(word))));
+        }
+        let templates = self.templates();
+        for (words, reach) in [(&templates.inputs, Reach::Asked), (&templates.outputs, Reach::Folders)] {
+            named.extend(self.patterns(words, values).into_iter().map(|glob| (glob, reach)));
+        }
+        named
+    }
+
+    fn sent(&self, named: &[(Glob, Reach)]) -> BTreeMap<&[u8], InputKind> {
+        let mut sent = BTreeMap::new();
+        if self.snapshot.0.is_empty() {
+            return sent;
+        }
+        for (glob, reach) in named {
+            let found = search(&mut &self.snapshot, glob);
+            sent.extend(found.folders.iter().filter_map(|folder| self.snapshot.entry(folder)));
+            for path in found.matches.iter().filter(|path| reach.takes(path)) {
+                sent.extend(self.snapshot.subtree(path));
+            }
+        }
+        sent
+    }
+
+    fn links(&self, named: &[(Glob, Reach)]) -> Vec<Outside> {
+        let mut links = self.links.clone();
+        for (glob, _) in named.iter().filter(|(glob, _)| !glob.is_absolute()) {
+            if let (up @ 1.., steps) = glob.resolve()
+                && let Some(step) = steps.first().filter(|step| !step.is_wild())
+            {
+                links.extend(placement::link(as_path(&self.folder), up, &step.text()));
+            }
+        }
+        links.into_iter().collect()
+    }
+}
+
+impl Bag for Recipe {
+    fn task_count(&self) -> u64 {
+        self.sources.task_count()
+    }
+
+    fn task(&self, number: TaskNumber, slot: u32) -> Task {
+        let (script, values) = (self.script(number), self.values(number, slot));
+        let named = self.named_files(&script, values);
+        let input = |(path, kind)| Some(Input { path: RelativePath::tidy(path).ok()?, kind });
+        let required = |glob: &Glob| {
+            let steps = glob.inside().filter(|_| !glob.is_wild())?;
+            RelativePath::tidy(&bstr::join("/", steps.iter().map(|step| step.text()))).ok()
+        };
+        Task {
+            command: script.command(values),
+            env: self.env.clone(),
+            inputs: self.sent(&named).into_iter().filter_map(input).collect(),
+            required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
+            home: HomeContext { env: self.caller_env.clone(), outside: self.links(&named) },
+        }
+    }
+
+    fn uses_slot(&self) -> bool {
+        let templates = self.templates();
+        templates.fields.contains(&Field::Slot)
+            || templates.script.as_ref().is_some_and(|script| script.fields().contains(&Field::Slot))
+    }
+
+    fn home_only(&self) -> TaskSet {
+        self.home_only.iter().map(|(first, last)| *first..last + 1).collect()
+    }
+
+    fn fates(&self, number: TaskNumber, slot: u32, paths: &[&RelativePath]) -> Vec<Fate> {
+        if paths.is_empty() {
+            return Vec::new();
+        }
+        let (script, values) = (self.script(number), self.values(number, slot));
+        let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
+        let (mut written, mut appended, mut beginnings) = (Vec::new(), Vec::new(), Vec::new());
+        for word in script.words() {
+            // `> "$x"` could be any file, which is no ground to replace every one.
+            let is_definite = word.atoms.iter().any(|atom| *atom != Atom::Unknown);
+            match word.role {
+                Role::Written if is_definite => written.extend(word.paths(expansion)),
+                Role::Appended if is_definite => appended.extend(word.paths(expansion)),
+                Role::Program | Role::Argument if word.atoms.first() == Some(&Atom::Unknown) => continue,
+                _ => {}
+            }
+            beginnings.extend(word.names(expansion).iter().filter_map(Glob::with_any_ending));
+        }
+        for targets in [&mut written, &mut appended] {
+            targets.retain(|glob| glob.steps().next().is_some());
+        }
+        let outputs = self.patterns(&self.templates().outputs, values);
+        let sent = self.sent(&self.named_files(&script, values));
+        let fate = |path: &[u8]| {
+            let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(path));
+            match sent.get(path) {
+                _ if among(&written) => Fate::Replace,
+                Some(InputKind::File { blob, .. }) if among(&appended) => Fate::Append { skip: blob.size },
+                _ if among(&appended) => Fate::Append { skip: 0 },
+                _ if among(&outputs) => Fate::Replace,
+                None if among(&beginnings) => Fate::Arrive,
+                _ => Fate::Keep,
+            }
+        };
+        paths.iter().map(|path| fate(path.as_bytes())).collect()
+    }
+}
