@@ -16,7 +16,8 @@ pub enum Quoting {
     },
     /// In `$'...'`.
     Escapes,
-    /// In the word of `${name:-word}` and its kin.
+    /// In the word of `${name:-word}` and its kin, where quotes are not to be trusted. The script passes
+    /// the value in a variable.
     Parameter,
     Backticks,
     /// Bash runs commands that it finds in arithmetic, even quoted ones.
@@ -67,7 +68,7 @@ impl Quoting {
             Self::Double { touchy: false } => in_double_quotes(),
             Self::Double { touchy: true } => [b"\"\"", &in_double_quotes()[..]].concat(),
             Self::Escapes => [b"'", &single_quoted(&text())[..], b"$'"].concat(),
-            Self::Parameter => [b"\"", &in_double_quotes()[..], b"\""].concat(),
+
             Self::Backticks => escape(&text(), b"\\$`"),
             Self::Arithmetic if cells.trim_ascii().iter().all(is_plain) => cells.trim_ascii().to_vec(),
             Self::Arithmetic => return Err(Unquotable("shell arithmetic")),
@@ -79,7 +80,7 @@ impl Quoting {
                 if *expands { escape(&text, b"\\$`") } else { text }
             }
             Self::Comment => Vec::new(),
-            Self::AfterSyntax => cells.to_vec(),
+            Self::AfterSyntax | Self::Parameter => cells.to_vec(),
         })
     }
 }

@@ -70,7 +70,7 @@ impl Script {
 
     /// The command as bash reads it. If a value cannot be kept as text, a command that fails and says so.
     pub fn text(&self, values: Values) -> Vec<u8> {
-        let mut text = Vec::with_capacity(self.tokens.len());
+        let (mut prelude, mut text) = (Vec::new(), Vec::with_capacity(self.tokens.len()));
         for token in &self.tokens {
             let index = match *token {
                 Token::Field(index) => index,
@@ -79,15 +79,20 @@ impl Script {
                     continue;
                 }
             };
-            let value = self.fields()[index].value(values);
+            let mut value = self.fields()[index].value(values);
             let layers = &self.reading.quoting[index];
+            if layers.last() == Some(&Quoting::Parameter) {
+                let quoted = quote::word(&value.replace("\0", " "));
+                prelude.extend([format!("export potluck_{index}=").as_bytes(), &quoted, b"; "].concat());
+                value = format!("\"$potluck_{index}\"").into_bytes().into();
+            }
             let quoted = layers.iter().rev().try_fold(value.to_vec(), |value, layer| layer.apply(&value));
             match quoted.and_then(|quoted| escape_last(&mut text, layers).map(|()| quoted)) {
                 Ok(quoted) => text.extend(quoted),
                 Err(Unquotable(place)) => return refusal(&value, place),
             }
         }
-        text
+        [prelude, text].concat()
     }
 }
 
