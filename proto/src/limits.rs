@@ -62,7 +62,39 @@ pub const BRACE_CHOICES: usize = 256;
 
 // Requirement expressions
 
+/// Every node that a search reaches parses its requirement.
+pub const REQUIREMENT_BYTES: usize = 4 * KIB;
+/// Brackets and negations within each other. Parsing and matching recurse this deep.
+pub const REQUIREMENT_DEPTH: usize = 32;
+
 // Discovery
+
+/// The hops that a query may travel: several times the width of any grid with random links.
+pub const TTL: u8 = 32;
+/// The neighbours that a node may choose, and so the cards in one answer from a contact node.
+pub const NEIGHBOURS: usize = 64;
+/// Links that others chose. Each costs a connection, and a message in every flood.
+pub const ACCEPTED_LINKS: usize = 64;
+/// Nodes registered at one contact node. Past this it still answers, but hands out no more.
+pub const REGISTERED_NODES: usize = 16_384;
+/// The longest that a peer may ask to be kept in a table without renewing.
+pub const LEASE_SECONDS: u64 = 3600;
+/// Query ids remembered. A flood passes in well under the time that it takes to see this many.
+pub const SEEN_QUERIES: usize = 2048;
+/// Floods whose echo a node is still collecting.
+pub const OPEN_ECHOES: usize = 256;
+/// Other nodes' standing queries held here. One that is pushed out is back at its next renewal.
+pub const WATCHES: usize = 64;
+/// Label names in an echo, which only serve to suggest a spelling.
+pub const LABELS_PER_ECHO: usize = 256;
+/// Sellers that one search keeps.
+pub const OFFERS_PER_SEARCH: usize = 16_384;
+/// Requests from one peer: far above a neighbour's share of a busy grid of 10,000.
+pub const REQUESTS_PER_SECOND: u32 = 500;
+/// How far one peer may run ahead of that rate.
+pub const REQUEST_BURST: u32 = 2000;
+/// Peers whose rate is tracked at once.
+pub const THROTTLED_PEERS: usize = 1024;
 
 // Network
 

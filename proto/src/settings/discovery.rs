@@ -1,5 +1,7 @@
 //! How a node joins the grid and searches it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +15,7 @@ pub enum Role {
     Leaf,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     #[default]
@@ -47,6 +49,15 @@ pub struct DiscoverySettings {
     /// `None` picks one by the grid's size, and widens it as needed.
     pub ttl: Option<u8>,
     pub evolution: Evolution,
+    /// Queries travel only from a node to the V that it chose, drawn afresh at each registration, as in
+    /// the model of Mastroianni et al. Some nodes may then be out of reach, so this is for simulations.
+    pub directed: bool,
+    /// How often to register again, and to trade the oldest neighbour for a random one.
+    pub register_period: Duration,
+    /// How often to check on each chosen neighbour.
+    pub heartbeat: Duration,
+    /// How often a standing search is renewed.
+    pub search_period: Duration,
 }
 
 impl Default for DiscoverySettings {
@@ -60,6 +71,10 @@ impl Default for DiscoverySettings {
             method: Method::default(),
             ttl: None,
             evolution: Evolution::default(),
+            directed: false,
+            register_period: Duration::from_secs(30),
+            heartbeat: Duration::from_secs(10),
+            search_period: Duration::from_secs(15),
         }
     }
 }
