@@ -1,0 +1,132 @@
+//! What goes into discovery, and what comes out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use potluck_proto::message::DiscoveryMessage;
+use potluck_proto::message::discovery::SignedSite;
+use potluck_proto::settings::{DiscoverySettings, Method};
+use potluck_proto::{Card, Hash, Listing, NodeId, Offer, Requirement};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// The deadline has come.
+    Tick,
+    Message {
+        from: NodeId,
+        message: DiscoveryMessage,
+    },
+    /// A contact address led to this peer, which may be the node itself.
+    Reached {
+        address: String,
+        peer: NodeId,
+    },
+    Unreached {
+        address: String,
+    },
+    /// The last connection to a peer closed, or a dial failed.
+    Lost(NodeId),
+    /// This node's own card changed.
+    Introduce(Card),
+    /// This site's machines, as they are now.
+    Describe(Vec<Listing>),
+    Search {
+        id: SearchId,
+        search: Search,
+    },
+    StopSearch(SearchId),
+    /// A contract was made on an offer.
+    Sold {
+        seller: NodeId,
+        finders: Vec<NodeId>,
+    },
+    Reconfigure(DiscoverySettings),
+    Service(ServiceEvent),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    Send {
+        to: NodeId,
+        message: DiscoveryMessage,
+    },
+    /// Resolve and dial a contact address, and answer with `Reached` or `Unreached`.
+    Reach(String),
+    /// Addresses for the driver's book. It comes before the first message to a node.
+    Learn(Card),
+    Found {
+        search: SearchId,
+        offer: Offer,
+    },
+    Finished {
+        search: SearchId,
+        report: SearchReport,
+    },
+    /// Replaces the stored peer list.
+    Remember(Vec<Remembered>),
+    Service(ServiceRequest),
+}
+
+/// Work for Kademlia and gossipsub, which have clocks of their own and so live in the driver.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ServiceRequest {
+    /// Find the peers closest to this key, and answer with `Located`.
+    Locate(Hash),
+    /// Gossip this node's description to the grid.
+    Publish(Arc<SignedSite>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ServiceEvent {
+    /// The driver has both services. Until then, every search floods.
+    Started,
+    /// Other peers, closest first.
+    Located { key: Hash, closest: Vec<Card> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SearchId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Search {
+    pub requirement: Option<Requirement>,
+    /// `None` for this and for `ttl` takes the node's setting.
+    pub method: Option<Method>,
+    pub ttl: Option<u8>,
+    pub aim: Aim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Aim {
+    /// Every live match once, this node included, and then `Finished`.
+    Everyone,
+    /// Other nodes' offers as they come, repeats included, until the search is stopped.
+    Standing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SearchReport {
+    /// The one that gave the answer, so never `Auto`.
+    pub method: Method,
+    /// Sent for this search, by all nodes together.
+    pub messages: u64,
+    pub elapsed: Duration,
+    pub warnings: Vec<String>,
+}
+
+/// An entry of the peer list, as it is stored across restarts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    pub card: Card,
+    pub successes: f32,
+    pub trials: f32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownPeer {
+    pub card: Card,
+    pub neighbour: bool,
+    /// The estimated chance that a query sent to it leads to a sale.
+    pub rating: f64,
+}
