@@ -17,6 +17,9 @@ mod switchboard;
 mod transport;
 mod warnings;
 
+#[cfg(test)]
+pub(crate) mod tests;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;

@@ -6,6 +6,8 @@
 mod claims;
 mod fetch;
 mod serve;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::PathBuf;
