@@ -7,6 +7,8 @@ use hashlink::LruCache;
 use libp2p::Multiaddr;
 use potluck_proto::{NodeId, limits};
 
+use super::address::{is_loopback, is_quic};
+
 pub struct AddressBook {
     met: LruCache<NodeId, Met>,
     heard: LruCache<NodeId, Vec<Multiaddr>>,
@@ -42,10 +44,18 @@ impl AddressBook {
         self.heard.insert(peer, addresses);
     }
 
-    /// The most trusted first.
+    /// In the order to dial them: hearsay last, and on each side of that line TCP before QUIC. A
+    /// loopback address most likely means another machine's, so it waits unless it has worked.
     pub fn addresses(&mut self, peer: NodeId) -> Vec<Multiaddr> {
-        let met = self.met.get(&peer).into_iter().flat_map(|met| met.dialled.iter().chain(&met.own));
-        distinct(met.chain(self.heard.get(&peer).into_iter().flatten()))
+        let (dialled, own) =
+            self.met.get(&peer).map_or((None, &[][..]), |met| (met.dialled.as_ref(), &met.own));
+        let mut addresses =
+            distinct(dialled.into_iter().chain(own).chain(self.heard.get(&peer).into_iter().flatten()));
+        addresses.sort_by_key(|address| {
+            let worked = Some(address) == dialled;
+            (!worked && !own.contains(address), !worked && is_loopback(address), is_quic(address))
+        });
+        addresses
     }
 }
 
@@ -60,6 +70,18 @@ mod tests {
 
     fn at(port: usize) -> Multiaddr {
         format!("/ip4/127.0.0.1/tcp/{port}").parse().unwrap()
+    }
+
+    #[test]
+    fn loopback_goes_after_a_peers_other_addresses_unless_it_has_worked() {
+        let (mut book, ada) = (AddressBook::default(), NodeId([1; 32]));
+        let [quic, tcp] = ["/ip4/192.0.2.1/udp/1/quic-v1", "/ip4/192.0.2.1/tcp/1"]
+            .map(|text| text.parse::<Multiaddr>().unwrap());
+        let card = vec![at(1), quic.clone(), tcp.clone()];
+        book.met(ada, None, card.clone());
+        assert_eq!(book.addresses(ada), [tcp.clone(), quic.clone(), at(1)]);
+        book.met(ada, Some(at(1)), card);
+        assert_eq!(book.addresses(ada), [at(1), tcp, quic]);
     }
 
     #[test]

@@ -59,9 +59,7 @@ impl Dialler {
         let _ = self.reports.send(Report::Dialled { peer, failure });
     }
 
-    async fn race(&self, mut addresses: Vec<Multiaddr>, peer: Option<NodeId>) -> Result<NodeId, Failure> {
-        // Beside other addresses, a loopback one most likely means another machine's.
-        addresses.sort_by_key(|address| (address::is_loopback(address), address::is_quic(address)));
+    async fn race(&self, addresses: Vec<Multiaddr>, peer: Option<NodeId>) -> Result<NodeId, Failure> {
         stagger(addresses, peer, |address| async move {
             let resolved = address::resolve(&address).await?;
             stagger(resolved, peer, |address| self.dial(address, peer)).await

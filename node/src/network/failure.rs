@@ -42,6 +42,8 @@ pub enum Failure {
     Refused,
     #[error("timed out; check that the host is up and that no firewall blocks the port")]
     TimedOut,
+    #[error("the port is in use")]
+    PortInUse,
     #[error("the connection failed: {0}")]
     Broken(String),
 }
@@ -68,6 +70,7 @@ impl Failure {
     pub fn of_io(error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Self::Refused,
+            io::ErrorKind::AddrInUse => Self::PortInUse,
             io::ErrorKind::TimedOut => Self::TimedOut,
             _ => error
                 .get_ref()

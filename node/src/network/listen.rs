@@ -90,24 +90,34 @@ fn bind(swarm: &mut Swarm, addresses: &[(Multiaddr, SocketAddr)]) -> Result<Vec<
     for (address, socket) in addresses {
         let socket = SocketAddr::new(socket.ip(), port.unwrap_or(socket.port()));
         let quic = address::is_quic(address);
-        let (claim, claimed) = claim(socket, quic).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                NetworkError::PortInUse { protocol: if quic { "UDP" } else { "TCP" }, port: socket.port() }
-            }
-            _ => NetworkError::Listen { address: socket.to_string(), cause: error.to_string() },
-        })?;
+        let (claim, claimed) = claim(socket, quic)
+            .map_err(|error| cannot_listen(address, socket.port(), Failure::of_io(&error)))?;
         port = Some(claimed);
         // libp2p can bind beside a TCP claim, which meanwhile keeps the port from being handed out.
         claims.push((address::with_port(address, claimed), (!quic).then_some(claim)));
     }
     // UDP first: of two nodes that start on one port at the same instant, it lets only one through.
     for (address, _) in claims.iter().rev() {
-        swarm.listen_on(address.clone()).map_err(|error| NetworkError::Listen {
-            address: address.to_string(),
-            cause: Failure::of_transport(&error).to_string(),
-        })?;
+        let port = address::port(address).unwrap_or_default();
+        swarm
+            .listen_on(address.clone())
+            .map_err(|error| cannot_listen(address, port, Failure::of_transport(&error)))?;
     }
     Ok(claims.into_iter().map(|(address, _)| address).collect())
+}
+
+fn cannot_listen(address: &Multiaddr, port: u16, failure: Failure) -> NetworkError {
+    let cause = match failure {
+        Failure::PortInUse => {
+            return NetworkError::PortInUse {
+                protocol: if address::is_quic(address) { "UDP" } else { "TCP" },
+                port,
+            };
+        }
+        Failure::Broken(cause) => cause,
+        other => other.to_string(),
+    };
+    NetworkError::Listen { address: address.to_string(), cause }
 }
 
 /// Binds without `SO_REUSEPORT`. libp2p sets it, and so would share a port with another node unawares.

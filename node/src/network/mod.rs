@@ -208,6 +208,11 @@ impl Network {
         outbox.opener().await?.open(streams::FILES).await
     }
 
+    /// Logs a fault that a peer could repeat at will, at most once a minute for each `topic`.
+    pub(crate) fn warn(&self, topic: &'static str, warning: impl std::fmt::Display) {
+        self.shared.warnings.warn(self.shared.id, topic, warning);
+    }
+
     fn with_outbox<T>(&self, peer: NodeId, action: impl FnOnce(&Arc<Outbox>) -> T) -> io::Result<T> {
         self.shared.outboxes.with(peer, || self.command(Command::Connect(peer)), action)
     }

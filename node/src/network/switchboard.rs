@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use libp2p::Multiaddr;
@@ -11,6 +12,7 @@ use libp2p::swarm::{ConnectionId, ListenError, SwarmEvent};
 use potluck_proto::{NodeId, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::MissedTickBehavior;
 
 use super::dial::Dialler;
 use super::failure::Failure;
@@ -111,6 +113,8 @@ impl Switchboard {
 
     pub async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         let events = self.shared.events.clone();
+        let mut interface_check = tokio::time::interval(Duration::from_secs(limits::INTERFACE_CHECK_SECONDS));
+        interface_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 command = commands.recv() => match command {
@@ -126,6 +130,7 @@ impl Switchboard {
                     (Some(Notice::Start(start, outbox)), _) => drop(start.send(outbox)),
                     _ => {}
                 },
+                _ = interface_check.tick() => self.refresh_addresses(),
                 Some(_) = self.tasks.join_next() => {}
             }
         }
@@ -184,10 +189,7 @@ impl Switchboard {
                 self.log(&failure, format_args!("no connection with {send_back_addr}"));
             }
             SwarmEvent::NewListenAddr { .. } | SwarmEvent::ExpiredListenAddr { .. } => {
-                let addresses = self.listeners.addresses();
-                if std::mem::replace(&mut self.shared.card.lock().addresses, addresses.clone()) != addresses {
-                    self.notices.push_back(Notice::Event(Event::Addresses(addresses)));
-                }
+                self.refresh_addresses()
             }
             SwarmEvent::ListenerError { error, .. }
             | SwarmEvent::ListenerClosed { reason: Err(error), .. } => {
@@ -195,6 +197,13 @@ impl Switchboard {
                 self.shared.warnings.warn(self.shared.id, "listener", warning);
             }
             _ => {}
+        }
+    }
+
+    fn refresh_addresses(&mut self) {
+        let addresses = self.listeners.addresses();
+        if std::mem::replace(&mut self.shared.card.lock().addresses, addresses.clone()) != addresses {
+            self.notices.push_back(Notice::Event(Event::Addresses(addresses)));
         }
     }
 

@@ -36,7 +36,9 @@ impl Transfers {
             }
             if claims.is_empty() {
                 drop(turn);
-                self.claims.until_unclaimed(blobs[0]).await;
+                for &blob in &blobs {
+                    self.claims.until_unclaimed(blob).await;
+                }
             } else {
                 self.download(from, attempt, claims).await?;
             }

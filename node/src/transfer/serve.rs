@@ -16,9 +16,13 @@ impl Transfers {
     /// Answers the request on `stream`, with only those blobs that `allowed` gives for its attempt.
     /// The future is `Send` if `allowed` and its future are.
     pub async fn serve(&self, stream: Stream, allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>) {
-        // The peer reports its own failed fetch, and gives up on fetches in the normal course of things.
-        if let Err(error) = self.answer(stream, allowed).await {
-            tracing::debug!("stopped sending files: {}", printable(&error.to_string()));
+        let Err(error) = self.answer(stream, allowed).await else { return };
+        let cause = printable(&error.to_string());
+        if error.kind() == io::ErrorKind::InvalidData {
+            self.network.warn("request", format_args!("dropped a request for files: {cause}"));
+        } else {
+            // Peers give up on fetches in the normal course of things, and report those that fail.
+            tracing::debug!("stopped sending files: {cause}");
         }
     }
 
@@ -28,7 +32,8 @@ impl Transfers {
         allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>,
     ) -> io::Result<()> {
         let request = frame::unless_stalled(frame::read(&mut stream, limits::MESSAGE_BYTES)).await?;
-        let Request { attempt, blobs } = codec::decode_from_peer(&request).map_err(io::Error::other)?;
+        let Request { attempt, blobs } = codec::decode_from_peer(&request)
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         drop(request);
         let mut allowed: HashSet<Blob> = allowed(attempt).await.into_iter().collect();
         let mut stream = BufWriter::with_capacity(limits::LINK_BUFFER_BYTES, stream);
@@ -52,7 +57,8 @@ impl Transfers {
             }
         });
         let complain = |error: &io::Error| {
-            tracing::warn!("cannot send {}: {error}", self.store.path(blob.hash).display())
+            let path = self.store.path(blob.hash);
+            self.network.warn("unreadable", format!("cannot send {}: {error}", path.display()));
         };
         opened.await.inspect_err(complain).ok()
     }

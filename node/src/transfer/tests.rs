@@ -3,13 +3,14 @@
 use std::fs;
 use std::io::Write;
 
+use futures::AsyncWriteExt;
 use futures::future::{join_all, try_join_all};
 use potluck_proto::JobId;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::network::tests::{Node, QUIC, TCP, soon, until};
+use crate::network::tests::{Node, QUIC, TCP, soon, until, warnings};
 use crate::network::{Event, Stream};
 
 const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: 1, number: 1, nonce: 0, seal: 0 };
@@ -190,8 +191,6 @@ async fn a_corrupt_cut_or_missing_file_is_the_peers_fault_and_leaves_nothing() {
 
 #[tokio::test]
 async fn a_transfer_cut_part_way_fails_and_leaves_nothing() {
-    use futures::AsyncWriteExt;
-
     let ada = receiver().await;
     let (bob, mut events) = ada.source(2, TCP).await;
     let blob = [bob.add(0, LARGE)];
@@ -204,6 +203,19 @@ async fn a_transfer_cut_part_way_fails_and_leaves_nothing() {
     let cause = fault(tokio::join!(ada.fetch(&bob, &blob), send_half).0).to_string();
     assert!(cause.contains("part-way"), "{cause}");
     until(|| ada.files() == 0).await;
+}
+
+#[tokio::test]
+async fn a_malformed_request_is_logged_and_the_next_is_served() {
+    let ada = receiver().await;
+    let (bob, events) = ada.source(2, TCP).await;
+    let blob = bob.add(0, 10);
+    bob.serve(events, &[blob]);
+    let mut stream = soon(ada.transfers.network.open_files(bob.id)).await.unwrap();
+    stream.write_all(&u32::MAX.to_be_bytes()).await.unwrap();
+    stream.flush().await.unwrap();
+    until(|| warnings(&["request for files", "over the limit"]) == 1).await;
+    ada.fetch(&bob, &[blob]).await.unwrap();
 }
 
 #[tokio::test]

@@ -143,7 +143,7 @@ impl Write for ThreadLog {
 }
 
 /// How many warnings hold all of `words`.
-fn warnings(words: &[&str]) -> usize {
+pub fn warnings(words: &[&str]) -> usize {
     let matches = |line: &&str| line.contains("WARN") && words.iter().all(|word| line.contains(word));
     LOG.with_borrow(|log| log.lines().filter(matches).count())
 }
