@@ -131,7 +131,7 @@ pub const UDP_REFUSAL_MILLIS: u64 = 50;
 pub const PORT_RELEASE_MILLIS: u64 = 1000;
 /// A cable that is plugged in brings an address to life, and libp2p reports no event for it.
 pub const INTERFACE_CHECK_SECONDS: u64 = 10;
-/// A connection that carries nothing closes after two to three of these.
+/// A connection that carries nothing closes after one to three of these.
 pub const IDLE_SECONDS: u64 = 120;
 /// How often a peer that is being written to must confirm what it has read.
 pub const CONFIRM_SECONDS: u64 = 2;
