@@ -1,1 +1,208 @@
-//! Potluck's queues, scheduler, negotiator, market and ledger, as pure state machines.
+//! A bartering peer, as a pure state machine. Its buyer turns jobs into orders and streams tasks to
+//! the slots that it is granted; its seller deals the site's slots among buyers, its own first; the
+//! ledger records what each side owes.
+
+mod buyer;
+mod desk;
+mod interface;
+mod ledger;
+mod outbox;
+pub mod policy;
+mod seller;
+mod site;
+pub mod timing;
+
+use buyer::Buyer;
+pub use buyer::{JobStatus, OpenTask};
+use desk::Desk;
+pub use interface::{Errand, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries};
+use ledger::Ledger;
+pub use ledger::{Account, Conduct};
+use outbox::Outbox;
+use potluck_proto::message::TradeMessage;
+use potluck_proto::settings::BarterSettings;
+use potluck_proto::{AttemptId, Blob, Card, JobId, Key, Listing, Message, NodeId, Offer, TaskNumber, Time};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use seller::Seller;
+pub use seller::{Holding, SiteCpus};
+use site::Foreman;
+pub use site::{Worker, WorkerStanding};
+
+pub struct Barter {
+    desk: Desk,
+    buyer: Buyer,
+    seller: Seller,
+    foreman: Foreman,
+    /// Inputs have come in that no decision has been made on.
+    undecided: bool,
+}
+
+impl Barter {
+    /// `seed` must differ each time that a node starts.
+    pub fn new(now: Time, key: Key, settings: BarterSettings, origin: Origin, seed: u64) -> Self {
+        let (me, mut rng) = (key.id(), ChaCha8Rng::seed_from_u64(seed));
+        let seller = Seller::new(rng.next_u64(), origin.paused);
+        let ledger = Ledger::new(now, origin.book, origin.accounts);
+        let mut desk = Desk { now, me, key, settings, ledger, out: Outbox::new(me), rng };
+        let buyer = Buyer::new(&mut desk, origin.networked, origin.transient);
+        Self { desk, buyer, seller, foreman: Foreman::default(), undecided: true }
+    }
+
+    pub fn handle(&mut self, now: Time, input: Input) {
+        self.desk.now = now;
+        self.undecided = true;
+        let Self { desk, buyer, seller, foreman, .. } = self;
+        match input {
+            Input::Tick => {}
+            Input::Message { from, .. } if from == desk.me => {}
+            Input::Message { from, message: Message::Trade(message) } => self.take_trade(from, message),
+            Input::Message { from, message: Message::Site(message) } => foreman.take(desk, seller, from, message),
+            Input::Message { .. } => {}
+            Input::Met(card) => desk.ledger.meet(card),
+            Input::Connected(peer) => desk.ledger.remind_now(now, peer),
+            Input::Lost(peer) => {
+                buyer.lose_connection(desk, peer);
+                foreman.lose_connection(peer);
+            }
+            Input::Machine(listing) => seller.describe(desk, desk.me, *listing, false),
+            Input::Offer { search, offer } => buyer.take_offer(desk, search, offer),
+            Input::Submit(job) => buyer.submit(desk, *job),
+            Input::Cancel(job) => buyer.cancel(desk, job),
+            Input::Pause(paused) => {
+                desk.out.record(Record::Paused(paused));
+                seller.set_paused(desk, paused);
+            }
+            Input::Reconfigure(settings) => {
+                desk.settings = settings;
+                foreman.dismiss_barred(desk, seller);
+                seller.reconsider(desk);
+                buyer.reconsider();
+            }
+            Input::Exited { run, outcome } => seller.take_exit(desk, run, *outcome),
+            Input::Fetched { errand, result } => match errand {
+                Errand::Inputs { buyer, attempt } => seller.take_inputs(desk, buyer, attempt, result),
+                Errand::Results(attempt) => buyer.take_files(desk, attempt, result),
+                Errand::WorkerResults(run) => foreman.take_files(desk, seller, run, result),
+                Errand::WorkerInputs(_) => {}
+            },
+            Input::Durable(sequence) => desk.out.durable(sequence),
+        }
+    }
+
+    fn take_trade(&mut self, from: NodeId, message: TradeMessage) {
+        let Self { desk, buyer, seller, .. } = self;
+        match message {
+            TradeMessage::Poll { round } => seller.take_poll(desk, from, round),
+            TradeMessage::Request(request) => seller.take_request(desk, from, *request),
+            TradeMessage::Run { ticket, time, task } => seller.take_run(desk, from, ticket, time, task),
+            TradeMessage::Retract(attempt) => seller.give_back(desk, from, attempt, false),
+            TradeMessage::Cancel(attempt) => seller.give_back(desk, from, attempt, true),
+            TradeMessage::Settled(attempts) => seller.take_settled(from, attempts),
+            TradeMessage::Receipt(receipt) => desk.ledger.take_receipt(desk.me, from, *receipt, &mut desk.out),
+            TradeMessage::Banked { book, totals } => desk.ledger.take_confirmation(from, book, totals),
+            TradeMessage::Grant(grant) => buyer.take_grant(desk, from, grant),
+            TradeMessage::Moved { attempt, stand } => buyer.take_move(desk, from, attempt, stand),
+            TradeMessage::Ended(report) => buyer.take_report(desk, from, *report),
+            TradeMessage::Returned { attempt, why } => buyer.take_return(desk, from, attempt, why),
+            TradeMessage::Holding { round, attempts } => buyer.take_holding(desk, from, round, attempts),
+        }
+    }
+
+    /// Decisions are made here, not in [`Self::handle`], so inputs that arrive together are one batch.
+    pub fn poll_output(&mut self) -> Option<Output> {
+        if std::mem::take(&mut self.undecided) {
+            self.decide();
+        }
+        self.desk.out.pop()
+    }
+
+    fn decide(&mut self) {
+        self.foreman.check_heartbeats(&mut self.desk, &mut self.seller);
+        loop {
+            self.seller.decide(&mut self.desk);
+            if self.talk_to_self() {
+                continue;
+            }
+            self.buyer.decide(&mut self.desk, self.foreman.has_workers());
+            if !self.talk_to_self() && !self.buyer.is_undecided() {
+                break;
+            }
+        }
+        let Self { desk, seller, foreman, .. } = self;
+        foreman.carry_out(desk, seller.take_instructions());
+        desk.ledger.end_turn(desk.now, &desk.key, &mut desk.out);
+        desk.out.end_turn();
+        if self.talk_to_self() {
+            self.decide();
+        }
+    }
+
+    fn talk_to_self(&mut self) -> bool {
+        let messages = self.desk.out.take_to_self();
+        let any = !messages.is_empty();
+        messages.into_iter().for_each(|message| self.take_trade(self.desk.me, message));
+        any
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let Self { desk, buyer, seller, foreman, .. } = self;
+        Time::earliest([buyer.next_deadline(), seller.next_deadline(), foreman.next_deadline(), desk.ledger.next_deadline()])
+    }
+
+    /// The blobs that `peer` may fetch for this attempt: its inputs, or its results.
+    pub fn blobs_for(&self, peer: NodeId, attempt: AttemptId) -> Vec<Blob> {
+        let mut blobs = self.buyer.input_blobs(peer, attempt);
+        blobs.extend(self.seller.result_blobs(peer, attempt));
+        blobs.extend(self.foreman.input_blobs(peer, attempt));
+        blobs
+    }
+
+    /// The blobs that attempts need, and that no record names yet.
+    pub fn blobs_in_use(&self) -> Vec<Blob> {
+        let mut blobs = Vec::new();
+        self.buyer.blobs_in_use(&mut blobs);
+        self.seller.blobs_in_use(&mut blobs);
+        self.foreman.blobs_in_use(&mut blobs);
+        blobs
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.desk.ledger.accounts()
+    }
+
+    pub fn card(&self, peer: NodeId) -> Option<&Card> {
+        self.desk.ledger.card(peer)
+    }
+
+    pub fn cpus(&self) -> SiteCpus {
+        self.seller.cpus()
+    }
+
+    pub fn holdings(&self) -> Vec<Holding> {
+        self.seller.holdings()
+    }
+
+    pub fn listings(&self) -> Vec<Listing> {
+        self.seller.listings(self.desk.me)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.seller.is_paused()
+    }
+
+    /// Nothing once the job has ended.
+    pub fn job(&self, job: JobId) -> Option<JobStatus> {
+        self.buyer.status(&self.desk, job)
+    }
+
+    /// The job's unfinished tasks that have had an attempt.
+    pub fn open_tasks(&self, job: JobId, numbers: std::ops::Range<TaskNumber>) -> Vec<OpenTask> {
+        self.buyer.open_tasks(job, numbers)
+    }
+
+    /// Why the job's tasks do not run at the offer's site. Empty if they can.
+    pub fn obstacles(&self, job: JobId, offer: &Offer) -> Vec<String> {
+        self.buyer.obstacles(&self.desk, job, offer)
+    }
+}

@@ -167,3 +167,30 @@ pub const EXEC_ARGUMENT_BYTES: usize = 128 * KIB;
 pub const COMPARED_INPUT_BYTES: u64 = MIB as u64;
 
 // Barter
+
+/// Slots that one request may ask for: every CPU of the largest site.
+pub const SLOTS_PER_REQUEST: u32 = CPUS_PER_MACHINE * MACHINES_PER_SITE as u32;
+/// Kinds of task that one buyer may have open with a seller. Its further requests wait for a renewal.
+pub const CONTRACTS_PER_BUYER: usize = 1024;
+/// Tasks sent ahead of a free slot, for one contract.
+pub const BACKLOG_PER_CONTRACT: u32 = 512;
+/// Attempts that a seller holds for one buyer: waiting, running, or ended and not yet settled.
+pub const ATTEMPTS_PER_BUYER: usize = 50_000;
+/// Machines that an order may name as ones to avoid.
+pub const AVOIDED_PLACES: usize = 1024;
+/// Sellers whose offers a buyer remembers.
+pub const KNOWN_SELLERS: usize = 1024;
+/// Nodes whose names and addresses are remembered in case they are owed a finder's fee.
+pub const KNOWN_CARDS: usize = 4096;
+/// Large inputs that a buyer remembers having sent to each seller.
+pub const REMEMBERED_INPUTS: usize = 64;
+/// Past this many accounts, receipts from strangers are refused.
+pub const ACCOUNTS: usize = 100_000;
+/// Records on their way to disk. Past this, no new task starts until the disk catches up.
+pub const UNCOMMITTED_RECORDS: usize = 10_000;
+/// Failures of one job on one machine that may await a second opinion before it gets no more tasks.
+pub const HELD_FAILURES: usize = 16;
+/// Different missing programs that one job tracks. Further ones share an entry.
+pub const FAULT_CAUSES: usize = 64;
+/// A seller's explanation of an ending.
+pub const REASON_BYTES: usize = 8 * KIB;

@@ -50,6 +50,22 @@ impl Amounts {
         }
     }
 
+    /// The smaller of each quantity.
+    pub fn least(&self, other: &Self) -> Self {
+        Self {
+            cpus: self.cpus.min(other.cpus),
+            memory: self.memory.min(other.memory),
+            disk: self.disk.min(other.disk),
+            counted: self.counted.iter().map(|(name, count)| (name.clone(), other.count(name).min(*count))).collect(),
+        }
+    }
+
+    pub fn less(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.subtract(other);
+        rest
+    }
+
     /// Each quantity stops at zero.
     pub fn subtract(&mut self, other: &Self) {
         self.cpus = self.cpus.saturating_sub(other.cpus);

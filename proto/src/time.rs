@@ -10,6 +10,10 @@ pub struct Time(u64);
 impl Time {
     pub const ZERO: Self = Self(0);
 
+    pub fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)))
+    }
+
     /// The earliest of several optional deadlines.
     pub fn earliest(deadlines: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         deadlines.into_iter().flatten().min()

@@ -6,3 +6,4 @@ pub mod blobs;
 pub mod launcher;
 #[cfg(feature = "host")]
 pub mod monitor;
+pub mod reservations;

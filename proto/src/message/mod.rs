@@ -2,15 +2,18 @@
 //! may be lost, repeated or late.
 
 pub mod discovery;
+pub mod site;
 pub mod trade;
 
 use serde::{Deserialize, Serialize};
 
 pub use discovery::DiscoveryMessage;
+pub use site::SiteMessage;
 pub use trade::TradeMessage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     Discovery(DiscoveryMessage),
     Trade(TradeMessage),
+    Site(SiteMessage),
 }

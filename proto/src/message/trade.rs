@@ -1,9 +1,208 @@
-//! The messages between a buyer and a seller.
+//! The messages between a buyer and a seller. A node's own tasks take the same way, in memory.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::{Amounts, AttemptId, Favours, Key, NodeId, Outcome, Requirement, Signature, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TradeMessage {
     /// From the buyer, every heartbeat: asks what the seller holds for it.
     Poll { round: u64 },
+    /// From the buyer, whenever its need changes, and every heartbeat to renew the lease.
+    Request(Box<Request>),
+    Run { ticket: Ticket, time: Option<Duration>, task: Arc<Task> },
+    /// Asks for an attempt back, unless it has started.
+    Retract(AttemptId),
+    Cancel(AttemptId),
+    /// These results are on the buyer's disk, or of no use to it: the seller may forget them.
+    Settled(Vec<AttemptId>),
+    Receipt(Box<Receipt>),
+
+    /// From the seller, in answer to a request, and whenever the number of slots changes.
+    Grant(Grant),
+    /// An attempt has started, been suspended, or been resumed.
+    Moved { attempt: AttemptId, stand: Stand },
+    Ended(Box<Report>),
+    /// The attempt is the buyer's again, through no fault of the task.
+    Returned { attempt: AttemptId, why: Return },
+    /// All that the seller holds for the buyer. `round` is that of the poll, if one asked.
+    Holding { round: Option<u64>, attempts: Vec<(Ticket, Stand)> },
+    /// The receipt with these totals is on the payee's disk.
+    Banked { book: u64, totals: Totals },
+}
+
+/// Names an [`Order`] among one buyer's. Equal orders have equal ids, also after a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OrderId(pub u64);
+
+/// A machine in a site. A peer's own machine has the peer's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub seller: NodeId,
+    pub machine: NodeId,
+}
+
+/// A kind of slot that a buyer wants. Tasks of any of its jobs that want the same share one order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub needs: Amounts,
+    pub require: Option<Requirement>,
+    pub probe: Option<String>,
+    pub network: bool,
+    /// Ranks this order among those of the same user.
+    pub priority: i32,
+    pub user: User,
+    /// Only the submitting machine will do.
+    pub home: bool,
+    /// For copies of tasks that already run: only slots that nobody else wants.
+    pub spare: bool,
+    pub avoid: BTreeSet<Place>,
+}
+
+/// Whose job it is on the buyer's node. Users share the buyer's slots equally.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum User {
+    #[default]
+    Owner,
+    Other(u32),
+}
+
+/// Orders a buyer's requests. `life` is new each time that the buyer starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Serial {
+    pub life: u64,
+    pub count: u64,
+}
+
+/// A supplying request: how many slots the buyer wants in all, not how many more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: OrderId,
+    pub order: Order,
+    pub serial: Serial,
+    pub slots: u32,
+    pub price: Favours,
+    /// The buyer's, on the [`Contract`]. A node signs none with itself.
+    pub signature: Option<Signature>,
+    /// The buyer will not come back once it is gone, so nothing need be kept for it.
+    pub transient: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: OrderId,
+    /// Of the latest request that the seller has seen.
+    pub serial: Serial,
+    pub slots: u32,
+    /// The most that the seller could grant if nobody else wanted anything.
+    pub capacity: u32,
+    /// The seller's price. If it is not the request's, there are no slots and no signature.
+    pub price: Favours,
+    pub signature: Option<Signature>,
+}
+
+/// What buyer and seller both sign.
+#[derive(Debug, Serialize)]
+pub struct Contract<'a> {
+    pub buyer: NodeId,
+    pub seller: NodeId,
+    pub life: u64,
+    pub id: OrderId,
+    pub order: &'a Order,
+    pub price: Favours,
+}
+
+impl Contract<'_> {
+    const PURPOSE: &'static str = "potluck contract";
+
+    pub fn sign(&self, key: &Key) -> Signature {
+        key.sign(Self::PURPOSE, self)
+    }
+
+    pub fn is_signed(&self, signer: NodeId, signature: Option<Signature>) -> bool {
+        signature.is_some_and(|signature| signature.is_by(signer, Self::PURPOSE, self))
+    }
+}
+
+/// Goes with an attempt and comes back with its result. The attempt's seal covers all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub attempt: AttemptId,
+    pub order: OrderId,
+    pub price: Favours,
+    /// The value of `{%}`.
+    pub slot: u32,
+}
+
+/// Where an attempt runs, and the name to show for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub machine: NodeId,
+    pub name: String,
+}
+
+/// How an attempt stands at the seller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stand {
+    Waiting,
+    Running(Host),
+    Suspended(Host),
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub ticket: Ticket,
+    pub host: Host,
+    pub outcome: Outcome,
+    /// How long ago the attempt ended.
+    pub age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Return {
+    /// The buyer asked for it.
+    Asked,
+    /// The contract has no slot, or its reservation has expired.
+    NoSlot,
+    /// It had started, but the owner took the machine back or a worker went away.
+    Evicted,
+}
+
+/// All that a payer has ever paid a payee.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub work: Favours,
+    pub fees: Favours,
+}
+
+impl Totals {
+    pub fn covers(self, other: Self) -> bool {
+        self.work >= other.work && self.fees >= other.fees
+    }
+}
+
+/// A receipt states running totals, so a lost one is made good by the next, and a repeat adds nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Names the payer's ledger. A node that loses its database starts a book with a higher number.
+    pub book: u64,
+    pub totals: Totals,
+    pub signature: Signature,
+}
+
+impl Receipt {
+    const PURPOSE: &'static str = "potluck receipt";
+
+    pub fn signed(payer: &Key, payee: NodeId, book: u64, totals: Totals) -> Self {
+        Self { book, totals, signature: payer.sign(Self::PURPOSE, &(payee, book, totals)) }
+    }
+
+    pub fn is_genuine(&self, payer: NodeId, payee: NodeId) -> bool {
+        self.signature.is_by(payer, Self::PURPOSE, &(payee, self.book, self.totals))
+    }
 }

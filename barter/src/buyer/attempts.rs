@@ -1,0 +1,218 @@
+//! Attempts in flight: where each stands, and what happens to its task when it moves or comes back.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::trade::{Host, Place, Report, Return, Stand, Ticket};
+use potluck_proto::{AttemptId, Blob, JobId, NodeId, Task, TaskNumber, Time, limits};
+
+use super::Buyer;
+use super::job::Lane;
+use crate::desk::Desk;
+
+pub struct Attempt {
+    pub seller: NodeId,
+    pub ticket: Ticket,
+    /// Nothing for an attempt that was sent before a restart or given up for lost.
+    pub task: Option<Arc<Task>>,
+    pub stage: Stage,
+    pub host: Option<Host>,
+    /// When it was sent, or else taken up again.
+    pub sent: Time,
+    pub started: Option<Time>,
+    /// The poll round in which it was sent.
+    pub round: u64,
+    /// Its result no longer counts, though its time is still paid for.
+    pub withdrawn: bool,
+    pub failed_fetches: u32,
+}
+
+pub enum Stage {
+    Waiting,
+    Retracting,
+    Running,
+    Suspended,
+    /// It has ended. Its report, if here, waits for its files.
+    Ended(Option<Box<Ending>>),
+}
+
+pub struct Ending {
+    pub report: Report,
+    pub at: Time,
+}
+
+impl Attempt {
+    pub fn sent(now: Time, seller: NodeId, ticket: Ticket, task: Arc<Task>, round: u64) -> Self {
+        Self { task: Some(task), ..Self::adopted(now, seller, ticket, round) }
+    }
+
+    fn adopted(now: Time, seller: NodeId, ticket: Ticket, round: u64) -> Self {
+        let (task, host, started, stage) = (None, None, None, Stage::Ended(None));
+        Self { seller, ticket, task, stage, host, sent: now, started, round, withdrawn: false, failed_fetches: 0 }
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        self.host.as_ref().map(|host| Place { seller: self.seller, machine: host.machine })
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running) && !self.withdrawn
+    }
+}
+
+pub fn seal(desk: &Desk, seller: NodeId, job_round: u32, ticket: &Ticket) -> u64 {
+    let unsealed = Ticket { attempt: AttemptId { seal: 0, ..ticket.attempt }, ..*ticket };
+    desk.key.seal(&(desk.ledger.book(), seller, job_round, unsealed))
+}
+
+impl Buyer {
+    pub(super) fn attempts_of(&self, job: JobId, tasks: impl RangeBounds<TaskNumber>) -> Vec<AttemptId> {
+        self.attempts_in(job, tasks).map(|attempt| attempt.ticket.attempt).collect()
+    }
+
+    pub(super) fn attempts_in(&self, job: JobId, tasks: impl RangeBounds<TaskNumber>) -> impl Iterator<Item = &Attempt> {
+        let task = if let Bound::Included(first) = tasks.start_bound() { *first } else { 0 };
+        let from = self.attempts.range(AttemptId { job, task, number: 0, nonce: 0, seal: 0 }..);
+        from.take_while(move |(id, _)| id.job == job && tasks.contains(&id.task)).map(|(_, attempt)| attempt)
+    }
+
+    /// Also keeps the deal's tallies of attempts.
+    pub(super) fn set_stage(&mut self, id: AttemptId, stage: Stage) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let order = attempt.ticket.order;
+        if let Some(deal) = self.orders.get_mut(&order).and_then(|order| order.deals.get_mut(&attempt.seller)) {
+            for (set, belongs) in [
+                (&mut deal.waiting, matches!(stage, Stage::Waiting)),
+                (&mut deal.retracting, matches!(stage, Stage::Retracting)),
+                (&mut deal.running, matches!(stage, Stage::Running)),
+                (&mut deal.suspended, matches!(stage, Stage::Suspended)),
+            ] {
+                if belongs { set.insert(id) } else { set.remove(&id) };
+            }
+        }
+        if !matches!((&attempt.stage, &stage), (_, Stage::Retracting) | (Stage::Ended(None), Stage::Waiting)) {
+            self.touched_orders.insert(order);
+        }
+        attempt.stage = stage;
+    }
+
+    pub(super) fn remove_attempt(&mut self, id: AttemptId) -> Option<Attempt> {
+        self.set_stage(id, Stage::Ended(None));
+        let attempt = self.attempts.remove(&id)?;
+        if let Some(job) = self.jobs.get_mut(&id.job).filter(|_| !attempt.withdrawn) {
+            job.land(id.task);
+            // With `-j`, a task that lands lets one in any lane take off.
+            self.touched_orders.extend(job.lanes.values().filter_map(|lane| lane.order));
+        }
+        Some(attempt)
+    }
+
+    pub(super) fn requeue(&mut self, job: JobId, task: TaskNumber) {
+        self.jobs.entry(job).and_modify(|job| job.requeue(task));
+        self.touched_jobs.insert(job);
+    }
+
+    /// The attempt will bring no result. Unless it had started, its number is free again.
+    pub(super) fn lose_attempt(&mut self, id: AttemptId) {
+        let Some(attempt) = self.remove_attempt(id).filter(|attempt| !attempt.withdrawn) else { return };
+        if let Some(progress) = self.jobs.get_mut(&id.job).and_then(|job| job.progress.get_mut(&id.task))
+            && attempt.host.is_none()
+            && progress.tries.attempts == id.number
+        {
+            progress.tries.attempts -= 1;
+        }
+        self.requeue(id.job, id.task);
+    }
+
+    pub(super) fn withdraw(&mut self, desk: &mut Desk, id: AttemptId) {
+        let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| !attempt.withdrawn) else { return };
+        attempt.withdrawn = true;
+        self.jobs.entry(id.job).and_modify(|job| job.land(id.task));
+        desk.out.send(attempt.seller, TradeMessage::Cancel(id));
+    }
+
+    /// Takes up an attempt that this node sent but no longer has, if its task could still use it.
+    pub(super) fn adopt(&mut self, desk: &Desk, seller: NodeId, ticket: Ticket) -> bool {
+        let id = ticket.attempt;
+        let Some(job) = self.jobs.get_mut(&id.job).filter(|job| job.open.contains(id.task)) else {
+            tracing::info!(from = %seller, job = %id.job, task = id.task, "refused an attempt at a task that is not open");
+            return false;
+        };
+        if id.seal != seal(desk, seller, job.round, &ticket) {
+            tracing::warn!(from = %seller, job = %id.job, task = id.task, "refused an attempt that was never sent");
+            return false;
+        }
+        if job.progress.get(&id.task).is_some_and(|progress| id.number <= progress.settled) {
+            return false;
+        }
+        let tries = &mut job.take_off(id.task).tries;
+        tries.attempts = tries.attempts.max(id.number);
+        self.touched_jobs.insert(id.job);
+        self.attempts.insert(id, Attempt::adopted(desk.now, seller, ticket, self.watch.round()));
+        true
+    }
+
+    pub(super) fn attempt_at(&mut self, seller: NodeId, id: AttemptId) -> Option<&mut Attempt> {
+        self.attempts.get_mut(&id).filter(|attempt| attempt.seller == seller)
+    }
+
+    pub fn take_move(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, stand: Stand) {
+        self.hear_from(desk, seller);
+        let Some(attempt) = self.attempt_at(seller, id) else { return };
+        let (host, stage) = match stand {
+            _ if matches!(attempt.stage, Stage::Ended(Some(_))) => return,
+            Stand::Running(host) => (host, Stage::Running),
+            Stand::Suspended(host) => (host, Stage::Suspended),
+            Stand::Waiting | Stand::Ended => return,
+        };
+        if host.name.len() > limits::NAME_BYTES {
+            return;
+        }
+        attempt.host = Some(host);
+        attempt.started.get_or_insert(desk.now);
+        let was_suspended = matches!(attempt.stage, Stage::Suspended);
+        let (is_suspended, counts) = (matches!(stage, Stage::Suspended), !attempt.withdrawn);
+        self.set_stage(id, stage);
+        let all_suspended = || self.attempts_in(id.job, id.task..=id.task).all(|other| other.withdrawn || matches!(other.stage, Stage::Suspended));
+        if was_suspended != is_suspended && counts {
+            let needs_copy = all_suspended();
+            let Some(job) = self.jobs.get_mut(&id.job) else { return };
+            job.dequeue(id.task);
+            if needs_copy && job.terms.copies {
+                job.enqueue(id.task, Lane::Copy(None));
+            }
+            self.touched_jobs.insert(id.job);
+        }
+    }
+
+    pub fn take_return(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, why: Return) {
+        self.hear_from(desk, seller);
+        let Some(order) = self.attempt_at(seller, id).map(|attempt| attempt.ticket.order) else { return };
+        self.lose_attempt(id);
+        if why == Return::Evicted && seller != desk.me {
+            desk.ledger.edit(seller).conduct.cancelled += 1;
+        }
+        // Send no more until a grant, which this request calls for, says that there are slots.
+        if let Some(deal) = self.deal_mut(order, seller).filter(|deal| why != Return::Asked && deal.granted > 0) {
+            deal.granted = 0;
+            self.send_request(desk, order, seller);
+        }
+    }
+
+    /// The inputs of an attempt that was sent to `seller`.
+    pub fn input_blobs(&self, seller: NodeId, id: AttemptId) -> Vec<Blob> {
+        let task = self.attempts.get(&id).filter(|attempt| attempt.seller == seller).and_then(|at| at.task.as_ref());
+        task.map(|task| task.blobs().collect()).unwrap_or_default()
+    }
+
+    pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
+        for attempt in self.attempts.values() {
+            if let Stage::Ended(Some(ending)) = &attempt.stage {
+                blobs.extend(ending.report.outcome.blobs());
+            }
+        }
+        let held = self.jobs.values().flat_map(|job| job.progress.values()).filter_map(|task| task.held.as_ref());
+        blobs.extend(held.flat_map(|held| held.finish.outcome.blobs()));
+    }
+}

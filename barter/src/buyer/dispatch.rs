@@ -1,0 +1,104 @@
+//! Sends tasks to granted slots, short ones a few ahead, and takes those back when another slot is idle.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::trade::{OrderId, Ticket};
+use potluck_proto::{AttemptId, JobId, NodeId, limits};
+use rand::Rng;
+
+use super::Buyer;
+use super::attempts::{Attempt, Stage, seal};
+use super::job::Lane;
+use crate::desk::Desk;
+
+/// How long a busy node may take to turn a result into the next task, apart from the network.
+const TURNAROUND: Duration = Duration::from_millis(10);
+/// A task this many times longer than the wait for the next is not worth sending ahead.
+const LONG_TASK: u32 = 50;
+
+impl Buyer {
+    pub(super) fn dispatch(&mut self, desk: &mut Desk, id: OrderId) {
+        let Some(open) = self.orders.get(&id) else { return };
+        if self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
+            return;
+        }
+        let (ceiling, borrows, mut purse) = (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
+        let mut sellers = self.sellers_for(desk, id);
+        sellers.retain(|seller| {
+            let deal = &open.deals[seller];
+            deal.granted > 0 && (*seller == desk.me || (borrows && deal.price <= ceiling))
+        });
+        let mut idle = 0;
+        for &seller in &sellers {
+            let deal = &self.orders[&id].deals[&seller];
+            let room = purse.affords(deal.price, deal.idle());
+            purse.spend(deal.price, room);
+            for _ in 0..room {
+                match self.next_lane(id) {
+                    Some((job, lane)) => self.send_task(desk, id, seller, job, &lane),
+                    None => idle += 1,
+                }
+            }
+        }
+        for &seller in &sellers {
+            while let Some((job, lane)) = self.next_lane(id)
+                && self.orders[&id].deals[&seller].backlog() < self.depth(id, seller, job, &lane)
+            {
+                self.send_task(desk, id, seller, job, &lane);
+            }
+        }
+        self.retract(desk, id, idle);
+    }
+
+    fn next_lane(&self, id: OrderId) -> Option<(JobId, Lane)> {
+        let mut lanes = self.orders.get(&id)?.lanes.iter();
+        lanes.find(|(job, lane)| self.jobs.get(job).is_some_and(|job| job.ready(lane) > 0)).cloned()
+    }
+
+    /// How many tasks should wait at the seller, so that its slots do not.
+    fn depth(&self, id: OrderId, seller: NodeId, job: JobId, lane: &Lane) -> u32 {
+        let (open, job) = (&self.orders[&id], &self.jobs[&job]);
+        let wait = TURNAROUND + self.market.seller(seller).map_or(Duration::ZERO, |seller| seller.round_trip * 2);
+        let may_wait = matches!(lane, Lane::Main | Lane::Home) && job.terms.budget.is_none() && !job.bag.uses_slot();
+        let Some(mean) = job.mean.get().filter(|mean| may_wait && *mean < wait * LONG_TASK) else { return 0 };
+        let depth = f64::from(open.deals[&seller].granted) * wait.div_duration_f64(mean.max(TURNAROUND / 20));
+        (depth.ceil() as u32).min(limits::BACKLOG_PER_CONTRACT / 2)
+    }
+
+    fn send_task(&mut self, desk: &mut Desk, order: OrderId, seller: NodeId, id: JobId, lane: &Lane) {
+        let price = self.orders[&order].deals[&seller].price;
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some(number) = job.lanes.get(lane).and_then(|lane| lane.tasks.first()) else { return };
+        let progress = job.take_off(number);
+        progress.tries.attempts += 1;
+        let attempt =
+            AttemptId { job: id, task: number, number: progress.tries.attempts, nonce: desk.rng.next_u32(), seal: 0 };
+        let mut ticket = Ticket { attempt, order, price, slot: progress.slot };
+        ticket.attempt.seal = seal(desk, seller, job.round, &ticket);
+        let task = Arc::new(job.bag.task(number, ticket.slot));
+        if let Some((known, input)) = self.market.seller_mut(seller).zip(job.large_input) {
+            known.note_input(input);
+        }
+        if job.lanes.get(lane).is_some_and(|lane| lane.tasks.is_empty()) {
+            self.touched_jobs.insert(id);
+        }
+        desk.out.send(seller, TradeMessage::Run { ticket, time: job.terms.time, task: task.clone() });
+        let attempt = Attempt::sent(desk.now, seller, ticket, task, self.watch.round());
+        self.attempts.insert(ticket.attempt, attempt);
+        self.set_stage(ticket.attempt, Stage::Waiting);
+    }
+
+    /// Asks for as many waiting tasks back as there are `idle` slots, from the longest backlogs.
+    fn retract(&mut self, desk: &mut Desk, id: OrderId, idle: usize) {
+        let on_their_way: usize = self.orders[&id].deals.values().map(|deal| deal.retracting.len()).sum();
+        for _ in on_their_way..idle {
+            let longest = self.orders[&id].deals.iter().max_by_key(|(_, deal)| deal.backlog());
+            let Some((&seller, deal)) = longest.filter(|(_, deal)| deal.backlog() > 0) else { return };
+            let Some(&attempt) = deal.waiting.last() else { return };
+            desk.out.send(seller, TradeMessage::Retract(attempt));
+            self.set_stage(attempt, Stage::Retracting);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! One job in the local queue. Its tasks are ranges until they are sent somewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use potluck_proto::message::trade::{OrderId, Place, User};
+use potluck_proto::{Bag, Favours, Hash, JobTerms, NodeId, RelativePath, TaskNumber, TaskSet, Time};
+
+use super::blame::{Blame, Cause, Held};
+use super::queue::Queue;
+use crate::policy::accountant::Tally;
+use crate::{NewJob, Tries};
+
+/// Queued tasks of one job that may run in the same places.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Tasks that failed for a reason that may be their machine's.
+    Elsewhere(Cause),
+    Home,
+    Main,
+    /// Second attempts at tasks that are suspended, or slow at this place.
+    Copy(Option<Place>),
+}
+
+#[derive(Default)]
+pub struct LaneQueue {
+    pub tasks: Queue,
+    pub order: Option<OrderId>,
+}
+
+/// An unfinished task that has had an attempt.
+#[derive(Default)]
+pub struct Progress {
+    pub tries: Tries,
+    /// The highest attempt whose report has been dealt with. Reports up to it are stale.
+    pub settled: u32,
+    /// Attempts in flight that may yet count.
+    pub live: u32,
+    /// Its `{%}`, while it has live attempts.
+    pub slot: u32,
+    pub host_faults: u32,
+    pub copied: bool,
+    pub held: Option<Box<Held>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Mean {
+    total: Duration,
+    count: u32,
+}
+
+impl Mean {
+    pub fn add(&mut self, time: Duration) {
+        self.total = self.total.saturating_add(time);
+        self.count = self.count.saturating_add(1);
+    }
+
+    pub fn get(self) -> Option<Duration> {
+        self.total.checked_div(self.count)
+    }
+}
+
+pub struct Job {
+    pub user: User,
+    pub terms: JobTerms,
+    pub bag: Arc<dyn Bag>,
+    pub round: u32,
+    pub has_ended: bool,
+    /// Tasks that have no result.
+    pub open: Queue,
+    pub failed: u64,
+    pub lanes: BTreeMap<Lane, LaneQueue>,
+    pub progress: BTreeMap<TaskNumber, Progress>,
+    home_only: TaskSet,
+    /// The `{%}` of each task in flight.
+    slots: Queue,
+    pub claimed: BTreeSet<RelativePath>,
+    pub blame: Blame,
+    /// How long its successful tasks ran: anywhere, and in this site.
+    pub mean: Mean,
+    pub mean_at_home: Mean,
+    pub tallies: BTreeMap<NodeId, Tally>,
+    pub cost: Favours,
+    pub due: Option<Time>,
+    /// The highest price that its deadline has called for so far.
+    pub ceiling: Favours,
+    pub will_be_late: bool,
+    pub out_of_budget: bool,
+    /// Its first task's largest input, which stands for what sellers would have to fetch.
+    pub large_input: Option<Hash>,
+}
+
+/// Smaller inputs are not worth choosing a seller for.
+const LARGE_INPUT_BYTES: u64 = 1 << 20;
+
+impl Job {
+    pub fn new(now: Time, NewJob { user, terms, bag, past, .. }: NewJob) -> Self {
+        let all = 1..bag.task_count() + 1;
+        let open: TaskSet = if all.is_empty() { TaskSet::new() } else { past.done.gaps(&all).collect() };
+        let home_only = bag.home_only();
+        let mut roaming = open.clone();
+        home_only.iter().for_each(|range| roaming.remove(range.clone()));
+        let lanes = [(Lane::Home, open.intersection(&home_only).collect()), (Lane::Main, roaming)];
+        let progress = |tries: Tries| Progress { tries, settled: tries.attempts, ..Progress::default() };
+        let largest = open.first().and_then(|first| bag.task(first.start, 1).blobs().max_by_key(|blob| blob.size));
+        Self {
+            user,
+            round: past.round,
+            has_ended: false,
+            open: Queue::of(open),
+            failed: past.failed,
+            lanes: lanes.map(|(lane, tasks)| (lane, LaneQueue { tasks: Queue::of(tasks), order: None })).into(),
+            progress: past.tries.into_iter().map(|(task, tries)| (task, progress(tries))).collect(),
+            home_only,
+            slots: Queue::default(),
+            claimed: past.claimed.into_iter().collect(),
+            blame: Blame::default(),
+            mean: Mean::default(),
+            mean_at_home: Mean::default(),
+            tallies: BTreeMap::new(),
+            cost: past.cost,
+            due: terms.deadline.map(|deadline| now + deadline.saturating_sub(past.age)),
+            ceiling: Favours::ZERO,
+            will_be_late: false,
+            out_of_budget: false,
+            large_input: largest.filter(|blob| blob.size >= LARGE_INPUT_BYTES).map(|blob| blob.hash),
+            terms,
+            bag,
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.has_ended = true;
+        self.open = Queue::default();
+        self.lanes.values_mut().for_each(|lane| lane.tasks = Queue::default());
+        self.progress.clear();
+        self.claimed.clear();
+        self.blame = Blame::default();
+    }
+
+    pub fn stays_home(&self, task: TaskNumber) -> bool {
+        self.terms.local || self.home_only.contains(&task)
+    }
+
+    /// How many of the lane's tasks could start now.
+    pub fn ready(&self, lane: &Lane) -> u64 {
+        let queued = self.lanes.get(lane).map_or(0, |lane| lane.tasks.len());
+        match (self.terms.at_once, lane) {
+            (None, _) | (_, Lane::Copy(_)) => queued,
+            (Some(most), _) => queued.min(u64::from(most).saturating_sub(self.slots.len())),
+        }
+    }
+
+    pub fn has_queued_tasks(&self) -> bool {
+        self.lanes.iter().any(|(lane, queue)| !matches!(lane, Lane::Copy(_)) && !queue.tasks.is_empty())
+    }
+
+    pub fn enqueue(&mut self, task: TaskNumber, lane: Lane) {
+        self.lanes.entry(lane).or_default().tasks.insert(task);
+    }
+
+    pub fn dequeue(&mut self, task: TaskNumber) {
+        self.lanes.values_mut().for_each(|lane| lane.tasks.remove(task));
+    }
+
+    /// Queues the task again, unless it is finished or another attempt may yet finish it.
+    pub fn requeue(&mut self, task: TaskNumber) {
+        let Some(progress) = self.progress.get(&task).filter(|progress| progress.live == 0) else { return };
+        let lane = match progress.held.as_deref() {
+            Some(Held { cause: None, .. }) => return,
+            Some(Held { cause: Some(cause), .. }) => Lane::Elsewhere(cause.clone()),
+            None if self.home_only.contains(&task) => Lane::Home,
+            None => Lane::Main,
+        };
+        self.dequeue(task);
+        self.enqueue(task, lane);
+    }
+
+    /// Counts an attempt as in flight, and returns its task's progress.
+    pub fn take_off(&mut self, task: TaskNumber) -> &mut Progress {
+        self.dequeue(task);
+        let progress = self.progress.entry(task).or_default();
+        progress.live += 1;
+        if progress.live == 1 {
+            progress.slot = self.slots.lowest_absent() as u32;
+            self.slots.insert(progress.slot.into());
+        }
+        progress
+    }
+
+    /// The reverse of [`Self::take_off`].
+    pub fn land(&mut self, task: TaskNumber) {
+        let Some(progress) = self.progress.get_mut(&task) else { return };
+        progress.live = progress.live.saturating_sub(1);
+        if progress.live == 0 {
+            self.slots.remove(progress.slot.into());
+        }
+    }
+
+    pub fn max_price(&self, default: Favours) -> Favours {
+        self.terms.max_price.unwrap_or(default)
+    }
+}

@@ -1,0 +1,162 @@
+//! The side of a peer that has the jobs. Queued tasks are filed under orders; each order is
+//! negotiated with this node's own seller first and then with others; tasks stream to the slots that
+//! are granted; and one result of each is accepted, recorded and paid for.
+
+mod attempts;
+mod blame;
+mod dispatch;
+mod job;
+mod liveness;
+mod market;
+mod negotiation;
+mod orders;
+mod pace;
+mod payment;
+mod queue;
+mod report;
+mod results;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use attempts::Attempt;
+use job::Job;
+use liveness::Watch;
+use market::Market;
+use orders::OpenOrder;
+use potluck_proto::message::trade::{OrderId, Serial};
+use potluck_proto::{AttemptId, JobId, State, Time};
+use rand::Rng;
+pub use report::{JobStatus, OpenTask};
+
+use crate::desk::{Desk, is_due};
+use crate::timing::{HEARTBEAT, REVIEW};
+use crate::{NewJob, Record};
+
+pub struct Buyer {
+    jobs: BTreeMap<JobId, Job>,
+    orders: BTreeMap<OrderId, OpenOrder>,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    market: Market,
+    watch: Watch,
+    serial: Serial,
+    networked: bool,
+    transient: bool,
+    has_workers: bool,
+    /// Jobs whose queues or terms have changed.
+    touched_jobs: BTreeSet<JobId>,
+    /// Orders that may have tasks to send or a request to change.
+    touched_orders: BTreeSet<OrderId>,
+    next_heartbeat: Option<Time>,
+    next_review: Option<Time>,
+}
+
+impl Buyer {
+    pub fn new(desk: &mut Desk, networked: bool, transient: bool) -> Self {
+        Self {
+            jobs: BTreeMap::new(),
+            orders: BTreeMap::new(),
+            attempts: BTreeMap::new(),
+            market: Market::new(desk.rng.next_u64()),
+            watch: Watch::after_start(desk),
+            serial: Serial { life: desk.rng.next_u64(), count: 0 },
+            networked,
+            transient,
+            has_workers: false,
+            touched_jobs: BTreeSet::new(),
+            touched_orders: BTreeSet::new(),
+            next_heartbeat: None,
+            next_review: None,
+        }
+    }
+
+    pub fn submit(&mut self, desk: &mut Desk, new: NewJob) {
+        let id = new.id;
+        let mut job = Job::new(desk.now, new);
+        match self.jobs.get(&id) {
+            Some(earlier) if !earlier.has_ended => return,
+            Some(earlier) => job.cost = job.cost.max(earlier.cost),
+            None => {}
+        }
+        self.jobs.insert(id, job);
+        self.touched_jobs.insert(id);
+        self.end_if_complete(desk, id);
+    }
+
+    pub fn cancel(&mut self, desk: &mut Desk, id: JobId) {
+        self.end_job(desk, id, State::Cancelled, None);
+    }
+
+    /// Takes in a change of the owner's settings.
+    pub fn reconsider(&mut self) {
+        self.touched_jobs.extend(self.jobs.keys());
+    }
+
+    fn end_if_complete(&mut self, desk: &mut Desk, id: JobId) {
+        if let Some(job) = self.jobs.get(&id).filter(|job| job.open.is_empty()) {
+            self.end_job(desk, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
+        }
+    }
+
+    /// The job stays in memory until its last attempt is settled, so that the sellers are paid.
+    fn end_job(&mut self, desk: &mut Desk, id: JobId, state: State, reason: Option<String>) {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
+        job.end();
+        for attempt in self.attempts_of(id, ..) {
+            self.withdraw(desk, attempt);
+        }
+        self.touched_jobs.insert(id);
+        desk.out.record(Record::JobEnded { job: id, state, reason });
+        desk.ledger.close_batches(desk.now);
+    }
+
+    /// Whether this peer may look beyond its own site.
+    fn borrows(&self, desk: &Desk) -> bool {
+        self.networked && desk.trades()
+    }
+
+    /// Acts on all that has come in since the last call, as one batch.
+    pub fn decide(&mut self, desk: &mut Desk, has_workers: bool) {
+        self.has_workers = has_workers;
+        if is_due(&mut self.next_heartbeat, desk.now) {
+            self.heartbeat(desk);
+        }
+        if is_due(&mut self.next_review, desk.now) {
+            self.review(desk);
+        }
+        if self.market.has_just_gathered(desk.now) | self.watch.has_just_recovered(desk.now) {
+            self.touched_orders.extend(self.orders.keys());
+        }
+        for job in std::mem::take(&mut self.touched_jobs) {
+            self.file_job(desk, job);
+        }
+        for order in std::mem::take(&mut self.touched_orders) {
+            self.dispatch(desk, order);
+            self.negotiate(desk, order);
+        }
+        if !self.orders.is_empty() {
+            self.next_review.get_or_insert(desk.now + REVIEW);
+        }
+        if !self.orders.is_empty() || !self.jobs.is_empty() || self.watch.is_busy() || self.market.is_searching() {
+            self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);
+        }
+    }
+
+    fn review(&mut self, desk: &mut Desk) {
+        let mut active: Vec<JobId> = self.attempts.keys().map(|attempt| attempt.job).collect();
+        active.extend(self.orders.values().filter_map(|order| order.lanes.first()).map(|(job, _)| *job));
+        active.extend(self.jobs.iter().filter(|(_, job)| job.blame.has_doubts()).map(|(id, _)| *id));
+        for job in active.into_iter().collect::<BTreeSet<_>>() {
+            self.resolve_doubts(desk, job);
+            self.keep_pace(desk, job);
+        }
+        self.touched_orders.extend(self.orders.keys());
+    }
+
+    pub fn is_undecided(&self) -> bool {
+        !self.touched_jobs.is_empty() || !self.touched_orders.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest([self.next_heartbeat, self.next_review, self.market.next_deadline(), self.watch.recovery_end()])
+    }
+}

@@ -1,0 +1,163 @@
+//! Works out how many slots to ask of each seller, and takes in their grants.
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::trade::{Contract, Grant, OrderId, Request, Serial};
+use potluck_proto::{Favours, NodeId, limits};
+
+use super::Buyer;
+use super::orders::OpenOrder;
+use crate::Output;
+use crate::desk::Desk;
+use crate::timing::PATIENCE;
+
+impl Buyer {
+    /// Goes through the sellers in order of preference. Each is asked for what those before it are
+    /// not expected to give, and a request that falls short stays standing.
+    pub(super) fn negotiate(&mut self, desk: &mut Desk, id: OrderId) {
+        let Some(open) = self.orders.get_mut(&id) else { return };
+        for deal in open.deals.values_mut() {
+            deal.is_short |= deal.asked.is_some_and(|asked| desk.now - asked >= PATIENCE);
+        }
+        let open = &self.orders[&id];
+        let supply = open.deals.values().fold(1, |sum: u32, deal| sum.saturating_add(deal.capacity));
+        let backlog: u32 = open.deals.values().map(|deal| deal.backlog() + deal.retracting.len() as u32).sum();
+        let mut unplaced = self.ready(open, supply).saturating_add(backlog);
+        let (requirement, roams) = (open.order.require.clone(), !open.order.home && self.borrows(desk));
+        let (ceiling, mut may_ask_others) = (self.price_ceiling(desk, open), roams);
+        let mut purse = self.purse(desk, open);
+        for seller in self.sellers_for(desk, id) {
+            let deal = &self.orders[&id].deals[&seller];
+            let (busy, suspended) = (deal.busy(), deal.suspended.len() as u32);
+            // Even a seller with nothing to give is asked for one, so that it says when that changes.
+            let mut more = unplaced.min(deal.capacity.max(1).saturating_sub(busy + suspended));
+            if seller != desk.me {
+                more = if may_ask_others && deal.price <= ceiling { purse.affords(deal.price, more) } else { 0 };
+            }
+            let expected = more.min(if deal.is_short { deal.granted } else { deal.capacity }.saturating_sub(busy));
+            purse.spend(deal.price, expected);
+            unplaced -= expected;
+            let wanted = (busy + suspended + more).min(limits::SLOTS_PER_REQUEST);
+            if wanted != deal.wanted {
+                self.ask(desk, id, seller, wanted);
+            }
+            if seller == desk.me && roams && unplaced > 0 {
+                self.market.need(desk, &requirement, false);
+                // With more sellers than it needs, a buyer waits a moment to choose among them all.
+                let open = &self.orders[&id];
+                let may_choose = open.sole_job.is_some() || unplaced < supply - 1 - open.deals[&seller].capacity;
+                may_ask_others = !(may_choose && self.market.is_gathering(desk.now, &requirement));
+            }
+        }
+        if roams && unplaced > 0 {
+            self.market.need(desk, &requirement, true);
+        }
+        self.conclude(desk, id, unplaced > 0, roams);
+    }
+
+    fn conclude(&mut self, desk: &mut Desk, id: OrderId, lacking: bool, roams: bool) {
+        let Some(open) = self.orders.get_mut(&id) else { return };
+        let could_serve = |(&seller, deal): (&NodeId, &super::orders::Deal)| {
+            deal.capacity > 0 && (seller == desk.me || (roams && deal.price <= open.max_price))
+        };
+        open.is_hopeless = lacking
+            && !open.deals.iter().any(could_serve)
+            && (!roams || self.market.has_searched_thoroughly(desk.now, &open.order.require));
+        if open.is_hopeless && !open.order.avoid.is_empty() {
+            for (job, lane) in open.lanes.clone() {
+                self.give_up_avoiding(desk, job, &lane);
+            }
+        } else if open.lanes.is_empty() && open.deals.values().all(|deal| deal.is_unused()) {
+            self.orders.remove(&id);
+        }
+    }
+
+    pub(super) fn sellers_for(&self, desk: &Desk, id: OrderId) -> Vec<NodeId> {
+        let Some(open) = self.orders.get(&id) else { return Vec::new() };
+        let input = open.lanes.first().and_then(|(job, _)| self.jobs.get(job)?.large_input);
+        self.market.by_preference(desk, open, input)
+    }
+
+    /// The dearest slot that the order may take now. A job with a deadline starts with the cheapest
+    /// on offer, and pays more only when those will not make it.
+    pub(super) fn price_ceiling(&self, desk: &Desk, open: &OpenOrder) -> Favours {
+        let Some(job) = open.sole_job.and_then(|job| self.jobs.get(&job)).filter(|job| job.due.is_some()) else {
+            return open.max_price;
+        };
+        let others = open.deals.iter().filter(|(seller, deal)| **seller != desk.me && deal.capacity > 0);
+        let cheapest = others.map(|(_, deal)| deal.price).min().unwrap_or_default();
+        job.ceiling.max(cheapest).min(open.max_price)
+    }
+
+    pub(super) fn ask(&mut self, desk: &mut Desk, id: OrderId, seller: NodeId, slots: u32) {
+        self.serial.count += 1;
+        let count = self.serial.count;
+        let Some(deal) = self.deal_mut(id, seller) else { return };
+        if deal.wanted == 0 && seller != desk.me {
+            desk.ledger.edit(seller).conduct.requests += 1;
+        }
+        (deal.wanted, deal.serial) = (slots, count);
+        deal.granted = deal.granted.min(slots);
+        deal.asked.get_or_insert(desk.now);
+        self.send_request(desk, id, seller);
+    }
+
+    pub(super) fn send_request(&mut self, desk: &mut Desk, id: OrderId, seller: NodeId) {
+        let Some(OpenOrder { order, deals, .. }) = self.orders.get_mut(&id) else { return };
+        let Some(deal) = deals.get_mut(&seller) else { return };
+        let (life, price) = (self.serial.life, deal.price);
+        if seller != desk.me {
+            let contract = Contract { buyer: desk.me, seller, life, id, order, price };
+            deal.our_signature.get_or_insert_with(|| contract.sign(&desk.key));
+            self.watch.deal_with(desk, seller);
+        }
+        let request = Request {
+            id,
+            order: order.clone(),
+            serial: Serial { life, count: deal.serial },
+            slots: deal.wanted,
+            price,
+            signature: deal.our_signature,
+            transient: self.transient,
+        };
+        desk.out.send(seller, TradeMessage::Request(Box::new(request)));
+    }
+
+    pub fn take_grant(&mut self, desk: &mut Desk, seller: NodeId, grant: Grant) {
+        self.hear_from(desk, seller);
+        let Some(OpenOrder { order, deals, .. }) = self.orders.get_mut(&grant.id) else { return };
+        let Some(deal) = deals.get_mut(&seller).filter(|_| grant.serial.life == self.serial.life) else { return };
+        let is_answer = grant.serial.count == deal.serial;
+        if grant.serial.count > deal.serial || (is_answer && grant.slots > deal.wanted) {
+            return tracing::warn!(from = %seller, "refused a grant: it is larger than the request");
+        }
+        self.touched_orders.insert(grant.id);
+        if grant.price != deal.price {
+            // The next negotiation makes a new contract at this price, if the job will pay it.
+            deal.set_price(grant.price);
+            deal.asked = None;
+            return self.ask(desk, grant.id, seller, 0);
+        }
+        if seller != desk.me && (grant.signature.is_none() || grant.signature != deal.their_signature) {
+            let (life, id, price) = (self.serial.life, grant.id, deal.price);
+            if !(Contract { buyer: desk.me, seller, life, id, order, price }).is_signed(seller, grant.signature) {
+                return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
+            }
+            deal.their_signature = grant.signature;
+        }
+        let slots = grant.slots.min(deal.wanted);
+        if let Some(known) = self.market.seller_mut(seller) {
+            if let Some(asked) = deal.asked.filter(|_| is_answer && deal.granted == 0) {
+                known.round_trip = (desk.now - asked).min(PATIENCE);
+            }
+            if deal.granted == 0 && slots > 0 {
+                desk.ledger.edit(seller).conduct.grants += 1;
+                desk.out.push(Output::Sold { seller, finders: known.finders.clone() });
+            }
+        }
+        (deal.granted, deal.capacity) = (slots, grant.capacity.min(limits::SLOTS_PER_REQUEST));
+        if is_answer {
+            deal.asked = None;
+            deal.is_short = slots < deal.wanted;
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Files each job's queued tasks under orders, and keeps what each seller has agreed to for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use potluck_proto::message::trade::{Order, OrderId, Place};
+use potluck_proto::{AttemptId, Favours, Hash, JobId, NodeId, Signature, Time, codec, limits};
+
+use super::Buyer;
+use super::job::{Job, Lane};
+use crate::desk::Desk;
+
+pub struct OpenOrder {
+    pub order: Order,
+    pub max_price: Favours,
+    /// A job with a budget or a deadline has orders of its own.
+    pub sole_job: Option<JobId>,
+    /// The lanes that have queued tasks, oldest job first.
+    pub lanes: BTreeSet<(JobId, Lane)>,
+    pub deals: BTreeMap<NodeId, Deal>,
+    /// Its tasks wait, and no machine that is known could run them.
+    pub is_hopeless: bool,
+}
+
+/// One order at one seller.
+#[derive(Default)]
+pub struct Deal {
+    pub price: Favours,
+    pub capacity: u32,
+    pub wanted: u32,
+    pub granted: u32,
+    /// The serial of the latest request and, until it is answered, when it went.
+    pub serial: u64,
+    pub asked: Option<Time>,
+    /// It granted less than was asked, or was slow to answer, so others should be asked as well.
+    pub is_short: bool,
+    pub our_signature: Option<Signature>,
+    pub their_signature: Option<Signature>,
+    pub waiting: BTreeSet<AttemptId>,
+    pub retracting: BTreeSet<AttemptId>,
+    pub running: BTreeSet<AttemptId>,
+    pub suspended: BTreeSet<AttemptId>,
+}
+
+impl Deal {
+    pub fn new(price: Favours, capacity: u32, is_short: bool) -> Self {
+        Self { price, capacity, is_short, ..Self::default() }
+    }
+
+    pub fn sent(&self) -> u32 {
+        (self.waiting.len() + self.running.len()) as u32
+    }
+
+    /// Slots that have a task of ours.
+    pub fn busy(&self) -> u32 {
+        self.sent().min(self.granted).max(self.running.len() as u32)
+    }
+
+    /// Tasks sent ahead of a slot.
+    pub fn backlog(&self) -> u32 {
+        self.sent() - self.busy()
+    }
+
+    pub fn idle(&self) -> u32 {
+        self.granted.min(self.wanted.saturating_sub(self.suspended.len() as u32)).saturating_sub(self.sent())
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.wanted == 0 && self.sent() == 0 && self.retracting.is_empty() && self.suspended.is_empty()
+    }
+
+    pub fn set_price(&mut self, price: Favours) {
+        if price != self.price {
+            (self.price, self.granted) = (price, 0);
+            (self.our_signature, self.their_signature) = (None, None);
+        }
+    }
+}
+
+impl OpenOrder {
+    fn for_lane(desk: &Desk, id: JobId, job: &Job, lane: &Lane) -> Self {
+        let terms = &job.terms;
+        let home = terms.local || *lane == Lane::Home;
+        let mut avoid: BTreeSet<Place> = if home { BTreeSet::new() } else { job.blame.avoided(lane) };
+        if let Lane::Copy(slow) = lane {
+            avoid.extend(slow);
+        }
+        let order = Order {
+            needs: terms.needs.clone(),
+            require: terms.require.clone(),
+            probe: terms.probe.clone(),
+            network: terms.network,
+            priority: terms.priority,
+            user: job.user,
+            home,
+            spare: matches!(lane, Lane::Copy(_)),
+            avoid: avoid.into_iter().take(limits::AVOIDED_PLACES).collect(),
+        };
+        Self {
+            order,
+            max_price: job.max_price(desk.settings.max_price),
+            sole_job: (terms.budget.is_some() || terms.deadline.is_some()).then_some(id),
+            lanes: BTreeSet::new(),
+            deals: BTreeMap::new(),
+            is_hopeless: false,
+        }
+    }
+
+    fn id(&self) -> OrderId {
+        let Hash(hash) = Hash::of(&codec::encode(&(&self.order, self.max_price, self.sole_job)));
+        OrderId(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
+    }
+}
+
+impl Buyer {
+    /// Puts each of the job's lanes that has tasks under the order that its terms now call for.
+    pub(super) fn file_job(&mut self, desk: &Desk, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        for lane in job.lanes.keys().cloned().collect::<Vec<_>>() {
+            let is_queued = job.lanes.get(&lane).is_some_and(|queue| !queue.tasks.is_empty());
+            let wanted = is_queued.then(|| OpenOrder::for_lane(desk, id, job, &lane));
+            let filed = wanted.as_ref().map(OpenOrder::id);
+            let before = job.lanes.get_mut(&lane).and_then(|queue| std::mem::replace(&mut queue.order, filed));
+            self.touched_orders.extend(before.into_iter().chain(filed));
+            if let Some(order) = before.filter(|_| before != filed).and_then(|before| self.orders.get_mut(&before)) {
+                order.lanes.remove(&(id, lane.clone()));
+            }
+            let Some((filed, mut wanted)) = filed.zip(wanted) else {
+                job.lanes.remove(&lane);
+                continue;
+            };
+            let order = self.orders.entry(filed).or_insert_with(|| {
+                wanted.deals.insert(desk.me, Deal::new(Favours::ZERO, limits::SLOTS_PER_REQUEST, false));
+                self.market.seed(desk.now, &mut wanted);
+                wanted
+            });
+            order.lanes.insert((id, lane));
+        }
+    }
+
+    /// How many of the order's tasks could start now, counted no further than `enough`.
+    pub(super) fn ready(&self, order: &OpenOrder, enough: u32) -> u32 {
+        let mut ready = 0;
+        for (job, lane) in &order.lanes {
+            ready += self.jobs.get(job).map_or(0, |job| job.ready(lane));
+            if ready >= enough.into() {
+                return enough;
+            }
+        }
+        ready as u32
+    }
+
+    pub(super) fn deal_mut(&mut self, order: OrderId, seller: NodeId) -> Option<&mut Deal> {
+        self.orders.get_mut(&order)?.deals.get_mut(&seller)
+    }
+}

@@ -1,0 +1,50 @@
+//! A set of task numbers that knows its size.
+
+use potluck_proto::{TaskNumber, TaskSet};
+
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    tasks: TaskSet,
+    len: u64,
+}
+
+impl Queue {
+    pub fn of(tasks: TaskSet) -> Self {
+        Self { len: tasks.iter().map(|range| range.end - range.start).sum(), tasks }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn first(&self) -> Option<TaskNumber> {
+        self.tasks.first().map(|range| range.start)
+    }
+
+    /// The lowest number from 1 on that is not in the set.
+    pub fn lowest_absent(&self) -> u64 {
+        self.tasks.get(&1).map_or(1, |range| range.end)
+    }
+
+    pub fn contains(&self, task: TaskNumber) -> bool {
+        self.tasks.contains(&task)
+    }
+
+    pub fn insert(&mut self, task: TaskNumber) {
+        if !self.contains(task) {
+            self.tasks.insert(task..task + 1);
+            self.len += 1;
+        }
+    }
+
+    pub fn remove(&mut self, task: TaskNumber) {
+        if self.contains(task) {
+            self.tasks.remove(task..task + 1);
+            self.len -= 1;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What goes into barter, and what comes out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::message::trade::User;
+use potluck_proto::settings::BarterSettings;
+use potluck_proto::{
+    AttemptId, Bag, Blob, Card, Fate, Favours, JobId, JobTerms, Listing, Message, NodeId, Offer, Outcome,
+    RelativePath, Requirement, RunId, State, TaskNumber, TaskSet, Time,
+};
+
+use crate::ledger::Account;
+
+/// What a peer is, and what it had on disk when it started.
+#[derive(Debug, Default)]
+pub struct Origin {
+    /// Names this node's ledger in its receipts. A later database must have a higher one.
+    pub book: u64,
+    pub accounts: Vec<Account>,
+    pub paused: bool,
+    /// Whether there is a grid to borrow from.
+    pub networked: bool,
+    /// This peer lives for one command.
+    pub transient: bool,
+}
+
+pub enum Input {
+    Tick,
+    Message { from: NodeId, message: Message },
+    /// A node's name and addresses, from itself or by hearsay.
+    Met(Card),
+    Connected(NodeId),
+    /// The last connection closed, or a dial failed.
+    Lost(NodeId),
+    /// This machine, as the monitor and the owner's limits describe it now.
+    Machine(Box<Listing>),
+    Offer { search: u64, offer: Offer },
+    /// A job that is already on disk: a new one, or one taken up again.
+    Submit(Box<NewJob>),
+    Cancel(JobId),
+    Pause(bool),
+    Reconfigure(BarterSettings),
+    Exited { run: RunId, outcome: Box<Outcome> },
+    Fetched { errand: Errand, result: Result<(), String> },
+    /// Every append up to this one is on disk.
+    Durable(u64),
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Send { to: NodeId, message: Message },
+    Learn(Card),
+    /// Look for sellers until told to stop.
+    Search { search: u64, requirement: Option<Requirement> },
+    StopSearch(u64),
+    Sold { seller: NodeId, finders: Vec<NodeId> },
+    /// The site's machines as others should see them.
+    Describe(Vec<Listing>),
+    Start { run: RunId, launch: Box<Launch> },
+    Steer { run: RunId, wish: Wish },
+    /// Get these blobs into the file store, unless they are there.
+    Fetch { errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob> },
+    /// Commit these records, all or none, after all earlier ones.
+    Append { sequence: u64, records: Vec<Record> },
+}
+
+/// Why blobs are being fetched. The driver hands it back unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    Inputs { buyer: NodeId, attempt: AttemptId },
+    Results(AttemptId),
+    WorkerInputs(RunId),
+    WorkerResults(RunId),
+}
+
+pub struct NewJob {
+    pub id: JobId,
+    pub user: User,
+    pub terms: JobTerms,
+    pub bag: Arc<dyn Bag>,
+    pub past: JobPast,
+}
+
+/// What became of a job before this start. The default is a new job.
+#[derive(Clone, Debug, Default)]
+pub struct JobPast {
+    /// How often `retry` has queued its tasks again.
+    pub round: u32,
+    pub age: Duration,
+    pub cost: Favours,
+    /// Tasks that have succeeded or failed.
+    pub done: TaskSet,
+    pub failed: u64,
+    /// Unfinished tasks that have had attempts.
+    pub tries: BTreeMap<TaskNumber, Tries>,
+    /// The paths that finished tasks deliver.
+    pub claimed: Vec<RelativePath>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tries {
+    pub attempts: u32,
+    /// Those that count against `--retries`.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Result(Box<TaskResult>),
+    /// An attempt failed, and the task gets another.
+    Retrying { job: JobId, task: TaskNumber, tries: Tries },
+    /// A job's cost so far.
+    Cost { job: JobId, cost: Favours },
+    /// Tasks with no result share the job's state, and its reason.
+    JobEnded { job: JobId, state: State, reason: Option<String> },
+    Account(Box<Account>),
+    Paused(bool),
+}
+
+/// The one result of a task that counts.
+#[derive(Clone, Debug)]
+pub struct TaskResult {
+    pub job: JobId,
+    pub task: TaskNumber,
+    pub succeeded: bool,
+    pub reason: Option<String>,
+    pub attempts: u32,
+    pub node: String,
+    pub started: Time,
+    pub ended: Time,
+    pub outcome: Outcome,
+    /// One for each of the outcome's files.
+    pub fates: Vec<Fate>,
+}

@@ -1,0 +1,140 @@
+//! Decides how many slots each contract should have, as if the machines were empty. The owner comes
+//! first, then guests as the negotiator picks them, then copies. Within one buyer, users share
+//! equally, and each user's contracts go by priority and then by age.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+
+use potluck_proto::message::trade::User;
+use potluck_proto::{Amounts, NodeId};
+use potluck_resources::reservations::Holder;
+use rand::Rng;
+
+use super::Seller;
+use super::contracts::{Contract, ContractKey};
+use crate::desk::Desk;
+use crate::policy::negotiator::{self, Claim};
+
+/// What is left of a machine as slots are dealt.
+struct Room {
+    total: Amounts,
+    lendable: Amounts,
+    /// What is really unreserved, as opposed to not yet dealt.
+    idle: Amounts,
+}
+
+struct Wanting<'a> {
+    contract: &'a mut Contract,
+    slots: u32,
+    /// Slots that it has and that are not yet dealt to it again, by machine.
+    held: BTreeMap<NodeId, u32>,
+}
+
+/// One buyer's contracts: for each user, the CPUs dealt and the contracts that want more.
+#[derive(Default)]
+struct Party<'a> {
+    users: BTreeMap<User, (u32, VecDeque<Wanting<'a>>)>,
+    unsatisfied: bool,
+}
+
+impl Seller {
+    /// Sets every contract's targets. Returns whether guests compete, so that it is worth dealing
+    /// again as their ranks and lots change.
+    pub(super) fn deal(&mut self, desk: &mut Desk) -> bool {
+        let rooms = self.machines.iter().map(|(&id, machine)| {
+            let book = &machine.book;
+            let idle = book.room(Holder::Owner);
+            (id, Room { total: book.limit(Holder::Owner), lendable: book.limit(Holder::Guest), idle })
+        });
+        let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
+        let mut contracts: Vec<(&ContractKey, &mut Contract)> = self.contracts.iter_mut().collect();
+        contracts.sort_by_key(|(_, contract)| (Reverse(contract.request.order.priority), contract.arrival));
+        let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
+        for (key, contract) in contracts {
+            contract.targets.clear();
+            let slots = contract.demand(desk);
+            if slots > 0 {
+                let parties = if contract.request.order.spare { &mut copies } else { &mut firsts };
+                parties.entry(key.buyer).or_default().add(contract, slots);
+            }
+        }
+        let contended = deal_among(desk, firsts, &mut rooms);
+        deal_among(desk, copies, &mut rooms);
+        contended
+    }
+}
+
+fn deal_among(desk: &mut Desk, mut parties: BTreeMap<NodeId, Party>, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+    if let Some(mut owner) = parties.remove(&desk.me) {
+        while owner.take_slot(desk.me, rooms).is_some() {}
+    }
+    let several = parties.len() > 1;
+    let mut claims: Vec<Claim> =
+        parties.keys().map(|&buyer| Claim { rank: desk.ledger.rank(buyer), cpus: 0, lot: desk.rng.next_u64() }).collect();
+    let mut guests: Vec<Party> = parties.into_values().collect();
+    let (mut lent, mut unsatisfied) = (false, false);
+    while let Some(index) = negotiator::of(desk.settings.negotiator).pick(&claims) {
+        if let Some(cpus) = guests[index].take_slot(desk.me, rooms) {
+            claims[index].cpus += cpus;
+            lent = true;
+        } else {
+            claims.swap_remove(index);
+            unsatisfied |= guests.swap_remove(index).unsatisfied;
+        }
+    }
+    several && lent && unsatisfied
+}
+
+impl<'a> Party<'a> {
+    fn add(&mut self, contract: &'a mut Contract, slots: u32) {
+        let mut held = BTreeMap::new();
+        for slot in &contract.slots {
+            *held.entry(slot.machine).or_default() += 1;
+        }
+        let (_, queue) = self.users.entry(contract.request.order.user).or_default();
+        queue.push_back(Wanting { contract, slots, held });
+    }
+
+    /// Deals this buyer one slot, and returns its CPUs. A contract that does not fit is passed over.
+    fn take_slot(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) -> Option<u32> {
+        loop {
+            let waiting = self.users.values_mut().filter(|(_, queue)| !queue.is_empty());
+            let (cpus, queue) = waiting.min_by_key(|(cpus, _)| *cpus)?;
+            let wanting = queue.front_mut()?;
+            if wanting.slots > 0 && wanting.place(me, rooms) {
+                let dealt = wanting.contract.request.order.needs.cpus;
+                *cpus += dealt;
+                return Some(dealt);
+            }
+            self.unsatisfied |= wanting.slots > 0;
+            queue.pop_front();
+        }
+    }
+}
+
+impl Wanting<'_> {
+    /// Prefers a machine where it already has the slot, then one where nobody need give way, then
+    /// the peer's own.
+    fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+        let Contract { request, holder, machines, targets, .. } = &mut *self.contract;
+        let (needs, guest) = (&request.order.needs, *holder == Holder::Guest);
+        let is_held = |id: &NodeId| self.held.get(id).is_some_and(|&held| held > 0);
+        let best = rooms
+            .iter_mut()
+            .filter(|(id, room)| machines.contains(id) && room.total.fits(needs) > 0)
+            .filter(|(_, room)| !guest || room.lendable.fits(needs) > 0)
+            .max_by_key(|(id, room)| (is_held(id), room.idle.fits(needs) > 0, **id == me));
+        let Some((&id, room)) = best else { return false };
+        room.total.subtract(needs);
+        if guest {
+            room.lendable.subtract(needs);
+        }
+        match self.held.get_mut(&id) {
+            Some(held) if *held > 0 => *held -= 1,
+            _ => room.idle.subtract(needs),
+        }
+        *targets.entry(id).or_default() += 1;
+        self.slots -= 1;
+        true
+    }
+}

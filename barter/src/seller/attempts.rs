@@ -1,0 +1,283 @@
+//! An attempt's life at the seller: inputs, queue, run, and a result held until the buyer settles it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::message::trade::{Host, Report, Return, Stand, Ticket, User};
+use potluck_proto::{AttemptId, Blob, Ending, NodeId, Outcome, RunId, Task, Time, limits};
+
+use super::contracts::ContractKey;
+use super::{Instruction, Seller};
+use crate::desk::Desk;
+use crate::timing::{GRACE, HEARTBEAT, LEASE};
+use crate::{Errand, Output};
+
+/// A buyer, and all that is held for it.
+#[derive(Default)]
+pub struct Client {
+    attempts: BTreeMap<AttemptId, Hosted>,
+    heard: Time,
+    pub transient: bool,
+}
+
+struct Hosted {
+    ticket: Ticket,
+    stage: Stage,
+}
+
+enum Stage {
+    Waiting { task: Arc<Task>, time: Option<Duration>, has_inputs: bool },
+    Started { task: Arc<Task>, run: RunId, host: Host, since: Time, wish: Wish },
+    Ended { report: Box<Report>, at: Time, sent: Time },
+}
+
+impl Hosted {
+    fn stand(&self) -> Stand {
+        match &self.stage {
+            Stage::Waiting { .. } => Stand::Waiting,
+            Stage::Started { host, wish: Wish::Suspend, .. } => Stand::Suspended(host.clone()),
+            Stage::Started { host, .. } => Stand::Running(host.clone()),
+            Stage::Ended { .. } => Stand::Ended,
+        }
+    }
+}
+
+impl Seller {
+    pub(super) fn hear_from(&mut self, desk: &Desk, buyer: NodeId) -> &mut Client {
+        let client = self.clients.entry(buyer).or_default();
+        client.heard = desk.now;
+        client
+    }
+
+    fn hosted(&mut self, buyer: NodeId, attempt: AttemptId) -> Option<&mut Hosted> {
+        self.clients.get_mut(&buyer)?.attempts.get_mut(&attempt)
+    }
+
+    pub(super) fn started(&self, buyer: NodeId, attempt: AttemptId) -> Option<Time> {
+        match self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
+            Stage::Started { since, .. } => Some(since),
+            _ => None,
+        }
+    }
+
+    pub fn take_run(&mut self, desk: &mut Desk, buyer: NodeId, ticket: Ticket, time: Option<Duration>, task: Arc<Task>) {
+        let (key, attempt) = (ContractKey { buyer, id: ticket.order }, ticket.attempt);
+        let held = &self.hear_from(desk, buyer).attempts;
+        if held.contains_key(&attempt) {
+            return;
+        }
+        let has_room = held.len() < limits::ATTEMPTS_PER_BUYER && task.inputs.len() <= limits::FILES_PER_TASK;
+        let contract = self.contracts.get_mut(&key).filter(|contract| {
+            let places = contract.slots.len() + limits::BACKLOG_PER_CONTRACT as usize;
+            has_room && contract.request.price == ticket.price && contract.queue.len() < places
+        });
+        let Some(contract) = contract else {
+            return desk.out.send(buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
+        };
+        contract.queue.push_back(attempt);
+        let blobs: Vec<Blob> = if buyer == desk.me { Vec::new() } else { task.blobs().collect() };
+        let stage = Stage::Waiting { task, time, has_inputs: blobs.is_empty() };
+        self.hear_from(desk, buyer).attempts.insert(attempt, Hosted { ticket, stage });
+        if !blobs.is_empty() {
+            desk.out.push(Output::Fetch { errand: Errand::Inputs { buyer, attempt }, from: buyer, attempt, blobs });
+        }
+        self.touched.insert(key);
+    }
+
+    pub fn take_inputs(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, result: Result<(), String>) {
+        let Some(Hosted { ticket, stage: Stage::Waiting { has_inputs, .. } }) = self.hosted(buyer, attempt) else {
+            return;
+        };
+        *has_inputs = true;
+        let key = ContractKey { buyer, id: ticket.order };
+        self.touched.insert(key);
+        if let Err(cause) = result {
+            self.dequeue(key, attempt);
+            let name = self.name_of(desk.me).unwrap_or_default();
+            let outcome = Outcome::bare(Ending::HostFault(format!("its inputs did not arrive: {cause}")));
+            self.report(desk, buyer, attempt, Host { machine: desk.me, name }, outcome);
+        }
+    }
+
+    /// Fills the contract's empty slots from its queue.
+    pub(super) fn start_attempts(&mut self, desk: &mut Desk, key: ContractKey) {
+        let (Some(contract), Some(client)) = (self.contracts.get_mut(&key), self.clients.get_mut(&key.buyer)) else {
+            return;
+        };
+        let order = &contract.request.order;
+        for slot in contract.slots.iter_mut().filter(|slot| slot.attempt.is_none()) {
+            let ready = contract.queue.iter().enumerate().find_map(|(index, attempt)| {
+                match &client.attempts.get(attempt)?.stage {
+                    Stage::Waiting { task, time, has_inputs: true } => Some((index, *attempt, task.clone(), *time)),
+                    _ => None,
+                }
+            });
+            let Some((index, attempt, task, time)) = ready else { break };
+            let Some(machine) = self.machines.get(&slot.machine) else { continue };
+            let Some(units) = machine.book.admit(slot.reservation, desk.now) else { continue };
+            contract.queue.remove(index);
+            slot.attempt = Some(attempt);
+            self.last_run = self.last_run.wrapping_add(1);
+            let (run, host) = (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
+            self.runs.insert(run, (key.buyer, attempt));
+            let launch = Launch {
+                attempt,
+                task: task.clone(),
+                needs: order.needs.clone(),
+                units,
+                time,
+                network: order.network,
+                guest: key.buyer != desk.me || order.user != User::Owner,
+                at_home: key.buyer == desk.me && slot.machine == desk.me,
+            };
+            self.instructions.push(Instruction::Start { machine: slot.machine, run, launch: Box::new(launch) });
+            desk.out.send(key.buyer, TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) });
+            let stage = Stage::Started { task, run, host, since: desk.now, wish: Wish::Run };
+            client.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
+        }
+    }
+
+    /// Suspends, resumes or stops an attempt that has started. A stop is final.
+    pub(super) fn steer(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, new_wish: Wish) {
+        let Some(hosted) = self.hosted(buyer, attempt) else { return };
+        let Stage::Started { run, host, wish, .. } = &mut hosted.stage else { return };
+        if *wish == Wish::Stop {
+            return;
+        }
+        *wish = new_wish;
+        let instruction = Instruction::Steer { machine: host.machine, run: *run, wish: new_wish };
+        if new_wish != Wish::Stop {
+            desk.out.send(buyer, TradeMessage::Moved { attempt, stand: hosted.stand() });
+        }
+        self.instructions.push(instruction);
+    }
+
+    pub fn take_exit(&mut self, desk: &mut Desk, run: RunId, outcome: Outcome) {
+        let Some((buyer, attempt)) = self.runs.remove(&run) else { return };
+        let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else { return };
+        let (key, price, host) = (ContractKey { buyer, id: ticket.order }, ticket.price, host.clone());
+        let cpus = self.contracts.get(&key).map_or(1, |contract| contract.request.order.needs.cpus);
+        desk.ledger.work_off(buyer, price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
+        self.vacate(key, attempt);
+        self.report(desk, buyer, attempt, host, outcome);
+    }
+
+    /// A worker no longer has this run.
+    pub fn lose_run(&mut self, desk: &mut Desk, run: RunId) {
+        if let Some(&(buyer, attempt)) = self.runs.get(&run)
+            && let Some(hosted) = self.hosted(buyer, attempt)
+        {
+            let key = ContractKey { buyer, id: hosted.ticket.order };
+            self.evict(desk, key, attempt);
+        }
+    }
+
+    fn report(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, host: Host, outcome: Outcome) {
+        let Some(hosted) = self.hosted(buyer, attempt) else { return };
+        let report = Box::new(Report { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
+        desk.out.send(buyer, TradeMessage::Ended(report.clone()));
+        hosted.stage = Stage::Ended { report, at: desk.now, sent: desk.now };
+    }
+
+    /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
+    pub fn give_back(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, even_if_started: bool) {
+        match self.hosted(buyer, attempt) {
+            Some(Hosted { ticket, stage: Stage::Waiting { .. } }) => {
+                let key = ContractKey { buyer, id: ticket.order };
+                self.dequeue(key, attempt);
+                self.forget(buyer, attempt);
+                desk.out.send(buyer, TradeMessage::Returned { attempt, why: Return::Asked });
+            }
+            _ if even_if_started => self.steer(desk, buyer, attempt, Wish::Stop),
+            _ => {}
+        }
+    }
+
+    fn dequeue(&mut self, key: ContractKey, attempt: AttemptId) {
+        self.contracts.entry(key).and_modify(|contract| contract.queue.retain(|queued| *queued != attempt));
+    }
+
+    pub(super) fn return_queue(&mut self, desk: &mut Desk, key: ContractKey) {
+        let queue = self.contracts.get_mut(&key).map(|contract| std::mem::take(&mut contract.queue));
+        for attempt in queue.unwrap_or_default() {
+            self.forget(key.buyer, attempt);
+            desk.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
+        }
+    }
+
+    pub(super) fn forget(&mut self, buyer: NodeId, attempt: AttemptId) {
+        let hosted = self.clients.get_mut(&buyer).and_then(|client| client.attempts.remove(&attempt));
+        if let Some(Hosted { stage: Stage::Started { run, .. }, .. }) = hosted {
+            self.runs.remove(&run);
+        }
+    }
+
+    pub fn take_settled(&mut self, buyer: NodeId, attempts: Vec<AttemptId>) {
+        for attempt in attempts {
+            if matches!(self.hosted(buyer, attempt), Some(Hosted { stage: Stage::Ended { .. }, .. })) {
+                self.forget(buyer, attempt);
+            }
+        }
+    }
+
+    pub fn take_poll(&mut self, desk: &mut Desk, buyer: NodeId, round: u64) {
+        // A restarted buyer counts its rounds from zero again, and has none of the results.
+        let resend_after = if round == 0 { Duration::ZERO } else { HEARTBEAT };
+        let now = desk.now;
+        let client = self.hear_from(desk, buyer);
+        for hosted in client.attempts.values_mut() {
+            if let Stage::Ended { report, at, sent } = &mut hosted.stage
+                && now - *sent >= resend_after
+            {
+                (*sent, report.age) = (now, now - *at);
+                desk.out.send(buyer, TradeMessage::Ended(report.clone()));
+            }
+        }
+        desk.out.send(buyer, client.holding(Some(round)));
+    }
+
+    /// Reminds silent buyers of what is held for them, and in the end gives up on them.
+    pub(super) fn look_after_silent_clients(&mut self, desk: &mut Desk) {
+        let mut gone = Vec::new();
+        for (&buyer, client) in &self.clients {
+            let silence = desk.now - client.heard;
+            if silence >= if client.transient || client.attempts.is_empty() { LEASE } else { GRACE } {
+                gone.push(buyer);
+            } else if silence > HEARTBEAT * 2 && !client.attempts.is_empty() {
+                desk.out.send(buyer, client.holding(None));
+            }
+        }
+        for buyer in gone.into_iter().filter(|&buyer| buyer != desk.me).collect::<Vec<_>>() {
+            self.evict_all(desk, |other, _| other == buyer);
+            self.clients.remove(&buyer);
+        }
+        self.clients.retain(|&buyer, client| buyer != desk.me || !client.attempts.is_empty());
+    }
+
+    /// The blobs of a result that is held for `buyer`.
+    pub fn result_blobs(&self, buyer: NodeId, attempt: AttemptId) -> Vec<Blob> {
+        match self.clients.get(&buyer).and_then(|client| client.attempts.get(&attempt)) {
+            Some(Hosted { stage: Stage::Ended { report, .. }, .. }) => report.outcome.blobs().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
+        for hosted in self.clients.values().flat_map(|client| client.attempts.values()) {
+            match &hosted.stage {
+                Stage::Waiting { task, .. } | Stage::Started { task, .. } => blobs.extend(task.blobs()),
+                Stage::Ended { report, .. } => blobs.extend(report.outcome.blobs()),
+            }
+        }
+    }
+}
+
+impl Client {
+    fn holding(&self, round: Option<u64>) -> TradeMessage {
+        let attempts = self.attempts.values().map(|hosted| (hosted.ticket, hosted.stand())).collect();
+        TradeMessage::Holding { round, attempts }
+    }
+}

@@ -1,0 +1,202 @@
+//! The external queue: standing requests, their leases, and the grants that answer them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::trade::{self, Grant, OrderId, Place, Request};
+use potluck_proto::{AttemptId, Favours, NodeId, Signature, Time, limits};
+use potluck_resources::reservations::Holder;
+
+use super::Seller;
+use super::slots::Slot;
+use crate::desk::Desk;
+use crate::timing::LEASE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ContractKey {
+    pub buyer: NodeId,
+    pub id: OrderId,
+}
+
+pub struct Contract {
+    /// The latest one. When its lease runs out, it asks for no slots.
+    pub request: Request,
+    pub holder: Holder,
+    /// Orders contracts of equal priority.
+    pub arrival: u64,
+    pub expires: Time,
+    /// A machine that has once met the requirement stays, or a requirement on free resources would
+    /// fail as soon as the first task used them.
+    pub machines: BTreeSet<NodeId>,
+    /// How many slots it should have on each machine.
+    pub targets: BTreeMap<NodeId, u32>,
+    pub slots: Vec<Slot>,
+    /// Attempts that wait for a slot or for their inputs.
+    pub queue: VecDeque<AttemptId>,
+    signature: Option<Signature>,
+    announced: Option<Grant>,
+}
+
+impl Contract {
+    pub fn forget_machine(&mut self, machine: NodeId) {
+        self.machines.remove(&machine);
+    }
+
+    pub fn target(&self, machine: NodeId) -> u32 {
+        self.targets.get(&machine).copied().unwrap_or(0)
+    }
+
+    /// Slots that hold CPUs.
+    pub fn active(&self, machine: NodeId) -> u32 {
+        self.slots.iter().filter(|slot| slot.machine == machine && !slot.suspended).count() as u32
+    }
+
+    /// The slots that will take another task.
+    pub fn granted(&self) -> u32 {
+        let lasting = self.targets.iter().map(|(&machine, &target)| self.active(machine).min(target));
+        lasting.sum::<u32>().min(self.request.slots)
+    }
+
+    pub fn asking_price(&self, desk: &Desk) -> Favours {
+        if self.holder == Holder::Owner { Favours::ZERO } else { desk.settings.price }
+    }
+
+    /// How many slots to deal it. A request at an outdated price gets none.
+    pub fn demand(&self, desk: &Desk) -> u32 {
+        if self.request.price == self.asking_price(desk) { self.request.slots } else { 0 }
+    }
+
+    /// Makes the next grant go out even if it says nothing new.
+    pub fn repeat_grant(&mut self) {
+        self.announced = None;
+    }
+}
+
+fn terms_of(buyer: NodeId, seller: NodeId, request: &Request) -> trade::Contract<'_> {
+    let Request { id, order, price, serial, .. } = request;
+    trade::Contract { buyer, seller, life: serial.life, id: *id, order, price: *price }
+}
+
+fn has_same_terms(a: &Request, b: &Request) -> bool {
+    (&a.order, a.price, a.serial.life, a.signature) == (&b.order, b.price, b.serial.life, b.signature)
+}
+
+impl Seller {
+    pub fn take_request(&mut self, desk: &mut Desk, buyer: NodeId, request: Request) {
+        let key = ContractKey { buyer, id: request.id };
+        let known = self.contracts.get(&key).map(|contract| &contract.request);
+        if known.is_some_and(|known| known.serial.life == request.serial.life && known.serial.count > request.serial.count)
+        {
+            return;
+        }
+        let agreed = known.is_some_and(|known| has_same_terms(known, &request));
+        if let Err(fault) = self.check(desk, key, &request, agreed) {
+            return tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
+        }
+        self.hear_from(desk, buyer).transient = request.transient;
+        self.stale_targets |= !agreed || self.contracts.get(&key).is_some_and(|known| known.request.slots != request.slots);
+        self.arrivals += 1;
+        let contract = self.contracts.entry(key).or_insert_with(|| Contract {
+            request: request.clone(),
+            holder: if buyer == desk.me { Holder::Owner } else { Holder::Guest },
+            arrival: self.arrivals,
+            expires: desk.now,
+            machines: BTreeSet::new(),
+            targets: BTreeMap::new(),
+            slots: Vec::new(),
+            queue: VecDeque::new(),
+            signature: None,
+            announced: None,
+        });
+        if !agreed {
+            contract.signature = None;
+        }
+        contract.request = request;
+        contract.expires = desk.now + LEASE;
+        contract.repeat_grant();
+        for slot in &contract.slots {
+            self.machines.entry(slot.machine).and_modify(|machine| machine.book.renew(slot.reservation, contract.expires));
+        }
+        self.match_machines(desk, key);
+    }
+
+    fn check(&self, desk: &Desk, key: ContractKey, request: &Request, agreed: bool) -> Result<(), &'static str> {
+        let (order, known) = (&request.order, self.contracts.get(&key));
+        let others = ContractKey { id: OrderId(0), ..key }..=ContractKey { id: OrderId(u64::MAX), ..key };
+        if key.buyer == desk.me {
+            Ok(())
+        } else if request.slots > limits::SLOTS_PER_REQUEST
+            || order.avoid.len() > limits::AVOIDED_PLACES
+            || order.needs.counted.len() > limits::LABELS_PER_NODE
+            || order.needs.cpus == 0
+        {
+            Err("it is outside the limits")
+        } else if known.is_some_and(|known| known.request.order != *order) {
+            Err("it alters the order of a standing contract")
+        } else if known.is_none() && self.contracts.range(others).count() >= limits::CONTRACTS_PER_BUYER {
+            Err("the buyer has too many contracts here")
+        } else if !agreed && !terms_of(key.buyer, desk.me, request).is_signed(key.buyer, request.signature) {
+            Err("its contract is not signed by the sender, or was altered")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds the machines that have come to suit the contract.
+    pub(super) fn match_machines(&mut self, desk: &Desk, key: ContractKey) {
+        let Some(contract) = self.contracts.get_mut(&key) else { return };
+        let order = &contract.request.order;
+        for (&id, machine) in &self.machines {
+            if contract.machines.contains(&id)
+                || order.avoid.contains(&Place { seller: desk.me, machine: id })
+                || (order.home && (id != desk.me || contract.holder == Holder::Guest))
+            {
+                continue;
+            }
+            let listing = machine.listing();
+            let guest = contract.holder == Holder::Guest || order.user != trade::User::Owner;
+            if order.require.as_ref().is_none_or(|require| require.matches(&listing))
+                && (listing.network || !order.network || !guest)
+            {
+                contract.machines.insert(id);
+                self.stale_targets = true;
+            }
+        }
+        self.touched.insert(key);
+    }
+
+    pub(super) fn expire_leases(&mut self, desk: &Desk) {
+        for (key, contract) in &mut self.contracts {
+            if contract.expires <= desk.now && contract.request.slots > 0 {
+                contract.request.slots = 0;
+                self.stale_targets = true;
+                self.touched.insert(*key);
+            }
+        }
+    }
+
+    /// Tells the buyer how many slots it has, if that is news, and closes a contract that is over.
+    pub(super) fn announce(&mut self, desk: &mut Desk, key: ContractKey) {
+        let Some(contract) = self.contracts.get_mut(&key) else { return };
+        let (request, price) = (&contract.request, contract.asking_price(desk));
+        if price != request.price {
+            contract.signature = None;
+        } else if contract.signature.is_none() && contract.holder == Holder::Guest {
+            contract.signature = Some(terms_of(key.buyer, desk.me, request).sign(&desk.key));
+        }
+        let machines = contract.machines.iter().filter_map(|id| self.machines.get(id));
+        let capacity = machines.map(|machine| machine.book.limit(contract.holder).fits(&request.order.needs)).sum();
+        let (slots, signature) = (contract.granted(), contract.signature);
+        let grant = Grant { id: key.id, serial: request.serial, slots, capacity, price, signature };
+        if contract.announced.as_ref() != Some(&grant) {
+            contract.announced = Some(grant.clone());
+            desk.out.send(key.buyer, TradeMessage::Grant(grant));
+        }
+        if slots == 0 {
+            self.return_queue(desk, key);
+        }
+        if self.contracts.get(&key).is_some_and(|contract| contract.request.slots == 0 && contract.slots.is_empty()) {
+            self.contracts.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The side of a peer that has the machines. It takes supplying requests from its own buyer and from
+//! others alike, deals out slots, and runs the attempts that are sent to them.
+
+mod allocation;
+mod attempts;
+mod contracts;
+mod machine;
+mod preemption;
+mod report;
+mod slots;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use attempts::Client;
+use contracts::{Contract, ContractKey};
+use machine::Machine;
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::{AttemptId, Listing, NodeId, RunId, Time};
+pub use report::{Holding, SiteCpus};
+
+use crate::Output;
+use crate::desk::{Desk, is_due};
+use crate::timing::{HEARTBEAT, REVIEW};
+
+/// What the seller wants of one of the site's machines.
+pub enum Instruction {
+    Start { machine: NodeId, run: RunId, launch: Box<Launch> },
+    Steer { machine: NodeId, run: RunId, wish: Wish },
+}
+
+#[derive(Default)]
+pub struct Seller {
+    machines: BTreeMap<NodeId, Machine>,
+    contracts: BTreeMap<ContractKey, Contract>,
+    clients: BTreeMap<NodeId, Client>,
+    runs: BTreeMap<RunId, (NodeId, AttemptId)>,
+    last_run: u64,
+    arrivals: u64,
+    paused: bool,
+    instructions: Vec<Instruction>,
+    /// Demand or supply has changed, so slots must be dealt again.
+    stale_targets: bool,
+    /// Some contract's slots may differ from its targets.
+    stale_slots: bool,
+    stale_listings: bool,
+    /// Contracts that may have an attempt to start, or a grant to announce.
+    touched: BTreeSet<ContractKey>,
+    next_heartbeat: Option<Time>,
+    next_batch: Option<Time>,
+}
+
+impl Seller {
+    /// Run ids count up from `first_run`, so that a worker cannot mistake them for an earlier life's.
+    pub fn new(first_run: u64, paused: bool) -> Self {
+        Self { last_run: first_run, paused, ..Self::default() }
+    }
+
+    /// Adds a machine to the site, or updates it. A paused one keeps no guests.
+    pub fn describe(&mut self, desk: &mut Desk, id: NodeId, listing: Listing, paused: bool) {
+        let machine = self.machines.entry(id).or_default();
+        let changed = machine.update(listing, paused);
+        self.stale_listings = true;
+        if changed {
+            self.contracts.values_mut().for_each(|contract| contract.forget_machine(id));
+            self.reconsider(desk);
+        }
+    }
+
+    pub fn remove_machine(&mut self, desk: &mut Desk, id: NodeId) {
+        self.evict_all(desk, |_, machine| machine == id);
+        for contract in self.contracts.values_mut() {
+            contract.slots.retain(|slot| slot.machine != id);
+            contract.forget_machine(id);
+        }
+        self.machines.remove(&id);
+        self.reconsider(desk);
+    }
+
+    pub fn set_paused(&mut self, desk: &mut Desk, paused: bool) {
+        self.paused = paused;
+        self.reconsider(desk);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Takes in a change of the machines or of the owner's settings.
+    pub fn reconsider(&mut self, desk: &mut Desk) {
+        let (me, site_paused) = (desk.me, self.paused);
+        let paused: BTreeSet<NodeId> =
+            self.machines.iter().filter(|(_, machine)| site_paused || machine.paused).map(|(&id, _)| id).collect();
+        for (id, machine) in &mut self.machines {
+            machine.apply_terms(desk.settings.price, desk.trades() && !paused.contains(id));
+        }
+        self.evict_all(desk, |buyer, machine| buyer != me && paused.contains(&machine));
+        for key in self.contracts.keys().copied().collect::<Vec<_>>() {
+            self.match_machines(desk, key);
+        }
+        self.stale_targets = true;
+        self.stale_listings = true;
+    }
+
+    /// Acts on all that has come in since the last call, as one batch.
+    pub fn decide(&mut self, desk: &mut Desk) {
+        if is_due(&mut self.next_heartbeat, desk.now) {
+            self.expire_leases(desk);
+            self.look_after_silent_clients(desk);
+        }
+        if is_due(&mut self.next_batch, desk.now) | std::mem::take(&mut self.stale_targets) {
+            let contended = self.deal(desk);
+            self.next_batch = contended.then(|| desk.now + REVIEW);
+            self.stale_slots = true;
+        }
+        if std::mem::take(&mut self.stale_slots) {
+            self.follow_targets(desk);
+        }
+        for key in std::mem::take(&mut self.touched) {
+            self.start_attempts(desk, key);
+            self.announce(desk, key);
+        }
+        if std::mem::take(&mut self.stale_listings) {
+            desk.out.push(Output::Describe(self.listings(desk.me)));
+        }
+        if !self.contracts.is_empty() || !self.clients.is_empty() {
+            self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);
+        }
+    }
+
+    pub fn take_instructions(&mut self) -> Vec<Instruction> {
+        std::mem::take(&mut self.instructions)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest([self.next_heartbeat, self.next_batch])
+    }
+}

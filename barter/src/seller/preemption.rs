@@ -1,0 +1,117 @@
+//! Takes resources back from guests in mid-task. Suspending frees CPUs and loses nothing, so a guest
+//! is killed only for what a stopped process still holds.
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::trade::Return;
+use potluck_proto::{Amounts, AttemptId, NodeId};
+use potluck_resources::reservations::Holder;
+
+use super::Seller;
+use super::contracts::ContractKey;
+use super::slots::Slot;
+use crate::desk::Desk;
+use crate::policy::scheduler::{self, Guest};
+
+struct Candidate {
+    key: ContractKey,
+    slot: Slot,
+    attempt: AttemptId,
+    holds: Amounts,
+    guest: Guest,
+    /// Its contract would keep the slot in the present deal.
+    entitled: bool,
+}
+
+impl Seller {
+    /// Frees enough on the machine for one more slot of the contract, or else touches nothing.
+    pub(super) fn make_room(&mut self, desk: &mut Desk, key: ContractKey, machine: NodeId) -> bool {
+        let Some(plan) = self.choose_victims(desk, key, machine) else { return false };
+        for (victim, wish) in plan {
+            if wish == Wish::Stop {
+                self.evict(desk, victim.key, victim.attempt);
+            } else {
+                self.suspend(desk, &victim);
+            }
+        }
+        true
+    }
+
+    fn choose_victims(&self, desk: &Desk, key: ContractKey, machine: NodeId) -> Option<Vec<(Candidate, Wish)>> {
+        let contract = self.contracts.get(&key)?;
+        let needs = &contract.request.order.needs;
+        let preempts = contract.holder == Holder::Owner && !contract.request.order.spare;
+        let mut room = self.machines.get(&machine)?.book.room(contract.holder);
+        let mut candidates = self.guests_on(desk, machine);
+        candidates.retain(|guest| guest.key != key && (preempts || (guest.slot.suspended && !guest.entitled)));
+        let mut plan = Vec::new();
+        while room.fits(needs) == 0 {
+            let missing = Amounts { cpus: 0, ..needs.less(&room) };
+            let only_cpus = missing.memory == 0 && missing.disk == 0 && missing.counted.values().all(|&n| n == 0);
+            let helps = |guest: &Candidate| if only_cpus { guest.holds.cpus > 0 } else { missing.less(&guest.holds) != missing };
+            let best_class = candidates.iter().filter(|guest| helps(guest)).map(Candidate::class).min()?;
+            let choices: Vec<usize> = (0..candidates.len())
+                .filter(|&index| helps(&candidates[index]) && candidates[index].class() == best_class)
+                .collect();
+            let guests: Vec<Guest> = choices.iter().map(|&index| candidates[index].guest).collect();
+            let victim = candidates.swap_remove(choices[scheduler::of(desk.settings.scheduler).victim(&guests)?]);
+            room.add(&if only_cpus { Amounts::cpus(victim.holds.cpus) } else { victim.holds.clone() });
+            plan.push((victim, if only_cpus { Wish::Suspend } else { Wish::Stop }));
+        }
+        Some(plan)
+    }
+
+    fn guests_on(&self, desk: &Desk, machine: NodeId) -> Vec<Candidate> {
+        let mut guests = Vec::new();
+        for (&key, contract) in self.contracts.iter().filter(|(_, contract)| contract.holder == Holder::Guest) {
+            let (rank, needs) = (desk.ledger.rank(key.buyer), &contract.request.order.needs);
+            let held = contract.slots.iter().filter(|slot| slot.machine == machine);
+            let entitled = held.clone().count() as u32 <= contract.target(machine);
+            guests.extend(held.filter_map(|&slot| {
+                let attempt = slot.attempt?;
+                let holds = Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() };
+                let guest = Guest { rank, started: self.started(key.buyer, attempt)? };
+                Some(Candidate { key, slot, attempt, holds, guest, entitled })
+            }));
+        }
+        guests
+    }
+
+    fn suspend(&mut self, desk: &mut Desk, victim: &Candidate) {
+        let slots = self.contracts.get_mut(&victim.key).into_iter().flat_map(|contract| &mut contract.slots);
+        slots.filter(|slot| slot.attempt == Some(victim.attempt)).for_each(|slot| slot.suspended = true);
+        self.machines.entry(victim.slot.machine).and_modify(|machine| machine.book.suspend(victim.slot.reservation));
+        self.steer(desk, victim.key.buyer, victim.attempt, Wish::Suspend);
+    }
+
+    /// Kills the attempt and hands it back. Its slot is free at once.
+    pub(super) fn evict(&mut self, desk: &mut Desk, key: ContractKey, attempt: AttemptId) {
+        self.steer(desk, key.buyer, attempt, Wish::Stop);
+        let slots = self.contracts.get(&key).map_or(&[][..], |contract| &contract.slots);
+        if let Some(index) = slots.iter().position(|slot| slot.attempt == Some(attempt)) {
+            self.release_slot(key, index);
+            self.stale_slots = true;
+        }
+        self.forget(key.buyer, attempt);
+        desk.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::Evicted });
+    }
+
+    /// Evicts every attempt whose buyer and machine pass the test.
+    pub(super) fn evict_all(&mut self, desk: &mut Desk, test: impl Fn(NodeId, NodeId) -> bool) {
+        let mut doomed = Vec::new();
+        for (&key, contract) in &self.contracts {
+            let slots = contract.slots.iter().filter(|slot| test(key.buyer, slot.machine));
+            doomed.extend(slots.filter_map(|slot| Some((key, slot.attempt?))));
+        }
+        for (key, attempt) in doomed {
+            self.evict(desk, key, attempt);
+        }
+    }
+}
+
+impl Candidate {
+    /// The scheduler chooses within the lowest class: the suspended, then those over their share.
+    fn class(&self) -> (bool, bool) {
+        (!self.slot.suspended, self.entitled)
+    }
+}

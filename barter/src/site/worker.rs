@@ -1,0 +1,217 @@
+//! The worker's end of a site. It obeys one peer, and takes no part in search or barter.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use potluck_proto::message::SiteMessage;
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::{AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
+
+use crate::timing::{HEARTBEAT, MISSED_BEATS};
+use crate::{Errand, Input, Output, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkerStanding {
+    Joining,
+    Joined,
+    Refused,
+}
+
+/// Takes the same inputs as a peer, and ignores those that are not a worker's business.
+pub struct Worker {
+    peer: Option<NodeId>,
+    standing: WorkerStanding,
+    listing: Option<Box<Listing>>,
+    paused: bool,
+    runs: BTreeMap<RunId, Run>,
+    missed: u32,
+    next_heartbeat: Time,
+    appends: u64,
+    outputs: VecDeque<Output>,
+}
+
+struct Run {
+    launch: Box<Launch>,
+    wish: Wish,
+    stage: Stage,
+    /// Rosters that did not list it. The first may be older than its start.
+    absences: u32,
+}
+
+enum Stage {
+    Fetching,
+    Started,
+    Ended(Box<Outcome>),
+}
+
+/// A peer has given a silent worker's runs to others by now.
+const ORPHANED_AFTER_BEATS: u32 = 2 * MISSED_BEATS;
+
+impl Worker {
+    pub fn new(now: Time, paused: bool) -> Self {
+        Self {
+            peer: None,
+            standing: WorkerStanding::Joining,
+            listing: None,
+            paused,
+            runs: BTreeMap::new(),
+            missed: 0,
+            next_heartbeat: now,
+            appends: 0,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// The site's address has been dialled, and this node answered.
+    pub fn serve(&mut self, peer: NodeId) {
+        self.peer = Some(peer);
+        self.heartbeat();
+    }
+
+    pub fn handle(&mut self, now: Time, input: Input) {
+        match input {
+            Input::Message { from, message: Message::Site(message) } if Some(from) == self.peer => {
+                self.take(from, message);
+            }
+            Input::Lost(peer) if Some(peer) == self.peer => self.standing = WorkerStanding::Joining,
+            Input::Machine(listing) => self.listing = Some(listing),
+            Input::Pause(paused) => {
+                (self.paused, self.appends) = (paused, self.appends + 1);
+                self.outputs.push_back(Output::Append { sequence: self.appends, records: vec![Record::Paused(paused)] });
+                self.heartbeat();
+            }
+            Input::Fetched { errand: Errand::WorkerInputs(run), result } => self.start(run, result),
+            Input::Exited { run, outcome } => self.end(run, outcome),
+            _ => {}
+        }
+        if self.next_heartbeat <= now {
+            self.next_heartbeat = now + HEARTBEAT;
+            self.missed += 1;
+            if self.missed > ORPHANED_AFTER_BEATS {
+                self.standing = WorkerStanding::Joining;
+                self.abandon(|_| true);
+            }
+            self.heartbeat();
+        }
+    }
+
+    fn heartbeat(&mut self) {
+        let Some(listing) = self.listing.clone() else { return };
+        self.send(SiteMessage::Heartbeat { listing, paused: self.paused, runs: self.runs.keys().copied().collect() });
+    }
+
+    fn take(&mut self, peer: NodeId, message: SiteMessage) {
+        match message {
+            SiteMessage::Roster(roster) => self.follow(roster.into_iter().collect()),
+            SiteMessage::Refused => {
+                self.standing = WorkerStanding::Refused;
+                self.abandon(|_| true);
+            }
+            SiteMessage::Start { run, mut launch } if !self.runs.contains_key(&run) => {
+                let (attempt, blobs) = (launch.attempt, launch.task.blobs().collect::<Vec<_>>());
+                launch.at_home = false;
+                self.runs.insert(run, Run { launch, wish: Wish::Run, stage: Stage::Fetching, absences: 0 });
+                if blobs.is_empty() {
+                    self.start(run, Ok(()));
+                } else {
+                    self.outputs.push_back(Output::Fetch { errand: Errand::WorkerInputs(run), from: peer, attempt, blobs });
+                }
+            }
+            SiteMessage::Steer { run, wish } => self.steer(run, wish),
+            SiteMessage::Collected(run) => {
+                self.runs.retain(|&id, known| id != run || !matches!(known.stage, Stage::Ended(_)));
+            }
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, roster: BTreeMap<RunId, Wish>) {
+        (self.standing, self.missed) = (WorkerStanding::Joined, 0);
+        self.runs.iter_mut().for_each(|(id, run)| run.absences += u32::from(!roster.contains_key(id)));
+        self.abandon(|run| run.absences > 1);
+        for (run, wish) in roster {
+            match self.runs.get(&run).map(|known| &known.stage) {
+                Some(Stage::Ended(outcome)) => self.send(SiteMessage::Exited { run, outcome: outcome.clone() }),
+                _ => self.steer(run, wish),
+            }
+        }
+    }
+
+    fn abandon(&mut self, is_unwanted: impl Fn(&Run) -> bool) {
+        let unwanted = self.runs.extract_if(.., |_, run| is_unwanted(run));
+        self.outputs.extend(unwanted.map(|(run, _)| Output::Steer { run, wish: Wish::Stop }));
+    }
+
+    fn start(&mut self, id: RunId, fetched: Result<(), String>) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Fetching)) else { return };
+        if let Err(cause) = fetched {
+            let ending = Ending::HostFault(format!("its inputs did not reach the worker: {cause}"));
+            return self.end(id, Box::new(Outcome::bare(ending)));
+        }
+        run.stage = Stage::Started;
+        self.outputs.push_back(Output::Start { run: id, launch: run.launch.clone() });
+        self.outputs.extend((run.wish != Wish::Run).then_some(Output::Steer { run: id, wish: run.wish }));
+    }
+
+    fn steer(&mut self, id: RunId, wish: Wish) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.wish != wish && run.wish != Wish::Stop) else { return };
+        run.wish = wish;
+        match run.stage {
+            Stage::Started => self.outputs.push_back(Output::Steer { run: id, wish }),
+            Stage::Fetching if wish == Wish::Stop => self.end(id, Box::new(Outcome::bare(Ending::Stopped))),
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, id: RunId, outcome: Box<Outcome>) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.stage = Stage::Ended(outcome.clone());
+            self.send(SiteMessage::Exited { run: id, outcome });
+        }
+    }
+
+    fn send(&mut self, message: SiteMessage) {
+        self.outputs.extend(self.peer.map(|to| Output::Send { to, message: Message::Site(message) }));
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        self.next_heartbeat
+    }
+
+    pub fn standing(&self) -> WorkerStanding {
+        self.standing
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn cpus(&self) -> crate::SiteCpus {
+        let active = self.runs.values().filter(|run| run.wish == Wish::Run && !matches!(run.stage, Stage::Ended(_)));
+        let cpus = |guest| active.clone().filter(|run| run.launch.guest == guest).map(|run| run.launch.needs.cpus).sum();
+        let total = self.listing.as_ref().map_or(0, |listing| listing.total.cpus);
+        crate::SiteCpus { total, own: cpus(false), lent: cpus(true) }
+    }
+
+    /// The blobs of a result that `peer` may fetch.
+    pub fn blobs_for(&self, peer: NodeId, attempt: AttemptId) -> Vec<Blob> {
+        let runs = self.runs.values().filter(|run| Some(peer) == self.peer && run.launch.attempt == attempt);
+        runs.flat_map(Run::result_blobs).collect()
+    }
+
+    pub fn blobs_in_use(&self) -> Vec<Blob> {
+        self.runs.values().flat_map(|run| run.launch.task.blobs().chain(run.result_blobs())).collect()
+    }
+}
+
+impl Run {
+    fn result_blobs(&self) -> Vec<Blob> {
+        match &self.stage {
+            Stage::Ended(outcome) => outcome.blobs().collect(),
+            _ => Vec::new(),
+        }
+    }
+}

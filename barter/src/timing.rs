@@ -1,0 +1,29 @@
+//! Every interval that barter waits for.
+
+use std::time::Duration;
+
+/// How often a buyer polls its sellers and renews its leases, and a worker reports to its peer.
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// Unanswered heartbeats after which the other side counts as gone. Beats are counted, not seconds,
+/// so that a node that was itself asleep does not wake to find everyone dead.
+pub const MISSED_BEATS: u32 = 4;
+/// How long a reservation lasts without a renewal.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// How long a seller keeps the running tasks and results of a buyer that has gone silent.
+pub const GRACE: Duration = Duration::from_secs(30 * 60);
+/// How often contended slots are dealt again, and jobs are checked against their limits.
+pub const REVIEW: Duration = Duration::from_millis(250);
+/// How long a buyer counts on an unanswered request before it asks the next seller too.
+pub const PATIENCE: Duration = Duration::from_millis(500);
+/// After the first offer, how long a buyer waits for better ones.
+pub const GATHERING: Duration = Duration::from_millis(40);
+/// How long a search must have run before finding nobody means that there is nobody.
+pub const THOROUGH_SEARCH: Duration = Duration::from_millis(1500);
+/// How long the offers of a finished search spare the next job a new one.
+pub const OFFER_LIFE: Duration = Duration::from_secs(30);
+/// After a restart, the longest that a buyer waits to hear what its sellers still hold.
+pub const RECOVERY: Duration = Duration::from_secs(3);
+/// Payments within this time share one receipt.
+pub const RECEIPT_BATCH: Duration = Duration::from_millis(200);
+/// The longest pause between tries to reach a peer that does not answer.
+pub const SLOWEST_RETRY: Duration = Duration::from_secs(300);
