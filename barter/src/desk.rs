@@ -22,13 +22,15 @@ pub struct Desk {
 impl Desk {
     /// Whether the policies let this peer borrow and lend.
     pub fn trades(&self) -> bool {
-        scheduler::of(self.settings.scheduler).trades() && negotiator::of(self.settings.negotiator).negotiates()
+        scheduler::of(self.settings.scheduler).trades()
+            && negotiator::of(self.settings.negotiator).negotiates()
     }
 
     pub fn accountant_for(&self, peer: NodeId) -> &'static dyn Accountant {
         let exceptions = &self.settings.accountants;
         let by_name = || exceptions.get(&self.ledger.account(peer)?.card.name);
-        let exception = if exceptions.is_empty() { None } else { exceptions.get(&peer.to_string()).or_else(by_name) };
+        let exception =
+            if exceptions.is_empty() { None } else { exceptions.get(&peer.to_string()).or_else(by_name) };
         accountant::of(*exception.unwrap_or(&self.settings.accountant))
     }
 }

@@ -29,7 +29,10 @@ pub struct Origin {
 
 pub enum Input {
     Tick,
-    Message { from: NodeId, message: Message },
+    Message {
+        from: NodeId,
+        message: Message,
+    },
     /// A node's name and addresses, from itself or by hearsay.
     Met(Card),
     Connected(NodeId),
@@ -37,34 +40,71 @@ pub enum Input {
     Lost(NodeId),
     /// This machine, as the monitor and the owner's limits describe it now.
     Machine(Box<Listing>),
-    Offer { search: u64, offer: Offer },
+    Offer {
+        search: u64,
+        offer: Offer,
+    },
     /// A job that is already on disk: a new one, or one taken up again.
     Submit(Box<NewJob>),
     Cancel(JobId),
     Pause(bool),
     Reconfigure(BarterSettings),
-    Exited { run: RunId, outcome: Box<Outcome> },
-    Fetched { errand: Errand, result: Result<(), String> },
+    Exited {
+        run: RunId,
+        outcome: Box<Outcome>,
+    },
+    Fetched {
+        errand: Errand,
+        result: Result<(), String>,
+    },
     /// Every append up to this one is on disk.
     Durable(u64),
 }
 
 #[derive(Debug)]
 pub enum Output {
-    Send { to: NodeId, message: Message },
+    Send {
+        to: NodeId,
+        message: Message,
+    },
     Learn(Card),
+    Discovery(ForDiscovery),
+    Start {
+        run: RunId,
+        launch: Box<Launch>,
+    },
+    Steer {
+        run: RunId,
+        wish: Wish,
+    },
+    /// Get these blobs into the file store, unless they are there.
+    Fetch {
+        errand: Errand,
+        from: NodeId,
+        attempt: AttemptId,
+        blobs: Vec<Blob>,
+    },
+    /// Commit these records, all or none, after all earlier ones.
+    Append {
+        sequence: u64,
+        records: Vec<Record>,
+    },
+}
+
+#[derive(Debug)]
+pub enum ForDiscovery {
     /// Look for sellers until told to stop.
-    Search { search: u64, requirement: Option<Requirement> },
+    Search {
+        search: u64,
+        requirement: Option<Requirement>,
+    },
     StopSearch(u64),
-    Sold { seller: NodeId, finders: Vec<NodeId> },
+    Sold {
+        seller: NodeId,
+        finders: Vec<NodeId>,
+    },
     /// The site's machines as others should see them.
     Describe(Vec<Listing>),
-    Start { run: RunId, launch: Box<Launch> },
-    Steer { run: RunId, wish: Wish },
-    /// Get these blobs into the file store, unless they are there.
-    Fetch { errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob> },
-    /// Commit these records, all or none, after all earlier ones.
-    Append { sequence: u64, records: Vec<Record> },
 }
 
 /// Why blobs are being fetched. The driver hands it back unread.
@@ -111,11 +151,22 @@ pub struct Tries {
 pub enum Record {
     Result(Box<TaskResult>),
     /// An attempt failed, and the task gets another.
-    Retrying { job: JobId, task: TaskNumber, tries: Tries },
+    Retrying {
+        job: JobId,
+        task: TaskNumber,
+        tries: Tries,
+    },
     /// A job's cost so far.
-    Cost { job: JobId, cost: Favours },
+    Cost {
+        job: JobId,
+        cost: Favours,
+    },
     /// Tasks with no result share the job's state, and its reason.
-    JobEnded { job: JobId, state: State, reason: Option<String> },
+    JobEnded {
+        job: JobId,
+        state: State,
+        reason: Option<String>,
+    },
     Account(Box<Account>),
     Paused(bool),
 }

@@ -15,7 +15,9 @@ pub mod timing;
 use buyer::Buyer;
 pub use buyer::{JobStatus, OpenTask};
 use desk::Desk;
-pub use interface::{Errand, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries};
+pub use interface::{
+    Errand, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries,
+};
 use ledger::Ledger;
 pub use ledger::{Account, Conduct};
 use outbox::Outbox;
@@ -57,7 +59,9 @@ impl Barter {
             Input::Tick => {}
             Input::Message { from, .. } if from == desk.me => {}
             Input::Message { from, message: Message::Trade(message) } => self.take_trade(from, message),
-            Input::Message { from, message: Message::Site(message) } => foreman.take(desk, seller, from, message),
+            Input::Message { from, message: Message::Site(message) } => {
+                foreman.take(desk, seller, from, message)
+            }
             Input::Message { .. } => {}
             Input::Met(card) => desk.ledger.meet(card),
             Input::Connected(peer) => desk.ledger.remind_now(now, peer),
@@ -99,7 +103,9 @@ impl Barter {
             TradeMessage::Retract(attempt) => seller.give_back(desk, from, attempt, false),
             TradeMessage::Cancel(attempt) => seller.give_back(desk, from, attempt, true),
             TradeMessage::Settled(attempts) => seller.take_settled(from, attempts),
-            TradeMessage::Receipt(receipt) => desk.ledger.take_receipt(desk.me, from, *receipt, &mut desk.out),
+            TradeMessage::Receipt(receipt) => {
+                desk.ledger.take_receipt(desk.me, from, *receipt, &mut desk.out)
+            }
             TradeMessage::Banked { book, totals } => desk.ledger.take_confirmation(from, book, totals),
             TradeMessage::Grant(grant) => buyer.take_grant(desk, from, grant),
             TradeMessage::Moved { attempt, stand } => buyer.take_move(desk, from, attempt, stand),
@@ -147,7 +153,12 @@ impl Barter {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let Self { desk, buyer, seller, foreman, .. } = self;
-        Time::earliest([buyer.next_deadline(), seller.next_deadline(), foreman.next_deadline(), desk.ledger.next_deadline()])
+        Time::earliest([
+            buyer.next_deadline(),
+            seller.next_deadline(),
+            foreman.next_deadline(),
+            desk.ledger.next_deadline(),
+        ])
     }
 
     /// The blobs that `peer` may fetch for this attempt: its inputs, or its results.
@@ -204,5 +215,10 @@ impl Barter {
     /// Why the job's tasks do not run at the offer's site. Empty if they can.
     pub fn obstacles(&self, job: JobId, offer: &Offer) -> Vec<String> {
         self.buyer.obstacles(&self.desk, job, offer)
+    }
+
+    /// Warnings about names in the job's requirement that none of these sites knows.
+    pub fn unknown_names(&self, job: JobId, offers: &[Offer]) -> Vec<String> {
+        self.buyer.unknown_names(job, offers)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::{AttemptId, Message, NodeId, limits};
 
-use crate::{Output, Record};
+use crate::{ForDiscovery, Output, Record};
 
 pub struct Outbox {
     me: NodeId,
@@ -43,6 +43,10 @@ impl Outbox {
 
     pub fn push(&mut self, output: Output) {
         self.ready.push_back(output);
+    }
+
+    pub fn tell_discovery(&mut self, request: ForDiscovery) {
+        self.push(Output::Discovery(request));
     }
 
     pub fn send(&mut self, to: NodeId, message: TradeMessage) {

@@ -1,1 +1,82 @@
-//! One whole Potluck peer, as a pure state machine.
+//! One whole node as a pure state machine: discovery and barter, and the wires between them.
+//!
+//! A driver feeds it with [`Engine::handle`], then drains [`Engine::poll_output`], and sends a tick
+//! at [`Engine::next_deadline`]. It has no socket, clock, file or unseeded randomness, so the same
+//! code runs in the daemon and in virtual time.
+
+mod interface;
+mod peer;
+mod worker;
+
+pub use interface::{FindId, Input, Output, Settings};
+pub use peer::Peer;
+pub use potluck_barter as barter;
+pub use potluck_discovery as discovery;
+use potluck_proto::{AttemptId, Blob, NodeId, Time};
+pub use worker::Worker;
+
+pub enum Engine {
+    Peer(Box<Peer>),
+    Worker(Box<Worker>),
+}
+
+impl Engine {
+    pub fn handle(&mut self, now: Time, input: impl Into<Input>) {
+        match self {
+            Self::Peer(peer) => peer.handle(now, input.into()),
+            Self::Worker(worker) => worker.handle(now, input.into()),
+        }
+    }
+
+    /// Inputs handled since the last call are decided on together.
+    pub fn poll_output(&mut self) -> Option<Output> {
+        match self {
+            Self::Peer(peer) => peer.poll_output(),
+            Self::Worker(worker) => worker.poll_output(),
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        match self {
+            Self::Peer(peer) => peer.next_deadline(),
+            Self::Worker(worker) => Some(worker.next_deadline()),
+        }
+    }
+
+    pub fn as_peer(&self) -> Option<&Peer> {
+        match self {
+            Self::Peer(peer) => Some(peer),
+            Self::Worker(_) => None,
+        }
+    }
+
+    /// The blobs that `reader` may fetch from this node for this attempt.
+    pub fn blobs_for(&self, reader: NodeId, attempt: AttemptId) -> Vec<Blob> {
+        match self {
+            Self::Peer(peer) => peer.barter().blobs_for(reader, attempt),
+            Self::Worker(worker) => worker.site().blobs_for(reader, attempt),
+        }
+    }
+
+    /// The blobs that attempts need now.
+    pub fn blobs_in_use(&self) -> Vec<Blob> {
+        match self {
+            Self::Peer(peer) => peer.barter().blobs_in_use(),
+            Self::Worker(worker) => worker.site().blobs_in_use(),
+        }
+    }
+
+    pub fn cpus(&self) -> barter::SiteCpus {
+        match self {
+            Self::Peer(peer) => peer.barter().cpus(),
+            Self::Worker(worker) => worker.site().cpus(),
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        match self {
+            Self::Peer(peer) => peer.barter().is_paused(),
+            Self::Worker(worker) => worker.site().is_paused(),
+        }
+    }
+}

@@ -4,3 +4,14 @@
 pub mod control;
 pub mod network;
 pub mod transfer;
+
+mod cache;
+mod clock;
+mod daemon;
+mod driver;
+mod embedded;
+mod startup;
+mod store;
+
+pub use daemon::{run, try_contacts};
+pub use embedded::Embedded;

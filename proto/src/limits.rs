@@ -194,3 +194,17 @@ pub const HELD_FAILURES: usize = 16;
 pub const FAULT_CAUSES: usize = 64;
 /// A seller's explanation of an ending.
 pub const REASON_BYTES: usize = 8 * KIB;
+
+// The node
+
+/// Rows in one answer on the control socket.
+pub const PAGE_ROWS: usize = 1000;
+/// Inline output in one answer on the control socket.
+pub const PAGE_BYTES: u64 = 4 * MIB as u64;
+/// Commands that may talk to a node at once. Each has a thread.
+pub const CONTROL_CONNECTIONS: usize = 512;
+/// Files that no job or attempt needs stay cached up to this size, or a tenth of the disk if that is less.
+pub const FILE_CACHE_BYTES: u64 = 10 << 30;
+/// How long the ledger's history is kept. The totals are kept for ever.
+pub const HISTORY_DAYS: i64 = 90;
+pub const JOB_NAME_BYTES: usize = 256;

@@ -56,7 +56,11 @@ impl Amounts {
             cpus: self.cpus.min(other.cpus),
             memory: self.memory.min(other.memory),
             disk: self.disk.min(other.disk),
-            counted: self.counted.iter().map(|(name, count)| (name.clone(), other.count(name).min(*count))).collect(),
+            counted: self
+                .counted
+                .iter()
+                .map(|(name, count)| (name.clone(), other.count(name).min(*count)))
+                .collect(),
         }
     }
 

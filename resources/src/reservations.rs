@@ -75,7 +75,8 @@ impl Reservations {
         self.hold(holder, needs);
         self.issued += 1;
         let id = ReservationId(self.issued);
-        self.entries.insert(id, Reservation { holder, held: needs.clone(), cpus: needs.cpus, units, expires });
+        self.entries
+            .insert(id, Reservation { holder, held: needs.clone(), cpus: needs.cpus, units, expires });
         Some(id)
     }
 
@@ -88,7 +89,8 @@ impl Reservations {
     /// The check before a start. Returns the counted units that the task gets, or nothing if the
     /// reservation has expired or is suspended.
     pub fn admit(&self, id: ReservationId, now: Time) -> Option<Vec<(String, Vec<u32>)>> {
-        let entry = self.entries.get(&id).filter(|entry| now < entry.expires && entry.held.cpus == entry.cpus)?;
+        let entry =
+            self.entries.get(&id).filter(|entry| now < entry.expires && entry.held.cpus == entry.cpus)?;
         Some(entry.units.clone())
     }
 

@@ -49,7 +49,18 @@ impl Attempt {
 
     fn adopted(now: Time, seller: NodeId, ticket: Ticket, round: u64) -> Self {
         let (task, host, started, stage) = (None, None, None, Stage::Ended(None));
-        Self { seller, ticket, task, stage, host, sent: now, started, round, withdrawn: false, failed_fetches: 0 }
+        Self {
+            seller,
+            ticket,
+            task,
+            stage,
+            host,
+            sent: now,
+            started,
+            round,
+            withdrawn: false,
+            failed_fetches: 0,
+        }
     }
 
     pub fn place(&self) -> Option<Place> {
@@ -71,7 +82,11 @@ impl Buyer {
         self.attempts_in(job, tasks).map(|attempt| attempt.ticket.attempt).collect()
     }
 
-    pub(super) fn attempts_in(&self, job: JobId, tasks: impl RangeBounds<TaskNumber>) -> impl Iterator<Item = &Attempt> {
+    pub(super) fn attempts_in(
+        &self,
+        job: JobId,
+        tasks: impl RangeBounds<TaskNumber>,
+    ) -> impl Iterator<Item = &Attempt> {
         let task = if let Bound::Included(first) = tasks.start_bound() { *first } else { 0 };
         let from = self.attempts.range(AttemptId { job, task, number: 0, nonce: 0, seal: 0 }..);
         from.take_while(move |(id, _)| id.job == job && tasks.contains(&id.task)).map(|(_, attempt)| attempt)
@@ -81,17 +96,23 @@ impl Buyer {
     pub(super) fn set_stage(&mut self, id: AttemptId, stage: Stage) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let order = attempt.ticket.order;
-        if let Some(deal) = self.orders.get_mut(&order).and_then(|order| order.deals.get_mut(&attempt.seller)) {
+        if let Some(deal) = self.orders.get_mut(&order).and_then(|order| order.deals.get_mut(&attempt.seller))
+        {
             for (set, belongs) in [
                 (&mut deal.waiting, matches!(stage, Stage::Waiting)),
                 (&mut deal.retracting, matches!(stage, Stage::Retracting)),
                 (&mut deal.running, matches!(stage, Stage::Running)),
                 (&mut deal.suspended, matches!(stage, Stage::Suspended)),
             ] {
-                if belongs { set.insert(id) } else { set.remove(&id) };
+                if belongs {
+                    set.insert(id)
+                } else {
+                    set.remove(&id)
+                };
             }
         }
-        if !matches!((&attempt.stage, &stage), (_, Stage::Retracting) | (Stage::Ended(None), Stage::Waiting)) {
+        if !matches!((&attempt.stage, &stage), (_, Stage::Retracting) | (Stage::Ended(None), Stage::Waiting))
+        {
             self.touched_orders.insert(order);
         }
         attempt.stage = stage;
@@ -174,7 +195,10 @@ impl Buyer {
         let was_suspended = matches!(attempt.stage, Stage::Suspended);
         let (is_suspended, counts) = (matches!(stage, Stage::Suspended), !attempt.withdrawn);
         self.set_stage(id, stage);
-        let all_suspended = || self.attempts_in(id.job, id.task..=id.task).all(|other| other.withdrawn || matches!(other.stage, Stage::Suspended));
+        let all_suspended = || {
+            self.attempts_in(id.job, id.task..=id.task)
+                .all(|other| other.withdrawn || matches!(other.stage, Stage::Suspended))
+        };
         if was_suspended != is_suspended && counts {
             let needs_copy = all_suspended();
             let Some(job) = self.jobs.get_mut(&id.job) else { return };
@@ -194,7 +218,9 @@ impl Buyer {
             desk.ledger.edit(seller).conduct.cancelled += 1;
         }
         // Send no more until a grant, which this request calls for, says that there are slots.
-        if let Some(deal) = self.deal_mut(order, seller).filter(|deal| why != Return::Asked && deal.granted > 0) {
+        if let Some(deal) =
+            self.deal_mut(order, seller).filter(|deal| why != Return::Asked && deal.granted > 0)
+        {
             deal.granted = 0;
             self.send_request(desk, order, seller);
         }
@@ -202,7 +228,8 @@ impl Buyer {
 
     /// The inputs of an attempt that was sent to `seller`.
     pub fn input_blobs(&self, seller: NodeId, id: AttemptId) -> Vec<Blob> {
-        let task = self.attempts.get(&id).filter(|attempt| attempt.seller == seller).and_then(|at| at.task.as_ref());
+        let task =
+            self.attempts.get(&id).filter(|attempt| attempt.seller == seller).and_then(|at| at.task.as_ref());
         task.map(|task| task.blobs().collect()).unwrap_or_default()
     }
 
@@ -212,7 +239,8 @@ impl Buyer {
                 blobs.extend(ending.report.outcome.blobs());
             }
         }
-        let held = self.jobs.values().flat_map(|job| job.progress.values()).filter_map(|task| task.held.as_ref());
+        let held =
+            self.jobs.values().flat_map(|job| job.progress.values()).filter_map(|task| task.held.as_ref());
         blobs.extend(held.flat_map(|held| held.finish.outcome.blobs()));
     }
 }

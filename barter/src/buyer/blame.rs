@@ -64,8 +64,13 @@ impl Blame {
         if let Lane::Elsewhere(cause) = lane {
             return self.suspects.get(cause).cloned().unwrap_or_default();
         }
-        let doubted = self.doubts.iter().filter(|(_, (tasks, _))| tasks.len() >= SUSPICIOUS_RUN).map(|(place, _)| place);
-        let swallowing = self.moved.iter().filter(|(_, moved)| **moved >= limits::HELD_FAILURES).map(|(place, _)| place);
+        let doubted = self
+            .doubts
+            .iter()
+            .filter(|(_, (tasks, _))| tasks.len() >= SUSPICIOUS_RUN)
+            .map(|(place, _)| place);
+        let swallowing =
+            self.moved.iter().filter(|(_, moved)| **moved >= limits::HELD_FAILURES).map(|(place, _)| place);
         self.benched.iter().chain(doubted).chain(swallowing).copied().collect()
     }
 }
@@ -92,7 +97,8 @@ impl Job {
         let mut places = self.take_held(task).map(|held| held.places).unwrap_or_default();
         let (place, blame) = (finish.place, &mut self.blame);
         places.insert(place);
-        let is_tracked = |cause: &Cause| blame.suspects.len() < limits::FAULT_CAUSES || blame.suspects.contains_key(cause);
+        let is_tracked =
+            |cause: &Cause| blame.suspects.len() < limits::FAULT_CAUSES || blame.suspects.contains_key(cause);
         let cause = cause.map(|cause| if is_tracked(&cause) { cause } else { None });
         if let Some(cause) = &cause {
             blame.suspects.entry(cause.clone()).or_default().insert(place);
@@ -134,7 +140,8 @@ impl Buyer {
         }
         if let Some(held) = job.take_held(task) {
             let elsewhere = held.places.into_iter().filter(|other| *other != place);
-            if outcome.succeeded() { &mut job.blame.benched } else { &mut job.blame.trusted }.extend(elsewhere);
+            if outcome.succeeded() { &mut job.blame.benched } else { &mut job.blame.trusted }
+                .extend(elsewhere);
             self.touched_jobs.insert(id);
         }
         job.blame.trusted.insert(place);
@@ -144,14 +151,18 @@ impl Buyer {
 
     /// Decides on doubted machines, where there is evidence or none is to be expected.
     pub(super) fn resolve_doubts(&mut self, desk: &mut Desk, id: JobId) {
-        let places: Vec<Place> = self.jobs.get(&id).iter().flat_map(|job| job.blame.doubts.keys().copied()).collect();
+        let places: Vec<Place> =
+            self.jobs.get(&id).iter().flat_map(|job| job.blame.doubts.keys().copied()).collect();
         for place in places {
-            let Some((job, (tasks, latest))) = self.jobs.get(&id).and_then(|job| Some((job, job.blame.doubts.get(&place)?)))
+            let Some((job, (tasks, latest))) =
+                self.jobs.get(&id).and_then(|job| Some((job, job.blame.doubts.get(&place)?)))
             else {
                 continue;
             };
             let is_unproven = |other: Place| other != place && !job.blame.doubts.contains_key(&other);
-            let awaits_others = self.attempts_in(id, ..).any(|other| other.is_running() && other.place().is_some_and(is_unproven));
+            let awaits_others = self
+                .attempts_in(id, ..)
+                .any(|other| other.is_running() && other.place().is_some_and(is_unproven));
             let (is_suspicious, is_overdue) = (tasks.len() >= SUSPICIOUS_RUN, desk.now - *latest >= PATIENCE);
             let is_trusted = job.blame.trusts_all || job.blame.trusted.contains(&place);
             let others_succeed = job.mean.get().is_some();
@@ -168,7 +179,8 @@ impl Buyer {
         let doubts = self.jobs.get_mut(&id).and_then(|job| job.blame.doubts.remove(&place));
         self.touched_jobs.insert(id);
         for task in doubts.map(|(tasks, _)| tasks).unwrap_or_default() {
-            let Some((held, job)) = self.jobs.get_mut(&id).and_then(|job| Some((job.take_held(task)?, job))) else {
+            let Some((held, job)) = self.jobs.get_mut(&id).and_then(|job| Some((job.take_held(task)?, job)))
+            else {
                 continue;
             };
             if send_elsewhere {

@@ -24,7 +24,8 @@ impl Buyer {
         if self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
             return;
         }
-        let (ceiling, borrows, mut purse) = (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
+        let (ceiling, borrows, mut purse) =
+            (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
         let mut sellers = self.sellers_for(desk, id);
         sellers.retain(|seller| {
             let deal = &open.deals[seller];
@@ -60,8 +61,10 @@ impl Buyer {
     /// How many tasks should wait at the seller, so that its slots do not.
     fn depth(&self, id: OrderId, seller: NodeId, job: JobId, lane: &Lane) -> u32 {
         let (open, job) = (&self.orders[&id], &self.jobs[&job]);
-        let wait = TURNAROUND + self.market.seller(seller).map_or(Duration::ZERO, |seller| seller.round_trip * 2);
-        let may_wait = matches!(lane, Lane::Main | Lane::Home) && job.terms.budget.is_none() && !job.bag.uses_slot();
+        let wait =
+            TURNAROUND + self.market.seller(seller).map_or(Duration::ZERO, |seller| seller.round_trip * 2);
+        let may_wait =
+            matches!(lane, Lane::Main | Lane::Home) && job.terms.budget.is_none() && !job.bag.uses_slot();
         let Some(mean) = job.mean.get().filter(|mean| may_wait && *mean < wait * LONG_TASK) else { return 0 };
         let depth = f64::from(open.deals[&seller].granted) * wait.div_duration_f64(mean.max(TURNAROUND / 20));
         (depth.ceil() as u32).min(limits::BACKLOG_PER_CONTRACT / 2)
@@ -73,8 +76,13 @@ impl Buyer {
         let Some(number) = job.lanes.get(lane).and_then(|lane| lane.tasks.first()) else { return };
         let progress = job.take_off(number);
         progress.tries.attempts += 1;
-        let attempt =
-            AttemptId { job: id, task: number, number: progress.tries.attempts, nonce: desk.rng.next_u32(), seal: 0 };
+        let attempt = AttemptId {
+            job: id,
+            task: number,
+            number: progress.tries.attempts,
+            nonce: desk.rng.next_u32(),
+            seal: 0,
+        };
         let mut ticket = Ticket { attempt, order, price, slot: progress.slot };
         ticket.attempt.seal = seal(desk, seller, job.round, &ticket);
         let task = Arc::new(job.bag.task(number, ticket.slot));

@@ -103,14 +103,17 @@ impl Job {
         home_only.iter().for_each(|range| roaming.remove(range.clone()));
         let lanes = [(Lane::Home, open.intersection(&home_only).collect()), (Lane::Main, roaming)];
         let progress = |tries: Tries| Progress { tries, settled: tries.attempts, ..Progress::default() };
-        let largest = open.first().and_then(|first| bag.task(first.start, 1).blobs().max_by_key(|blob| blob.size));
+        let largest =
+            open.first().and_then(|first| bag.task(first.start, 1).blobs().max_by_key(|blob| blob.size));
         Self {
             user,
             round: past.round,
             has_ended: false,
             open: Queue::of(open),
             failed: past.failed,
-            lanes: lanes.map(|(lane, tasks)| (lane, LaneQueue { tasks: Queue::of(tasks), order: None })).into(),
+            lanes: lanes
+                .map(|(lane, tasks)| (lane, LaneQueue { tasks: Queue::of(tasks), order: None }))
+                .into(),
             progress: past.tries.into_iter().map(|(task, tries)| (task, progress(tries))).collect(),
             home_only,
             slots: Queue::default(),

@@ -25,7 +25,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn after_start(desk: &mut Desk) -> Self {
-        let cards: Vec<_> = desk.ledger.accounts().filter(|account| account.dealing).map(|a| a.card.clone()).collect();
+        let cards: Vec<_> =
+            desk.ledger.accounts().filter(|account| account.dealing).map(|a| a.card.clone()).collect();
         let unheard: BTreeSet<NodeId> = cards.iter().map(|card| card.id).collect();
         for card in cards {
             desk.out.push(Output::Learn(card.clone()));
@@ -48,7 +49,8 @@ impl Watch {
     }
 
     pub fn has_just_recovered(&mut self, now: Time) -> bool {
-        self.recovery_end.take_if(|_| self.unheard.is_empty()).is_some() || is_due(&mut self.recovery_end, now)
+        self.recovery_end.take_if(|_| self.unheard.is_empty()).is_some()
+            || is_due(&mut self.recovery_end, now)
     }
 
     pub fn deal_with(&mut self, desk: &mut Desk, seller: NodeId) {
@@ -88,7 +90,9 @@ impl Buyer {
             busy.insert(seller);
         }
         busy.extend(self.watch.unheard.iter().filter(|_| self.watch.recovery_end.is_some()));
-        for seller in self.watch.missed.keys().copied().filter(|seller| !busy.contains(seller)).collect::<Vec<_>>() {
+        for seller in
+            self.watch.missed.keys().copied().filter(|seller| !busy.contains(seller)).collect::<Vec<_>>()
+        {
             self.watch.stop_dealing_with(desk, seller);
         }
         for (&seller, missed) in &mut self.watch.missed {
@@ -134,7 +138,13 @@ impl Buyer {
         self.attempts.iter().filter(|(_, attempt)| attempt.seller == seller).map(|(&id, _)| id).collect()
     }
 
-    pub fn take_holding(&mut self, desk: &mut Desk, seller: NodeId, round: Option<u64>, held: Vec<(Ticket, Stand)>) {
+    pub fn take_holding(
+        &mut self,
+        desk: &mut Desk,
+        seller: NodeId,
+        round: Option<u64>,
+        held: Vec<(Ticket, Stand)>,
+    ) {
         self.hear_from(desk, seller);
         let Some(round) = round.filter(|round| *round <= self.watch.round) else {
             // The seller has not heard from us for a while. A poll brings its results as well.
@@ -145,7 +155,10 @@ impl Buyer {
         for id in self.attempts_at(seller) {
             // A poll can overtake a task on another connection, but not by a whole heartbeat.
             let attempt = &self.attempts[&id];
-            if !listed.contains(&id) && attempt.round + 1 < round && !matches!(attempt.stage, Stage::Ended(Some(_))) {
+            if !listed.contains(&id)
+                && attempt.round + 1 < round
+                && !matches!(attempt.stage, Stage::Ended(Some(_)))
+            {
                 self.lose_attempt(id);
             }
         }

@@ -8,7 +8,7 @@ use potluck_proto::{Hash, Listing, NodeId, Offer, Requirement, Time, limits};
 
 use super::Buyer;
 use super::orders::{Deal, OpenOrder};
-use crate::Output;
+use crate::ForDiscovery;
 use crate::desk::{Desk, is_due};
 use crate::timing::{GATHERING, OFFER_LIFE, PATIENCE, THOROUGH_SEARCH};
 
@@ -44,7 +44,13 @@ const HAS_INPUT_DISCOUNT: f64 = 0.7;
 
 impl Market {
     pub fn new(salt: u64) -> Self {
-        Self { sellers: BTreeMap::new(), searches: BTreeMap::new(), last_search: 0, next_gathered: None, salt }
+        Self {
+            sellers: BTreeMap::new(),
+            searches: BTreeMap::new(),
+            last_search: 0,
+            next_gathered: None,
+            salt,
+        }
     }
 
     pub fn seller(&self, id: NodeId) -> Option<&Seller> {
@@ -81,7 +87,10 @@ impl Market {
         if search.running.is_none() {
             self.last_search += 1;
             search.running = Some(self.last_search);
-            desk.out.push(Output::Search { search: self.last_search, requirement: requirement.clone() });
+            desk.out.tell_discovery(ForDiscovery::Search {
+                search: self.last_search,
+                requirement: requirement.clone(),
+            });
         }
     }
 
@@ -106,7 +115,7 @@ impl Market {
         let now = desk.now;
         for search in self.searches.values_mut().filter(|search| now - search.last_needed > THOROUGH_SEARCH) {
             if let Some(search) = search.running.take() {
-                desk.out.push(Output::StopSearch(search));
+                desk.out.tell_discovery(ForDiscovery::StopSearch(search));
             }
         }
         self.searches.retain(|_, search| now - search.last_needed < OFFER_LIFE);
@@ -116,7 +125,8 @@ impl Market {
     pub fn by_preference(&self, desk: &Desk, order: &OpenOrder, input: Option<Hash>) -> Vec<NodeId> {
         let worth = |(&id, deal): (&NodeId, &Deal)| {
             let conduct = desk.ledger.conduct(id);
-            let has_input = self.seller(id).zip(input).is_some_and(|(seller, input)| seller.inputs.contains(&input));
+            let has_input =
+                self.seller(id).zip(input).is_some_and(|(seller, input)| seller.inputs.contains(&input));
             let discount = if has_input { HAS_INPUT_DISCOUNT } else { 1.0 };
             // The added hundredth lets speed and reliability rank sellers that ask nothing.
             let dearness = (deal.price.as_f64() + 0.01) * discount / (conduct.speed * conduct.reliability());
@@ -153,7 +163,8 @@ impl Seller {
             return;
         }
         let suitable = self.machines.iter().filter(|machine| {
-            order.require.as_ref().is_none_or(|require| require.matches(machine)) && (machine.network || !order.network)
+            order.require.as_ref().is_none_or(|require| require.matches(machine))
+                && (machine.network || !order.network)
         });
         let capacity: u32 = suitable.clone().map(|machine| machine.lendable.fits(&order.needs)).sum();
         let is_full = is_fresh && suitable.clone().all(|machine| machine.free.fits(&order.needs) == 0);

@@ -136,7 +136,11 @@ impl Buyer {
         if !self.orders.is_empty() {
             self.next_review.get_or_insert(desk.now + REVIEW);
         }
-        if !self.orders.is_empty() || !self.jobs.is_empty() || self.watch.is_busy() || self.market.is_searching() {
+        if !self.orders.is_empty()
+            || !self.jobs.is_empty()
+            || self.watch.is_busy()
+            || self.market.is_searching()
+        {
             self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);
         }
     }
@@ -157,6 +161,11 @@ impl Buyer {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.next_heartbeat, self.next_review, self.market.next_deadline(), self.watch.recovery_end()])
+        Time::earliest([
+            self.next_heartbeat,
+            self.next_review,
+            self.market.next_deadline(),
+            self.watch.recovery_end(),
+        ])
     }
 }

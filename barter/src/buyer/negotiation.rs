@@ -6,7 +6,7 @@ use potluck_proto::{Favours, NodeId, limits};
 
 use super::Buyer;
 use super::orders::OpenOrder;
-use crate::Output;
+use crate::ForDiscovery;
 use crate::desk::Desk;
 use crate::timing::PATIENCE;
 
@@ -20,7 +20,8 @@ impl Buyer {
         }
         let open = &self.orders[&id];
         let supply = open.deals.values().fold(1, |sum: u32, deal| sum.saturating_add(deal.capacity));
-        let backlog: u32 = open.deals.values().map(|deal| deal.backlog() + deal.retracting.len() as u32).sum();
+        let backlog: u32 =
+            open.deals.values().map(|deal| deal.backlog() + deal.retracting.len() as u32).sum();
         let mut unplaced = self.ready(open, supply).saturating_add(backlog);
         let (requirement, roams) = (open.order.require.clone(), !open.order.home && self.borrows(desk));
         let (ceiling, mut may_ask_others) = (self.price_ceiling(desk, open), roams);
@@ -31,9 +32,11 @@ impl Buyer {
             // Even a seller with nothing to give is asked for one, so that it says when that changes.
             let mut more = unplaced.min(deal.capacity.max(1).saturating_sub(busy + suspended));
             if seller != desk.me {
-                more = if may_ask_others && deal.price <= ceiling { purse.affords(deal.price, more) } else { 0 };
+                more =
+                    if may_ask_others && deal.price <= ceiling { purse.affords(deal.price, more) } else { 0 };
             }
-            let expected = more.min(if deal.is_short { deal.granted } else { deal.capacity }.saturating_sub(busy));
+            let expected =
+                more.min(if deal.is_short { deal.granted } else { deal.capacity }.saturating_sub(busy));
             purse.spend(deal.price, expected);
             unplaced -= expected;
             let wanted = (busy + suspended + more).min(limits::SLOTS_PER_REQUEST);
@@ -44,7 +47,8 @@ impl Buyer {
                 self.market.need(desk, &requirement, false);
                 // With more sellers than it needs, a buyer waits a moment to choose among them all.
                 let open = &self.orders[&id];
-                let may_choose = open.sole_job.is_some() || unplaced < supply - 1 - open.deals[&seller].capacity;
+                let may_choose =
+                    open.sole_job.is_some() || unplaced < supply - 1 - open.deals[&seller].capacity;
                 may_ask_others = !(may_choose && self.market.is_gathering(desk.now, &requirement));
             }
         }
@@ -80,7 +84,8 @@ impl Buyer {
     /// The dearest slot that the order may take now. A job with a deadline starts with the cheapest
     /// on offer, and pays more only when those will not make it.
     pub(super) fn price_ceiling(&self, desk: &Desk, open: &OpenOrder) -> Favours {
-        let Some(job) = open.sole_job.and_then(|job| self.jobs.get(&job)).filter(|job| job.due.is_some()) else {
+        let Some(job) = open.sole_job.and_then(|job| self.jobs.get(&job)).filter(|job| job.due.is_some())
+        else {
             return open.max_price;
         };
         let others = open.deals.iter().filter(|(seller, deal)| **seller != desk.me && deal.capacity > 0);
@@ -125,7 +130,9 @@ impl Buyer {
     pub fn take_grant(&mut self, desk: &mut Desk, seller: NodeId, grant: Grant) {
         self.hear_from(desk, seller);
         let Some(OpenOrder { order, deals, .. }) = self.orders.get_mut(&grant.id) else { return };
-        let Some(deal) = deals.get_mut(&seller).filter(|_| grant.serial.life == self.serial.life) else { return };
+        let Some(deal) = deals.get_mut(&seller).filter(|_| grant.serial.life == self.serial.life) else {
+            return;
+        };
         let is_answer = grant.serial.count == deal.serial;
         if grant.serial.count > deal.serial || (is_answer && grant.slots > deal.wanted) {
             return tracing::warn!(from = %seller, "refused a grant: it is larger than the request");
@@ -139,7 +146,9 @@ impl Buyer {
         }
         if seller != desk.me && (grant.signature.is_none() || grant.signature != deal.their_signature) {
             let (life, id, price) = (self.serial.life, grant.id, deal.price);
-            if !(Contract { buyer: desk.me, seller, life, id, order, price }).is_signed(seller, grant.signature) {
+            if !(Contract { buyer: desk.me, seller, life, id, order, price })
+                .is_signed(seller, grant.signature)
+            {
                 return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
             }
             deal.their_signature = grant.signature;
@@ -151,7 +160,7 @@ impl Buyer {
             }
             if deal.granted == 0 && slots > 0 {
                 desk.ledger.edit(seller).conduct.grants += 1;
-                desk.out.push(Output::Sold { seller, finders: known.finders.clone() });
+                desk.out.tell_discovery(ForDiscovery::Sold { seller, finders: known.finders.clone() });
             }
         }
         (deal.granted, deal.capacity) = (slots, grant.capacity.min(limits::SLOTS_PER_REQUEST));

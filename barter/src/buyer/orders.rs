@@ -119,9 +119,12 @@ impl Buyer {
             let is_queued = job.lanes.get(&lane).is_some_and(|queue| !queue.tasks.is_empty());
             let wanted = is_queued.then(|| OpenOrder::for_lane(desk, id, job, &lane));
             let filed = wanted.as_ref().map(OpenOrder::id);
-            let before = job.lanes.get_mut(&lane).and_then(|queue| std::mem::replace(&mut queue.order, filed));
+            let before =
+                job.lanes.get_mut(&lane).and_then(|queue| std::mem::replace(&mut queue.order, filed));
             self.touched_orders.extend(before.into_iter().chain(filed));
-            if let Some(order) = before.filter(|_| before != filed).and_then(|before| self.orders.get_mut(&before)) {
+            if let Some(order) =
+                before.filter(|_| before != filed).and_then(|before| self.orders.get_mut(&before))
+            {
                 order.lanes.remove(&(id, lane.clone()));
             }
             let Some((filed, mut wanted)) = filed.zip(wanted) else {

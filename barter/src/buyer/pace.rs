@@ -27,7 +27,9 @@ impl Buyer {
     }
 
     fn keep_budget(&mut self, desk: &mut Desk, id: JobId) {
-        let Some((job, budget)) = self.jobs.get(&id).and_then(|job| Some((job, job.terms.budget?))) else { return };
+        let Some((job, budget)) = self.jobs.get(&id).and_then(|job| Some((job, job.terms.budget?))) else {
+            return;
+        };
         let paid_for = || self.attempts_in(id, ..).filter(|attempt| attempt.ticket.price > Favours::ZERO);
         if paid_for().next().is_some() {
             // Payment stops at the budget in any case. Stopping here spares the sellers unpaid work.
@@ -41,7 +43,8 @@ impl Buyer {
         }
         let Some(open) = self.main_order(id) else { return };
         let purse = self.purse(desk, open);
-        let usable = || open.deals.iter().filter(|(_, deal)| deal.capacity > 0 && deal.price <= open.max_price);
+        let usable =
+            || open.deals.iter().filter(|(_, deal)| deal.capacity > 0 && deal.price <= open.max_price);
         let others = || usable().filter(|(seller, _)| **seller != desk.me);
         let out_of_budget = others().next().is_some()
             && others().all(|(_, deal)| purse.affords(deal.price, 1) == 0)
@@ -61,7 +64,8 @@ impl Buyer {
         let Some((job, due)) = self.jobs.get(&id).and_then(|job| Some((job, job.due?))) else { return };
         let running = || self.attempts_in(id, ..).filter(|attempt| attempt.is_running());
         let slots = running().count() as u64;
-        let longest = running().filter_map(|attempt| attempt.started).min().map_or(Duration::ZERO, |at| desk.now - at);
+        let longest =
+            running().filter_map(|attempt| attempt.started).min().map_or(Duration::ZERO, |at| desk.now - at);
         let task_time = job.mean.get().unwrap_or(longest);
         let queued = job.open.len().saturating_sub(slots);
         // Those that run now are on average half done.
@@ -87,13 +91,16 @@ impl Buyer {
         let too_long = mean.saturating_mul(STRAGGLER_FACTOR).max(mean.saturating_add(STRAGGLER_SLACK));
         let stragglers: Vec<_> = self
             .attempts_in(id, ..)
-            .filter(|attempt| attempt.is_running() && attempt.started.is_some_and(|at| desk.now - at > too_long))
+            .filter(|attempt| {
+                attempt.is_running() && attempt.started.is_some_and(|at| desk.now - at > too_long)
+            })
             .map(|attempt| (attempt.ticket.attempt.task, attempt.place()))
             .collect();
         let Some(job) = self.jobs.get_mut(&id) else { return };
         for (task, place) in stragglers {
             if !job.stays_home(task)
-                && let Some(progress) = job.progress.get_mut(&task).filter(|task| task.live == 1 && !task.copied)
+                && let Some(progress) =
+                    job.progress.get_mut(&task).filter(|task| task.live == 1 && !task.copied)
             {
                 progress.copied = true;
                 job.enqueue(task, Lane::Copy(place));

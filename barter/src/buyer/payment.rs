@@ -65,7 +65,8 @@ impl Buyer {
     /// What the job's attempts will cost if each runs for at least `time`.
     pub(super) fn cost_in_flight(&self, desk: &Desk, id: JobId, job: &Job, time: Duration) -> Favours {
         let cost = |attempt: &Attempt| {
-            let so_far = attempt.started.filter(|_| attempt.is_running()).map_or(Duration::ZERO, |at| desk.now - at);
+            let so_far =
+                attempt.started.filter(|_| attempt.is_running()).map_or(Duration::ZERO, |at| desk.now - at);
             with_fee(attempt.ticket.price.cost_of(so_far.max(time).saturating_mul(job.terms.needs.cpus)))
         };
         self.attempts_in(id, ..).map(cost).sum()
@@ -102,7 +103,13 @@ impl Buyer {
         let cpus = job.terms.needs.cpus;
         let tally = job.tallies.entry(seller).or_default();
         let baseline = job.mean_at_home.get().map(|mean| mean.saturating_mul(cpus));
-        let work = Work { elapsed: wall.saturating_mul(cpus), cpu: outcome.usage.cpu, succeeded, baseline, earlier: *tally };
+        let work = Work {
+            elapsed: wall.saturating_mul(cpus),
+            cpu: outcome.usage.cpu,
+            succeeded,
+            baseline,
+            earlier: *tally,
+        };
         let credit = desk.accountant_for(seller).credit(&work);
         if succeeded {
             tally.tasks = tally.tasks.saturating_add(1);

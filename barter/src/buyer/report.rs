@@ -41,12 +41,15 @@ impl Buyer {
     pub fn status(&self, desk: &Desk, id: JobId) -> Option<JobStatus> {
         let job = self.jobs.get(&id).filter(|job| !job.has_ended)?;
         let running = self.attempts_in(id, ..).filter(|attempt| shows_as_running(attempt));
-        let running = running.map(|attempt| attempt.ticket.attempt.task).collect::<BTreeSet<_>>().len() as u64;
+        let running =
+            running.map(|attempt| attempt.ticket.attempt.task).collect::<BTreeSet<_>>().len() as u64;
         let mut status = JobStatus { running, ..JobStatus::default() };
         for (lane, queue) in job.lanes.iter().filter(|(lane, _)| matches!(lane, Lane::Home | Lane::Main)) {
             let Some(open) = queue.order.and_then(|order| self.orders.get(&order)) else { continue };
             if open.is_hopeless && open.order.avoid.is_empty() {
-                status.notices.push(format!("{}; `potluck why {id}` says more", self.why_hopeless(desk, open)));
+                status
+                    .notices
+                    .push(format!("{}; `potluck why {id}` says more", self.why_hopeless(desk, open)));
             } else if job.ready(lane) == 0 {
                 status.waits.push("as many of its tasks are running as -j allows".into());
             } else if let Some((first, _)) = open.lanes.first().filter(|(first, _)| *first != id) {
@@ -63,7 +66,9 @@ impl Buyer {
         }
         if let Some(deadline) = job.terms.deadline.filter(|_| job.will_be_late) {
             let deadline = show_duration(deadline);
-            status.notices.push(format!("the job will miss its deadline of {deadline} with the slots that it can buy"));
+            status
+                .notices
+                .push(format!("the job will miss its deadline of {deadline} with the slots that it can buy"));
         }
         Some(status)
     }
@@ -86,16 +91,25 @@ impl Buyer {
         let progress = self.jobs.get(&id).into_iter().flat_map(|job| job.progress.range(numbers.clone()));
         let open = progress.map(|(&task, progress)| {
             let attempts = || self.attempts_in(id, task..=task).filter(|attempt| !attempt.withdrawn);
-            let unstarted = attempts().filter(|attempt| matches!(attempt.stage, Stage::Waiting | Stage::Retracting));
+            let unstarted =
+                attempts().filter(|attempt| matches!(attempt.stage, Stage::Waiting | Stage::Retracting));
             let mut running = attempts().filter(|attempt| shows_as_running(attempt));
             OpenTask {
                 task,
                 attempts: progress.tries.attempts.saturating_sub(unstarted.count() as u32),
-                running: running.find_map(|attempt| Some((attempt.host.as_ref()?.name.clone(), attempt.started?))),
+                running: running
+                    .find_map(|attempt| Some((attempt.host.as_ref()?.name.clone(), attempt.started?))),
                 is_suspended: attempts().any(|attempt| matches!(attempt.stage, Stage::Suspended)),
             }
         });
         open.collect()
+    }
+
+    pub fn unknown_names(&self, id: JobId, offers: &[Offer]) -> Vec<String> {
+        let labels =
+            offers.iter().flat_map(|offer| &offer.machines).flat_map(|machine| machine.labels.keys());
+        let requirement = self.jobs.get(&id).and_then(|job| job.terms.require.as_ref());
+        requirement.map(|requirement| requirement.warnings(labels.map(String::as_str))).unwrap_or_default()
     }
 
     pub fn obstacles(&self, desk: &Desk, id: JobId, offer: &Offer) -> Vec<String> {
@@ -103,7 +117,9 @@ impl Buyer {
         let (seller, is_own) = (offer.seller.id, offer.seller.id == desk.me);
         let machines = offer.machines.iter().map(|machine| machine_obstacles(desk, job, machine, is_own));
         let mut obstacles = machines.min_by_key(Vec::len).unwrap_or_default();
-        if !is_own && (job.terms.local || job.lanes.keys().all(|lane| *lane == Lane::Home) && !job.lanes.is_empty()) {
+        if !is_own
+            && (job.terms.local || job.lanes.keys().all(|lane| *lane == Lane::Home) && !job.lanes.is_empty())
+        {
             obstacles.push("the tasks must stay on the submitting node".into());
         }
         if job.blame.is_benched(Place { seller, machine: seller }) {
@@ -115,9 +131,13 @@ impl Buyer {
 
 fn machine_obstacles(desk: &Desk, job: &Job, machine: &Listing, is_own: bool) -> Vec<String> {
     let terms = &job.terms;
-    let mut obstacles: Vec<String> = terms.require.iter().flat_map(|require| require.unmet(machine)).collect();
+    let mut obstacles: Vec<String> =
+        terms.require.iter().flat_map(|require| require.unmet(machine)).collect();
     let (limit, verb) = if is_own { (&machine.total, "has") } else { (&machine.lendable, "lends") };
-    obstacles.extend(shortfalls(limit, &terms.needs).map(|(has, needs)| format!("it {verb} {has}, and a task needs {needs}")));
+    obstacles.extend(
+        shortfalls(limit, &terms.needs)
+            .map(|(has, needs)| format!("it {verb} {has}, and a task needs {needs}")),
+    );
     let max_price = job.max_price(desk.settings.max_price);
     if !is_own && machine.price > max_price {
         obstacles.push(format!("its price of {} is over the --max-price of {max_price}", machine.price));
@@ -130,10 +150,14 @@ fn machine_obstacles(desk: &Desk, job: &Job, machine: &Listing, is_own: bool) ->
 
 fn shortfalls<'a>(has: &'a Amounts, needs: &'a Amounts) -> impl Iterator<Item = (String, String)> + 'a {
     let cpus = (has.cpus < needs.cpus).then(|| (format!("{} cpus", has.cpus), needs.cpus.to_string()));
-    let size = |has, needs, of| (has < needs).then(|| (format!("{} of {of}", show_size(has)), show_size(needs)));
+    let size =
+        |has, needs, of| (has < needs).then(|| (format!("{} of {of}", show_size(has)), show_size(needs)));
     let counted = needs.counted.iter().filter(|(name, count)| has.count(name) < **count);
     [cpus, size(has.memory, needs.memory, "memory"), size(has.disk, needs.disk, "disk")]
         .into_iter()
         .flatten()
-        .chain(counted.map(|(name, count)| (format!("{} {}", has.count(name), printable(name)), count.to_string())))
+        .chain(
+            counted
+                .map(|(name, count)| (format!("{} {}", has.count(name), printable(name)), count.to_string())),
+        )
 }

@@ -1,7 +1,9 @@
 //! Takes in reports, and makes exactly one of them each task's result.
 
 use potluck_proto::message::trade::{Place, Report};
-use potluck_proto::{AttemptId, Ending, Fate, JobId, NodeId, Outcome, RelativePath, TaskNumber, Time, limits};
+use potluck_proto::{
+    AttemptId, Ending, Fate, JobId, NodeId, Outcome, RelativePath, TaskNumber, Time, limits,
+};
 
 use super::Buyer;
 use super::attempts::{self, Stage};
@@ -43,9 +45,13 @@ impl Buyer {
             }
             Some(attempt) if matches!(attempt.stage, Stage::Ended(Some(_))) => return,
             Some(attempt) => !attempt.withdrawn,
-            None if report.outcome.ending != Ending::Stopped && self.adopt(desk, seller, report.ticket) => true,
-            None => return desk.out.settle(seller, id),
+            None => true,
         };
+        if !self.attempts.contains_key(&id)
+            && (report.outcome.ending == Ending::Stopped || !self.adopt(desk, seller, report.ticket))
+        {
+            return desk.out.settle(seller, id);
+        }
         self.watch.deal_with(desk, seller);
         if !is_within_limits(&report) {
             report.host.name.clear();
@@ -84,7 +90,11 @@ impl Buyer {
             place: Place { seller: attempt.seller, machine: report.host.machine },
             node: report.host.name,
             slot: attempt.ticket.slot,
-            started: attempt.started.filter(|_| attempt.task.is_some()).unwrap_or(at.before(report.outcome.usage.wall)).min(at),
+            started: attempt
+                .started
+                .filter(|_| attempt.task.is_some())
+                .unwrap_or(at.before(report.outcome.usage.wall))
+                .min(at),
             ended: at,
             outcome: report.outcome,
         };
@@ -121,14 +131,20 @@ impl Buyer {
             self.touched_jobs.insert(id);
         }
         let reason = reason.flatten();
-        let result = TaskResult { job: id, task, succeeded, reason, attempts, node, started, ended, outcome, fates };
+        let result =
+            TaskResult { job: id, task, succeeded, reason, attempts, node, started, ended, outcome, fates };
         desk.out.record(Record::Result(Box::new(result)));
         self.end_if_complete(desk, id);
     }
 }
 
 /// Returns the fates of a successful task's files, or why it failed, where its status does not say.
-fn claim_files(job: &mut Job, task: TaskNumber, slot: u32, outcome: &Outcome) -> Result<Vec<Fate>, Option<String>> {
+fn claim_files(
+    job: &mut Job,
+    task: TaskNumber,
+    slot: u32,
+    outcome: &Outcome,
+) -> Result<Vec<Fate>, Option<String>> {
     match (&outcome.ending, &outcome.missing_program) {
         (Ending::Exited(0), _) if outcome.files.is_empty() => return Ok(Vec::new()),
         (Ending::Exited(0), _) => {}
@@ -138,7 +154,8 @@ fn claim_files(job: &mut Job, task: TaskNumber, slot: u32, outcome: &Outcome) ->
     }
     let paths: Vec<&RelativePath> = outcome.files.iter().map(|file| &file.path).collect();
     let fates = job.bag.fates(task, slot, &paths);
-    let delivered = || paths.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
+    let delivered =
+        || paths.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
     if let Some((path, _)) = delivered().find(|(path, _)| job.claimed.contains(**path)) {
         return Err(Some(format!(
             "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"

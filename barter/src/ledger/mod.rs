@@ -146,7 +146,13 @@ impl Ledger {
     }
 
     /// Returns how much of the receipt has been counted before.
-    fn check(&self, me: NodeId, payer: NodeId, receipt: Receipt, last: Option<Receipt>) -> Result<Totals, &str> {
+    fn check(
+        &self,
+        me: NodeId,
+        payer: NodeId,
+        receipt: Receipt,
+        last: Option<Receipt>,
+    ) -> Result<Totals, &str> {
         if !receipt.is_genuine(payer, me) {
             return Err("its signature is not the sender's, or it was altered");
         }
@@ -178,8 +184,12 @@ impl Ledger {
         for (&payee, reminder) in self.unbanked.iter_mut().filter(|(_, reminder)| reminder.due <= now) {
             let Some(account) = self.accounts.get(&payee) else { continue };
             out.push(Output::Learn(account.card.clone()));
-            out.promise(payee, TradeMessage::Receipt(Box::new(Receipt::signed(key, payee, self.book, account.paid))));
-            *reminder = Reminder { due: now + reminder.pause, pause: (reminder.pause * 2).min(SLOWEST_RETRY) };
+            out.promise(
+                payee,
+                TradeMessage::Receipt(Box::new(Receipt::signed(key, payee, self.book, account.paid))),
+            );
+            *reminder =
+                Reminder { due: now + reminder.pause, pause: (reminder.pause * 2).min(SLOWEST_RETRY) };
         }
         for account in std::mem::take(&mut self.changed).iter().filter_map(|peer| self.accounts.get(peer)) {
             out.record(Record::Account(Box::new(account.clone())));

@@ -64,13 +64,19 @@ impl Seller {
     }
 }
 
-fn deal_among(desk: &mut Desk, mut parties: BTreeMap<NodeId, Party>, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+fn deal_among(
+    desk: &mut Desk,
+    mut parties: BTreeMap<NodeId, Party>,
+    rooms: &mut BTreeMap<NodeId, Room>,
+) -> bool {
     if let Some(mut owner) = parties.remove(&desk.me) {
         while owner.take_slot(desk.me, rooms).is_some() {}
     }
     let several = parties.len() > 1;
-    let mut claims: Vec<Claim> =
-        parties.keys().map(|&buyer| Claim { rank: desk.ledger.rank(buyer), cpus: 0, lot: desk.rng.next_u64() }).collect();
+    let mut claims: Vec<Claim> = parties
+        .keys()
+        .map(|&buyer| Claim { rank: desk.ledger.rank(buyer), cpus: 0, lot: desk.rng.next_u64() })
+        .collect();
     let mut guests: Vec<Party> = parties.into_values().collect();
     let (mut lent, mut unsatisfied) = (false, false);
     while let Some(index) = negotiator::of(desk.settings.negotiator).pick(&claims) {

@@ -63,7 +63,14 @@ impl Seller {
         }
     }
 
-    pub fn take_run(&mut self, desk: &mut Desk, buyer: NodeId, ticket: Ticket, time: Option<Duration>, task: Arc<Task>) {
+    pub fn take_run(
+        &mut self,
+        desk: &mut Desk,
+        buyer: NodeId,
+        ticket: Ticket,
+        time: Option<Duration>,
+        task: Arc<Task>,
+    ) {
         let (key, attempt) = (ContractKey { buyer, id: ticket.order }, ticket.attempt);
         let held = &self.hear_from(desk, buyer).attempts;
         if held.contains_key(&attempt) {
@@ -82,13 +89,25 @@ impl Seller {
         let stage = Stage::Waiting { task, time, has_inputs: blobs.is_empty() };
         self.hear_from(desk, buyer).attempts.insert(attempt, Hosted { ticket, stage });
         if !blobs.is_empty() {
-            desk.out.push(Output::Fetch { errand: Errand::Inputs { buyer, attempt }, from: buyer, attempt, blobs });
+            desk.out.push(Output::Fetch {
+                errand: Errand::Inputs { buyer, attempt },
+                from: buyer,
+                attempt,
+                blobs,
+            });
         }
         self.touched.insert(key);
     }
 
-    pub fn take_inputs(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, result: Result<(), String>) {
-        let Some(Hosted { ticket, stage: Stage::Waiting { has_inputs, .. } }) = self.hosted(buyer, attempt) else {
+    pub fn take_inputs(
+        &mut self,
+        desk: &mut Desk,
+        buyer: NodeId,
+        attempt: AttemptId,
+        result: Result<(), String>,
+    ) {
+        let Some(Hosted { ticket, stage: Stage::Waiting { has_inputs, .. } }) = self.hosted(buyer, attempt)
+        else {
             return;
         };
         *has_inputs = true;
@@ -104,14 +123,17 @@ impl Seller {
 
     /// Fills the contract's empty slots from its queue.
     pub(super) fn start_attempts(&mut self, desk: &mut Desk, key: ContractKey) {
-        let (Some(contract), Some(client)) = (self.contracts.get_mut(&key), self.clients.get_mut(&key.buyer)) else {
+        let (Some(contract), Some(client)) = (self.contracts.get_mut(&key), self.clients.get_mut(&key.buyer))
+        else {
             return;
         };
         let order = &contract.request.order;
         for slot in contract.slots.iter_mut().filter(|slot| slot.attempt.is_none()) {
             let ready = contract.queue.iter().enumerate().find_map(|(index, attempt)| {
                 match &client.attempts.get(attempt)?.stage {
-                    Stage::Waiting { task, time, has_inputs: true } => Some((index, *attempt, task.clone(), *time)),
+                    Stage::Waiting { task, time, has_inputs: true } => {
+                        Some((index, *attempt, task.clone(), *time))
+                    }
                     _ => None,
                 }
             });
@@ -121,7 +143,8 @@ impl Seller {
             contract.queue.remove(index);
             slot.attempt = Some(attempt);
             self.last_run = self.last_run.wrapping_add(1);
-            let (run, host) = (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
+            let (run, host) =
+                (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
             self.runs.insert(run, (key.buyer, attempt));
             let launch = Launch {
                 attempt,
@@ -133,7 +156,11 @@ impl Seller {
                 guest: key.buyer != desk.me || order.user != User::Owner,
                 at_home: key.buyer == desk.me && slot.machine == desk.me,
             };
-            self.instructions.push(Instruction::Start { machine: slot.machine, run, launch: Box::new(launch) });
+            self.instructions.push(Instruction::Start {
+                machine: slot.machine,
+                run,
+                launch: Box::new(launch),
+            });
             desk.out.send(key.buyer, TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) });
             let stage = Stage::Started { task, run, host, since: desk.now, wish: Wish::Run };
             client.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
@@ -157,7 +184,9 @@ impl Seller {
 
     pub fn take_exit(&mut self, desk: &mut Desk, run: RunId, outcome: Outcome) {
         let Some((buyer, attempt)) = self.runs.remove(&run) else { return };
-        let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else { return };
+        let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else {
+            return;
+        };
         let (key, price, host) = (ContractKey { buyer, id: ticket.order }, ticket.price, host.clone());
         let cpus = self.contracts.get(&key).map_or(1, |contract| contract.request.order.needs.cpus);
         desk.ledger.work_off(buyer, price.cost_of(outcome.usage.wall.saturating_mul(cpus)));

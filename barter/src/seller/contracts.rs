@@ -85,8 +85,9 @@ impl Seller {
     pub fn take_request(&mut self, desk: &mut Desk, buyer: NodeId, request: Request) {
         let key = ContractKey { buyer, id: request.id };
         let known = self.contracts.get(&key).map(|contract| &contract.request);
-        if known.is_some_and(|known| known.serial.life == request.serial.life && known.serial.count > request.serial.count)
-        {
+        if known.is_some_and(|known| {
+            known.serial.life == request.serial.life && known.serial.count > request.serial.count
+        }) {
             return;
         }
         let agreed = known.is_some_and(|known| has_same_terms(known, &request));
@@ -94,7 +95,8 @@ impl Seller {
             return tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
         }
         self.hear_from(desk, buyer).transient = request.transient;
-        self.stale_targets |= !agreed || self.contracts.get(&key).is_some_and(|known| known.request.slots != request.slots);
+        self.stale_targets |=
+            !agreed || self.contracts.get(&key).is_some_and(|known| known.request.slots != request.slots);
         self.arrivals += 1;
         let contract = self.contracts.entry(key).or_insert_with(|| Contract {
             request: request.clone(),
@@ -115,12 +117,20 @@ impl Seller {
         contract.expires = desk.now + LEASE;
         contract.repeat_grant();
         for slot in &contract.slots {
-            self.machines.entry(slot.machine).and_modify(|machine| machine.book.renew(slot.reservation, contract.expires));
+            self.machines
+                .entry(slot.machine)
+                .and_modify(|machine| machine.book.renew(slot.reservation, contract.expires));
         }
         self.match_machines(desk, key);
     }
 
-    fn check(&self, desk: &Desk, key: ContractKey, request: &Request, agreed: bool) -> Result<(), &'static str> {
+    fn check(
+        &self,
+        desk: &Desk,
+        key: ContractKey,
+        request: &Request,
+        agreed: bool,
+    ) -> Result<(), &'static str> {
         let (order, known) = (&request.order, self.contracts.get(&key));
         let others = ContractKey { id: OrderId(0), ..key }..=ContractKey { id: OrderId(u64::MAX), ..key };
         if key.buyer == desk.me {
@@ -185,7 +195,8 @@ impl Seller {
             contract.signature = Some(terms_of(key.buyer, desk.me, request).sign(&desk.key));
         }
         let machines = contract.machines.iter().filter_map(|id| self.machines.get(id));
-        let capacity = machines.map(|machine| machine.book.limit(contract.holder).fits(&request.order.needs)).sum();
+        let capacity =
+            machines.map(|machine| machine.book.limit(contract.holder).fits(&request.order.needs)).sum();
         let (slots, signature) = (contract.granted(), contract.signature);
         let grant = Grant { id: key.id, serial: request.serial, slots, capacity, price, signature };
         if contract.announced.as_ref() != Some(&grant) {
@@ -195,7 +206,11 @@ impl Seller {
         if slots == 0 {
             self.return_queue(desk, key);
         }
-        if self.contracts.get(&key).is_some_and(|contract| contract.request.slots == 0 && contract.slots.is_empty()) {
+        if self
+            .contracts
+            .get(&key)
+            .is_some_and(|contract| contract.request.slots == 0 && contract.slots.is_empty())
+        {
             self.contracts.remove(&key);
         }
     }

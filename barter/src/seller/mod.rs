@@ -18,7 +18,7 @@ use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{AttemptId, Listing, NodeId, RunId, Time};
 pub use report::{Holding, SiteCpus};
 
-use crate::Output;
+use crate::ForDiscovery;
 use crate::desk::{Desk, is_due};
 use crate::timing::{HEARTBEAT, REVIEW};
 
@@ -88,8 +88,12 @@ impl Seller {
     /// Takes in a change of the machines or of the owner's settings.
     pub fn reconsider(&mut self, desk: &mut Desk) {
         let (me, site_paused) = (desk.me, self.paused);
-        let paused: BTreeSet<NodeId> =
-            self.machines.iter().filter(|(_, machine)| site_paused || machine.paused).map(|(&id, _)| id).collect();
+        let paused: BTreeSet<NodeId> = self
+            .machines
+            .iter()
+            .filter(|(_, machine)| site_paused || machine.paused)
+            .map(|(&id, _)| id)
+            .collect();
         for (id, machine) in &mut self.machines {
             machine.apply_terms(desk.settings.price, desk.trades() && !paused.contains(id));
         }
@@ -120,7 +124,7 @@ impl Seller {
             self.announce(desk, key);
         }
         if std::mem::take(&mut self.stale_listings) {
-            desk.out.push(Output::Describe(self.listings(desk.me)));
+            desk.out.tell_discovery(ForDiscovery::Describe(self.listings(desk.me)));
         }
         if !self.contracts.is_empty() || !self.clients.is_empty() {
             self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);

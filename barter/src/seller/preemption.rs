@@ -37,24 +37,34 @@ impl Seller {
         true
     }
 
-    fn choose_victims(&self, desk: &Desk, key: ContractKey, machine: NodeId) -> Option<Vec<(Candidate, Wish)>> {
+    fn choose_victims(
+        &self,
+        desk: &Desk,
+        key: ContractKey,
+        machine: NodeId,
+    ) -> Option<Vec<(Candidate, Wish)>> {
         let contract = self.contracts.get(&key)?;
         let needs = &contract.request.order.needs;
         let preempts = contract.holder == Holder::Owner && !contract.request.order.spare;
         let mut room = self.machines.get(&machine)?.book.room(contract.holder);
         let mut candidates = self.guests_on(desk, machine);
-        candidates.retain(|guest| guest.key != key && (preempts || (guest.slot.suspended && !guest.entitled)));
+        candidates
+            .retain(|guest| guest.key != key && (preempts || (guest.slot.suspended && !guest.entitled)));
         let mut plan = Vec::new();
         while room.fits(needs) == 0 {
             let missing = Amounts { cpus: 0, ..needs.less(&room) };
-            let only_cpus = missing.memory == 0 && missing.disk == 0 && missing.counted.values().all(|&n| n == 0);
-            let helps = |guest: &Candidate| if only_cpus { guest.holds.cpus > 0 } else { missing.less(&guest.holds) != missing };
+            let only_cpus =
+                missing.memory == 0 && missing.disk == 0 && missing.counted.values().all(|&n| n == 0);
+            let helps = |guest: &Candidate| {
+                if only_cpus { guest.holds.cpus > 0 } else { missing.less(&guest.holds) != missing }
+            };
             let best_class = candidates.iter().filter(|guest| helps(guest)).map(Candidate::class).min()?;
             let choices: Vec<usize> = (0..candidates.len())
                 .filter(|&index| helps(&candidates[index]) && candidates[index].class() == best_class)
                 .collect();
             let guests: Vec<Guest> = choices.iter().map(|&index| candidates[index].guest).collect();
-            let victim = candidates.swap_remove(choices[scheduler::of(desk.settings.scheduler).victim(&guests)?]);
+            let victim =
+                candidates.swap_remove(choices[scheduler::of(desk.settings.scheduler).victim(&guests)?]);
             room.add(&if only_cpus { Amounts::cpus(victim.holds.cpus) } else { victim.holds.clone() });
             plan.push((victim, if only_cpus { Wish::Suspend } else { Wish::Stop }));
         }
@@ -63,7 +73,8 @@ impl Seller {
 
     fn guests_on(&self, desk: &Desk, machine: NodeId) -> Vec<Candidate> {
         let mut guests = Vec::new();
-        for (&key, contract) in self.contracts.iter().filter(|(_, contract)| contract.holder == Holder::Guest) {
+        for (&key, contract) in self.contracts.iter().filter(|(_, contract)| contract.holder == Holder::Guest)
+        {
             let (rank, needs) = (desk.ledger.rank(key.buyer), &contract.request.order.needs);
             let held = contract.slots.iter().filter(|slot| slot.machine == machine);
             let entitled = held.clone().count() as u32 <= contract.target(machine);
@@ -80,7 +91,9 @@ impl Seller {
     fn suspend(&mut self, desk: &mut Desk, victim: &Candidate) {
         let slots = self.contracts.get_mut(&victim.key).into_iter().flat_map(|contract| &mut contract.slots);
         slots.filter(|slot| slot.attempt == Some(victim.attempt)).for_each(|slot| slot.suspended = true);
-        self.machines.entry(victim.slot.machine).and_modify(|machine| machine.book.suspend(victim.slot.reservation));
+        self.machines
+            .entry(victim.slot.machine)
+            .and_modify(|machine| machine.book.suspend(victim.slot.reservation));
         self.steer(desk, victim.key.buyer, victim.attempt, Wish::Suspend);
     }
 

@@ -65,7 +65,9 @@ impl Seller {
                     holding.slots += 1;
                     holding.running += u32::from(slot.attempt.is_some() && !slot.suspended);
                     holding.suspended += u32::from(slot.suspended);
-                    holding.reserved.add(&Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() });
+                    holding
+                        .reserved
+                        .add(&Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() });
                 }
                 holdings.extend((holding.slots > 0).then_some(holding));
             }

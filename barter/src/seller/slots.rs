@@ -25,7 +25,8 @@ impl Seller {
         }
         keys.sort_by_key(|key| key.buyer != desk.me);
         for &key in &keys {
-            let targets = self.contracts.get(&key).map(|contract| contract.targets.clone()).unwrap_or_default();
+            let targets =
+                self.contracts.get(&key).map(|contract| contract.targets.clone()).unwrap_or_default();
             for (machine, target) in targets {
                 let active = self.contracts.get(&key).map_or(target, |contract| contract.active(machine));
                 for _ in active..target {
@@ -43,7 +44,8 @@ impl Seller {
     fn release_surplus(&mut self, key: ContractKey) {
         while let Some(contract) = self.contracts.get(&key)
             && let Some(index) = contract.slots.iter().rposition(|slot| {
-                let held = || contract.slots.iter().filter(|other| other.machine == slot.machine).count() as u32;
+                let held =
+                    || contract.slots.iter().filter(|other| other.machine == slot.machine).count() as u32;
                 // A suspended task has the first claim on its contract's CPUs.
                 slot.attempt.is_none() && held() > contract.target(slot.machine)
             })
@@ -62,7 +64,8 @@ impl Seller {
 
     /// Resumes a suspended task if the contract has one on this machine, and else reserves a new slot.
     fn add_slot(&mut self, desk: &mut Desk, key: ContractKey, id: NodeId) -> bool {
-        let (Some(contract), Some(machine)) = (self.contracts.get_mut(&key), self.machines.get_mut(&id)) else {
+        let (Some(contract), Some(machine)) = (self.contracts.get_mut(&key), self.machines.get_mut(&id))
+        else {
             return false;
         };
         if let Some(slot) = contract.slots.iter_mut().find(|slot| slot.machine == id && slot.suspended) {
@@ -87,7 +90,9 @@ impl Seller {
     /// The attempt has left its slot, which takes the next one unless it is owed to somebody else.
     pub(super) fn vacate(&mut self, key: ContractKey, attempt: AttemptId) {
         let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let Some(index) = contract.slots.iter().position(|slot| slot.attempt == Some(attempt)) else { return };
+        let Some(index) = contract.slots.iter().position(|slot| slot.attempt == Some(attempt)) else {
+            return;
+        };
         contract.slots[index].attempt = None;
         let Slot { machine, suspended, .. } = contract.slots[index];
         let has_suspended = contract.holder == Holder::Guest

@@ -46,7 +46,12 @@ impl Foreman {
         match message {
             SiteMessage::Heartbeat { listing, paused, runs } => {
                 if self.admit(desk, from, &listing) {
-                    seller.describe(desk, from, Listing { site: seller.name_of(desk.me), ..*listing }, paused);
+                    seller.describe(
+                        desk,
+                        from,
+                        Listing { site: seller.name_of(desk.me), ..*listing },
+                        paused,
+                    );
                     self.call_roll(desk, seller, from, &runs);
                 } else {
                     desk.out.send_in_site(from, SiteMessage::Refused);
@@ -58,7 +63,8 @@ impl Foreman {
     }
 
     fn admit(&mut self, desk: &Desk, worker: NodeId, listing: &Listing) -> bool {
-        let has_room = self.workers.contains_key(&worker) || self.workers.len() + 1 < limits::MACHINES_PER_SITE;
+        let has_room =
+            self.workers.contains_key(&worker) || self.workers.len() + 1 < limits::MACHINES_PER_SITE;
         if !(admits(desk, worker) && has_room && listing.is_within_limits()) {
             tracing::warn!(%worker, "refused a worker; to admit it, add its id to `workers` under [node]");
             return false;
@@ -78,11 +84,19 @@ impl Foreman {
             }
             run.absences <= 1
         });
-        let roster = self.runs.iter().filter(|(_, run)| run.worker == worker).map(|(&id, run)| (id, run.wish));
+        let roster =
+            self.runs.iter().filter(|(_, run)| run.worker == worker).map(|(&id, run)| (id, run.wish));
         desk.out.send_in_site(worker, SiteMessage::Roster(roster.collect()));
     }
 
-    fn take_exit(&mut self, desk: &mut Desk, seller: &mut Seller, from: NodeId, id: RunId, outcome: Box<Outcome>) {
+    fn take_exit(
+        &mut self,
+        desk: &mut Desk,
+        seller: &mut Seller,
+        from: NodeId,
+        id: RunId,
+        outcome: Box<Outcome>,
+    ) {
         let Some(run) = self.runs.get_mut(&id).filter(|run| run.worker == from) else {
             return desk.out.send_in_site(from, SiteMessage::Collected(id));
         };
@@ -93,14 +107,26 @@ impl Foreman {
         if blobs.is_empty() {
             self.take_files(desk, seller, id, Ok(()));
         } else {
-            desk.out.push(Output::Fetch { errand: Errand::WorkerResults(id), from, attempt: run.launch.attempt, blobs });
+            desk.out.push(Output::Fetch {
+                errand: Errand::WorkerResults(id),
+                from,
+                attempt: run.launch.attempt,
+                blobs,
+            });
         }
     }
 
-    pub fn take_files(&mut self, desk: &mut Desk, seller: &mut Seller, id: RunId, fetched: Result<(), String>) {
+    pub fn take_files(
+        &mut self,
+        desk: &mut Desk,
+        seller: &mut Seller,
+        id: RunId,
+        fetched: Result<(), String>,
+    ) {
         let Some(Run { worker, outcome: Some(outcome), .. }) = self.runs.remove(&id) else { return };
         desk.out.send_in_site(worker, SiteMessage::Collected(id));
-        let lost = |cause| Outcome::bare(Ending::HostFault(format!("its files did not leave the worker: {cause}")));
+        let lost =
+            |cause| Outcome::bare(Ending::HostFault(format!("its files did not leave the worker: {cause}")));
         seller.take_exit(desk, id, fetched.map_or_else(lost, |()| *outcome));
     }
 
@@ -116,7 +142,8 @@ impl Foreman {
                 }
                 Instruction::Start { machine: worker, run, launch } if self.workers.contains_key(&worker) => {
                     desk.out.send_in_site(worker, SiteMessage::Start { run, launch: launch.clone() });
-                    self.runs.insert(run, Run { worker, launch, wish: Wish::Run, absences: 0, outcome: None });
+                    self.runs
+                        .insert(run, Run { worker, launch, wish: Wish::Run, absences: 0, outcome: None });
                 }
                 Instruction::Steer { machine, run, wish } if self.runs.contains_key(&run) => {
                     self.runs.entry(run).and_modify(|run| run.wish = wish);
@@ -142,7 +169,8 @@ impl Foreman {
 
     /// Lets go of the workers that are silent, or no longer admitted.
     pub fn dismiss_barred(&mut self, desk: &mut Desk, seller: &mut Seller) {
-        let gone = self.workers.extract_if(.., |&worker, missed| *missed > MISSED_BEATS || !admits(desk, worker));
+        let gone =
+            self.workers.extract_if(.., |&worker, missed| *missed > MISSED_BEATS || !admits(desk, worker));
         for (worker, _) in gone.collect::<Vec<_>>() {
             tracing::info!(%worker, "a worker left the site");
             self.runs.retain(|_, run| run.worker != worker);
@@ -151,7 +179,8 @@ impl Foreman {
     }
 
     pub fn input_blobs(&self, worker: NodeId, attempt: AttemptId) -> impl Iterator<Item = Blob> {
-        let runs = self.runs.values().filter(move |run| run.worker == worker && run.launch.attempt == attempt);
+        let runs =
+            self.runs.values().filter(move |run| run.worker == worker && run.launch.attempt == attempt);
         runs.flat_map(|run| run.launch.task.blobs())
     }
 

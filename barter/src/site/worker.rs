@@ -76,7 +76,10 @@ impl Worker {
             Input::Machine(listing) => self.listing = Some(listing),
             Input::Pause(paused) => {
                 (self.paused, self.appends) = (paused, self.appends + 1);
-                self.outputs.push_back(Output::Append { sequence: self.appends, records: vec![Record::Paused(paused)] });
+                self.outputs.push_back(Output::Append {
+                    sequence: self.appends,
+                    records: vec![Record::Paused(paused)],
+                });
                 self.heartbeat();
             }
             Input::Fetched { errand: Errand::WorkerInputs(run), result } => self.start(run, result),
@@ -96,7 +99,11 @@ impl Worker {
 
     fn heartbeat(&mut self) {
         let Some(listing) = self.listing.clone() else { return };
-        self.send(SiteMessage::Heartbeat { listing, paused: self.paused, runs: self.runs.keys().copied().collect() });
+        self.send(SiteMessage::Heartbeat {
+            listing,
+            paused: self.paused,
+            runs: self.runs.keys().copied().collect(),
+        });
     }
 
     fn take(&mut self, peer: NodeId, message: SiteMessage) {
@@ -113,7 +120,12 @@ impl Worker {
                 if blobs.is_empty() {
                     self.start(run, Ok(()));
                 } else {
-                    self.outputs.push_back(Output::Fetch { errand: Errand::WorkerInputs(run), from: peer, attempt, blobs });
+                    self.outputs.push_back(Output::Fetch {
+                        errand: Errand::WorkerInputs(run),
+                        from: peer,
+                        attempt,
+                        blobs,
+                    });
                 }
             }
             SiteMessage::Steer { run, wish } => self.steer(run, wish),
@@ -130,7 +142,9 @@ impl Worker {
         self.abandon(|run| run.absences > 1);
         for (run, wish) in roster {
             match self.runs.get(&run).map(|known| &known.stage) {
-                Some(Stage::Ended(outcome)) => self.send(SiteMessage::Exited { run, outcome: outcome.clone() }),
+                Some(Stage::Ended(outcome)) => {
+                    self.send(SiteMessage::Exited { run, outcome: outcome.clone() })
+                }
                 _ => self.steer(run, wish),
             }
         }
@@ -142,7 +156,9 @@ impl Worker {
     }
 
     fn start(&mut self, id: RunId, fetched: Result<(), String>) {
-        let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Fetching)) else { return };
+        let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, Stage::Fetching)) else {
+            return;
+        };
         if let Err(cause) = fetched {
             let ending = Ending::HostFault(format!("its inputs did not reach the worker: {cause}"));
             return self.end(id, Box::new(Outcome::bare(ending)));
@@ -153,7 +169,10 @@ impl Worker {
     }
 
     fn steer(&mut self, id: RunId, wish: Wish) {
-        let Some(run) = self.runs.get_mut(&id).filter(|run| run.wish != wish && run.wish != Wish::Stop) else { return };
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.wish != wish && run.wish != Wish::Stop)
+        else {
+            return;
+        };
         run.wish = wish;
         match run.stage {
             Stage::Started => self.outputs.push_back(Output::Steer { run: id, wish }),
@@ -190,8 +209,11 @@ impl Worker {
     }
 
     pub fn cpus(&self) -> crate::SiteCpus {
-        let active = self.runs.values().filter(|run| run.wish == Wish::Run && !matches!(run.stage, Stage::Ended(_)));
-        let cpus = |guest| active.clone().filter(|run| run.launch.guest == guest).map(|run| run.launch.needs.cpus).sum();
+        let active =
+            self.runs.values().filter(|run| run.wish == Wish::Run && !matches!(run.stage, Stage::Ended(_)));
+        let cpus = |guest| {
+            active.clone().filter(|run| run.launch.guest == guest).map(|run| run.launch.needs.cpus).sum()
+        };
         let total = self.listing.as_ref().map_or(0, |listing| listing.total.cpus);
         crate::SiteCpus { total, own: cpus(false), lent: cpus(true) }
     }

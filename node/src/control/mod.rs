@@ -2,6 +2,7 @@
 
 mod client;
 mod protocol;
+pub(crate) mod server;
 pub mod views;
 
 pub use client::{Client, ClientError};

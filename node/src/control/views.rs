@@ -182,6 +182,26 @@ pub struct TaskView {
     pub peak_memory: Option<u64>,
 }
 
+impl TaskView {
+    /// A task that has not started.
+    pub fn bare(task: TaskNumber, state: State) -> Self {
+        let (node, exit_code, signal, reason, started, ended, cpu_time, peak_memory) = Default::default();
+        Self {
+            task,
+            state,
+            node,
+            attempts: 0,
+            exit_code,
+            signal,
+            reason,
+            started,
+            ended,
+            cpu_time,
+            peak_memory,
+        }
+    }
+}
+
 /// A task that succeeded or failed, with all that it produced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResultView {

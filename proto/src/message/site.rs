@@ -10,15 +10,28 @@ use crate::{Amounts, AttemptId, Listing, Outcome, RunId, Task};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SiteMessage {
     /// From the worker. The first one asks to join.
-    Heartbeat { listing: Box<Listing>, paused: bool, runs: Vec<RunId> },
-    Exited { run: RunId, outcome: Box<Outcome> },
+    Heartbeat {
+        listing: Box<Listing>,
+        paused: bool,
+        runs: Vec<RunId>,
+    },
+    Exited {
+        run: RunId,
+        outcome: Box<Outcome>,
+    },
 
     /// From the peer, in answer to a heartbeat: every run that the worker should have.
     Roster(Vec<(RunId, Wish)>),
     /// The peer does not take this worker.
     Refused,
-    Start { run: RunId, launch: Box<Launch> },
-    Steer { run: RunId, wish: Wish },
+    Start {
+        run: RunId,
+        launch: Box<Launch>,
+    },
+    Steer {
+        run: RunId,
+        wish: Wish,
+    },
     /// The peer has the run's outcome and files.
     Collected(RunId),
 }

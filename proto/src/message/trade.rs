@@ -11,10 +11,16 @@ use crate::{Amounts, AttemptId, Favours, Key, NodeId, Outcome, Requirement, Sign
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TradeMessage {
     /// From the buyer, every heartbeat: asks what the seller holds for it.
-    Poll { round: u64 },
+    Poll {
+        round: u64,
+    },
     /// From the buyer, whenever its need changes, and every heartbeat to renew the lease.
     Request(Box<Request>),
-    Run { ticket: Ticket, time: Option<Duration>, task: Arc<Task> },
+    Run {
+        ticket: Ticket,
+        time: Option<Duration>,
+        task: Arc<Task>,
+    },
     /// Asks for an attempt back, unless it has started.
     Retract(AttemptId),
     Cancel(AttemptId),
@@ -25,14 +31,26 @@ pub enum TradeMessage {
     /// From the seller, in answer to a request, and whenever the number of slots changes.
     Grant(Grant),
     /// An attempt has started, been suspended, or been resumed.
-    Moved { attempt: AttemptId, stand: Stand },
+    Moved {
+        attempt: AttemptId,
+        stand: Stand,
+    },
     Ended(Box<Report>),
     /// The attempt is the buyer's again, through no fault of the task.
-    Returned { attempt: AttemptId, why: Return },
+    Returned {
+        attempt: AttemptId,
+        why: Return,
+    },
     /// All that the seller holds for the buyer. `round` is that of the poll, if one asked.
-    Holding { round: Option<u64>, attempts: Vec<(Ticket, Stand)> },
+    Holding {
+        round: Option<u64>,
+        attempts: Vec<(Ticket, Stand)>,
+    },
     /// The receipt with these totals is on the payee's disk.
-    Banked { book: u64, totals: Totals },
+    Banked {
+        book: u64,
+        totals: Totals,
+    },
 }
 
 /// Names an [`Order`] among one buyer's. Equal orders have equal ids, also after a restart.

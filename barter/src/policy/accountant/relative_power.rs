@@ -35,8 +35,18 @@ mod tests {
         let mut earlier = Tally::default();
         for elapsed in claims.into_iter().map(Duration::from_secs) {
             let baseline = Some(Duration::from_secs(10));
-            let credit = RelativePower.credit(&Work { elapsed, succeeded: true, baseline, earlier, ..Work::default() });
-            earlier = Tally { tasks: earlier.tasks + 1, elapsed: earlier.elapsed + elapsed, credited: earlier.credited + credit };
+            let credit = RelativePower.credit(&Work {
+                elapsed,
+                succeeded: true,
+                baseline,
+                earlier,
+                ..Work::default()
+            });
+            earlier = Tally {
+                tasks: earlier.tasks + 1,
+                elapsed: earlier.elapsed + elapsed,
+                credited: earlier.credited + credit,
+            };
         }
         earlier.credited.as_secs()
     }

@@ -1,0 +1,100 @@
+//! Decides which files in the store may go: those that no job, attempt or upload needs.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use potluck_proto::{Hash, limits};
+
+use crate::driver::Remote;
+use crate::store::{Journal, Store};
+
+pub const TRIM_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Cache {
+    store: Arc<Store>,
+    journal: Journal,
+    driver: Remote,
+    /// How many connections have uploaded each blob.
+    pins: Arc<Mutex<HashMap<Hash, usize>>>,
+}
+
+/// Keeps one connection's uploads until a job names them or the connection closes.
+pub struct Uploads {
+    cache: Cache,
+    hashes: HashSet<Hash>,
+}
+
+impl Cache {
+    pub fn new(store: Arc<Store>, journal: Journal, driver: Remote) -> Self {
+        Self { store, journal, driver, pins: Arc::default() }
+    }
+
+    pub fn uploads(&self) -> Uploads {
+        Uploads { cache: self.clone(), hashes: HashSet::new() }
+    }
+
+    /// Removes those of `hashes` that nothing needs.
+    pub fn release(&self, hashes: impl IntoIterator<Item = Hash>) -> Result<()> {
+        // In this order: a blob that has just left an attempt is then in a committed record.
+        let in_use = self.driver.ask(|driver| driver.engine().blobs_in_use())?;
+        let in_use: HashSet<Hash> = in_use.into_iter().map(|blob| blob.hash).collect();
+        self.journal.flush()?;
+        for hash in hashes.into_iter().filter(|hash| !in_use.contains(hash)) {
+            let (pins, path) = (self.pins.lock(), self.store.blobs().path(hash));
+            if !pins.contains_key(&hash) && !self.store.keeps(None, hash)? && path.exists() {
+                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the files that are only cached within their limit, the least recently used first.
+    pub fn trim(&self, disk: u64) -> Result<()> {
+        let (folder, limit) = (self.store.blobs().folder(), limits::FILE_CACHE_BYTES.min(disk / 10));
+        let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let mut cached: Vec<(SystemTime, u64, Hash)> = Vec::new();
+        for entry in entries.flatten() {
+            if let Some(hash) = entry.file_name().to_str().and_then(Hash::from_hex)
+                && !self.store.keeps(None, hash)?
+                && let Ok(metadata) = entry.metadata()
+            {
+                cached.push((metadata.accessed()?.max(metadata.modified()?), metadata.len(), hash));
+            }
+        }
+        cached.sort_by(|a, b| b.cmp(a));
+        let mut kept = 0;
+        cached.retain(|(_, size, _)| {
+            kept += size;
+            kept > limit
+        });
+        if cached.is_empty() { Ok(()) } else { self.release(cached.into_iter().map(|(.., hash)| hash)) }
+    }
+}
+
+impl Uploads {
+    pub fn pin(&mut self, hash: Hash) {
+        if self.hashes.insert(hash) {
+            *self.cache.pins.lock().entry(hash).or_default() += 1;
+        }
+    }
+
+    pub fn contains(&self, hash: Hash) -> bool {
+        self.hashes.contains(&hash)
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        let mut pins = self.cache.pins.lock();
+        for hash in &self.hashes {
+            if let Some(others @ 1..) = pins.remove(hash).map(|count| count - 1) {
+                pins.insert(*hash, others);
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Turns the network's events into inputs, and the engine's outputs into deeds.
+
+use potluck_engine::barter::{self, Errand, WorkerStanding};
+use potluck_engine::{Input, Output};
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::{AttemptId, Blob, GPUS, NodeId, RunId, printable};
+use potluck_resources::launcher;
+
+use super::Driver;
+use crate::network::{Event, Network, Stream};
+
+impl Driver {
+    pub(super) fn take_event(&mut self, event: Event) {
+        match event {
+            Event::Message { from, message } => {
+                let before = self.worker_standing();
+                self.handle(Input::Message { from, message });
+                match self.worker_standing().filter(|standing| Some(*standing) != before) {
+                    Some(WorkerStanding::Joined) => tracing::info!("joined the site"),
+                    Some(WorkerStanding::Refused) => tracing::error!("{}", self.refusal()),
+                    _ => {}
+                }
+            }
+            Event::Reached { address, peer } => {
+                if self.contacts.insert(address.clone(), Ok(peer)) != Some(Ok(peer)) {
+                    tracing::info!(%peer, "reached {}", printable(&address));
+                }
+                self.handle(Input::Reached { address, peer });
+            }
+            Event::Unreached { address, cause } => {
+                if self.contacts.insert(address.clone(), Err(cause.clone())) != Some(Err(cause.clone())) {
+                    tracing::warn!("cannot reach {}: {cause}; trying again", printable(&address));
+                }
+                self.handle(Input::Unreached { address });
+            }
+            Event::Connected(card) => {
+                self.connected.insert(card.id, card.clone());
+                self.handle(Input::Connected(card));
+            }
+            Event::Lost(peer) => {
+                self.connected.remove(&peer);
+                self.handle(Input::Lost(peer));
+            }
+            Event::Addresses(addresses) => {
+                self.parts.card.addresses = addresses;
+                self.handle(Input::Introduce(self.parts.card.clone()));
+            }
+            Event::Files { from, stream } => self.serve_files(from, stream),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self) {
+        while let Some(output) = self.parts.engine.poll_output() {
+            match output {
+                Output::Send { to, message } => self.on_network(|network| network.send(to, message)),
+                Output::Reach(address) => self.on_network(|network| network.reach(address)),
+                Output::Learn(card) => self.on_network(|network| network.learn(card)),
+                Output::Found { id, offer } => self.finds.add(id, offer),
+                Output::FindEnded { id, report } => self.finds.end(id, report),
+                Output::Remember(peers) => self.parts.journal.remember(peers),
+                Output::Service(_) => {}
+                Output::Start { run, launch } => self.start(run, *launch),
+                Output::Steer { run, wish: Wish::Run } => self.parts.pool.resume(run),
+                Output::Steer { run, wish: Wish::Suspend } => self.parts.pool.suspend(run),
+                Output::Steer { run, wish: Wish::Stop } => self.parts.pool.stop(run),
+                Output::Fetch { errand, from, attempt, blobs } => self.fetch(errand, from, attempt, blobs),
+                Output::Append { sequence, records } => {
+                    self.parts.journal.append(sequence, records, self.parts.clock)
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_network(&self, act: impl FnOnce(&Network)) {
+        if let Some(grid) = &self.parts.grid {
+            act(&grid.network);
+        }
+    }
+
+    fn start(&mut self, run: RunId, launch: Launch) {
+        let env = self.environment(&launch);
+        let Launch { task, needs, time, network, guest, at_home, .. } = launch;
+        let home = (at_home && !guest).then(|| task.home.clone());
+        self.parts.pool.start(run, launcher::Launch { task, home, env, needs, time, guest, network });
+    }
+
+    fn environment(&self, Launch { attempt, needs, units, .. }: &Launch) -> Vec<(String, String)> {
+        let mut env = vec![
+            ("POTLUCK_JOB".into(), attempt.job.to_string()),
+            ("POTLUCK_TASK".into(), attempt.task.to_string()),
+            ("POTLUCK_ATTEMPT".into(), attempt.number.to_string()),
+            ("POTLUCK_NODE".into(), self.parts.card.name.clone()),
+            ("POTLUCK_CPUS".into(), needs.cpus.to_string()),
+        ];
+        let list = |units: &[u32]| units.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        for (name, units) in units {
+            let name = name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+            env.push((format!("POTLUCK_USES_{name}"), list(units)));
+        }
+        // Where GPUs are handed out, a task that asked for none sees none.
+        if self.parts.config.resources.counted.contains_key(GPUS) {
+            let gpus = units.iter().find(|(name, _)| name == GPUS);
+            env.push(("CUDA_VISIBLE_DEVICES".into(), gpus.map(|(_, units)| list(units)).unwrap_or_default()));
+        }
+        env
+    }
+
+    fn fetch(&self, errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
+        let Some(grid) = &self.parts.grid else { return };
+        let (transfers, remote) = (grid.transfers.clone(), self.parts.remote.clone());
+        tokio::spawn(async move {
+            let result = transfers.fetch(from, attempt, blobs).await.map_err(|error| error.to_string());
+            remote.tell(move |driver| driver.handle(barter::Input::Fetched { errand, result }));
+        });
+    }
+
+    fn serve_files(&self, reader: NodeId, stream: Stream) {
+        let Some(grid) = &self.parts.grid else { return };
+        let (transfers, remote) = (grid.transfers.clone(), self.parts.remote.clone());
+        let allowed = move |attempt| async move {
+            remote.pose(move |driver| driver.engine().blobs_for(reader, attempt)).await.unwrap_or_default()
+        };
+        tokio::spawn(async move { transfers.serve(stream, allowed).await });
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs the engine against the real world, on one thread: events in, then outputs out.
+
+mod effects;
+mod finds;
+mod machine;
+mod reload;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use finds::Finds;
+pub use machine::Machine;
+use potluck_config::Config;
+use potluck_engine::{Engine, Input, barter};
+use potluck_proto::{Card, NodeId, Outcome, RunId};
+use potluck_resources::launcher::Pool;
+use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+
+use crate::clock::Clock;
+use crate::network::{Event, Network};
+use crate::store::Journal;
+use crate::transfer::Transfers;
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+/// Events from one source in one batch, so that a busy source cannot hold up the others.
+const BATCH: usize = 256;
+
+type Call = Box<dyn FnOnce(&mut Driver) + Send>;
+
+/// Lets other threads and tasks work with the driver.
+#[derive(Clone)]
+pub struct Remote(UnboundedSender<Call>);
+
+pub struct Inboxes {
+    pub calls: UnboundedReceiver<Call>,
+    pub exits: UnboundedReceiver<(RunId, Outcome)>,
+    pub events: Option<Receiver<Event>>,
+}
+
+/// A node with no grid secret has none of this.
+pub struct Grid {
+    pub network: Network,
+    pub transfers: Transfers,
+}
+
+pub struct Parts {
+    pub home: PathBuf,
+    pub config: Config,
+    pub card: Card,
+    /// The address of a worker's peer.
+    pub site: Option<String>,
+    pub clock: Clock,
+    pub engine: Engine,
+    pub machine: Machine,
+    pub pool: Pool,
+    pub journal: Journal,
+    pub grid: Option<Grid>,
+    pub remote: Remote,
+}
+
+pub struct Driver {
+    parts: Parts,
+    finds: Finds,
+    connected: BTreeMap<NodeId, Card>,
+    /// How the last dial of each contact went.
+    contacts: BTreeMap<String, Result<NodeId, String>>,
+    stopping: bool,
+}
+
+impl Remote {
+    pub fn new() -> (Self, UnboundedReceiver<Call>) {
+        let (calls, inbox) = mpsc::unbounded_channel();
+        (Self(calls), inbox)
+    }
+
+    /// Does nothing once the node has stopped.
+    pub fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {
+        let _ = self.0.send(Box::new(call));
+    }
+
+    /// The answer comes after the engine has acted on whatever the question gave it.
+    fn pose<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (answer, receiver) = oneshot::channel();
+        self.tell(move |driver| {
+            let value = question(driver);
+            driver.carry_out();
+            let _ = answer.send(value);
+        });
+        receiver
+    }
+
+    /// Blocks, so it is for threads other than the driver's.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.pose(question).blocking_recv().context("the node is stopping")
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+impl Driver {
+    pub fn new(parts: Parts) -> Self {
+        let (finds, connected, contacts) = Default::default();
+        let mut driver = Self { parts, finds, connected, contacts, stopping: false };
+        driver.describe_machine();
+        driver
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.parts.engine
+    }
+
+    pub fn handle(&mut self, input: impl Into<Input>) {
+        self.parts.engine.handle(self.parts.clock.now(), input);
+    }
+
+    pub fn stop(&mut self) {
+        self.stopping = true;
+    }
+
+    /// Returns after [`Self::stop`], once the tasks are ended and all that was promised has been sent.
+    pub async fn run(mut self, mut inboxes: Inboxes) {
+        let mut samples =
+            tokio::time::interval_at(tokio::time::Instant::now() + SAMPLE_INTERVAL, SAMPLE_INTERVAL);
+        samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        while !self.stopping {
+            self.carry_out();
+            let deadline =
+                self.parts.engine.next_deadline().map(|deadline| self.parts.clock.instant(deadline));
+            if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
+                alarm.as_mut().reset(deadline);
+            }
+            let Inboxes { calls, exits, events } = &mut inboxes;
+            tokio::select! {
+                Some(call) = calls.recv() => call(&mut self),
+                Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
+                Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
+                _ = samples.tick() => self.describe_machine(),
+                () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
+            }
+            self.take_waiting(&mut inboxes);
+        }
+        self.finish(inboxes).await;
+    }
+
+    fn take_waiting(&mut self, Inboxes { calls, exits, events }: &mut Inboxes) {
+        for (run, outcome) in std::iter::from_fn(|| exits.try_recv().ok()).take(BATCH) {
+            self.take_exit(run, outcome);
+        }
+        for event in std::iter::from_fn(|| events.as_mut()?.try_recv().ok()).take(BATCH) {
+            self.take_event(event);
+        }
+        for call in std::iter::from_fn(|| calls.try_recv().ok()).take(BATCH) {
+            call(self);
+        }
+    }
+
+    fn take_exit(&mut self, run: RunId, outcome: Outcome) {
+        self.parts.machine.count_run(&outcome);
+        self.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
+    }
+
+    fn describe_machine(&mut self) {
+        self.parts.clock.follow_wall_clock();
+        let Parts { machine, config, card, engine, .. } = &mut self.parts;
+        let listing = machine.describe(config, &card.name, engine.cpus());
+        self.handle(barter::Input::Machine(Box::new(listing)));
+    }
+
+    async fn finish(mut self, mut inboxes: Inboxes) {
+        self.carry_out();
+        let journal = self.parts.journal.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.flush()).await {
+            tracing::error!("{error:#}; the tasks concerned will run again at the next start");
+        }
+        inboxes.calls.close();
+        while let Ok(call) = inboxes.calls.try_recv() {
+            call(&mut self);
+        }
+        self.carry_out();
+        drop(inboxes);
+        let Parts { pool, grid, .. } = self.parts;
+        let last_words = async {
+            if let Some(grid) = grid {
+                grid.network.flush().await;
+            }
+        };
+        tokio::join!(pool.shutdown(), last_words);
+    }
+}

@@ -1,0 +1,215 @@
+//! Commits the engine's records on a thread of its own, many at a time, so that no task waits for
+//! the disk and the disk is not synced for each task.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use parking_lot::{Condvar, Mutex};
+use potluck_engine::barter::Record;
+use potluck_engine::discovery::Remembered;
+use potluck_proto::{Hash, JobId};
+use rusqlite::Transaction;
+
+use super::columns::{Coded, integer};
+use super::{Fact, Store, accounts, results};
+use crate::clock::Clock;
+
+/// The least time between two commits, unless somebody waits for the second.
+const GROUP_COMMIT: Duration = Duration::from_millis(20);
+const RETRY: Duration = Duration::from_secs(1);
+
+enum Entry {
+    Append { sequence: u64, records: Vec<Record>, clock: Clock },
+    Peers(Vec<Remembered>),
+    Flush(Sender<Result<(), String>>),
+}
+
+#[derive(Clone)]
+pub struct Journal {
+    entries: Sender<Entry>,
+    thread: Thread,
+    state: Arc<(Mutex<State>, Condvar)>,
+}
+
+#[derive(Default)]
+struct State {
+    commits: u64,
+    /// Why commits fail at present.
+    fault: Option<String>,
+}
+
+impl Journal {
+    /// `on_durable` gets the sequence number of the latest append that is on disk.
+    pub fn start(store: Arc<Store>, on_durable: impl Fn(u64) + Send + 'static) -> std::io::Result<Self> {
+        let (entries, inbox) = mpsc::channel();
+        let state = Arc::<(Mutex<State>, Condvar)>::default();
+        let shared = state.clone();
+        let work = move || commit_all(&store, &inbox, &shared, on_durable);
+        let thread = thread::Builder::new().name("journal".into()).spawn(work)?.thread().clone();
+        Ok(Self { entries, thread, state })
+    }
+
+    pub fn append(&self, sequence: u64, records: Vec<Record>, clock: Clock) {
+        self.send(Entry::Append { sequence, records, clock });
+    }
+
+    pub fn remember(&self, peers: Vec<Remembered>) {
+        self.send(Entry::Peers(peers));
+    }
+
+    /// Blocks until all that was appended is on disk, or a commit fails.
+    pub fn flush(&self) -> Result<()> {
+        let (done, result) = mpsc::channel();
+        self.send(Entry::Flush(done));
+        result.recv()?.map_err(|fault| anyhow!(fault))
+    }
+
+    fn send(&self, entry: Entry) {
+        let is_awaited = entry.is_awaited();
+        // The thread ends only after the last sender has gone.
+        let _ = self.entries.send(entry);
+        if is_awaited {
+            self.thread.unpark();
+        }
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.state.0.lock().commits
+    }
+
+    /// Blocks until there have been more than `commits`. Returns false if `deadline` comes first.
+    pub fn wait_past(&self, commits: u64, deadline: Instant) -> bool {
+        let (state, changed) = &*self.state;
+        !changed.wait_while_until(&mut state.lock(), |state| state.commits <= commits, deadline).timed_out()
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.state.0.lock().fault.clone()
+    }
+}
+
+impl Entry {
+    fn records(&self) -> &[Record] {
+        if let Self::Append { records, .. } = self { records } else { &[] }
+    }
+
+    fn is_awaited(&self) -> bool {
+        matches!(self, Self::Flush(_))
+            || self.records().iter().any(|record| matches!(record, Record::JobEnded { .. }))
+    }
+}
+
+fn commit_all(
+    store: &Store,
+    inbox: &Receiver<Entry>,
+    state: &(Mutex<State>, Condvar),
+    on_durable: impl Fn(u64),
+) {
+    let (mut batch, mut earliest) = (Vec::<Entry>::new(), Instant::now());
+    loop {
+        if batch.is_empty() {
+            let Ok(first) = inbox.recv() else { return };
+            batch.push(first);
+        }
+        batch.extend(inbox.try_iter());
+        // Blocking on the channel instead would wake this thread for every task.
+        while !batch.iter().any(Entry::is_awaited) && Instant::now() < earliest {
+            thread::park_timeout(earliest.saturating_duration_since(Instant::now()));
+            batch.extend(inbox.try_iter());
+        }
+        let result = commit(store, &batch).map_err(|error| format!("{error:#}"));
+        earliest = Instant::now() + GROUP_COMMIT;
+        if result.is_ok() {
+            let sequence = |entry: &Entry| {
+                if let Entry::Append { sequence, .. } = entry { Some(*sequence) } else { None }
+            };
+            batch.iter().filter_map(sequence).next_back().into_iter().for_each(&on_durable);
+        }
+        let mut shared = state.0.lock();
+        if let Err(fault) = &result
+            && shared.fault.is_none()
+        {
+            tracing::error!("{fault}; nothing is lost, and the node will keep trying");
+        }
+        (shared.commits, shared.fault) = (shared.commits + 1, result.clone().err());
+        drop(shared);
+        state.1.notify_all();
+        batch.retain(|entry| match entry {
+            Entry::Flush(done) => {
+                let _ = done.send(result.clone());
+                false
+            }
+            _ => result.is_err(),
+        });
+        if result.is_err() {
+            thread::sleep(RETRY);
+        }
+    }
+}
+
+fn commit(store: &Store, batch: &[Entry]) -> Result<()> {
+    let records = || batch.iter().flat_map(Entry::records);
+    let results = || {
+        records().filter_map(|record| if let Record::Result(result) = record { Some(result) } else { None })
+    };
+    let hashes: Vec<Hash> =
+        results().flat_map(|result| result.outcome.blobs()).map(|blob| blob.hash).collect();
+    store.sync_blobs(&hashes)?;
+    // Only the last state of each account and each job's counters need be written.
+    let (mut latest_accounts, mut costs) = (BTreeMap::new(), BTreeMap::new());
+    let mut counts = BTreeMap::<JobId, [i64; 2]>::new();
+    results().for_each(|result| counts.entry(result.job).or_default()[usize::from(result.succeeded)] += 1);
+    store.write(|db| {
+        for entry in batch {
+            match entry {
+                Entry::Append { records, clock, .. } => {
+                    for record in records {
+                        match record {
+                            Record::Account(account) => {
+                                latest_accounts.insert(account.card.id, account);
+                            }
+                            Record::Cost { job, cost } => {
+                                costs.insert(*job, *cost);
+                            }
+                            _ => write_record(db, clock, record)?,
+                        }
+                    }
+                }
+                Entry::Peers(peers) => Fact::Peers.set(db, peers)?,
+                Entry::Flush(_) => {}
+            }
+        }
+        for (job, [failed, succeeded]) in counts {
+            let update = "UPDATE jobs SET succeeded = succeeded + ?, failed = failed + ? WHERE id = ?";
+            db.prepare_cached(update)?.execute([succeeded, failed, integer(job.0)])?;
+        }
+        for (job, cost) in costs {
+            db.prepare_cached("UPDATE jobs SET cost = ? WHERE id = ?")?
+                .execute([cost.0, job.0].map(integer))?;
+        }
+        latest_accounts.into_values().try_for_each(|account| accounts::save(db, account))
+    })
+}
+
+fn write_record(db: &Transaction, clock: &Clock, record: &Record) -> rusqlite::Result<()> {
+    match record {
+        Record::Result(result) => results::insert(db, clock, result),
+        Record::Retrying { job, task, tries } => {
+            let row = (integer(job.0), integer(*task), tries.attempts, tries.failures);
+            db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
+        }
+        Record::JobEnded { job, state, reason } => {
+            let end = (Timestamp::now().as_microsecond(), Coded(state), reason, integer(job.0));
+            db.prepare_cached("UPDATE jobs SET ended = ?, state = ?, reason = ? WHERE id = ?")?
+                .execute(end)
+                .map(drop)
+        }
+        Record::Paused(paused) => Fact::Paused.set(db, paused),
+        Record::Account(_) | Record::Cost { .. } => Ok(()),
+    }
+}

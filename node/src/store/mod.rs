@@ -1,0 +1,146 @@
+//! The node's SQLite database. One connection writes and another reads, so a commit never holds up
+//! a question from the CLI.
+
+mod accounts;
+mod columns;
+mod jobs;
+mod journal;
+mod results;
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use columns::Coded;
+pub use jobs::JobRow;
+pub use journal::Journal;
+use parking_lot::Mutex;
+use potluck_proto::Hash;
+use potluck_resources::blobs::BlobStore;
+
+use rusqlite::{Connection, OptionalExtension, Transaction};
+use rusqlite_migration::{M, Migrations};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql"))];
+
+/// Past this many new files, one sync of the file system is quicker than one of each.
+const FILES_SYNCED_SINGLY: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// A commit outlasts a power cut.
+    Synced,
+    /// For a node that lives as long as one command.
+    Scratch,
+}
+
+pub struct Store {
+    path: PathBuf,
+    writer: Mutex<Connection>,
+    reader: Mutex<Connection>,
+    blobs: BlobStore,
+    durability: Durability,
+}
+
+/// Something that the node remembers one of.
+#[derive(Clone, Copy)]
+pub enum Fact {
+    Book,
+    Paused,
+    Peers,
+}
+
+impl Fact {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Book => "book",
+            Self::Paused => "paused",
+            Self::Peers => "peers",
+        }
+    }
+
+    fn set(self, transaction: &Transaction, value: &impl Serialize) -> rusqlite::Result<()> {
+        transaction.execute("REPLACE INTO facts VALUES (?, ?)", (self.name(), Coded(value))).map(drop)
+    }
+}
+
+impl Store {
+    pub fn open(path: &Path, blobs: BlobStore, durability: Durability) -> Result<Self> {
+        let open = || -> Result<Self> {
+            // SQLite gives its side files the mode of this one.
+            File::options().create(true).append(true).mode(0o600).open(path)?;
+            let mut writer = Connection::open(path)?;
+            writer.pragma_update(
+                None,
+                "synchronous",
+                if durability == Durability::Synced { "FULL" } else { "OFF" },
+            )?;
+            writer.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+            writer.pragma_update(None, "journal_mode", "WAL")?;
+            writer.pragma_update(None, "journal_size_limit", 8 << 20)?;
+            writer.pragma_update(None, "foreign_keys", true)?;
+            let version: usize =
+                writer.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
+            anyhow::ensure!(
+                version <= MIGRATIONS.len(),
+                "a newer Potluck wrote it (format {version}); upgrade this one"
+            );
+            Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
+            let reader = Connection::open(path)?.into();
+            Ok(Self { path: path.into(), writer: writer.into(), reader, blobs, durability })
+        };
+        open().with_context(|| format!("cannot open the database {}", path.display()))
+    }
+
+    pub fn blobs(&self) -> &BlobStore {
+        &self.blobs
+    }
+
+    fn write<T>(&self, change: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+        let mut writer = self.writer.lock();
+        let commit = || {
+            let transaction = writer.transaction()?;
+            let value = change(&transaction)?;
+            transaction.commit().map(|()| value)
+        };
+        commit().with_context(|| format!("cannot write to the database {}", self.path.display()))
+    }
+
+    /// `query` sees one state of the database throughout.
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let answer = self.reader.lock().transaction().and_then(|transaction| query(&transaction));
+        answer.with_context(|| format!("cannot read the database {}", self.path.display()))
+    }
+
+    pub fn fact<T: DeserializeOwned>(&self, fact: Fact) -> Result<Option<T>> {
+        let query = "SELECT value FROM facts WHERE name = ?";
+        self.read(|db| db.query_row(query, [fact.name()], |row| columns::decoded(row, 0)).optional())
+    }
+
+    pub fn set_fact(&self, fact: Fact, value: &impl Serialize) -> Result<()> {
+        self.write(|transaction| fact.set(transaction, value))
+    }
+
+    /// A record must not reach the disk before the files that it names.
+    fn sync_blobs(&self, hashes: &[Hash]) -> Result<()> {
+        if self.durability == Durability::Scratch || hashes.is_empty() {
+            return Ok(());
+        }
+        let sync = || -> std::io::Result<()> {
+            let folder = File::open(self.blobs.folder())?;
+            if hashes.len() > FILES_SYNCED_SINGLY {
+                return Ok(rustix::fs::syncfs(folder)?);
+            }
+            // A file that somebody has removed is reported when it is asked for, and must not stop commits.
+            hashes
+                .iter()
+                .filter_map(|&hash| self.blobs.open(hash).ok())
+                .try_for_each(|file| file.sync_data())?;
+            folder.sync_all()
+        };
+        sync().with_context(|| format!("cannot write to {}", self.blobs.folder().display()))
+    }
+}
