@@ -1,5 +1,7 @@
 //! The `potluck` binary: reads the arguments, runs one command, and turns its end into an exit status.
 
+mod demo;
+mod node;
 mod output;
 
 use std::io;
@@ -10,8 +12,6 @@ use anyhow::Context as _;
 use clap::{Parser, Subcommand};
 use potluck_node::control::{Client, ClientError};
 use potluck_resources::launcher;
-
-mod node;
 
 /// Any error that is not a count of failed tasks.
 const ERROR: u8 = 255;
@@ -44,6 +44,10 @@ Examples:
 enum Command {
     #[command(flatten)]
     Node(node::NodeCommand),
+
+    /// Run a real bag of tasks on four real nodes on this machine, and clean up
+    #[command(after_help = "It leaves your own node and its home alone.\n\nExample:\n  potluck demo")]
+    Demo,
 }
 
 /// What every command is given.
@@ -88,6 +92,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context { home, json: cli.json };
     match cli.command {
         Command::Node(command) => command.run(&context),
+        Command::Demo => demo::run(context.json),
     }
 }
 

@@ -1,7 +1,12 @@
 //! The commands that set up, run, inspect and steer a node.
 
+mod daemon;
+mod home;
 mod inspect;
+mod invite;
+mod join;
 mod steer;
+mod token;
 
 use std::process::ExitCode;
 
@@ -9,8 +14,40 @@ use clap::Subcommand;
 
 use crate::Context;
 
+pub use inspect::ledger;
+
 #[derive(Subcommand)]
 pub enum NodeCommand {
+    /// Start a new grid: make a home with a key, a grid secret and a config.toml
+    #[command(after_help = "Example:\n  potluck init --name ada-lab && potluck node")]
+    Init(home::HomeArgs),
+
+    /// Print a token that lets another machine join this grid
+    #[command(after_help = "The token holds the grid secret, so send it privately.\n\n\
+        Example:\n  potluck invite | ssh lab-b potluck join -")]
+    Invite,
+
+    /// Make a home from an invitation, try its contacts, and show what this node will lend
+    #[command(after_help = "Example:\n  potluck join - < invitation.txt && potluck node")]
+    Join(join::JoinArgs),
+
+    /// Run a node in the foreground, until SIGTERM or Ctrl-C
+    #[command(after_help = "POTLUCK_LOG sets what is logged, and SIGHUP reloads config.toml.\n\n\
+        Example:\n  POTLUCK_LOG=potluck=debug potluck node --log-format json")]
+    Node(daemon::DaemonArgs),
+
+    /// Add this machine's resources to a peer's site
+    #[command(after_help = "That peer must list this machine's id under [node] workers.\n\n\
+        Example:\n  potluck worker ada-lab:7450")]
+    Worker {
+        /// The site's peer, as host:port or a multiaddr
+        #[arg(value_name = "PEER_ADDRESS", value_parser = daemon::parse_site)]
+        site: String,
+
+        #[command(flatten)]
+        daemon: daemon::DaemonArgs,
+    },
+
     /// Show the running node: its addresses, CPUs and neighbours
     #[command(after_help = "Example:\n  until potluck status; do sleep 1; done")]
     Status,
@@ -52,6 +89,11 @@ pub enum NodeCommand {
 impl NodeCommand {
     pub fn run(self, context: &Context) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => home::init(context, args)?,
+            Self::Invite => invite::invite(context)?,
+            Self::Join(args) => join::join(context, args)?,
+            Self::Node(args) => return daemon::run(context, args, None),
+            Self::Worker { site, daemon } => return daemon::run(context, daemon, Some(site)),
             Self::Status => inspect::status(context)?,
             Self::Peers => inspect::peers(context)?,
             Self::Find(args) => return inspect::find(context, args),

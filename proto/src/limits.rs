@@ -38,6 +38,8 @@ pub const CONFIGURED_NEIGHBOURS: usize = 32;
 pub const CONFIGURED_TTL: u8 = 16;
 /// Each is a sandbox rule and an entry in a guest's `PATH`.
 pub const SOFTWARE_FOLDERS: usize = 64;
+/// An invitation. Reading one takes time that grows with the square of its length.
+pub const TOKEN_BYTES: usize = 16 * KIB;
 
 // Jobs and tasks
 

@@ -1,0 +1,73 @@
+//! Makes a new home, for `init` and for `join`.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use potluck_config::{CONFIG_FILE, create_private_file};
+use potluck_proto::Key;
+use serde_json::json;
+
+use crate::{Context, output};
+
+const SECRET_FILE: &str = "grid.secret";
+const TEMPLATE: &str = include_str!("config.template.toml");
+
+#[derive(clap::Args)]
+pub struct HomeArgs {
+    /// What peers call this node [default: the host name]
+    #[arg(long, value_parser = |name: &str| potluck_config::check_name(name).map(|()| name.to_string()))]
+    name: Option<String>,
+
+    /// Where peers reach this node [default: 0.0.0.0:7450]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_listen)]
+    listen: Option<String>,
+}
+
+fn parse_listen(address: &str) -> Result<String, String> {
+    potluck_config::check_listen_address(address).map(|()| address.into())
+}
+
+pub fn init(context: &Context, args: HomeArgs) -> anyhow::Result<()> {
+    let key = create(&context.home, args, potluck_config::random_secret()?, &[])?;
+    if context.json {
+        output::json(&json!({ "home": context.home.to_string_lossy(), "id": key.id() }))?;
+    }
+    output::notice(format_args!(
+        "made a new grid, with this node's home in {}\n\
+         Start the node with `potluck node`, then let others in with `potluck invite`.",
+        context.home.display()
+    ));
+    Ok(())
+}
+
+/// A key that is already there is kept, since the node's standing with its peers hangs on it.
+pub fn create(home: &Path, args: HomeArgs, secret: [u8; 32], contacts: &[String]) -> anyhow::Result<Key> {
+    for path in [home.join(CONFIG_FILE), home.join(SECRET_FILE)] {
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} already exists, so nothing was changed; name another home with --home, or move \
+             {CONFIG_FILE} and {SECRET_FILE} away first",
+            path.display()
+        );
+    }
+    let key = potluck_config::load_or_create_key(home)?;
+    create_private_file(&home.join(SECRET_FILE), &format!("{}\n", hex::encode(secret)))?;
+    create_private_file(&home.join(CONFIG_FILE), &config_text(args, contacts))?;
+    Ok(key)
+}
+
+fn config_text(args: HomeArgs, contacts: &[String]) -> String {
+    let chosen: [(&str, Option<toml::Value>); 3] = [
+        ("name", args.name.map(Into::into)),
+        ("listen", args.listen.map(|address| vec![address].into())),
+        ("contacts", (!contacts.is_empty()).then(|| contacts.to_vec().into())),
+    ];
+    let mut lines: Vec<String> = TEMPLATE.lines().map(Into::into).collect();
+    for (key, value) in chosen {
+        let line = lines.iter_mut().find(|line| line.starts_with(&format!("# {key} =")));
+        if let (Some(line), Some(value)) = (line, value) {
+            *line = format!("{key} = {value}");
+        }
+    }
+    lines.join("\n") + "\n"
+}
