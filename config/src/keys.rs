@@ -50,7 +50,7 @@ pub const KEYS: &[Key] = keys! { config, value;
     grid.contacts => config.discovery.contacts = addresses(value, limits::CONFIGURED_CONTACTS, check_dial_address)?,
     grid.serve_contacts => config.discovery.serve_contacts = value.flag()?,
     grid.register_with => config.discovery.register_with = number(value, 1..=limits::CONFIGURED_CONTACTS)?,
-    grid.neighbours => config.discovery.neighbours = number(value, 1..=limits::CONFIGURED_NEIGHBOURS)?,
+    grid.neighbours => config.discovery.neighbours = number(value, 1..=limits::NEIGHBOURS)?,
     grid.allow => config.grid.allow = ids(value)?,
     grid.deny => config.grid.deny = ids(value)?,
 
@@ -102,7 +102,7 @@ fn check_text(text: &str, bytes: RangeInclusive<usize>) -> Result<(), String> {
 }
 
 pub fn parse_ttl(text: &str) -> Result<u8, String> {
-    parse_number(text, 1..=limits::CONFIGURED_TTL)
+    parse_number(text, 1..=limits::TTL)
 }
 
 fn auto_or_ttl(text: &str) -> Result<Option<u8>, String> {

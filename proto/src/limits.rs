@@ -32,10 +32,6 @@ pub const CONFIG_BYTES: usize = MIB;
 pub const CONFIGURED_PEERS: usize = 10_000;
 /// Each is dialled until it answers, and all of them go into an invitation.
 pub const CONFIGURED_CONTACTS: usize = 64;
-/// Every neighbour is a lasting connection, and a copy of each flood.
-pub const CONFIGURED_NEIGHBOURS: usize = 32;
-/// With two neighbours or more, a flood this deep has covered any real grid.
-pub const CONFIGURED_TTL: u8 = 16;
 /// Each is a sandbox rule and an entry in a guest's `PATH`.
 pub const SOFTWARE_FOLDERS: usize = 64;
 /// An invitation. Reading one takes time that grows with the square of its length.
