@@ -1,0 +1,27 @@
+#!/bin/bash
+# Makes the images NAME-runtime and NAME-rust without a registry: Debian from debootstrap, and on top
+# of it this machine's Rust toolchain and the workspace's crates. Run it as root, in the workspace.
+set -euo pipefail
+
+name=$1
+root=$(mktemp -d)
+trap 'rm -rf --one-file-system "$root"' EXIT
+chmod 755 "$root"
+
+import() {
+    tar -C "$root" --exclude './var/cache/apt/archives/*.deb' -c . | docker import "${@:2}" - "$1"
+}
+
+debootstrap --variant=minbase --include=gcc,libc6-dev bookworm "$root"
+import "$name-runtime"
+
+sysroot=$(rustc --print sysroot)
+mkdir "$root/rust" "$root/.cargo"
+cp -a "$sysroot/bin" "$sysroot/lib" "$root/rust"
+cargo vendor --locked --quiet --respect-source-config "$root/crates"
+cat >"$root/.cargo/config.toml" <<TOML
+source.crates-io.replace-with = "vendored"
+source.vendored.directory = "/crates"
+build.jobs = ${CARGO_BUILD_JOBS:-$(nproc)}
+TOML
+import "$name-rust" --change 'ENV PATH=/rust/bin:/usr/sbin:/usr/bin' --change "LABEL potluck.base=$name"
