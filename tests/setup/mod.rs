@@ -1,0 +1,8 @@
+//! Setting up a grid, and keeping it together.
+
+mod admission;
+mod daemon;
+mod demo;
+mod homes;
+mod membership;
+mod usage;
