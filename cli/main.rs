@@ -1,6 +1,7 @@
 //! The `potluck` binary: reads the arguments, runs one command, and turns its end into an exit status.
 
 mod demo;
+mod job;
 mod node;
 mod output;
 
@@ -42,6 +43,8 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Job(job::JobCommand),
     #[command(flatten)]
     Node(node::NodeCommand),
 
@@ -91,6 +94,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let home = std::path::absolute(home).context("cannot read the current folder")?;
     let context = Context { home, json: cli.json };
     match cli.command {
+        Command::Job(command) => job::execute(command, &context),
         Command::Node(command) => command.run(&context),
         Command::Demo => demo::run(context.json),
     }

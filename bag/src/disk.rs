@@ -16,6 +16,14 @@ const LOOKUPS_BEFORE_LISTING: u32 = 256;
 pub struct Disk {
     root: PathBuf,
     folders: HashMap<Vec<u8>, Folder>,
+    /// All that was found so far.
+    entries: HashMap<Vec<u8>, Entry>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    is_folder: bool,
+    is_link: bool,
 }
 
 #[derive(Default)]
@@ -34,11 +42,16 @@ pub fn list(folder: &Path) -> Option<BTreeSet<Vec<u8>>> {
 
 impl Disk {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), folders: HashMap::new() }
+        Self { root: root.into(), folders: HashMap::new(), entries: HashMap::new() }
     }
 
     pub fn path(&self, relative: &[u8]) -> PathBuf {
         self.root.join(as_path(relative))
+    }
+
+    /// Of a path that a search has found.
+    pub fn is_link(&self, path: &[u8]) -> bool {
+        self.entries.get(path).is_some_and(|entry| entry.is_link)
     }
 
     /// Whether `folder` is, through a link, a folder that leads to it.
@@ -54,6 +67,9 @@ impl Disk {
 impl Tree for Disk {
     /// Follows links. Pipes, sockets and devices cannot travel, so they count as nothing.
     fn is_folder(&mut self, path: &[u8]) -> Option<bool> {
+        if let Some(entry) = self.entries.get(path) {
+            return Some(entry.is_folder);
+        }
         let above = parent(path);
         let folder = match self.folders.get_mut(above) {
             Some(folder) => folder,
@@ -67,8 +83,12 @@ impl Tree for Disk {
         if folder.names.as_ref().is_some_and(|names| !names.contains(name)) {
             return None;
         }
-        let found = fs::metadata(self.path(path)).ok()?;
-        (found.is_dir() || found.is_file()).then_some(found.is_dir())
+        let itself = fs::symlink_metadata(self.path(path)).ok()?;
+        let is_link = itself.is_symlink();
+        let found = if is_link { fs::metadata(self.path(path)).ok()? } else { itself };
+        let is_folder = (found.is_dir() || found.is_file()).then_some(found.is_dir())?;
+        self.entries.insert(path.to_vec(), Entry { is_folder, is_link });
+        Some(is_folder)
     }
 
     fn names(&mut self, folder: &[u8], prefix: &[u8]) -> Vec<Vec<u8>> {

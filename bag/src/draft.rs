@@ -8,13 +8,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::{Bag, Blob, InputKind, Outside, TaskNumber, TaskSet, limits, printable};
+use potluck_proto::{Bag, Blob, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits, printable};
 
 use crate::disk::{Disk, as_path};
 use crate::field::Field;
 use crate::glob::Glob;
 use crate::placement::{self, Placement, Reason};
 use crate::recipe::{Reach, Recipe, RecipeError};
+use crate::remaining::Remaining;
 use crate::snapshot::{Snapshot, Tree, join, search};
 use crate::source::Sources;
 use crate::word::{Expansion, Numbers, Role, Word, is_number};
@@ -85,6 +86,7 @@ impl Draft {
             command: self.command,
             quoted: self.quoted,
             append_arguments: !self.no_arguments,
+            remaining: Remaining::without(&TaskSet::new(), self.sources.task_count()),
             sources: self.sources,
             columns: self.columns,
             env: self.env,
@@ -94,6 +96,7 @@ impl Draft {
             caller_env: self.caller_env,
             snapshot: Snapshot::default(),
             links: BTreeSet::new(),
+            named_links: BTreeSet::new(),
             home_only: Vec::new(),
             templates: Default::default(),
         };
@@ -110,13 +113,14 @@ impl Draft {
             snapshot: Snapshot::default(),
             taken: HashSet::new(),
             links: BTreeSet::new(),
+            named_links: BTreeSet::new(),
             home_only: TaskSet::new(),
             reason: None,
         };
         survey.patterns()?;
         survey.commands()?;
-        let Survey { snapshot, links, home_only, reason, .. } = survey;
-        (recipe.snapshot, recipe.links) = (snapshot, links);
+        let Survey { snapshot, links, named_links, home_only, reason, .. } = survey;
+        (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         if let Some(reason) = reason.filter(|_| !self.placed) {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();
             let staying: u64 = home_only.iter().map(|tasks| tasks.end - tasks.start).sum();
@@ -171,6 +175,7 @@ struct Survey<'a, 'u> {
     /// Folders that are in the snapshot with all that they hold.
     taken: HashSet<Vec<u8>>,
     links: BTreeSet<Outside>,
+    named_links: BTreeSet<RelativePath>,
     home_only: TaskSet,
     reason: Option<Reason>,
 }
@@ -270,7 +275,8 @@ impl Survey<'_, '_> {
             self.gather(&glob, Reach::of(word))?;
         }
         if word.role == Role::Program && word.is_known() && reason.is_none() {
-            reason = self.placement.of_program(&word.arguments(fields, values)[0]);
+            reason =
+                word.arguments(fields, values).first().and_then(|program| self.placement.of_program(program));
         }
         let stays = reason.is_some();
         self.reason = self.reason.take().or(reason);
@@ -286,6 +292,9 @@ impl Survey<'_, '_> {
     /// Returns whether anything matched.
     fn gather(&mut self, glob: &Glob, reach: Reach) -> Result<bool, DraftError> {
         let found = search(&mut self.disk, glob);
+        for path in found.named.iter().filter(|path| self.disk.is_link(path)) {
+            self.named_links.extend(RelativePath::tidy(path));
+        }
         self.snapshot.0.extend(found.folders.into_iter().map(|folder| (folder, InputKind::Folder)));
         let mut open: Vec<_> = found.matches.iter().filter(|path| reach.takes(path)).cloned().collect();
         let (mut files, mut count) = (Vec::new(), 0);

@@ -72,6 +72,11 @@ impl Cut {
 }
 
 impl Field {
+    /// A position past the task's last cell gives no word at all, where an empty cell gives an empty one.
+    pub fn is_absent(self, values: Values) -> bool {
+        matches!(self, Self::Cell(position, _) if position.unsigned_abs() as usize > values.sources.cell_count(values.task))
+    }
+
     /// One or more cells, parted by NULs.
     pub fn value<'a>(self, values: Values<'a>) -> Cow<'a, [u8]> {
         match self {
@@ -94,7 +99,7 @@ impl Field {
 }
 
 /// Finds the replacement strings that mean something for one job.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Syntax {
     sources: usize,
     /// Where it is false, position N is simply source N.

@@ -11,6 +11,7 @@ mod list;
 mod placement;
 mod quote;
 mod recipe;
+mod remaining;
 mod script;
 mod shell;
 mod snapshot;

@@ -1,12 +1,13 @@
 //! A job's tasks, held as what they are made from.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Deref;
+
 use std::sync::{Arc, OnceLock};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::{
-    Bag, Blob, Fate, HomeContext, Input, InputKind, Outside, RelativePath, Task, TaskNumber, TaskSet, limits,
+    Bag, Blob, Command, Fate, HomeContext, Input, InputKind, Outside, RelativePath, Task, TaskNumber,
+    TaskSet, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +15,13 @@ use crate::disk::as_path;
 use crate::field::{Field, Syntax, Values};
 use crate::glob::Glob;
 use crate::placement;
+use crate::remaining::Remaining;
 use crate::script::Script;
 use crate::snapshot::{Snapshot, search};
 use crate::source::Sources;
 use crate::word::{Atom, Expansion, Numbers, Role, Word};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recipe {
     /// If it is empty, each task's arguments are its command.
     pub(crate) command: Vec<BString>,
@@ -35,7 +37,10 @@ pub struct Recipe {
     pub(crate) snapshot: Snapshot,
     /// Links that cannot be told from a task's words alone. Every task gets them at home.
     pub(crate) links: BTreeSet<Outside>,
+    /// Symbolic links in the job's folder that it names outright, and so may be written through.
+    pub(crate) named_links: BTreeSet<RelativePath>,
     pub(crate) home_only: Vec<(TaskNumber, TaskNumber)>,
+    pub(crate) remaining: Remaining,
     #[serde(skip)]
     pub(crate) templates: OnceLock<Templates>,
 }
@@ -50,7 +55,7 @@ pub enum RecipeError {
     Damaged,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Templates {
     syntax: Syntax,
     variables: Vec<(BString, BString)>,
@@ -88,11 +93,12 @@ impl Reach {
 impl Recipe {
     /// After this has passed, no method panics.
     pub fn validate(&self) -> Result<(), RecipeError> {
-        if self.task_count() > limits::TASKS_PER_JOB {
+        if self.sources.task_count() > limits::TASKS_PER_JOB {
             return Err(RecipeError::TooManyTasks);
         }
         let is_task = |number| (1..=self.task_count()).contains(number);
         let sound = self.sources.is_sound()
+            && self.remaining.is_sound(self.sources.task_count())
             && self.home_only.iter().all(|(first, last)| first <= last && is_task(first) && is_task(last))
             && self.snapshot.0.keys().all(|path| RelativePath::try_from(BString::from(&path[..])).is_ok());
         if !sound {
@@ -112,6 +118,26 @@ impl Recipe {
     /// Every input file, by its path.
     pub fn files(&self) -> impl Iterator<Item = (&[u8], Blob)> {
         self.snapshot.files()
+    }
+
+    pub fn named_links(&self) -> impl Iterator<Item = &RelativePath> {
+        self.named_links.iter()
+    }
+
+    pub fn columns(&self) -> &[BString] {
+        &self.columns
+    }
+
+    /// Leaves out the tasks that are `done`, and numbers the rest from 1. Each keeps its `{#}`.
+    pub fn skip(&mut self, done: &TaskSet) {
+        let home_only = self.home_only();
+        self.remaining = Remaining::without(done, self.sources.task_count());
+        self.home_only = self.remaining.renumber(&home_only);
+    }
+
+    /// The task's `{#}`, by which [`Self::command_line`], [`Self::fill`] and [`Self::arguments`] know it.
+    pub fn sequence(&self, task: TaskNumber) -> u64 {
+        self.remaining.sequence(task)
     }
 
     /// The task's command as a line of shell.
@@ -152,7 +178,7 @@ impl Recipe {
         })
     }
 
-    pub(crate) fn script(&self, task: TaskNumber) -> impl Deref<Target = Script> + use<> {
+    pub(crate) fn script(&self, task: TaskNumber) -> Arc<Script> {
         let templates = self.templates();
         templates.script.clone().unwrap_or_else(|| {
             Script::from_line(&bstr::join(" ", self.arguments(task)), &templates.variables).into()
@@ -212,19 +238,26 @@ impl Recipe {
 
 impl Bag for Recipe {
     fn task_count(&self) -> u64 {
-        self.sources.task_count()
+        self.remaining.count()
     }
 
     fn task(&self, number: TaskNumber, slot: u32) -> Task {
-        let (script, values) = (self.script(number), self.values(number, slot));
+        let sequence = self.sequence(number);
+        let (script, values) = (self.script(sequence), self.values(sequence, slot));
         let named = self.named_files(&script, values);
         let input = |(path, kind)| Some(Input { path: RelativePath::tidy(path).ok()?, kind });
         let required = |glob: &Glob| {
             let steps = glob.inside().filter(|_| !glob.is_wild())?;
             RelativePath::tidy(&bstr::join("/", steps.iter().map(|step| step.text()))).ok()
         };
+        // Only bash knows an exported function.
+        let has_functions = self.env.iter().any(|(name, _)| name.starts_with(b"BASH_FUNC_"));
         Task {
-            command: script.command(values),
+            command: if has_functions {
+                Command::Shell(script.text(values).into())
+            } else {
+                script.command(values)
+            },
             env: self.env.clone(),
             inputs: self.sent(&named).into_iter().filter_map(input).collect(),
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
@@ -246,7 +279,8 @@ impl Bag for Recipe {
         if paths.is_empty() {
             return Vec::new();
         }
-        let (script, values) = (self.script(number), self.values(number, slot));
+        let sequence = self.sequence(number);
+        let (script, values) = (self.script(sequence), self.values(sequence, slot));
         let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
         let (mut written, mut appended, mut beginnings) = (Vec::new(), Vec::new(), Vec::new());
         for word in script.words() {

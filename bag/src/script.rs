@@ -81,6 +81,9 @@ impl Script {
             };
             let mut value = self.fields()[index].value(values);
             let layers = &self.reading.quoting[index];
+            if matches!(layers[..], [Quoting::Bare { .. }]) && self.fields()[index].is_absent(values) {
+                continue;
+            }
             if layers.last() == Some(&Quoting::Parameter) {
                 let quoted = quote::word(&value.replace("\0", " "));
                 prelude.extend([format!("export potluck_{index}=").as_bytes(), &quoted, b"; "].concat());

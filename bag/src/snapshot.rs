@@ -24,6 +24,8 @@ pub struct Found {
     /// Those that lead towards a match, whether or not there is one, and those that match.
     pub folders: Vec<Vec<u8>>,
     pub matches: Vec<Vec<u8>>,
+    /// The folders and files that were reached with no wildcard.
+    pub named: Vec<Vec<u8>>,
 }
 
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
@@ -40,7 +42,7 @@ pub fn search(tree: &mut impl Tree, glob: &Glob) -> Found {
         return found;
     }
     let mut folders = vec![Vec::new()];
-    let mut files = Vec::new();
+    let (mut files, mut is_named) = (Vec::new(), true);
     for step in glob.steps() {
         files.clear();
         let mut open = std::mem::take(&mut folders);
@@ -61,6 +63,10 @@ pub fn search(tree: &mut impl Tree, glob: &Glob) -> Found {
                 folders.push(folder);
             }
         }
+        is_named &= !step.is_wild();
+        if is_named {
+            found.named.extend(folders.iter().chain(&files).cloned());
+        }
         found.folders.extend(folders.iter().filter(|folder| !folder.is_empty()).cloned());
     }
     found.matches = files;
@@ -77,7 +83,7 @@ fn candidates(tree: &mut impl Tree, folder: &[u8], step: Step) -> Vec<Vec<u8>> {
 }
 
 /// Holds every folder that leads to one of its entries.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot(pub BTreeMap<Vec<u8>, InputKind>);
 
 impl Snapshot {

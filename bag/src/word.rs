@@ -129,6 +129,10 @@ impl Word {
 
     /// The text that the program gets, as one or more arguments.
     pub fn arguments(&self, fields: &[Field], values: Values) -> Vec<Vec<u8>> {
+        if matches!(self.atoms[..], [Atom::Field { index, splits: true }] if fields[index].is_absent(values))
+        {
+            return Vec::new();
+        }
         let mut text = Vec::new();
         for atom in &self.atoms {
             match *atom {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bstr::BString;
 use jiff::Timestamp;
-use potluck_proto::{Content, Fate, Favours, JobId, NodeId, OutputFile, State, TaskNumber};
+use potluck_proto::{Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber};
 use serde::{Deserialize, Serialize};
 
 use super::{Cursor, Delivery};
@@ -225,6 +225,8 @@ pub struct ProgressView {
     pub job: JobView,
     /// Where its files are delivered.
     pub folder: BString,
+    /// The links in that folder that the job names, and that files may be delivered through.
+    pub links: Vec<RelativePath>,
     /// In the order in which they were committed.
     pub results: Vec<ResultView>,
     pub cursor: Cursor,

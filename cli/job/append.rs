@@ -1,0 +1,145 @@
+//! Appends what tasks wrote with `>>`, exactly once, even if a `wait` is killed or two run at once.
+//!
+//! Under a lock on the job's folder, the node is first told where each piece will begin. Whoever later
+//! finds a piece in that state compares it with what is there, and adds only what is missing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+
+use potluck_node::control::{ClientError, Delivery};
+use potluck_proto::{OutputFile, RelativePath, TaskNumber};
+
+use super::connection::Connection;
+use super::destination::Destination;
+
+pub struct Piece<'a> {
+    pub task: TaskNumber,
+    pub file: &'a OutputFile,
+    /// How much of the file was there before the task.
+    pub skip: u64,
+}
+
+impl Piece<'_> {
+    fn size(&self) -> u64 {
+        self.file.content.size().saturating_sub(self.skip)
+    }
+
+    fn mark(&self, delivery: Delivery) -> (TaskNumber, RelativePath, Delivery) {
+        (self.task, self.file.path.clone(), delivery)
+    }
+}
+
+/// Returns the pieces that could not be written, each with the cause.
+pub fn append<'a>(
+    connection: &mut Connection,
+    destination: &Destination,
+    pieces: Vec<Piece<'a>>,
+) -> anyhow::Result<Vec<(Piece<'a>, std::io::Error)>> {
+    if pieces.is_empty() {
+        return Ok(Vec::new());
+    }
+    let locked =
+        std::fs::create_dir_all(destination.folder()).and_then(|()| File::open(destination.folder()));
+    let _lock = match locked.and_then(|folder| folder.lock().map(|()| folder)) {
+        Ok(lock) => lock,
+        Err(cause) => {
+            return Ok(pieces
+                .into_iter()
+                .map(|piece| (piece, std::io::Error::other(cause.to_string())))
+                .collect());
+        }
+    };
+    let states = current_states(connection, &pieces)?;
+    let (mut fresh, mut done, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+    let mut settle = |piece: Piece<'a>, outcome| {
+        match outcome {
+            Ok(()) => done.push(piece.mark(Delivery::Done)),
+            Err(ClientError::Local(cause)) => failed.push((piece, cause)),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    };
+    for piece in pieces {
+        match states.get(&(piece.task, piece.file.path.clone())) {
+            None | Some(Delivery::Done) => {}
+            Some(Delivery::Waiting) => fresh.push(piece),
+            Some(Delivery::Appending { at }) => match already_written(connection, destination, &piece, *at) {
+                Ok(None) => fresh.push(piece),
+                Ok(Some(written)) => {
+                    let outcome = write(connection, destination, &piece, written);
+                    settle(piece, outcome)?;
+                }
+                Err(error) => settle(piece, Err(error))?,
+            },
+        }
+    }
+    let mut lengths = HashMap::new();
+    let intents = fresh.iter().map(|piece| {
+        let on_disk =
+            || destination.folder().join(&piece.file.path).metadata().map_or(0, |found| found.len());
+        let length = lengths.entry(&piece.file.path).or_insert_with(on_disk);
+        piece.mark(Delivery::Appending { at: std::mem::replace(length, *length + piece.size()) })
+    });
+    let intents: Vec<_> = intents.collect();
+    connection.ask(|client, job| client.mark(job, intents.clone()))?;
+    for piece in fresh {
+        let outcome = write(connection, destination, &piece, 0);
+        settle(piece, outcome)?;
+    }
+    done.extend(failed.iter().map(|(piece, _)| piece.mark(Delivery::Waiting)));
+    connection.ask(|client, job| client.mark(job, done.clone()))?;
+    Ok(failed)
+}
+
+/// What was seen before the lock was taken may be out of date.
+fn current_states(
+    connection: &mut Connection,
+    pieces: &[Piece],
+) -> Result<BTreeMap<(TaskNumber, RelativePath), Delivery>, ClientError> {
+    let mut tasks: Vec<_> = pieces.iter().map(|piece| piece.task).collect();
+    tasks.sort_unstable();
+    let (mut states, mut known_to) = (BTreeMap::new(), 0);
+    for task in tasks {
+        if task > known_to {
+            for result in connection.ask(|client, job| client.results(job, task))? {
+                known_to = result.task.task;
+                states
+                    .extend(result.files.into_iter().map(|view| ((known_to, view.file.path), view.delivery)));
+            }
+        }
+    }
+    Ok(states)
+}
+
+/// How much of the piece stands at `at`, or `None` if what is there is something else.
+fn already_written(
+    connection: &mut Connection,
+    destination: &Destination,
+    piece: &Piece,
+    at: u64,
+) -> Result<Option<u64>, ClientError> {
+    let mut found = blake3::Hasher::new();
+    let mut file = destination.open_to_append(&piece.file.path).map_err(ClientError::Local)?;
+    file.seek(SeekFrom::Start(at)).map_err(ClientError::Local)?;
+    let length = found.update_reader(file.take(piece.size())).map_err(ClientError::Local)?.count();
+    let mut expected = blake3::Hasher::new();
+    connection.download(&piece.file.content, piece.skip..piece.skip + length, &mut expected)?;
+    Ok(Some(length).filter(|length| *length > 0 && found.finalize() == expected.finalize()))
+}
+
+/// Appends all but the first `written` bytes of the piece. If that fails, none of it stays.
+fn write(
+    connection: &mut Connection,
+    destination: &Destination,
+    piece: &Piece,
+    written: u64,
+) -> Result<(), ClientError> {
+    let mut file = destination.open_to_append(&piece.file.path).map_err(ClientError::Local)?;
+    let length = file.metadata().map_err(ClientError::Local)?.len();
+    let outcome = connection.download(&piece.file.content, piece.skip + written..u64::MAX, &mut file);
+    if outcome.is_err() {
+        file.set_len(length.saturating_sub(written)).map_err(ClientError::Local)?;
+    }
+    outcome
+}

@@ -1,0 +1,235 @@
+//! Follows a job to its end: delivers files, prints output, and works out the exit status.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use potluck_bag::Recipe;
+use potluck_node::control::Cursor;
+use potluck_node::control::views::{JobView, ResultView, TaskView};
+use potluck_proto::{Bag, State, TaskNumber, TaskSet};
+use serde::Serialize;
+
+use super::connection::Connection;
+use super::deliver::Courier;
+use super::halt::{Halt, Tally};
+use super::joblog::Joblog;
+use super::options::RunOptions;
+use super::progress::Progress;
+use super::relay::{Relay, Transcript};
+use super::results;
+use super::summary::{self, Summary};
+use crate::output;
+
+/// The exit status for any more failures than 100.
+const MANY_FAILED: u64 = 101;
+
+/// What `run` has and `wait` has not.
+pub struct Run<'a> {
+    pub recipe: Recipe,
+    pub options: &'a RunOptions,
+    pub joblog: Option<Joblog>,
+    /// Set when the node runs inside this process.
+    pub shelf: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    job: JobView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    results: Option<Vec<Transcript>>,
+}
+
+pub struct Follower<'a> {
+    connection: &'a mut Connection,
+    run: Option<Run<'a>>,
+    json: bool,
+    relay: Relay,
+    progress: Progress,
+    courier: Courier,
+    summary: Summary,
+    notices_shown: HashSet<String>,
+    /// Under `-k`, the first task not yet printed, and the later ones that have ended. Their results
+    /// are asked for again in their turn, so that one slow task cannot fill our memory.
+    next: TaskNumber,
+    held: TaskSet,
+    tally: Option<Tally>,
+    halted: Option<Halted>,
+}
+
+struct Halted {
+    status: u8,
+    /// The tasks that may still finish.
+    awaited: HashSet<TaskNumber>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(connection: &'a mut Connection, run: Option<Run<'a>>, json: bool) -> Self {
+        let tally = run.as_ref().and_then(|run| match run.options.halt {
+            Some(Halt::After(rule)) => Some(Tally::new(rule, run.recipe.task_count())),
+            _ => None,
+        });
+        Self {
+            connection,
+            json,
+            relay: Relay::new(json && run.is_some()),
+            progress: Progress::new(),
+            courier: Courier::with_shelf(run.as_ref().and_then(|run| run.shelf.clone())),
+            summary: Summary::default(),
+            notices_shown: HashSet::new(),
+            next: 1,
+            held: TaskSet::new(),
+            tally,
+            halted: None,
+            run,
+        }
+    }
+
+    pub fn follow(mut self) -> anyhow::Result<ExitCode> {
+        let (mut cursor, mut cancelled) = (Cursor::default(), false);
+        loop {
+            let interrupted = self.connection.interrupt.status();
+            if let Some(status) = interrupted.filter(|_| self.run.is_none()) {
+                self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.connection.job))?;
+                return Ok(status.into());
+            }
+            if !cancelled
+                && (interrupted.is_some()
+                    || self.halted.as_ref().is_some_and(|halted| halted.awaited.is_empty()))
+            {
+                self.connection.ask(|client, job| client.cancel(job))?;
+                cancelled = true;
+            }
+            let update = self.connection.ask(|client, job| client.watch(job, cursor))?;
+            cursor = update.cursor;
+            self.courier.deliver(self.connection, &update)?;
+            update.results.iter().try_for_each(|result| self.take(result))?;
+            self.print_held()?;
+            for notice in update.notices {
+                if self.notices_shown.insert(notice.clone()) {
+                    self.notice(&notice)?;
+                }
+            }
+            self.relay.flush()?;
+            if update.job.state.has_ended() {
+                return self.finish(update.job);
+            }
+            if !self.relay.is_mid_line() {
+                self.progress.draw(update.job.tasks, self.summary.nodes());
+            }
+        }
+    }
+
+    fn notice(&mut self, text: &str) -> anyhow::Result<()> {
+        self.progress.clear();
+        Ok(self.relay.notice(text)?)
+    }
+
+    fn take(&mut self, result: &ResultView) -> anyhow::Result<()> {
+        let number = result.task.task;
+        self.summary.record(result);
+        let Some(run) = &mut self.run else { return Ok(()) };
+        if let Some(joblog) = &mut run.joblog {
+            joblog.record(result, &run.recipe)?;
+        }
+        if let Some(template) = &run.options.results {
+            results::save(self.connection, template, &run.recipe, result)?;
+        }
+        if self.halted.as_mut().is_some_and(|halted| !halted.awaited.remove(&number)) {
+            return Ok(());
+        }
+        if run.options.keep_order && number > self.next {
+            self.held.insert(number..number + 1);
+        } else {
+            self.print(result)?;
+        }
+        if self.halted.is_none()
+            && let Some(tally) = &mut self.tally
+            && let Some(status) = tally.record(&result.task)
+        {
+            let awaited = if tally.rule.now { HashSet::new() } else { self.started_before(&result.task)? };
+            self.halted = Some(Halted { status, awaited });
+            self.notice(&format!("halting after task {number}"))?;
+        }
+        Ok(())
+    }
+
+    /// The tasks that were running when `last` ended.
+    fn started_before(&mut self, last: &TaskView) -> anyhow::Result<HashSet<TaskNumber>> {
+        let (mut from, mut running) = (1, HashSet::new());
+        loop {
+            let page = self.connection.ask(|client, job| client.tasks(job, from))?;
+            let Some(end) = page.last().filter(|_| page.iter().any(|task| task.started.is_some())) else {
+                return Ok(running);
+            };
+            from = end.task + 1;
+            let overlaps = |task: &&TaskView| {
+                task.started.is_some()
+                    && task.started < last.ended
+                    && (task.state == State::Running || task.ended > last.ended)
+            };
+            running.extend(page.iter().filter(overlaps).map(|task| task.task));
+        }
+    }
+
+    fn print(&mut self, result: &ResultView) -> anyhow::Result<()> {
+        let Some(Run { recipe, options, .. }) = &self.run else { return Ok(()) };
+        let task = &result.task;
+        self.next = self.next.max(task.task + 1);
+        self.held.remove(task.task..task.task + 1);
+        if self.json || result.stdout.size() + result.stderr.size() > 0 {
+            let template =
+                options.tagstring.as_ref().map(|text| text.as_bytes()).or(options.tag.then_some(b"{}"));
+            let tag = template
+                .map(|template| [&recipe.fill(template, recipe.sequence(task.task))[..], b"\t"].concat());
+            self.progress.clear();
+            self.relay.print(self.connection, result, &tag.unwrap_or_default())?;
+        }
+        // A plain exit status is for the task itself to explain.
+        if task.state == State::Failed && (task.reason.is_some() || task.signal.is_some()) {
+            self.notice(&summary::failure(task))?;
+        }
+        Ok(())
+    }
+
+    fn print_held(&mut self) -> anyhow::Result<()> {
+        while self.held.contains(&self.next) {
+            let from = self.next;
+            for result in self.connection.ask(|client, job| client.results(job, from))? {
+                if result.task.task == self.next && self.held.contains(&self.next) {
+                    self.print(&result)?;
+                }
+            }
+            // A task that is being retried has no result for now.
+            self.held.remove(from..from + 1);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, job: JobView) -> anyhow::Result<ExitCode> {
+        while let Some(tasks) = self.held.first() {
+            self.next = tasks.start;
+            self.print_held()?;
+        }
+        let mut notices = self.summary.failures(self.connection, self.run.as_ref().map(|run| &run.recipe))?;
+        notices.extend(self.courier.notices(job.id));
+        notices.push(self.summary.closing_line(&job));
+        if job.tasks.failed > 0 && self.run.as_ref().is_none_or(|run| run.shelf.is_none()) {
+            notices.push(format!(
+                "to run the failed tasks again: potluck retry {0} && potluck wait {0}",
+                job.id
+            ));
+        }
+        notices.iter().try_for_each(|notice| self.notice(notice))?;
+        let unsuccessful = (job.tasks.total - job.tasks.succeeded).min(MANY_FAILED) as u8;
+        if self.json {
+            output::json(&Report { job, results: self.relay.transcripts })?;
+        }
+        let delivery_error = self.courier.has_failed().then_some(crate::ERROR);
+        let status =
+            self.connection.interrupt.status().or(delivery_error).or(self.halted.map(|halted| halted.status));
+        Ok(status.unwrap_or(unsuccessful).into())
+    }
+}

@@ -1,0 +1,100 @@
+//! `jobs`, `tasks` and `why`.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use potluck_node::control::views::TaskView;
+use potluck_proto::units::show_duration;
+use potluck_proto::{JobId, printable};
+use serde::ser::{SerializeSeq, Serializer};
+
+use crate::{Context, output};
+
+fn local_time(time: Timestamp) -> String {
+    time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn jobs(context: &Context) -> anyhow::Result<()> {
+    let header = ["ID", "NAME", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "COST", "SUBMITTED"];
+    Ok(output::rows(context, &context.connect()?.jobs()?, header, |job| {
+        [
+            job.id.to_string(),
+            job.name.clone(),
+            job.state.to_string(),
+            format!("{}/{}", job.tasks.succeeded, job.tasks.total),
+            job.tasks.running.to_string(),
+            job.tasks.failed.to_string(),
+            job.cost.to_string(),
+            local_time(job.submitted),
+        ]
+    })?)
+}
+
+/// A job may have millions of tasks, so they are printed a page at a time.
+pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
+    let mut client = context.connect()?;
+    let mut page = client.tasks(job, 1)?;
+    let mut each_task = |act: &mut dyn FnMut(&TaskView) -> io::Result<()>| {
+        while let Some(last) = page.last() {
+            page.iter().try_for_each(&mut *act)?;
+            page = client.tasks(job, last.task + 1)?;
+        }
+        anyhow::Ok(())
+    };
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    if context.json {
+        let mut serializer = serde_json::Serializer::pretty(&mut stdout);
+        let mut rows = serializer.serialize_seq(None)?;
+        each_task(&mut |task| Ok(rows.serialize_element(task)?))?;
+        rows.end()?;
+        writeln!(stdout)?;
+    } else {
+        write_row(
+            &mut stdout,
+            ["TASK", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "REASON"].map(String::from),
+        )?;
+        each_task(&mut |task| write_row(&mut stdout, cells(task)))?;
+    }
+    Ok(stdout.flush()?)
+}
+
+fn cells(task: &TaskView) -> [String; 7] {
+    let took = task.started.map(|started| task.ended.unwrap_or_else(Timestamp::now).duration_since(started));
+    let ending =
+        task.signal.map(|signal| format!("sig {signal}")).or(task.exit_code.map(|code| code.to_string()));
+    [
+        task.task.to_string(),
+        task.state.to_string(),
+        task.node.clone().unwrap_or_else(|| "-".into()),
+        task.attempts.to_string(),
+        ending.unwrap_or_else(|| "-".into()),
+        took.and_then(|took| Duration::try_from(took).ok()).map_or_else(|| "-".into(), show_duration),
+        task.reason.clone().unwrap_or_default(),
+    ]
+}
+
+fn write_row(into: &mut impl Write, cells: [String; 7]) -> io::Result<()> {
+    let [task, state, node, attempts, exit, time, reason] = cells.map(|cell| printable(&cell));
+    let row = format!("{task:8}  {state:9}  {node:16}  {attempts:8}  {exit:6}  {time:10}  {reason}");
+    writeln!(into, "{}", row.trim_end())
+}
+
+pub fn why(context: &Context, job: JobId) -> anyhow::Result<()> {
+    let why = context.connect()?.why(job)?;
+    if context.json {
+        return Ok(output::json(&why)?);
+    }
+    output::line(format_args!("job {job}: {}", why.state))?;
+    why.reasons.iter().try_for_each(|reason| output::line(format_args!("  {reason}")))?;
+    if !why.nearest.is_empty() {
+        output::line("")?;
+        let rows = why.nearest.into_iter().map(|node| match &node.obstacles[..] {
+            [] => [node.name, "none".into()],
+            obstacles => [node.name, obstacles.join("; ")],
+        });
+        output::table(["NODE", "OBSTACLES"], rows)?;
+    }
+    Ok(())
+}

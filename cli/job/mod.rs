@@ -1,0 +1,177 @@
+//! The commands that submit jobs, follow them and bring their results home.
+
+mod append;
+mod connection;
+mod deliver;
+mod destination;
+mod follow;
+mod halt;
+mod inspect;
+mod joblog;
+mod kept;
+mod lacking;
+mod logs;
+mod options;
+mod progress;
+mod relay;
+mod results;
+mod run;
+mod sources;
+mod submit;
+mod summary;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use potluck_proto::{JobId, TaskNumber};
+use serde_json::json;
+
+use crate::{Context, output};
+use options::{JobOptions, RunOptions};
+
+#[derive(Subcommand)]
+pub enum JobCommand {
+    /// Run a command once for each argument, across the grid, and print its output
+    #[command(after_help = RUN_HELP, args = lacking::options(), args_override_self = true)]
+    #[command(override_usage = "potluck run [OPTIONS] [COMMAND]... [::: ARG...]... [:::: FILE...]...")]
+    Run {
+        #[command(flatten)]
+        job: Box<JobOptions>,
+        #[command(flatten)]
+        run: Box<RunOptions>,
+    },
+
+    /// Hand a job to the running node, and print its id
+    #[command(after_help = SUBMIT_HELP, args = lacking::options(), args_override_self = true)]
+    #[command(override_usage = "potluck submit [OPTIONS] [COMMAND]... [::: ARG...]... [:::: FILE...]...")]
+    Submit {
+        #[command(flatten)]
+        job: Box<JobOptions>,
+        #[command(flatten)]
+        run: Box<RunOptions>,
+    },
+
+    /// Wait for a job to end, and deliver its files to the folder that it was submitted from
+    #[command(after_help = "Example:\n  potluck wait \"$(potluck submit gzip ::: *.txt)\"")]
+    Wait { job: JobId },
+
+    /// Print the output of a job's finished tasks, in task order
+    #[command(after_help = "Examples:\n  potluck logs 7\n  potluck logs 7 42\n  potluck logs --follow 7")]
+    Logs {
+        job: JobId,
+        task: Option<TaskNumber>,
+        /// Go on until the job ends, with each line tagged by its task
+        #[arg(short, long)]
+        follow: bool,
+    },
+
+    /// Copy the files that a job kept to DIR/<task>/
+    #[command(after_help = "Example:\n  potluck fetch 7 kept")]
+    Fetch {
+        job: JobId,
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+
+    /// List this node's jobs
+    #[command(after_help = "Example:\n  potluck jobs --json | jq -r '.[] | select(.state == \"failed\").id'")]
+    Jobs,
+
+    /// List a job's tasks: where each ran, and how it ended
+    #[command(after_help = "Example:\n  potluck tasks 7 | grep failed")]
+    Tasks { job: JobId },
+
+    /// Stop jobs everywhere
+    #[command(after_help = "Example:\n  potluck cancel 7 8")]
+    Cancel {
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<JobId>,
+    },
+
+    /// Run a job's failed and cancelled tasks again
+    #[command(after_help = "Example:\n  potluck retry 7 && potluck wait 7")]
+    Retry { job: JobId },
+
+    /// Remove ended jobs, with their output and kept files
+    #[command(after_help = "Example:\n  potluck forget 7 8")]
+    Forget {
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<JobId>,
+    },
+
+    /// Say what a job waits for, and which nodes come nearest to running it
+    #[command(after_help = "Example:\n  potluck why 7")]
+    Why { job: JobId },
+}
+
+const RUN_HELP: &str = "\
+Replacement strings, for the argument d/a.txt:
+  {} d/a.txt   {.} d/a   {/} a.txt   {//} d   {/.} a   {#} task number   {%} slot number
+  {2}, {2/.}, {-1} or {name} pick one source or column. With none of these, {} is added.
+
+Examples:
+  ls *.txt | potluck run gzip
+  potluck run 'sort {} > {.}.sorted' ::: *.txt
+  potluck run --array 1-1000 --memory 2G --out 'runs/{}.csv' ./simulate --seed {}
+  potluck run --require gpu python3 train.py --rate {1} --depth {2} ::: 0.1 0.01 ::: 4 8";
+
+const SUBMIT_HELP: &str = "\
+It takes the same commands, sources and replacement strings as `potluck run`.
+
+Example:
+  job=$(potluck submit --name frames --array 1-240 --out 'frames/{}.png' ./render {})
+  potluck wait \"$job\"";
+
+pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCode> {
+    match command {
+        JobCommand::Run { job, run } => return run::run(context, &job, &run),
+        JobCommand::Wait { job } => return run::wait(context, job),
+        JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,
+        JobCommand::Logs { job, task, follow } => logs::logs(context, job, task, follow)?,
+        JobCommand::Fetch { job, dir } => kept::fetch(context, job, &dir)?,
+        JobCommand::Jobs => inspect::jobs(context)?,
+        JobCommand::Tasks { job } => inspect::tasks(context, job)?,
+        JobCommand::Why { job } => inspect::why(context, job)?,
+        JobCommand::Retry { job } => retry(context, job)?,
+        JobCommand::Cancel { jobs } => {
+            return for_each(context, &jobs, "cancelled", |job| Ok(context.connect()?.cancel(job)?));
+        }
+        JobCommand::Forget { jobs } => {
+            return for_each(context, &jobs, "forgotten", |job| kept::forget(context, job));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn retry(context: &Context, job: JobId) -> anyhow::Result<()> {
+    let queued = context.connect()?.retry(job)?;
+    match queued {
+        _ if context.json => output::json(&json!({ "id": job, "queued": queued }))?,
+        0 => output::notice(format_args!("job {job} has no failed task to run again")),
+        _ => output::notice(format_args!(
+            "queued {} again; follow with `potluck wait {job}`",
+            count(queued, "task")
+        )),
+    }
+    Ok(())
+}
+
+/// One bad id does not keep the others from being served.
+fn for_each(
+    context: &Context,
+    jobs: &[JobId],
+    outcome: &str,
+    act: impl Fn(JobId) -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
+    let mut served = jobs.to_vec();
+    served.retain(|job| act(*job).map_err(|error| output::notice(format_args!("{error:#}"))).is_ok());
+    if context.json {
+        output::json(&json!({ outcome: served }))?;
+    }
+    Ok(if served.len() == jobs.len() { ExitCode::SUCCESS } else { crate::ERROR.into() })
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,279 @@
+//! The options of `run` and `submit`.
+
+use std::ffi::OsString;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use potluck_bag::Array;
+use potluck_proto::units::{parse_duration, parse_size};
+use potluck_proto::{Amounts, Favours, GPUS, JobTerms, Requirement};
+
+use super::halt::Halt;
+
+#[derive(Args)]
+pub struct JobOptions {
+    /// The command, then its sources. Options end at its first word
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+
+    /// What `potluck jobs` calls the job [default: its command]
+    #[arg(long)]
+    pub name: Option<String>,
+
+    /// Print each task's command, tell what would travel, and run nothing
+    #[arg(long, alias = "dryrun")]
+    pub dry_run: bool,
+
+    /// Take each word of the command as it is, not as shell text
+    #[arg(short, long)]
+    pub quote: bool,
+
+    /// Options of GNU parallel that ask for what Potluck does anyway.
+    #[arg(long, hide = true, aliases = ["no-notice", "gnu", "bar", "progress", "eta", "group", "no-run-if-empty"])]
+    will_cite: bool,
+
+    #[command(flatten)]
+    pub sources: SourceOptions,
+
+    #[command(flatten)]
+    pub files: FileOptions,
+
+    #[command(flatten)]
+    pub terms: TermOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Arguments")]
+pub struct SourceOptions {
+    /// Numbers as a source: 1-1000, 0-90:10 or 3,7,20-29
+    #[arg(long, value_name = "RANGE")]
+    pub array: Option<Array>,
+
+    /// The lines of a file as a source, like `:::: FILE`
+    #[arg(short, long, value_name = "FILE")]
+    pub arg_file: Vec<OsString>,
+
+    /// Run the command once, and leave stdin unread
+    #[arg(long, conflicts_with_all = ["array", "arg_file"])]
+    pub once: bool,
+
+    /// Arguments in files and stdin end at a NUL, and are taken exactly
+    #[arg(short = '0', long)]
+    pub null: bool,
+
+    /// Split each row into the columns {1}, {2}, ... at this regular expression
+    #[arg(short = 'C', long, alias = "col-sep", value_name = "REGEX", allow_hyphen_values = true)]
+    pub colsep: Option<String>,
+
+    /// Rows are CSV, with quoted cells
+    #[arg(long)]
+    pub csv: bool,
+
+    /// The first row of each source names its columns, for use as {name}
+    #[arg(long, value_name = ":", value_parser = [":"], hide_possible_values = true)]
+    pub header: Option<String>,
+
+    /// Pair the sources row by row; a shorter one starts over
+    #[arg(long, alias = "xapply")]
+    pub link: bool,
+
+    /// Give each task N arguments
+    #[arg(short = 'n', long, value_name = "N")]
+    pub max_args: Option<u32>,
+
+    /// The same, for use as {1} to {N}
+    #[arg(short = 'N', long, value_name = "N", conflicts_with = "max_args")]
+    pub max_replace_args: Option<u32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Files and environment")]
+pub struct FileOptions {
+    /// Send files that the command does not name. Takes replacement strings
+    #[arg(long = "in", value_name = "GLOB")]
+    pub inputs: Vec<OsString>,
+
+    /// Bring these files back, in place of any here. Takes replacement strings
+    #[arg(long = "out", value_name = "GLOB")]
+    pub outputs: Vec<OsString>,
+
+    /// Set a variable, or pass on yours
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Needs and limits")]
+pub struct TermOptions {
+    /// CPUs for one task
+    #[arg(long, value_name = "N", default_value = "1")]
+    cpus: NonZeroU32,
+
+    /// Memory for one task, such as 512M or 2GiB [default: what is spare]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+
+    /// Disk space for one task [default: what is spare]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    disk: Option<u64>,
+
+    /// End a task that runs longer, such as 90s or 1h30m
+    #[arg(long, visible_alias = "timeout", value_name = "DURATION", value_parser = parse_limit)]
+    time: Option<Duration>,
+
+    /// GPUs for one task
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+
+    /// Another counted thing that a task holds, such as matlab=1
+    #[arg(long, value_name = "NAME=N", value_parser = parse_counted)]
+    uses: Vec<(String, u32)>,
+
+    /// Run only on nodes that match, such as 'memory >= 16GiB && gpu'
+    #[arg(long, value_name = "EXPR")]
+    require: Option<Requirement>,
+
+    /// Run only on nodes where this command succeeds
+    #[arg(long, value_name = "COMMAND")]
+    probe: Option<String>,
+
+    /// Run only on this node
+    #[arg(long)]
+    local: bool,
+
+    /// Tasks need the network, so run only where it is allowed
+    #[arg(long)]
+    network: bool,
+
+    /// Run at most N tasks at once; 0 is no limit
+    #[arg(short, long, short_alias = 'P', value_name = "N", value_parser = parse_jobs)]
+    jobs: Option<u32>,
+
+    /// Give a failing task N attempts in all
+    #[arg(long, value_name = "N", default_value = "1")]
+    retries: NonZeroU32,
+
+    /// Never run a second copy of a slow task, as it has side effects
+    #[arg(long)]
+    no_copies: bool,
+
+    /// Order among this node's jobs; higher goes first
+    #[arg(long, value_name = "N", default_value = "0", allow_negative_numbers = true)]
+    priority: i32,
+
+    /// The most to pay for a core-second
+    #[arg(long, value_name = "FAVOURS", allow_negative_numbers = true)]
+    max_price: Option<Favours>,
+
+    /// The most to pay for the whole job
+    #[arg(long, value_name = "FAVOURS", allow_negative_numbers = true)]
+    budget: Option<Favours>,
+
+    /// Buy dearer slots if that is what it takes to end within this time
+    #[arg(long, value_name = "DURATION", value_parser = parse_limit)]
+    deadline: Option<Duration>,
+}
+
+/// What is done with results as they come. That takes a `run` to watch them.
+#[derive(Args)]
+#[command(next_help_heading = "Results (run only)")]
+pub struct RunOptions {
+    /// Print output in task order
+    #[arg(short, long)]
+    pub keep_order: bool,
+
+    /// Begin each line with the task's arguments and a tab
+    #[arg(long)]
+    pub tag: bool,
+
+    /// The same, with this text. Takes replacement strings
+    #[arg(long, alias = "tag-string", value_name = "TEXT")]
+    pub tagstring: Option<OsString>,
+
+    /// Stop early: now,fail=1 or soon,fail=10% or now,success=1
+    #[arg(long, alias = "halt-on-error", value_name = "WHEN")]
+    pub halt: Option<Halt>,
+
+    /// Write a line for each finished task, in GNU parallel's format
+    #[arg(long, value_name = "FILE")]
+    pub joblog: Option<PathBuf>,
+
+    /// Skip the tasks that are in the joblog
+    #[arg(long, requires = "joblog")]
+    pub resume: bool,
+
+    /// Skip the tasks that succeeded in the joblog
+    #[arg(long, requires = "joblog")]
+    pub resume_failed: bool,
+
+    /// Also save each task's stdout and stderr under this folder
+    #[arg(long, value_name = "DIR")]
+    pub results: Option<OsString>,
+}
+
+impl RunOptions {
+    /// `logs` is always in task order, so `-k` is not one.
+    pub fn first_needing_a_watcher(&self) -> Option<&'static str> {
+        let given = [
+            ("--tag", self.tag),
+            ("--tagstring", self.tagstring.is_some()),
+            ("--halt", self.halt.is_some()),
+            ("--joblog", self.joblog.is_some()),
+            ("--results", self.results.is_some()),
+        ];
+        given.into_iter().find_map(|(option, given)| given.then_some(option))
+    }
+}
+
+impl TermOptions {
+    pub fn terms(&self) -> JobTerms {
+        let counted = self.uses.iter().cloned().chain(self.gpus.map(|count| (GPUS.into(), count)));
+        JobTerms {
+            needs: Amounts {
+                cpus: self.cpus.get(),
+                memory: self.memory.unwrap_or(0),
+                disk: self.disk.unwrap_or(0),
+                counted: counted.filter(|(_, count)| *count > 0).collect(),
+            },
+            time: self.time,
+            require: self.require.clone(),
+            probe: self.probe.clone(),
+            local: self.local,
+            network: self.network,
+            tries: self.retries.get(),
+            at_once: self.jobs.filter(|jobs| *jobs > 0),
+            priority: self.priority,
+            max_price: self.max_price,
+            budget: self.budget,
+            deadline: self.deadline,
+            copies: !self.no_copies,
+        }
+    }
+}
+
+fn parse_limit(text: &str) -> anyhow::Result<Duration> {
+    let limit = parse_duration(text)?;
+    anyhow::ensure!(!limit.is_zero(), "nothing can run in no time; leave the option out for no limit");
+    Ok(limit)
+}
+
+fn parse_counted(text: &str) -> Result<(String, u32), &'static str> {
+    let (name, count) = text.split_once('=').unwrap_or((text, "1"));
+    match (name.trim(), count.trim().parse()) {
+        ("", _) | (_, Err(_)) => Err("write a name and a count, such as matlab=1"),
+        (name, Ok(count)) => Ok((name.into(), count)),
+    }
+}
+
+/// `50%` and `+2` count from this machine's CPUs.
+fn parse_jobs(text: &str) -> Result<u32, &'static str> {
+    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32;
+    let jobs = match (text.strip_suffix('%'), text.strip_prefix('+')) {
+        (Some(share), _) => share.parse().map(|share: u32| (share.saturating_mul(cpus) / 100).max(1)),
+        (_, Some(more)) => more.parse().map(|more: u32| more.saturating_add(cpus)),
+        _ => text.parse(),
+    };
+    jobs.map_err(|_| "write a count such as 8, or a share of this machine's CPUs such as 50%")
+}

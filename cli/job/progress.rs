@@ -1,0 +1,55 @@
+//! The progress bar, shown only on a terminal.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use potluck_node::control::views::TaskCounts;
+use potluck_proto::units::show_duration;
+
+use super::count;
+
+/// A short job never shows a bar, and a busy one does not flicker.
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    drawn: Instant,
+    /// When watching began, and how many tasks had ended by then.
+    start: Option<(Instant, u64)>,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self { bar: None, drawn: Instant::now(), start: None }
+    }
+
+    /// Call it before anything else is printed.
+    pub fn clear(&mut self) {
+        self.bar = None;
+    }
+
+    pub fn draw(&mut self, tasks: TaskCounts, nodes: usize) {
+        let ended = tasks.succeeded + tasks.failed + tasks.cancelled;
+        let (began, ended_before) = *self.start.get_or_insert((Instant::now(), ended));
+        if self.drawn.elapsed() < PAUSE || !io::stderr().is_terminal() {
+            return;
+        }
+        self.drawn = Instant::now();
+        let mut facts = vec![format!("{ended}/{}", tasks.total), format!("{} running", tasks.running)];
+        facts.extend((tasks.failed > 0).then(|| format!("{} failed", tasks.failed)));
+        let rate = ended.saturating_sub(ended_before) as f64 / began.elapsed().as_secs_f64();
+        if rate > 0.0 {
+            let left = Duration::from_secs(((tasks.queued + tasks.running) as f64 / rate).ceil() as u64);
+            facts.push(if rate < 1.0 { format!("{:.1}/min", rate * 60.0) } else { format!("{rate:.1}/s") });
+            facts.push(format!("{} left", show_duration(left)));
+            facts.push(count(nodes as u64, "node"));
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
+            ProgressBar::new(tasks.total).with_style(style).with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_position(ended);
+        bar.set_message(facts.join(", "));
+    }
+}

@@ -1,0 +1,122 @@
+//! Passes tasks' output on to our own stdout and stderr, byte for byte, or collects it for `--json`.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use potluck_node::control::views::{ResultView, TaskView};
+use serde::Serialize;
+
+use super::connection::{Connection, WHOLE};
+use crate::output;
+
+/// A task with its output as text.
+#[derive(Serialize)]
+pub struct Transcript {
+    #[serde(flatten)]
+    task: TaskView,
+    stdout: String,
+    stderr: String,
+}
+
+pub struct Relay {
+    stdout: Stream<BufWriter<io::Stdout>>,
+    stderr: Stream<io::Stderr>,
+    shares_terminal: bool,
+    /// Takes the place of printing.
+    pub transcripts: Option<Vec<Transcript>>,
+}
+
+impl Relay {
+    pub fn new(json: bool) -> Self {
+        Self {
+            stdout: Stream::new(BufWriter::new(io::stdout())),
+            stderr: Stream::new(io::stderr()),
+            shares_terminal: io::stdout().is_terminal() && io::stderr().is_terminal(),
+            transcripts: json.then(Vec::new),
+        }
+    }
+
+    /// `tag` begins each line.
+    pub fn print(
+        &mut self,
+        connection: &mut Connection,
+        result: &ResultView,
+        tag: &[u8],
+    ) -> anyhow::Result<()> {
+        if let Some(transcripts) = &mut self.transcripts {
+            let [stdout, stderr] = [&result.stdout, &result.stderr].map(|content| {
+                let mut bytes = Vec::new();
+                connection
+                    .download(content, WHOLE, &mut bytes)
+                    .map(|()| String::from_utf8_lossy(&bytes).into())
+            });
+            transcripts.push(Transcript { task: result.task.clone(), stdout: stdout?, stderr: stderr? });
+            return Ok(());
+        }
+        connection.download(&result.stdout, WHOLE, self.stdout.begin(tag))?;
+        if result.stderr.size() > 0 {
+            self.flush()?;
+            connection.download(&result.stderr, WHOLE, self.stderr.begin(tag))?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.stdout.flush()
+    }
+
+    /// Whether a task left the cursor in the middle of a line.
+    pub fn is_mid_line(&self) -> bool {
+        self.stderr.mid_line || self.shares_terminal && self.stdout.mid_line
+    }
+
+    /// On a line of its own.
+    pub fn notice(&mut self, text: &str) -> io::Result<()> {
+        self.flush()?;
+        if self.is_mid_line() {
+            (self.stdout.mid_line, self.stderr.mid_line) = (false, false);
+            io::stderr().write_all(b"\n")?;
+        }
+        output::notice(text);
+        Ok(())
+    }
+}
+
+struct Stream<W> {
+    into: W,
+    tag: Vec<u8>,
+    owes_tag: bool,
+    mid_line: bool,
+}
+
+impl<W> Stream<W> {
+    fn new(into: W) -> Self {
+        Self { into, tag: Vec::new(), owes_tag: true, mid_line: false }
+    }
+
+    fn begin(&mut self, tag: &[u8]) -> &mut Self {
+        (self.tag, self.owes_tag) = (tag.to_vec(), true);
+        self
+    }
+}
+
+impl<W: Write> Write for Stream<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(last) = bytes.last() else { return Ok(0) };
+        self.mid_line = *last != b'\n';
+        if self.tag.is_empty() {
+            return self.into.write_all(bytes).map(|()| bytes.len());
+        }
+        let mut tagged = Vec::new();
+        for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if std::mem::replace(&mut self.owes_tag, line.ends_with(b"\n")) {
+                tagged.extend_from_slice(&self.tag);
+            }
+            tagged.extend_from_slice(line);
+        }
+        self.into.write_all(&tagged).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.into.flush()
+    }
+}

@@ -1,0 +1,111 @@
+//! What is said when a job ends: its first failures, and who ran how much.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use potluck_bag::Recipe;
+use potluck_node::control::views::{JobView, ResultView, TaskView};
+use potluck_proto::units::show_duration;
+use potluck_proto::{Content, State, TaskNumber, printable};
+
+use super::connection::Connection;
+use super::count;
+
+const FAILURES_SHOWN: usize = 3;
+const LINES_SHOWN: usize = 3;
+const LINE_CHARACTERS: usize = 200;
+const TAIL_BYTES: u64 = 2048;
+
+#[derive(Default)]
+pub struct Summary {
+    ran: HashMap<String, u64>,
+    failures: BTreeMap<TaskNumber, (TaskView, Content)>,
+}
+
+/// Such as `task 3 failed on ada with exit status 1`.
+pub fn failure(task: &TaskView) -> String {
+    let place = task.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let cause = match (&task.reason, task.signal, task.exit_code) {
+        (Some(reason), ..) => format!(": {reason}"),
+        (_, Some(signal), _) => match signal_hook::low_level::signal_name(signal) {
+            Some(name) => format!(": ended by {name}"),
+            None => format!(": ended by signal {signal}"),
+        },
+        (.., Some(code)) => format!(" with exit status {code}"),
+        _ => String::new(),
+    };
+    printable(&format!("task {} failed{place}{cause}", task.task))
+}
+
+fn clipped(line: &[u8]) -> String {
+    printable(&line.chars().take(LINE_CHARACTERS).collect::<String>())
+}
+
+impl Summary {
+    pub fn record(&mut self, result: &ResultView) {
+        if let Some(node) = &result.task.node {
+            *self.ran.entry(node.clone()).or_default() += 1;
+        }
+        self.failures.remove(&result.task.task);
+        if result.task.state == State::Failed {
+            self.failures.insert(result.task.task, (result.task.clone(), result.stderr.clone()));
+            if self.failures.len() > FAILURES_SHOWN {
+                self.failures.pop_last();
+            }
+        }
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.ran.len()
+    }
+
+    pub fn failures(
+        &self,
+        connection: &mut Connection,
+        recipe: Option<&Recipe>,
+    ) -> anyhow::Result<Vec<String>> {
+        let mut reports = Vec::new();
+        for (task, stderr) in self.failures.values() {
+            let mut report = failure(task);
+            if let Some(recipe) = recipe {
+                report += &format!("\n  $ {}", clipped(&recipe.command_line(recipe.sequence(task.task), 1)));
+            }
+            let mut tail = Vec::new();
+            connection.download(stderr, stderr.size().saturating_sub(TAIL_BYTES)..u64::MAX, &mut tail)?;
+            let lines: Vec<_> = tail.trim_ascii_end().lines().collect();
+            for line in &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
+                report += &format!("\n  | {}", clipped(line));
+            }
+            reports.push(report);
+        }
+        Ok(reports)
+    }
+
+    /// Such as `10 tasks succeeded in 4s: ada ran 6, bob 4`.
+    pub fn closing_line(&self, job: &JobView) -> String {
+        let tasks = job.tasks;
+        let mut line = match tasks.succeeded {
+            all if all == tasks.total => format!("{} succeeded", count(all, "task")),
+            some => format!("{some} of {} succeeded", count(tasks.total, "task")),
+        };
+        for (number, state) in [(tasks.failed, "failed"), (tasks.cancelled, "cancelled")] {
+            if number > 0 {
+                line += &format!(", {number} {state}");
+            }
+        }
+        if let Some(took) =
+            job.ended.and_then(|ended| Duration::try_from(ended.duration_since(job.submitted)).ok())
+        {
+            line += &format!(" in {}", show_duration(took));
+        }
+        let mut ran: Vec<_> = self.ran.iter().collect();
+        ran.sort_by_key(|(node, tasks)| (Reverse(*tasks), *node));
+        for (place, (node, tasks)) in ran.into_iter().enumerate() {
+            let node = printable(node);
+            line += &if place == 0 { format!(": {node} ran {tasks}") } else { format!(", {node} {tasks}") };
+        }
+        line
+    }
+}
