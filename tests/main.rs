@@ -5,3 +5,4 @@ mod compose;
 mod harness;
 mod isolation;
 mod setup;
+mod jobs;

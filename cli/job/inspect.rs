@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::Timestamp;
 use potluck_node::control::views::TaskView;
 use potluck_proto::units::show_duration;
 use potluck_proto::{JobId, printable};
@@ -13,7 +13,7 @@ use serde::ser::{SerializeSeq, Serializer};
 use crate::{Context, output};
 
 fn local_time(time: Timestamp) -> String {
-    time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 pub fn jobs(context: &Context) -> anyhow::Result<()> {

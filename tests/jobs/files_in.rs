@@ -1,0 +1,111 @@
+//! Which files go with a task, and which tasks stay at home.
+
+use std::fs;
+
+use super::{Desk, dry_run};
+use crate::harness::{Folder, json};
+
+fn project(folder: &Folder) {
+    for path in
+        ["a.txt", "b.txt", "1", "data/1.txt", "data/9.txt", "lib/x/y.py", "lib/.rc", "results/old", "*"]
+    {
+        folder.write(path, path);
+    }
+}
+
+#[test]
+fn only_what_a_word_names_or_in_matches_would_travel() {
+    let folder = Folder::new();
+    project(&folder);
+    let cases: &[(&[&str], &[&str])] = &[
+        (&["x", ":::", "a.txt", "nothing"], &["a.txt"]),
+        (&["x --input=./a.txt < b.txt"], &["a.txt", "b.txt"]),
+        (&["x lib/"], &["lib/.rc", "lib/x/y.py"]),
+        (&["x . > a.txt 2>> b.txt"], &[]),
+        (&["x -o results/new"], &[]),
+        (&["--array", "1-5", "x {} --n={} data/{}.txt"], &["data/1.txt"]),
+        (&["x *.txt"], &["a.txt", "b.txt"]),
+        (&["x '*.txt' {}", ":::", "*"], &["*"]),
+        (&["cd data && x \"$(cat 9.txt)\""], &["data/1.txt", "data/9.txt"]),
+        (&["sh", "-c", "x < {}", ":::", "a.txt"], &["a.txt"]),
+        (&["--in", "**/*.py", "--in", "{.}.txt", "x", ":::", "b.c"], &["b.txt", "lib/x/y.py"]),
+        (&["--in", "{a,b}.txt", "x"], &["a.txt", "b.txt"]),
+        (&[":::", "x a.txt | y"], &["a.txt"]),
+    ];
+    for (args, files) in cases {
+        let output = dry_run(&["--json"]).args(*args).dir(&folder).ok();
+        assert_eq!(output.json()["files"], json!(files), "{args:?}");
+    }
+    dry_run(&["x a.txt"]).dir(&folder).ok().says("1 file would travel").says("  a.txt").says("on any node");
+}
+
+#[test]
+fn each_task_starts_with_its_own_files_and_the_folders_that_lead_to_them() {
+    for desk in Desk::here_and_there() {
+        project(&desk.folder);
+        desk.folder.script("bin/show", "find . -mindepth 1 | sort | xargs; cat \"$1\"; echo");
+        let output = desk.shell("potluck run -k ./bin/show {} -o results/{/}.out ::: a.txt data/1.txt").ok();
+        assert_eq!(
+            output.lines(),
+            [
+                "./a.txt ./bin ./bin/show ./results",
+                "a.txt",
+                "./bin ./bin/show ./data ./data/1.txt ./results",
+                "data/1.txt"
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_job_keeps_the_inputs_that_it_was_submitted_with() {
+    let desk = Desk::borrowing();
+    desk.folder.write("a", "first\n");
+    desk.folder.write("b", "second\n");
+    let job = desk.submit("--retries 2 '[ $POTLUCK_ATTEMPT = 2 ] && cat {}' ::: a b");
+    desk.folder.write("a", "changed\n");
+    fs::remove_file(desk.folder.join("b")).unwrap();
+    desk.potluck(["wait", &job]).ok();
+    assert_eq!(desk.potluck(["logs", &job]).ok().stdout, "first\nsecond\n");
+}
+
+#[test]
+fn a_task_that_names_a_file_outside_the_folder_stays_at_home() {
+    let desk = Desk::with_lender(1);
+    let outside = desk.folder.write("outside.txt", "far\n");
+    desk.folder.write("work/inside.txt", "near\n");
+    let run = |arguments: &[&str]| {
+        let command = desk.potluck(["run", "-k", "echo $POTLUCK_NODE $(cat {})", ":::"]);
+        command.args(arguments).dir(desk.folder.join("work")).ok()
+    };
+    for path in [outside.to_str().unwrap(), "../outside.txt"] {
+        assert_eq!(run(&[path; 6]).says("the job stays on this node").says(path).lines(), ["ada far"; 6]);
+    }
+    run(&["inside.txt", "../outside.txt", "/dev/null"]).says("1 of 3 tasks will stay on this node");
+}
+
+#[test]
+fn system_paths_and_a_requirement_leave_a_task_free_to_move() {
+    let folder = Folder::new();
+    let outside = folder.write("outside", "");
+    for args in [
+        &["/bin/ls / /etc/passwd /no-such-top/x"][..],
+        &["--require", "gpu", "cat", outside.to_str().unwrap()],
+    ] {
+        let output = dry_run(args).ok().says("could run on any node");
+        assert!(!output.stderr.contains("stay"), "{output:?}");
+    }
+}
+
+#[test]
+fn a_program_of_the_users_own_runs_at_home() {
+    let (desk, own) = (Desk::with_lender(1), Folder::new());
+    own.script("bin/mine", "echo $POTLUCK_NODE");
+    desk.folder.script(".venv/bin/python", "cat \"${0%/bin/*}/pyvenv.cfg\"");
+    desk.folder.write(".venv/pyvenv.cfg", "environment\n");
+    let path = format!("{}/bin:/usr/bin:/bin", own.display());
+    let output = desk.potluck(["run", "--array", "1-6", "true | mine"]).env("PATH", path).ok();
+    assert_eq!(output.says("bin/mine is not one of the system's programs").lines(), ["ada"; 6]);
+    let output = desk.potluck(["run", ".venv/bin/python"]).ok().says(".venv is a virtual environment");
+    assert_eq!(output.stdout, "environment\n");
+}

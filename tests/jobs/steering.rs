@@ -1,0 +1,147 @@
+//! Submitting, inspecting, interrupting and retrying jobs.
+
+use super::Desk;
+use crate::harness::{Signal, column, eventually, json, potluck};
+
+fn wait_until_running(desk: &Desk) {
+    eventually("a task to run", || desk.node.json(["jobs"])[0]["tasks"]["running"].as_u64() > Some(0));
+}
+
+#[test]
+fn a_submitted_job_can_be_inspected() {
+    let desk = Desk::borrowing();
+    let job = desk.submit("--name trial 'echo out {}; echo err {} >&2; exit {}' ::: 0 4");
+    desk.potluck(["wait", &job]).run().exits(1).says(&format!("potluck retry {job}"));
+
+    let row = &desk.node.json(["jobs"])[0];
+    assert_eq!([&row["id"], &row["name"], &row["state"]], [&job[..], "trial", "failed"]);
+    assert_eq!(
+        row["tasks"],
+        json!({"total": 2, "queued": 0, "running": 0, "succeeded": 1, "failed": 1, "cancelled": 0})
+    );
+    let tasks = desk.node.json(["tasks", &job]);
+    assert_eq!(
+        (column(&tasks, "state"), column(&tasks, "node")),
+        (vec!["succeeded".into(), "failed".into()], vec!["bob".into(); 2])
+    );
+    assert_eq!([&tasks[1]["task"], &tasks[1]["attempts"], &tasks[1]["exit_code"]], [2, 1, 4]);
+    assert!(tasks[1]["ended"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+    assert!(desk.potluck(["tasks", &job]).ok().lines()[2].starts_with("2         failed     bob"));
+    assert!(desk.potluck(["jobs"]).ok().lines()[1].contains("trial"));
+
+    let logs = desk.potluck(["logs", &job]).ok();
+    assert_eq!((&logs.stdout[..], &logs.stderr[..]), ("out 0\nout 4\n", "err 0\nerr 4\n"));
+    assert_eq!(desk.potluck(["logs", &job, "1"]).ok().stdout, "out 0\n");
+    assert_eq!(
+        desk.shell(&format!("potluck logs --follow {job} | sort")).ok().stdout,
+        "1\tout 0\n2\tout 4\n"
+    );
+    desk.potluck(["logs", &job, "3"]).fails("has no task 3");
+
+    desk.potluck(["forget", &job]).ok();
+    assert_eq!(desk.node.json(["jobs"]), json!([]));
+    for command in ["wait", "logs", "fetch", "tasks", "cancel", "retry", "forget", "why"] {
+        desk.potluck([command, &job]).fails(&format!("job {job}"));
+    }
+}
+
+#[test]
+fn retry_runs_only_the_failed_tasks_again() {
+    let desk = Desk::at_home();
+    let job =
+        desk.submit(&format!("'test -e {}/{{}} && echo ok > {{}}.out' ::: . gate", desk.folder.display()));
+    desk.potluck(["wait", &job]).run().exits(1);
+    desk.folder.write("gate", "");
+    desk.potluck(["retry", &job]).ok().says("queued 1 task again");
+    desk.potluck(["wait", &job]).ok();
+    assert_eq!(desk.folder.read("gate.out"), "ok\n");
+    assert_eq!(desk.node.json(["tasks", &job])[0]["attempts"], 1);
+}
+
+#[test]
+fn a_job_that_cannot_run_says_why_and_can_be_cancelled() {
+    let desk = Desk::borrowing();
+    let job = desk.submit("--require 'memory > 900TiB' true ::: a b");
+    eventually("`why` to name the requirement", || {
+        desk.potluck(["why", &job]).ok().stdout.contains("memory")
+    });
+    desk.potluck(["forget", &job]).run().exits(255);
+    desk.potluck(["cancel", "999", &job]).fails("999");
+    desk.potluck(["wait", &job]).run().exits(2).says("2 cancelled");
+}
+
+#[test]
+fn ctrl_c_cancels_a_run_but_only_ends_a_wait() {
+    let desk = Desk::borrowing();
+    let mut run = desk.potluck(["run", "sleep", ":::", "600", "600", "600"]).spawn();
+    wait_until_running(&desk);
+    let job = column(&desk.node.json(["jobs"]), "id").remove(0);
+    run.signal(Signal::INT);
+    run.wait().exits(130);
+    assert_eq!(desk.node.json(["jobs"])[0]["state"], "cancelled");
+    desk.potluck(["forget", &job]).ok();
+
+    let job = desk.submit("'sleep {}; echo > {}' ::: 0 600");
+    let mut wait = desk.potluck(["wait", &job]).spawn();
+    eventually("the first file", || desk.folder.join("0").exists());
+    wait.signal(Signal::INT);
+    wait.wait().exits(130);
+    wait_until_running(&desk);
+}
+
+#[test]
+fn ctrl_c_without_a_node_keeps_what_was_finished() {
+    let desk = Desk::without_node();
+    let mut run = desk.potluck(["run", "sleep {}; echo > {}; echo done", ":::", "0", "600"]).spawn();
+    eventually("the first task", || run.stdout() == "done\n");
+    run.signal(Signal::INT);
+    run.wait().exits(130);
+    assert_eq!(desk.folder.list(), ["0"]);
+}
+
+#[test]
+fn a_closed_pipe_cancels_the_job_quietly() {
+    let desk = Desk::at_home();
+    let output = desk.shell("potluck run -k --array 1-10000000 echo | head -1").ok();
+    assert_eq!((&output.stdout[..], &output.stderr[..]), ("1\n", ""));
+    assert_eq!(desk.node.json(["jobs"])[0]["state"], "cancelled");
+}
+
+#[test]
+fn run_goes_on_across_a_restart_of_the_node() {
+    let mut desk = Desk::at_home();
+    let gate = desk.folder.join("gate");
+    let task = format!(
+        "[ {{}} -lt 4 ] || until [ -e {} ]; do sleep 0.01; done; echo {{}}; echo {{}} >> log",
+        gate.display()
+    );
+    let run = desk.potluck(["run", "-k", "--array", "1-6", &task]).spawn();
+    eventually("the first tasks", || run.stdout() == "1\n2\n3\n");
+    desk.node.kill();
+    eventually("the run to notice", || run.stderr().contains("the node has stopped"));
+    desk.folder.write("gate", "");
+    desk.node.start();
+    let output = run.wait().exits(0);
+    assert_eq!(output.stdout, "1\n2\n3\n4\n5\n6\n");
+    assert_eq!(desk.shell("sort log").ok().stdout, output.stdout);
+}
+
+#[test]
+fn several_runs_without_a_node_do_not_disturb_each_other() {
+    let desk = Desk::without_node();
+    let runs = ["a", "b", "c"]
+        .map(|word| (word, desk.potluck(["run", "-k", "echo", word, ":::", "1", "2"]).spawn()));
+    for (word, run) in runs {
+        assert_eq!(run.wait().exits(0).stdout, format!("{word} 1\n{word} 2\n"));
+    }
+}
+
+#[test]
+fn every_job_command_shows_an_example() {
+    for command in
+        ["run", "submit", "wait", "logs", "fetch", "jobs", "tasks", "cancel", "retry", "forget", "why"]
+    {
+        let help = potluck([command, "--help"]).ok().stdout;
+        assert!(help.split("Example").nth(1).is_some_and(|example| example.contains(command)), "{help}");
+    }
+}
