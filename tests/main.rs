@@ -4,5 +4,5 @@ mod compose;
 #[allow(dead_code, unused_imports)]
 mod harness;
 mod isolation;
-mod setup;
 mod jobs;
+mod setup;

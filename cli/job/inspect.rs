@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use potluck_node::control::views::TaskView;
 use potluck_proto::units::show_duration;
 use potluck_proto::{JobId, printable};

@@ -22,6 +22,7 @@ pub struct JobRow {
     pub user: User,
     pub name: String,
     pub folder: BString,
+    pub links: Vec<RelativePath>,
     pub total: u64,
     pub succeeded: u64,
     pub failed: u64,
@@ -39,7 +40,7 @@ pub struct JobEnd {
 }
 
 const SELECT_JOBS: &str = "SELECT id, user, name, folder, total, succeeded, failed, cost, round, submitted, \
-                           ended, state, reason FROM jobs";
+                           ended, state, reason, links FROM jobs";
 
 fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     let end = |at| {
@@ -54,6 +55,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         user: row.get::<_, Option<u32>>(1)?.map_or(User::Owner, User::Other),
         name: row.get(2)?,
         folder: row.get::<_, Vec<u8>>(3)?.into(),
+        links: decoded(row, 13)?,
         total: unsigned(row, 4)?,
         succeeded: unsigned(row, 5)?,
         failed: unsigned(row, 6)?,
@@ -84,12 +86,13 @@ impl Store {
         let Submission { name, folder, terms, recipe } = submission;
         let hashes: Vec<Hash> = recipe.blobs().map(|blob| blob.hash).collect();
         self.sync_blobs(&hashes)?;
+        let links: Vec<_> = recipe.named_links().collect();
         let id = self.write(|db| {
             let (id, total, now) =
                 (id.map(|id| integer(id.0)), integer(recipe.task_count()), Timestamp::now());
             db.execute(
-                "INSERT INTO jobs (id, user, name, folder, total, submitted) VALUES (?, ?, ?, ?, ?, ?)",
-                (id, user_column(user), name, folder.as_slice(), total, now.as_microsecond()),
+                "INSERT INTO jobs (id, user, name, folder, total, submitted, links) VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (id, user_column(user), name, folder.as_slice(), total, now.as_microsecond(), Coded(&links)),
             )?;
             let id = db.last_insert_rowid();
             db.execute("INSERT INTO recipes VALUES (?, ?, ?)", (id, Coded(&terms), Coded(&recipe)))?;

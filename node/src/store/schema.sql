@@ -19,7 +19,8 @@ CREATE TABLE jobs (
     submitted INTEGER NOT NULL,
     ended     INTEGER,
     state     BLOB,               -- NULL until it ends; tasks with no result share it
-    reason    TEXT
+    reason    TEXT,
+    links     BLOB NOT NULL       -- those in `folder` that files may be delivered through
 ) STRICT;
 
 -- Apart from `jobs`, because it can be large and never changes.

@@ -152,6 +152,7 @@ impl Session<'_> {
             return Ok(ProgressView {
                 job: view,
                 folder: job.folder,
+                links: job.links,
                 results: page.results,
                 cursor,
                 notices,
