@@ -156,6 +156,8 @@ pub const QUIC_CONNECTION_BYTES: u32 = (TRANSFERS_PER_PEER as u32 + 2) * QUIC_ST
 pub const LAUNCHER_IDLE: std::time::Duration = std::time::Duration::from_secs(10);
 /// How long a node that is stopping waits for its launchers to clean up. They go on without it.
 pub const LAUNCHER_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(10);
+/// How long a starting node waits for the guest that tries out the sandbox.
+pub const LAUNCHER_TRIAL: std::time::Duration = std::time::Duration::from_secs(60);
 /// How long busy processes may outlive a task's main one, as the reader of a `>(...)` does.
 pub const TASK_LINGER: std::time::Duration = std::time::Duration::from_secs(2);
 /// Linux's `MAX_ARG_STRLEN`. A longer script reaches bash in a file.
@@ -163,6 +165,17 @@ pub const EXEC_ARGUMENT_BYTES: usize = 128 * KIB;
 /// A task can change an input this small within one tick of the file system's clock, so its
 /// content is compared. For a larger one, times and size tell.
 pub const COMPARED_INPUT_BYTES: u64 = MIB as u64;
+/// For each CPU that a task holds. A large parallel build stays well below; a fork bomb does not.
+pub const PROCESSES_PER_CPU: u64 = 1024;
+/// Numerical libraries start a thread for each core of the machine, in every process.
+pub const THREADS_PER_CPU: u64 = 8192;
+/// Stdout and stderr of a task that gave no `--disk`. One that prints without end stops here, long
+/// before it has filled a large disk.
+pub const PRINTED_BYTES: u64 = 8 * 1024 * MIB as u64;
+/// With less memory or disk than this left on a machine, a task that stated no need must go.
+pub const SPARE_BYTES: u64 = 256 * MIB as u64;
+/// Ending a task that holds less than this would not relieve a machine.
+pub const RELIEF_BYTES: u64 = 64 * MIB as u64;
 
 // Barter
 

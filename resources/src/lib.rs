@@ -7,3 +7,5 @@ pub mod launcher;
 #[cfg(feature = "host")]
 pub mod monitor;
 pub mod reservations;
+#[cfg(feature = "host")]
+pub mod sandbox;

@@ -1,9 +1,12 @@
 //! Measures the machine, as far as this process's cgroup may use it.
 
 use std::fs;
+use std::hint::black_box;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use sysinfo::{CpuRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,6 +81,29 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// One core's speed at a mix of arithmetic and memory reads: about 1000 on a typical one. It takes
+/// some tens of milliseconds, and counts CPU time, so other programs do not lower it.
+pub fn benchmark() -> u32 {
+    const ROUNDS: usize = 16;
+    const TYPICAL_ROUND: Duration = Duration::from_micros(1300);
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let mut table = vec![0u64; 1 << 15];
+    let (mut state, mut sum) = (1u64, 0f64);
+    let mut best = Duration::MAX;
+    for _ in 0..ROUNDS {
+        let start = cpu_time();
+        for _ in 0..1 << 17 {
+            state = (state ^ state >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let cell = &mut table[(state >> 49) as usize];
+            (state, *cell) = (state.wrapping_add(*cell), state);
+            sum += (state as f64).sqrt();
+        }
+        black_box(sum);
+        best = best.min(cpu_time().saturating_sub(start));
+    }
+    ((1000.0 * TYPICAL_ROUND.div_duration_f64(best)) as u32).max(1)
+}
+
 fn own_pid() -> Pid {
     Pid::from_u32(std::process::id())
 }
@@ -102,6 +128,12 @@ mod tests {
         assert!(0 < sample.free_memory && sample.free_memory <= sample.memory, "{sample:?}");
         assert!(0 < sample.free_disk && sample.free_disk <= sample.disk, "{sample:?}");
         assert_eq!(sample.os, "linux");
+    }
+
+    #[test]
+    fn the_benchmark_measures_real_work() {
+        let score = benchmark();
+        assert!((2..100_000).contains(&score), "{score}");
     }
 
     #[test]

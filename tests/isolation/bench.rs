@@ -2,18 +2,18 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use potluck_proto::{Amounts, Command, Content, Input, InputKind, Outcome, RelativePath, RunId, Task};
 use potluck_resources::blobs::BlobStore;
-use potluck_resources::launcher::{Launch, Pool, PoolSettings};
+use potluck_resources::launcher::{Hosting, Launch, Policy, Pool, PoolSettings};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::harness::PATIENCE;
 
 pub struct Bench {
     pool: Option<Pool>,
@@ -31,6 +31,8 @@ impl Bench {
 
     pub fn with_program(program: impl FnOnce(&TempDir) -> PathBuf) -> Self {
         let folder = tempfile::tempdir().unwrap();
+        // Only the sandbox, and no mode, should keep a guest out.
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         let blobs = BlobStore::at(folder.path().join("blobs"));
         blobs.prepare().unwrap();
         let runtime =
@@ -50,6 +52,27 @@ impl Bench {
 
     pub fn pool(&mut self) -> &mut Pool {
         self.pool.as_mut().unwrap()
+    }
+
+    /// Applies an isolating policy with room to spare, after `change`.
+    pub fn host(&mut self, change: impl FnOnce(&mut Policy)) -> Hosting {
+        let plenty = Amounts { memory: 1 << 40, disk: 1 << 40, ..Amounts::cpus(4) };
+        let mut policy =
+            Policy { isolate: true, total: plenty.clone(), lendable: plenty, ..Policy::default() };
+        change(&mut policy);
+        self.pool().configure(policy);
+        self.pool().probe()
+    }
+
+    /// Makes a file that any user may read and write.
+    pub fn write(&self, name: &str, content: &str) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        for part in path.ancestors().take_while(|part| *part != self.folder.path()) {
+            fs::set_permissions(part, fs::Permissions::from_mode(0o777)).unwrap();
+        }
+        path.display().to_string()
     }
 
     pub fn start(&mut self, launch: Launch) -> RunId {
@@ -137,13 +160,6 @@ pub fn with(mut launch: Launch, change: impl FnOnce(&mut Task)) -> Launch {
     launch
 }
 
-pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+pub fn guest(script: &str) -> Launch {
+    Launch { guest: true, ..shell(script) }
 }

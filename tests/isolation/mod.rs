@@ -1,6 +1,10 @@
-//! Launchers and their sandbox, driven through a pool of the real binary.
+//! Launchers and their sandbox, driven through a pool of the real binary, and through real nodes.
 
 mod bench;
 mod commands;
 mod files;
+mod guards;
+mod hosts;
+mod limits;
 mod processes;
+mod programs;

@@ -7,7 +7,8 @@ use potluck_proto::{Ending, RunId};
 use potluck_resources::launcher::Launch;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::bench::{Bench, direct, shell, until};
+use super::bench::{Bench, direct, shell};
+use crate::harness::wait_for;
 
 /// A script with a plain child, one in a session of its own, and an orphan. It lists them in `pids`.
 fn family(bench: &Bench, then: &str) -> Launch {
@@ -20,7 +21,7 @@ fn family(bench: &Bench, then: &str) -> Launch {
 
 /// The launcher, and the task's processes.
 fn members(bench: &Bench) -> (Pid, Vec<Pid>) {
-    let pids = until("the task starts", || fs::read_to_string(bench.path("pids")).ok());
+    let pids = wait_for("the task to start", || fs::read_to_string(bench.path("pids")).ok());
     let mut pids = pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap());
     (pids.next().unwrap(), pids.collect())
 }
@@ -88,11 +89,11 @@ fn a_suspended_tree_stands_still_and_so_does_its_clock() {
             .then_some(())
     };
     bench.pool().suspend(run);
-    until("all are stopped", || all_in('T'));
+    wait_for("all to stop", || all_in('T'));
     // The first task's clock must miss the whole of this one, but for a moment in which it stops.
     bench.output(direct(&["sleep", "1"]));
     bench.pool().resume(run);
-    until("all sleep again", || all_in('S'));
+    wait_for("all to sleep again", || all_in('S'));
     bench.pool().suspend(run);
     bench.pool().stop(run);
     let wall = bench.next().1.usage.wall;

@@ -10,6 +10,7 @@ use crate::blobs::{BlobStore, BlobWriter};
 pub struct Capture<'a> {
     blobs: &'a BlobStore,
     inline_limit: usize,
+    /// All of the bytes, or the first of them once they have spilled.
     inline: Vec<u8>,
     spilled: Option<BlobWriter>,
 }
@@ -29,10 +30,16 @@ impl<'a> Capture<'a> {
             None if self.inline.len() + bytes.len() <= self.inline_limit => self.inline.write_all(bytes),
             None => {
                 let writer = self.spilled.insert(self.blobs.writer()?);
-                writer.write_all(&std::mem::take(&mut self.inline))?;
+                writer.write_all(&self.inline)?;
+                self.inline.extend(&bytes[..self.inline_limit - self.inline.len()]);
                 writer.write_all(bytes)
             }
         }
+    }
+
+    /// Keeps only the beginning.
+    pub fn cut_short(&mut self) {
+        self.spilled = None;
     }
 
     pub fn finish(self) -> io::Result<Content> {

@@ -20,6 +20,8 @@ pub enum CollectError {
     TooMany,
     #[error("the task left a path too long to bring back; pack its files into an archive")]
     TooDeep,
+    #[error("the task left {0} bytes of files or more, which it has no room for")]
+    TooLarge(u64),
     #[error(transparent)]
     Host(io::Error),
 }
@@ -35,10 +37,11 @@ pub fn changed_files(
     staged: &Staged,
     blobs: &BlobStore,
     mut inline_room: usize,
+    disk_room: u64,
     buffer: &mut [u8],
 ) -> Result<Vec<OutputFile>, CollectError> {
     let mut files = Vec::new();
-    let mut name_bytes = 0;
+    let (mut name_bytes, mut file_bytes) = (0, 0u64);
     let mut pending = vec![staged.folder.clone()];
     while let Some(found) = pending.pop() {
         let metadata = match fs::symlink_metadata(&found) {
@@ -64,6 +67,11 @@ pub fn changed_files(
             name_bytes += name.as_bytes().len();
             if files.len() == limits::FILES_PER_TASK || name_bytes > limits::MESSAGE_BYTES / 2 {
                 return Err(CollectError::TooMany);
+            }
+            // By length, since a copy of a sparse file has no holes.
+            file_bytes = file_bytes.saturating_add(metadata.len());
+            if file_bytes > disk_room {
+                return Err(CollectError::TooLarge(file_bytes));
             }
             file.rewind()?;
             let mut capture = Capture::new(blobs, inline_room.min(limits::INLINE_BYTES));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, NulError};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
@@ -14,9 +14,9 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::folder::{LONG_SCRIPT, Slot};
-use super::orders::Launch;
 use super::spawn::{SpawnError, Spawner};
-use super::{cannot, path};
+use super::{bytes, cannot, path};
+use crate::sandbox::Sandbox;
 
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PRELUDE: &str = include_str!("prelude.bash");
@@ -40,73 +40,79 @@ impl From<NulError> for StartError {
     }
 }
 
-pub struct Invocation<'a> {
-    slot: &'a Slot,
-    folder: &'a Path,
-    env: BTreeMap<BString, BString>,
-}
+/// The variables that all of a launcher's tasks start from.
+pub type Environment = BTreeMap<BString, BString>;
 
-fn bytes(path: PathBuf) -> BString {
-    path.into_os_string().into_vec().into()
-}
-
-fn inherited(name: &str, default: &str) -> BString {
-    std::env::var_os(name).map_or_else(|| default.into(), |value| value.into_vec().into())
-}
-
-impl<'a> Invocation<'a> {
-    pub fn new(launch: &Launch, slot: &'a Slot, folder: &'a Path) -> Self {
-        let mut env = BTreeMap::from([
-            ("PATH".into(), inherited("PATH", STANDARD_PATH)),
-            ("LANG".into(), inherited("LANG", "C.UTF-8")),
-            ("HOME".into(), bytes(slot.home())),
-            ("TMPDIR".into(), bytes(slot.temporary())),
-        ]);
-        env.extend(launch.home.iter().flat_map(|home| &home.env).chain(&launch.task.env).cloned());
-        env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
-        Self { slot, folder, env }
+pub fn base_environment(slot: &Slot, software: &[BString], sandbox: Option<&Sandbox>) -> Environment {
+    let inherited = |name, default: &str| std::env::var_os(name).map_or_else(|| default.into(), bytes);
+    let mut search: Vec<_> = software.iter().map(|folder| bytes(path(folder).join("bin"))).collect();
+    search.extend(inherited("PATH", STANDARD_PATH).split_str(":").map(BString::from));
+    if let Some(sandbox) = sandbox {
+        search.retain(|entry| sandbox.shows(path(entry)));
+        let standard = STANDARD_PATH.split(':').map(BString::from);
+        search.extend(standard.filter(|entry| !search.contains(entry)).collect::<Vec<_>>());
     }
+    BTreeMap::from([
+        ("PATH".into(), bstr::join(":", search).into()),
+        ("LANG".into(), inherited("LANG", "C.UTF-8")),
+        ("HOME".into(), seen(sandbox, &slot.home())),
+        ("TMPDIR".into(), seen(sandbox, &slot.temporary())),
+    ])
+}
 
-    pub fn start(mut self, command: &Command, spawner: &mut Spawner) -> Result<Pid, StartError> {
+/// The name by which a task knows one of the launcher's paths.
+fn seen(sandbox: Option<&Sandbox>, path: &Path) -> BString {
+    sandbox.map_or_else(|| bytes(path), |sandbox| bytes(sandbox.seen(path)))
+}
+
+pub struct Invocation<'a> {
+    pub slot: &'a Slot,
+    pub folder: &'a Path,
+    pub env: Environment,
+    pub spawner: &'a Spawner<'a>,
+}
+
+impl Invocation<'_> {
+    pub fn start(mut self, command: &Command) -> Result<Pid, StartError> {
         match command {
-            Command::Direct(words) => self.start_direct(words, spawner),
-            Command::Shell(script) => self.start_shell(script, spawner),
+            Command::Direct(words) => self.start_direct(words),
+            Command::Shell(script) => self.start_shell(script),
         }
     }
 
-    fn start_direct(&self, words: &[BString], spawner: &mut Spawner) -> Result<Pid, StartError> {
+    fn start_direct(&self, words: &[BString]) -> Result<Pid, StartError> {
         let name = words.first().map_or(&[][..], |name| name);
         let program = self.find(name, &self.env[b"PATH".as_bstr()]).ok_or_else(|| not_found(name))?;
-        match self.spawn(&program, words, spawner)? {
+        match self.spawn(&program, words)? {
             Err(Errno::NOEXEC) if is_text(&program) => {
-                self.start_bash([&[bytes(program)], &words[1..]].concat(), spawner)
+                self.start_bash([&[self.seen(&program)], &words[1..]].concat())
             }
             spawned => spawned.map_err(|errno| refusal(name, errno)),
         }
     }
 
-    fn start_shell(&mut self, script: &BString, spawner: &mut Spawner) -> Result<Pid, StartError> {
+    fn start_shell(&mut self, script: &BString) -> Result<Pid, StartError> {
         let prelude = self.write("prelude", PRELUDE.as_bytes())?;
         self.env.entry("BASH_ENV".into()).or_insert(prelude);
-        self.env.insert("POTLUCK_MISSING".into(), bytes(missing_notes(self.slot)));
+        self.env.insert("POTLUCK_MISSING".into(), self.seen(&missing_notes(self.slot)));
         if self.may_name_a_missing_path(script) {
             self.env.insert("POTLUCK_CHECK_PATHS".into(), "1".into());
         }
         if script.len() < limits::EXEC_ARGUMENT_BYTES {
-            self.start_bash(vec!["-c".into(), "--".into(), script.clone()], spawner)
+            self.start_bash(vec!["-c".into(), "--".into(), script.clone()])
         } else {
-            self.start_bash(vec![self.write(LONG_SCRIPT, script)?], spawner)
+            self.start_bash(vec![self.write(LONG_SCRIPT, script)?])
         }
     }
 
-    fn start_bash(&self, mut words: Vec<BString>, spawner: &mut Spawner) -> Result<Pid, StartError> {
+    fn start_bash(&self, mut words: Vec<BString>) -> Result<Pid, StartError> {
         let name = b"bash";
         let bash = self
             .find(name, STANDARD_PATH.as_bytes())
             .or_else(|| self.find(name, &self.env[b"PATH".as_bstr()]))
             .ok_or_else(|| not_found(name))?;
         words.insert(0, name.into());
-        self.spawn(&bash, &words, spawner)?.map_err(|errno| refusal(name, errno))
+        self.spawn(&bash, &words)?.map_err(|errno| refusal(name, errno))
     }
 
     /// A cheap guess that spares most scripts the prelude's exact check, which slows each command.
@@ -115,42 +121,48 @@ impl<'a> Invocation<'a> {
         let is_keyword = |word: &&[u8]| matches!(*word, b"if" | b"then" | b"else" | b"do" | b"time" | b"!");
         commands
             .filter_map(|command| command.fields().find(|word| !is_keyword(word)))
-            .any(|program| program.contains(&b'/') && !self.folder.join(path(program)).exists())
+            .any(|program| program.contains(&b'/') && self.find(program, b"").is_none())
     }
 
     fn write(&self, name: &str, content: &[u8]) -> io::Result<BString> {
         let file = self.slot.scripts().join(name);
         if !fs::read(&file).is_ok_and(|present| present == content) {
-            fs::write(&file, content).map_err(cannot("write", &file))?;
+            let readable = |()| fs::set_permissions(&file, Permissions::from_mode(0o644));
+            fs::write(&file, content).and_then(readable).map_err(cannot("write", &file))?;
         }
-        Ok(bytes(file))
+        Ok(self.seen(&file))
+    }
+
+    fn seen(&self, path: &Path) -> BString {
+        seen(self.spawner.sandbox, path)
+    }
+
+    fn is_in_sight(&self, path: &Path) -> bool {
+        self.spawner.sandbox.is_none_or(|sandbox| sandbox.shows(path))
     }
 
     /// The first executable file of that name, or else the first file, which will be refused.
     fn find(&self, name: &[u8], search_path: &[u8]) -> Option<PathBuf> {
         if name.contains(&b'/') {
-            return Some(self.folder.join(path(name))).filter(|program| program.exists());
+            return Some(self.folder.join(path(name)))
+                .filter(|program| self.is_in_sight(program) && program.exists());
         }
         let candidates =
             search_path.split_str(":").map(|entry| self.folder.join(path(entry)).join(path(name)));
-        let mut files = candidates.filter(|candidate| candidate.is_file()).peekable();
+        let mut files =
+            candidates.filter(|candidate| candidate.is_file() && self.is_in_sight(candidate)).peekable();
         let first = files.peek().cloned();
         files.find(|file| rustix::fs::access(file, Access::EXEC_OK).is_ok()).or(first)
     }
 
     /// The inner error is the kernel's refusal of this program.
-    fn spawn(
-        &self,
-        program: &Path,
-        words: &[BString],
-        spawner: &mut Spawner,
-    ) -> Result<Result<Pid, Errno>, StartError> {
-        let program = CString::new(program.as_os_str().as_bytes())?;
-        let folder = CString::new(self.folder.as_os_str().as_bytes())?;
+    fn spawn(&self, program: &Path, words: &[BString]) -> Result<Result<Pid, Errno>, StartError> {
+        let program = CString::new(self.seen(program))?;
+        let folder = CString::new(self.seen(self.folder))?;
         let words: Vec<_> =
             words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let env = self.env.iter().map(|(name, value)| CString::new(bstr::join("=", [name, value])));
-        match spawner.spawn(&program, &words, &env.collect::<Result<Vec<_>, _>>()?, &folder) {
+        match self.spawner.spawn(&program, &words, &env.collect::<Result<Vec<_>, _>>()?, &folder) {
             Ok(pid) => Ok(Ok(pid)),
             Err(SpawnError::Exec(errno)) => Ok(Err(errno)),
             Err(SpawnError::Setup(errno)) => {

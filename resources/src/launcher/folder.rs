@@ -3,15 +3,20 @@
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use potluck_proto::Hash;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, unlinkat};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 
-use super::cannot;
+use super::{bytes, cannot};
+use crate::sandbox::Identity;
 
 const OWNER_ONLY: u32 = 0o700;
+const PASSABLE: u32 = 0o711;
+const PUBLIC: &str = "/var/tmp";
 /// The file for a script that is too long to be an argument.
 pub const LONG_SCRIPT: &str = "script";
 
@@ -20,12 +25,24 @@ pub const LONG_SCRIPT: &str = "script";
 pub struct Slot {
     root: PathBuf,
     tasks_run: u64,
-    ready: bool,
 }
 
 impl Slot {
-    pub fn at(root: PathBuf) -> Self {
-        Self { root, tasks_run: 0, ready: false }
+    /// `identity` is that of the tasks.
+    pub fn create(root: &Path, identity: Identity) -> io::Result<Self> {
+        let slot = Self { root: root.into(), tasks_run: 0 };
+        root.parent().map_or(Ok(()), make_all)?;
+        make(root, PASSABLE)?;
+        make(&slot.scripts(), PASSABLE)?;
+        for folder in slot.writable() {
+            make(&folder, OWNER_ONLY)?;
+            identity.give(&folder).map_err(cannot("give a guest", &folder))?;
+        }
+        Ok(slot)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     pub fn task(&self) -> PathBuf {
@@ -50,44 +67,51 @@ impl Slot {
         [self.task(), self.home(), self.temporary()]
     }
 
-    pub fn prepare(&mut self) -> io::Result<()> {
-        if !self.ready {
-            remove(&self.root)?;
-            self.writable().iter().try_for_each(|folder| make(folder))?;
-            make(&self.scripts())?;
-            self.ready = true;
-        }
-        Ok(())
-    }
-
-    /// Removes every trace of a task. If that fails, the next `prepare` starts from nothing.
-    pub fn clear(&mut self) {
+    /// Removes every trace of a task, or else tells that the slot is no longer fit for use.
+    pub fn clear(&mut self) -> bool {
         let used = self.task();
         let emptied = self.writable().iter().try_for_each(|folder| empty(folder));
         let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
         self.tasks_run += 1;
         // An owner's task is free to write in `..` too.
-        let no_strays = || {
-            let mut names = fs::read_dir(&self.root).into_iter().flatten();
-            names.nth(self.writable().len() + 1).is_none()
-        };
-        self.ready = emptied.is_ok() && fs::rename(used, self.task()).is_ok() && no_strays();
-        if !self.ready {
-            let _ = remove(&self.root);
-        }
+        let entries = fs::read_dir(&self.root).map_or(0, Iterator::count);
+        emptied.is_ok()
+            && entries == self.writable().len() + 1
+            && fs::symlink_metadata(&self.root)
+                .is_ok_and(|root| root.permissions().mode() & 0o777 == PASSABLE)
+            && fs::rename(used, self.task()).is_ok()
     }
 }
 
-fn make(folder: &Path) -> io::Result<()> {
+/// Fails if it exists, since the folder may be in a place that other users can write to.
+fn make(folder: &Path, mode: u32) -> io::Result<()> {
+    let made = DirBuilder::new().mode(mode).create(folder);
+    made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)))
+        .map_err(cannot("make", folder))
+}
+
+fn make_all(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(folder).map_err(cannot("make", folder))
 }
 
-/// Makes the folder of all slots, and removes what a crash left there.
+/// A slot's place for a guest that runs as another user and sees the host's own files, and so could
+/// not get through the node's home to `work`.
+pub fn public_slot(work: &Path, name: &str) -> PathBuf {
+    let owner = Hash::of(work.as_os_str().as_encoded_bytes());
+    Path::new(PUBLIC).join(format!("potluck-{owner:?}-{name}"))
+}
+
+/// Makes the folder of all slots, and removes the slots that a crash left.
 pub fn prepare_work(work: &Path) -> io::Result<()> {
-    make(work)?;
-    for leftover in fs::read_dir(work).map_err(cannot("read", work))? {
+    make_all(work)?;
+    let prefix = bytes(public_slot(work, ""));
+    let public = fs::read_dir(PUBLIC).into_iter().flatten().flatten().filter(|entry| {
+        bytes(entry.path()).starts_with(&prefix)
+            && entry.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw())
+    });
+    for leftover in fs::read_dir(work).map_err(cannot("read", work))?.flatten().chain(public) {
         // The launchers of a node that was just killed may be at the same job.
-        if let Err(error) = remove(&leftover?.path()) {
+        if let Err(error) = remove(&leftover.path()) {
             tracing::warn!("{error}");
         }
     }

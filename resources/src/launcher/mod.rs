@@ -1,13 +1,20 @@
 //! Runs tasks. The node holds a [`Pool`] of launchers: small processes, one for each slot in use,
-//! that start a task far more cheaply than the node could, and clean up after it even if the node
-//! is killed.
+//! that start a task far more cheaply than the node could, hold it to its limits, and clean up after
+//! it even if the node is killed.
 
+mod attendant;
 mod capture;
+mod cgroup;
 mod collect;
 mod command;
+mod enforce;
 mod folder;
+mod measure;
 mod orders;
+mod policy;
 mod pool;
+mod pressure;
+mod priority;
 mod run;
 mod serve;
 mod signals;
@@ -21,7 +28,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bstr::BString;
+
 pub use orders::Launch;
+pub use policy::{Hosting, Policy};
 pub use pool::{Pool, PoolSettings};
 pub use serve::serve;
 
@@ -38,4 +48,8 @@ fn cannot<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::
 
 fn path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+fn bytes(path: impl AsRef<Path>) -> BString {
+    path.as_ref().as_os_str().as_bytes().into()
 }

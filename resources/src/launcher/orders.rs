@@ -1,11 +1,13 @@
-//! What the node tells a launcher. The launcher answers each `Start` with one `Outcome`.
+//! What the node and a launcher tell each other. Each `Start` is answered by one `Ended`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_proto::{Amounts, HomeContext, Task};
+use potluck_proto::{Amounts, HomeContext, Outcome, Task};
 use serde::{Deserialize, Serialize};
+
+use crate::sandbox::Terms;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
@@ -27,13 +29,71 @@ pub struct Setup {
     /// The launcher's own folder, which it makes and removes.
     pub slot: BString,
     pub blobs: BString,
+    /// The launcher's own cgroup, which it also makes and removes.
+    pub cgroup: Option<BString>,
+    pub role: Role,
+}
+
+/// Whose tasks a launcher runs. It cannot leave a sandbox, so its role is for life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Role {
+    /// Whether they give way to the owner's programs.
+    pub yields: bool,
+    /// Each of these folders has its `bin` on their `PATH`.
+    pub software: Vec<BString>,
+    pub sandbox: Option<Terms>,
+}
+
+/// What a task may take more of than it said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Store {
+    Memory,
+    Disk,
+}
+
+/// Bytes of each [`Store`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Space {
+    pub memory: u64,
+    pub disk: u64,
+}
+
+impl Space {
+    pub const UNLIMITED: Self = Self { memory: u64::MAX, disk: u64::MAX };
+
+    pub fn of(amounts: &Amounts) -> Self {
+        Self { memory: amounts.memory, disk: amounts.disk }
+    }
+
+    pub fn get(self, store: Store) -> u64 {
+        match store {
+            Store::Memory => self.memory,
+            Store::Disk => self.disk,
+        }
+    }
 }
 
 /// Orders name no task: one that comes too late finds the launcher idle, and is ignored.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Start(Box<Launch>),
+    /// `ceiling` bounds a task that stated no need.
+    Start {
+        launch: Box<Launch>,
+        ceiling: Space,
+    },
     Stop,
     Suspend,
     Resume,
+    /// The machine is short of this, and the task is the furthest over its share.
+    Evict(Store),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Holding(Space),
+    /// A launcher that is not `reusable` quits after this.
+    Ended {
+        outcome: Box<Outcome>,
+        reusable: bool,
+    },
 }

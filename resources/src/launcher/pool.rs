@@ -2,22 +2,25 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use potluck_proto::{Ending, Outcome, RunId, codec, limits};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+use potluck_proto::{Ending, Outcome, RunId, limits};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::orders::{Launch, Order, Setup};
-use super::{SUBCOMMAND, cannot, folder};
+use super::attendant::Attendant;
+use super::orders::{Launch, Order, Role, Space};
+use super::policy::{self, Hosting, Policy};
+use super::pressure::{Budget, Pressure};
+use super::{bytes, cgroup, folder};
 use crate::blobs::BlobStore;
+use crate::monitor::Monitor;
+use crate::sandbox::Isolation;
+
+/// However many tasks grow at once, the machine is measured at most this often.
+const SAMPLE_PERIOD: Duration = Duration::from_millis(50);
 
 pub struct PoolSettings {
     /// An absolute path. Task folders go below it, and whatever is there at the start is removed.
@@ -27,60 +30,96 @@ pub struct PoolSettings {
     pub program: PathBuf,
 }
 
-/// Reports exactly one outcome for each start. It lives in a tokio runtime, and never blocks.
+/// Reports exactly one outcome for each start. It lives in a tokio runtime, and only
+/// [`Pool::probe`] blocks.
 pub struct Pool {
     settings: PoolSettings,
-    roster: Arc<Mutex<Roster>>,
-    outcomes: UnboundedSender<(RunId, Outcome)>,
+    policy: Policy,
+    isolation: Isolation,
+    cgroup: Option<PathBuf>,
+    roster: SharedRoster,
     attendants: JoinSet<()>,
     launched: u64,
-}
-
-/// Holds the only handle on each launcher: dropping one retires that launcher.
-#[derive(Default)]
-struct Roster {
-    busy: HashMap<RunId, Handle>,
-    /// The most recently used is last and serves next, so that spare ones reach their timeout.
-    idle: Vec<Handle>,
-}
-
-struct Handle {
-    number: u64,
-    orders: UnboundedSender<Order>,
-}
-
-fn lock(roster: &Mutex<Roster>) -> MutexGuard<'_, Roster> {
-    roster.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {
     pub fn new(settings: PoolSettings) -> io::Result<(Self, UnboundedReceiver<(RunId, Outcome)>)> {
         folder::prepare_work(&settings.work)?;
         let (outcomes, receiver) = unbounded_channel();
-        let pool =
-            Self { settings, roster: Arc::default(), outcomes, attendants: JoinSet::new(), launched: 0 };
+        let roster = Roster {
+            busy: HashMap::new(),
+            idle: Vec::new(),
+            outcomes,
+            pressure: Pressure::default(),
+            work: settings.work.clone(),
+            monitor: None,
+            sampled: None,
+        };
+        let pool = Self {
+            settings,
+            policy: Policy::default(),
+            isolation: Isolation::Off,
+            cgroup: cgroup::claim(),
+            roster: SharedRoster(Arc::new(Mutex::new(roster))),
+            attendants: JoinSet::new(),
+            launched: 0,
+        };
         Ok((pool, receiver))
+    }
+
+    /// Applies to the tasks that start from now on, and its amounts to those that run.
+    pub fn configure(&mut self, policy: Policy) {
+        let mut roster = self.roster.lock();
+        roster.pressure.all = Budget::of(&policy.total);
+        roster.pressure.guests = Budget::of(&policy.lendable);
+        roster.idle.clear();
+        self.policy = policy;
+    }
+
+    /// Runs a guest under the policy, to learn how this machine can isolate them, and takes some
+    /// milliseconds. Guests follow what it last found.
+    pub fn probe(&mut self) -> Hosting {
+        let hosting = self.policy.try_out(&self.settings);
+        self.isolation = hosting.isolation.clone();
+        hosting
+    }
+
+    /// Whether the kernel enforces limits too, beside the launchers.
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
     }
 
     pub fn start(&mut self, run: RunId, launch: Launch) {
         let roster = self.roster.clone();
-        let mut roster = lock(&roster);
-        let handle = roster.idle.pop().unwrap_or_else(|| self.add_launcher());
+        let mut roster = roster.lock();
+        let role = match self.policy.role(&launch, &self.isolation, &self.settings) {
+            Ok(role) => role,
+            Err(cause) => return roster.report(run, Outcome::bare(Ending::HostFault(cause))),
+        };
+        let handle = match roster.idle.iter().rposition(|handle| handle.role == role) {
+            Some(at) => roster.idle.remove(at),
+            None => self.add_launcher(role),
+        };
+        let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
+        let reserves = Space::of(&launch.needs) != Space::default();
         // An attendant takes its handle off the roster before it stops listening.
-        let _ = handle.orders.send(Order::Start(Box::new(launch)));
+        let _ = handle.orders.send(Order::Start { launch: launch.into(), ceiling });
         roster.busy.insert(run, handle);
+        if reserves {
+            roster.relieve(Space::UNLIMITED);
+        }
     }
 
     pub fn stop(&mut self, run: RunId) {
-        self.order(run, Order::Stop);
+        self.roster.lock().order(run, Order::Stop);
     }
 
     pub fn suspend(&mut self, run: RunId) {
-        self.order(run, Order::Suspend);
+        self.roster.lock().order(run, Order::Suspend);
     }
 
     pub fn resume(&mut self, run: RunId) {
-        self.order(run, Order::Resume);
+        self.roster.lock().order(run, Order::Resume);
     }
 
     /// Stops every task, and waits until their outcomes are sent and their folders are gone.
@@ -93,113 +132,103 @@ impl Pool {
         }
     }
 
-    fn order(&self, run: RunId, order: Order) {
-        if let Some(handle) = lock(&self.roster).busy.get(&run) {
-            let _ = handle.orders.send(order);
-        }
-    }
-
-    fn add_launcher(&mut self) -> Handle {
+    fn add_launcher(&mut self, role: Role) -> Handle {
         while self.attendants.try_join_next().is_some() {}
         self.launched += 1;
         let number = self.launched;
-        // The launchers of a killed node may still be removing their own folders.
-        let slot = self.settings.work.join(format!("{}-{number}", std::process::id()));
-        let setup = Setup {
-            slot: slot.into_os_string().into_vec().into(),
-            blobs: self.settings.blobs.folder().as_os_str().as_bytes().into(),
-        };
+        let mut setup = policy::setup(&self.settings, role.clone(), number);
+        setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
-        let attendant =
-            Attendant { number, roster: self.roster.clone(), outcomes: self.outcomes.clone(), inbox };
+        let attendant = Attendant { number, roster: self.roster.clone(), inbox };
         self.attendants.spawn(attendant.attend(self.settings.program.clone(), setup));
-        Handle { number, orders }
+        Handle { number, role, orders }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        for (run, _) in std::mem::take(&mut *lock(&self.roster)).busy {
-            let _ = self.outcomes.send((run, Outcome::bare(Ending::Stopped)));
+        let mut roster = self.roster.lock();
+        roster.idle.clear();
+        for (run, _) in std::mem::take(&mut roster.busy) {
+            roster.report(run, Outcome::bare(Ending::Stopped));
         }
     }
 }
 
-/// Carries one launcher's orders and outcomes.
-struct Attendant {
+/// The only handle on a launcher: dropping it retires the launcher.
+struct Handle {
     number: u64,
-    roster: Arc<Mutex<Roster>>,
+    role: Role,
+    orders: UnboundedSender<Order>,
+}
+
+#[derive(Clone)]
+pub(super) struct SharedRoster(Arc<Mutex<Roster>>);
+
+impl SharedRoster {
+    pub fn lock(&self) -> MutexGuard<'_, Roster> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Which launcher does what.
+pub(super) struct Roster {
+    busy: HashMap<RunId, Handle>,
+    /// The most recently used is last and serves next, so that spare ones reach their timeout.
+    idle: Vec<Handle>,
     outcomes: UnboundedSender<(RunId, Outcome)>,
-    inbox: UnboundedReceiver<Order>,
+    pressure: Pressure,
+    work: PathBuf,
+    /// Made when a task first holds enough to matter.
+    monitor: Option<Monitor>,
+    sampled: Option<Instant>,
 }
 
-impl Attendant {
-    async fn attend(mut self, program: PathBuf, setup: Setup) {
-        let (mut child, socket) = match spawn_launcher(&program) {
-            Ok(launcher) => launcher,
-            Err(error) => return self.fail(cannot("start a launcher from", &program)(error).to_string()),
-        };
-        let mut socket = BufReader::new(socket);
-        let relayed = self.relay(&mut socket, &setup).await;
-        lock(&self.roster).idle.retain(|handle| handle.number != self.number);
-        // The socket closes once the task's processes and folder are gone.
-        let _ = socket.shutdown().await;
-        let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
-        let _ = tokio::task::spawn_blocking(move || child.wait()).await;
-        if let Err(error) = relayed {
-            self.fail(format!("the task's launcher died: {error}"));
+impl Roster {
+    pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
+        let Some(run) = self.run_of(launcher) else { return };
+        let handle = self.busy.remove(&run);
+        self.idle.extend(handle.filter(|_| reusable));
+        self.report(run, outcome);
+    }
+
+    pub fn retire_if_idle(&mut self, launcher: u64) {
+        self.idle.retain(|handle| handle.number != launcher);
+    }
+
+    pub fn note_holding(&mut self, launcher: u64, held: Space) {
+        let Some(run) = self.run_of(launcher) else { return };
+        self.pressure.update(run, held);
+        let mut free = Space::UNLIMITED;
+        if held.memory.max(held.disk) >= limits::RELIEF_BYTES
+            && self.sampled.is_none_or(|at| at.elapsed() >= SAMPLE_PERIOD)
+        {
+            let sample = self.monitor.get_or_insert_with(|| Monitor::new(&self.work)).sample();
+            free =
+                Space { memory: sample.free_memory.saturating_add(sample.free_swap), disk: sample.free_disk };
+            self.sampled = Some(Instant::now());
+        }
+        self.relieve(free);
+    }
+
+    fn relieve(&mut self, free: Space) {
+        while let Some((run, store)) = self.pressure.evict(free) {
+            self.order(run, Order::Evict(store));
         }
     }
 
-    async fn relay(&mut self, socket: &mut BufReader<UnixStream>, setup: &Setup) -> io::Result<()> {
-        socket.write_all(&codec::frame(setup)?).await?;
-        loop {
-            tokio::select! {
-                order = self.inbox.recv() => match order {
-                    Some(order) => socket.write_all(&codec::frame(&order)?).await?,
-                    None => return Ok(()),
-                },
-                readable = socket.fill_buf() => {
-                    readable?;
-                    let mut frame = vec![0; socket.read_u32().await? as usize];
-                    socket.read_exact(&mut frame).await?;
-                    let outcome = codec::decode(&frame).map_err(io::Error::other)?;
-                    let mut roster = lock(&self.roster);
-                    let handle = self.report(&mut roster, outcome);
-                    roster.idle.extend(handle);
-                }
-                () = tokio::time::sleep(limits::LAUNCHER_IDLE) => {
-                    lock(&self.roster).idle.retain(|handle| handle.number != self.number);
-                }
-            }
+    fn run_of(&self, launcher: u64) -> Option<RunId> {
+        self.busy.iter().find(|(_, handle)| handle.number == launcher).map(|(run, _)| *run)
+    }
+
+    fn order(&self, run: RunId, order: Order) {
+        if let Some(handle) = self.busy.get(&run) {
+            let _ = handle.orders.send(order);
         }
     }
 
-    fn report(&self, roster: &mut Roster, outcome: Outcome) -> Option<Handle> {
-        let (run, handle) = roster.busy.extract_if(|_, handle| handle.number == self.number).next()?;
+    fn report(&mut self, run: RunId, outcome: Outcome) {
+        self.pressure.release(run);
         let _ = self.outcomes.send((run, outcome));
-        Some(handle)
     }
-
-    fn fail(&self, cause: String) {
-        self.report(&mut lock(&self.roster), Outcome::bare(Ending::HostFault(cause)));
-    }
-}
-
-/// Not tokio's `Command`, which would hold a second descriptor for each launcher.
-fn spawn_launcher(program: &Path) -> io::Result<(Child, UnixStream)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    let socket = UnixStream::from_std(ours)?;
-    let child = Command::new(program)
-        .arg0("potluck")
-        .arg(SUBCOMMAND)
-        // The node's environment may hold the grid's secret.
-        .env_clear()
-        .envs(["PATH", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
-        .process_group(0)
-        .spawn()?;
-    Ok((child, socket))
 }

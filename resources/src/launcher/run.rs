@@ -5,15 +5,20 @@ use std::os::unix::net::UnixStream;
 
 use potluck_proto::{Content, Ending, Outcome, limits};
 
+use super::cgroup::Cgroup;
 use super::collect::{self, CollectError};
-use super::command::{self, Invocation, StartError};
+use super::command::{self, Environment, Invocation, StartError};
+use super::enforce::{Enforcer, Limits};
 use super::folder::Slot;
-use super::orders::Launch;
+use super::orders::{Launch, Setup, Space};
+use super::path;
+use super::priority::{self, Priority};
 use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
 use crate::blobs::BlobStore;
+use crate::sandbox::{Folders, Identity, Sandbox};
 
 /// A pipe's capacity, so that one read empties it.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -21,35 +26,78 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub struct Launcher {
     slot: Slot,
     blobs: BlobStore,
+    sandbox: Option<Sandbox>,
+    identity: Identity,
+    cgroup: Option<Cgroup>,
+    /// Only for tasks that yield.
+    priority: Option<Priority>,
+    env: Environment,
     buffer: Vec<u8>,
 }
 
 impl Launcher {
-    pub fn new(slot: Slot, blobs: BlobStore) -> Self {
-        Self { slot, blobs, buffer: vec![0; BUFFER_BYTES] }
+    pub fn new(setup: &Setup, identity: Identity) -> io::Result<Self> {
+        let role = &setup.role;
+        let cgroup =
+            setup.cgroup.as_ref().map(|cgroup| Cgroup::join(path(cgroup), role.yields)).transpose()?;
+        let priority = role.yields.then(Priority::lower).transpose()?;
+        let slot = Slot::create(path(&setup.slot), identity)?;
+        let folders = Folders {
+            root: slot.root(),
+            writable: &slot.writable(),
+            temporary: &slot.temporary(),
+            scripts: &slot.scripts(),
+        };
+        let sandbox =
+            role.sandbox.as_ref().map(|terms| Sandbox::build(terms, identity, &folders)).transpose()?;
+        let env = command::base_environment(&slot, &role.software, sandbox.as_ref());
+        let blobs = BlobStore::at(path(&setup.blobs));
+        Ok(Self { slot, blobs, sandbox, identity, cgroup, priority, env, buffer: vec![0; BUFFER_BYTES] })
     }
 
-    /// Leaves no process and no file behind. With no outcome, the launcher must quit.
-    pub fn run(&mut self, launch: &Launch, node: &mut UnixStream, signals: &Signals) -> Option<Outcome> {
-        let outcome = self.attempt(launch, node, signals);
-        self.slot.clear();
-        outcome.unwrap_or_else(|error| Some(Outcome::bare(Ending::HostFault(error.to_string()))))
+    /// Removes the last task's files, and tells whether another task may follow.
+    pub fn clear(&mut self) -> bool {
+        self.slot.clear()
     }
 
-    fn attempt(
+    /// Leaves no process behind. With no outcome, the launcher must quit.
+    pub fn run(
         &mut self,
         launch: &Launch,
+        ceiling: Space,
         node: &mut UnixStream,
         signals: &Signals,
     ) -> io::Result<Option<Outcome>> {
-        self.slot.prepare()?;
-        let staged = Staged::new(self.slot.task(), launch, &self.blobs, &mut self.buffer)?;
-        let (stdout, stdout_end) = Stream::open(&self.blobs)?;
-        let (stderr, stderr_end) = Stream::open(&self.blobs)?;
-        let mut spawner = Spawner { stdout: stdout_end, stderr: stderr_end };
-        let main = match Invocation::new(launch, &self.slot, &staged.folder)
-            .start(&launch.task.command, &mut spawner)
-        {
+        // The caller's files are out of a sandbox's reach.
+        let home = launch.home.as_ref().filter(|_| self.sandbox.is_none());
+        let outside = home.map_or(&[][..], |home| &home.outside);
+        let task = &launch.task;
+        let staged = Staged::new(
+            self.slot.task(),
+            &task.inputs,
+            outside,
+            self.identity,
+            &self.blobs,
+            &mut self.buffer,
+        )?;
+
+        let limits = Limits::new(&launch.needs, ceiling);
+        self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
+        let (stdout, stdout_end) = Stream::open(&self.blobs, self.identity)?;
+        let (stderr, stderr_end) = Stream::open(&self.blobs, self.identity)?;
+        // These ends of the pipes stay open here too: their closing would only be one more wake-up.
+        let spawner = Spawner {
+            stdout: stdout_end,
+            stderr: stderr_end,
+            sandbox: self.sandbox.as_ref(),
+            nice: self.priority.as_mut().map(Priority::begin_task),
+            user_threads: launch.guest.then(|| priority::user_threads(limits.threads)),
+        };
+        let mut env = self.env.clone();
+        env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
+        env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
+        let invocation = Invocation { slot: &self.slot, folder: &staged.folder, env, spawner: &spawner };
+        let main = match invocation.start(&task.command) {
             Ok(main) => main,
             Err(StartError::NotFound { program, message }) => {
                 return Ok(Some(Outcome { missing_program: Some(program), ..refused(127, message) }));
@@ -57,31 +105,37 @@ impl Launcher {
             Err(StartError::CannotRun { message }) => return Ok(Some(refused(126, message))),
             Err(StartError::Host(error)) => return Err(error),
         };
-        // The spawner's ends of the pipes stay open: their closing would only be one more wake-up.
-        let supervisor = Supervisor::new(main, launch, [stdout, stderr], &mut self.buffer);
+
+        let (priority, cgroup) = (self.priority.as_mut(), self.cgroup.as_mut());
+        let mut enforcer = Enforcer::new(limits, launch, &self.slot, self.identity, priority, cgroup);
+        let supervisor =
+            Supervisor::new(main, launch.time, &mut enforcer, [stdout, stderr], &mut self.buffer);
         let Some(mut outcome) = supervisor.see_through(node, signals)? else { return Ok(None) };
         outcome.missing_program = command::missing_program(&self.slot);
-        if outcome.ending != Ending::Stopped {
-            self.add_files(&mut outcome, &staged, launch)?;
+        if outcome.ending == Ending::Stopped || enforcer.is_out_of_disk() {
+            return Ok(Some(outcome));
         }
-        Ok(Some(outcome))
-    }
 
-    fn add_files(&mut self, outcome: &mut Outcome, staged: &Staged, launch: &Launch) -> io::Result<()> {
         let printed = collect::inline_size(&outcome.stdout) + collect::inline_size(&outcome.stderr);
         let inline_room = limits::INLINE_BYTES_PER_RESULT - printed;
-        let fault = match collect::changed_files(staged, &self.blobs, inline_room, &mut self.buffer) {
+        let files =
+            collect::changed_files(&staged, &self.blobs, inline_room, enforcer.disk_room(), &mut self.buffer);
+        let fault = match files {
             Ok(files) => {
                 outcome.files = files;
-                launch.task.required.iter().find_map(|path| collect::fault_of_required(&staged.folder, path))
+                let mut required = task.required.iter();
+                required
+                    .find_map(|path| collect::fault_of_required(&staged.folder, path))
+                    .map(Ending::BadOutput)
             }
             Err(CollectError::Host(error)) => return Err(error),
-            Err(fault) => Some(fault.to_string()),
+            Err(CollectError::TooLarge(size)) => Some(Ending::OverLimit(enforcer.left_too_much(size))),
+            Err(fault) => Some(Ending::BadOutput(fault.to_string())),
         };
         if let Some(fault) = fault.filter(|_| outcome.succeeded()) {
-            outcome.ending = Ending::BadOutput(fault);
+            outcome.ending = fault;
         }
-        Ok(())
+        Ok(Some(outcome))
     }
 }
 

@@ -8,16 +8,16 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use potluck_proto::codec;
+use potluck_proto::{Ending, Outcome, codec};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::folder::{self, Slot};
-use super::orders::{Order, Setup};
+use super::orders::{Order, Report, Setup};
 use super::run::Launcher;
 use super::signals::Signals;
-use super::{path, tree};
-use crate::blobs::BlobStore;
+use super::{folder, path, tree};
+use crate::sandbox::{self, Identity, checked};
 
 /// Serves the node on the socket that is standard input, until the node closes it or dies.
 pub fn serve() -> ExitCode {
@@ -40,23 +40,31 @@ fn keep() -> io::Result<()> {
     rustix::thread::set_name(c"task-launcher")?;
     let Ok(setup) = codec::read_frame::<Setup>(&mut node) else { return Ok(()) };
     tree::adopt_orphans()?;
+    let terms = setup.role.sandbox.as_ref();
+    let identity = terms.map_or(Identity::Unchanged, |_| Identity::of_guests());
+    let unshared =
+        terms.filter(|terms| terms.namespaces).map_or(Ok(()), |terms| sandbox::unshare(terms, identity));
 
     // SAFETY: this process has one thread, so the child may do whatever the parent could.
-    let served = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
-        0 => work(&mut node, &signals, &setup),
-        child => {
-            rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty()).map(drop).map_err(Into::into)
+    let served = match checked(unsafe { libc::fork() }).map(Pid::from_raw)? {
+        None => {
+            rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+            tree::adopt_orphans()?;
+            work(unshared.and_then(|()| Launcher::new(&setup, identity)), &mut node, &signals)
         }
+        child => rustix::process::waitpid(child, WaitOptions::empty()).map(drop),
     };
     tree::kill_all();
-    served.and(folder::remove(path(&setup.slot)))
+    if let Some(cgroup) = &setup.cgroup {
+        // This works for the keeper, once the launcher has left it.
+        let _ = fs::remove_dir(path(cgroup));
+    }
+    folder::remove(path(&setup.slot))?;
+    Ok(served?)
 }
 
-fn work(node: &mut UnixStream, signals: &Signals, setup: &Setup) -> io::Result<()> {
-    rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
-    tree::adopt_orphans()?;
-    let mut launcher = Launcher::new(Slot::at(path(&setup.slot).into()), BlobStore::at(path(&setup.blobs)));
+/// A launcher that could not be set up gives that as the outcome of its first task.
+fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Signals) -> Result<(), Errno> {
     loop {
         let mut waits = [PollFd::new(node, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
@@ -67,13 +75,23 @@ fn work(node: &mut UnixStream, signals: &Signals, setup: &Setup) -> io::Result<(
         if !ordered {
             continue;
         }
-        let launch = match codec::read_frame(node) {
-            Ok(Order::Start(launch)) => launch,
-            Ok(Order::Stop | Order::Suspend | Order::Resume) => continue,
-            Err(_) => return Ok(()),
+        let (outcome, reusable) = match (codec::read_frame(node), &mut launcher) {
+            (Ok(Order::Start { launch, ceiling }), Ok(launcher)) => {
+                match launcher.run(&launch, ceiling, node, signals) {
+                    Ok(Some(outcome)) => (outcome, launcher.clear()),
+                    Ok(None) => return Ok(()),
+                    Err(error) => (Outcome::bare(Ending::HostFault(error.to_string())), false),
+                }
+            }
+            (Ok(Order::Start { .. }), Err(error)) => {
+                (Outcome::bare(Ending::HostFault(error.to_string())), false)
+            }
+            (Ok(_), _) => continue,
+            (Err(_), _) => return Ok(()),
         };
-        let outcome = launcher.run(&launch, node, signals);
-        if outcome.is_none_or(|outcome| codec::write_frame(node, &outcome).is_err()) {
+        if codec::write_frame(node, &Report::Ended { outcome: outcome.into(), reusable }).is_err()
+            || !reusable
+        {
             return Ok(());
         }
     }

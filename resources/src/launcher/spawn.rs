@@ -4,12 +4,13 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
+
+use crate::sandbox::{Sandbox, checked};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -21,14 +22,18 @@ pub enum SpawnError {
     Exec(Errno),
 }
 
-/// Holds the ends of the pipes that the task writes to.
-pub struct Spawner {
+/// What the new process is given.
+pub struct Spawner<'a> {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
+    pub sandbox: Option<&'a Sandbox>,
+    pub nice: Option<i32>,
+    /// The kernel's limit on all the threads of the task's user.
+    pub user_threads: Option<Rlimit>,
 }
 
 struct Child<'a> {
-    spawner: &'a Spawner,
+    spawner: &'a Spawner<'a>,
     program: &'a CStr,
     words: Vec<*const c_char>,
     env: Vec<*const c_char>,
@@ -36,13 +41,9 @@ struct Child<'a> {
     failure: Option<SpawnError>,
 }
 
-fn last_errno() -> Errno {
-    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
-
-impl Spawner {
+impl Spawner<'_> {
     pub fn spawn(
-        &mut self,
+        &self,
         program: &CStr,
         words: &[CString],
         env: &[CString],
@@ -61,12 +62,13 @@ impl Spawner {
         // Words of 16 bytes give the alignment that a stack needs.
         let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / size_of::<u128>()];
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: the launcher has one thread and no signal handlers, and is held until the child has
-        // exec'd or exited, so the child has `child` and `stack` to itself.
+        // SAFETY: this thread is held until the child has exec'd or exited, so the child has `child`
+        // and `stack` to itself. The child takes no lock, and there are no signal handlers.
         let pid = unsafe {
             libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut child).cast())
         };
-        let pid = Pid::from_raw(pid.max(0)).ok_or_else(|| SpawnError::Setup(last_errno()))?;
+        let pid =
+            checked(pid).and_then(|pid| Pid::from_raw(pid).ok_or(Errno::SRCH)).map_err(SpawnError::Setup)?;
         let Some(failure) = child.failure else { return Ok(pid) };
         let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         Err(failure)
@@ -87,12 +89,12 @@ impl Child<'_> {
         let mut none = MaybeUninit::uninit();
         // SAFETY: `sigemptyset` initialises the set; both arrays end in a null pointer, and their
         // strings outlive the call.
-        unsafe {
+        let refused = unsafe {
             libc::sigemptyset(none.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
-            libc::execve(self.program.as_ptr(), self.words.as_ptr(), self.env.as_ptr());
-        }
-        Err(SpawnError::Exec(last_errno()))
+            libc::execve(self.program.as_ptr(), self.words.as_ptr(), self.env.as_ptr())
+        };
+        Err(SpawnError::Exec(checked(refused).err().unwrap_or(Errno::IO)))
     }
 
     fn prepare(&self) -> Result<(), Errno> {
@@ -100,6 +102,14 @@ impl Child<'_> {
         rustix::process::setpgid(None, None)?;
         rustix::stdio::dup2_stdout(&self.spawner.stdout)?;
         rustix::stdio::dup2_stderr(&self.spawner.stderr)?;
+        if let Some(nice) = self.spawner.nice {
+            // This fails, harmlessly, under a node that is nicer still.
+            let _ = rustix::process::setpriority_process(None, nice);
+        }
+        if let Some(limit) = self.spawner.user_threads {
+            rustix::process::setrlimit(Resource::Nproc, limit)?;
+        }
+        self.spawner.sandbox.map_or(Ok(()), Sandbox::enter)?;
         rustix::process::chdir(self.folder)?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
     }

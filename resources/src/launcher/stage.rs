@@ -7,11 +7,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use potluck_proto::{Blob, Hash, InputKind, Outside, RelativePath, limits};
+use potluck_proto::{Blob, Hash, Input, InputKind, Outside, RelativePath, limits};
+use walkdir::WalkDir;
 
-use super::orders::Launch;
 use super::{cannot, path};
 use crate::blobs::BlobStore;
+use crate::sandbox::Identity;
 
 /// Inputs are dated this far back, so that a write shows even where times move in steps of 2 s.
 const BACKDATE: Duration = Duration::from_secs(3);
@@ -33,8 +34,14 @@ pub fn is_executable(metadata: &Metadata) -> bool {
 
 impl<'a> Staged<'a> {
     /// The task's folder is `top`, or lies as far below it as the task's words climb with `..`.
-    pub fn new(top: PathBuf, launch: &'a Launch, blobs: &BlobStore, buffer: &mut [u8]) -> io::Result<Self> {
-        let outside = launch.home.as_ref().map_or(&[][..], |home| &home.outside);
+    pub fn new(
+        top: PathBuf,
+        inputs: &'a [Input],
+        outside: &[Outside],
+        identity: Identity,
+        blobs: &BlobStore,
+        buffer: &mut [u8],
+    ) -> io::Result<Self> {
         let mut folder = top;
         for _ in 0..outside.iter().map(|link| link.up).max().unwrap_or(0) {
             folder.push(".potluck");
@@ -42,7 +49,7 @@ impl<'a> Staged<'a> {
         }
         let mut files = HashMap::new();
         let date = SystemTime::now() - BACKDATE;
-        for input in &launch.task.inputs {
+        for input in inputs {
             let target = folder.join(&input.path);
             match input.kind {
                 InputKind::Folder => fs::create_dir_all(&target).map_err(cannot("make", &target))?,
@@ -51,11 +58,18 @@ impl<'a> Staged<'a> {
                         .and_then(|mut file| {
                             copy(blobs, blob, &mut file, buffer)?;
                             file.set_modified(date)?;
+                            identity.give_open(&file)?;
                             file.metadata()
                         })
                         .map_err(cannot("stage the input", &target))?;
                     files.insert(&input.path, StagedFile { blob, metadata });
                 }
+            }
+        }
+        if identity != Identity::Unchanged && !inputs.is_empty() {
+            let entries = WalkDir::new(&folder).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+            for inner in entries {
+                identity.give(inner?.path())?;
             }
         }
         // After the inputs, so that none is written through a link.

@@ -1,4 +1,4 @@
-//! Watches a running task: takes its output, obeys the node, keeps its time, and ends what is left.
+//! Watches a running task: takes its output, obeys the node, holds it to its limits, and ends what is left.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -16,13 +16,17 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal};
 
 use super::capture::Capture;
-use super::orders::{Launch, Order};
+use super::enforce::Enforcer;
+use super::orders::{Order, Report};
 use super::signals::Signals;
 use super::tree::{self, Reaper};
 use crate::blobs::BlobStore;
+use crate::sandbox::Identity;
 
 /// Processes that outlive the main one are ended once they have been at rest this long.
 const REST: Duration = Duration::from_millis(30);
+/// A task can set a timer that wakes it, so a suspended one is stopped again this often.
+const STOP_AGAIN: Duration = Duration::from_secs(1);
 
 /// A task's stdout or stderr.
 pub struct Stream<'a> {
@@ -32,8 +36,9 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     /// Also gives the end that the task writes to.
-    pub fn open(blobs: &'a BlobStore) -> io::Result<(Self, OwnedFd)> {
+    pub fn open(blobs: &'a BlobStore, identity: Identity) -> io::Result<(Self, OwnedFd)> {
         let (pipe, task_end) = pipe_with(PipeFlags::CLOEXEC)?;
+        identity.give_open(&task_end)?;
         rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         Ok((Self { pipe, capture: Capture::new(blobs, limits::INLINE_BYTES) }, task_end))
     }
@@ -60,20 +65,30 @@ impl Stopwatch {
     }
 }
 
-pub struct Supervisor<'a> {
-    launch: &'a Launch,
+pub struct Supervisor<'a, 'b> {
+    time: Option<Duration>,
+    enforcer: &'a mut Enforcer<'b>,
     streams: [Stream<'a>; 2],
     buffer: &'a mut [u8],
     reaper: Reaper,
     stopwatch: Stopwatch,
+    /// Until when the task is stopped for having taken CPU time that others wanted.
+    throttled: Option<Instant>,
     /// When the main process ended, and when one of those that it left was last seen busy.
     lingering: Option<(Duration, Duration)>,
 }
 
-impl<'a> Supervisor<'a> {
-    pub fn new(main: Pid, launch: &'a Launch, streams: [Stream<'a>; 2], buffer: &'a mut [u8]) -> Self {
+impl<'a, 'b> Supervisor<'a, 'b> {
+    pub fn new(
+        main: Pid,
+        time: Option<Duration>,
+        enforcer: &'a mut Enforcer<'b>,
+        streams: [Stream<'a>; 2],
+        buffer: &'a mut [u8],
+    ) -> Self {
         let stopwatch = Stopwatch { before: Duration::ZERO, running_since: Some(Instant::now()) };
-        Self { launch, streams, buffer, reaper: Reaper::of(main), stopwatch, lingering: None }
+        let reaper = Reaper::of(main);
+        Self { time, enforcer, streams, buffer, reaper, stopwatch, throttled: None, lingering: None }
     }
 
     /// Returns once every process is gone: with no outcome if the launcher must quit.
@@ -83,10 +98,17 @@ impl<'a> Supervisor<'a> {
         self.reaper.kill_all();
         let Some(ending) = ending? else { return Ok(None) };
         for stream in &mut self.streams {
-            while stream.take(self.buffer)? > 0 {}
+            while let length @ 1.. = stream.take(self.buffer)? {
+                self.enforcer.count_printed(length);
+            }
+        }
+        let ending = self.enforcer.final_word(ending);
+        if ending == Ending::Stopped || self.enforcer.is_out_of_disk() {
+            self.streams.iter_mut().for_each(|stream| stream.capture.cut_short());
         }
         let [stdout, stderr] = self.streams.map(|stream| stream.capture.finish());
-        let usage = Usage { wall, cpu: self.reaper.cpu, peak_memory: self.reaper.peak_memory };
+        let peak_memory = self.reaper.peak_memory.max(self.enforcer.peak_memory());
+        let usage = Usage { wall, cpu: self.reaper.cpu, peak_memory };
         Ok(Some(Outcome { usage, stdout: stdout?, stderr: stderr?, ..Outcome::bare(ending) }))
     }
 
@@ -94,7 +116,7 @@ impl<'a> Supervisor<'a> {
         loop {
             let [ordered, signalled, printed @ ..] = self.wait(node, signals)?;
             for (stream, _) in self.streams.iter_mut().zip(printed).filter(|(_, printed)| *printed) {
-                stream.take(self.buffer)?;
+                self.enforcer.count_printed(stream.take(self.buffer)?);
             }
             if signalled {
                 if signals.ask_to_quit() {
@@ -107,12 +129,22 @@ impl<'a> Supervisor<'a> {
             if ordered {
                 match codec::read_frame(node) {
                     Ok(Order::Stop) => return Ok(Some(Ending::Stopped)),
+                    Ok(Order::Evict(store)) => {
+                        return Ok(Some(Ending::OverLimit(self.enforcer.evict(store))));
+                    }
                     Ok(Order::Suspend) => self.suspend(),
                     Ok(Order::Resume) => self.resume(),
-                    Ok(Order::Start(_)) | Err(_) => return Ok(None),
+                    Ok(Order::Start { .. }) | Err(_) => return Ok(None),
                 }
             }
-            if let Some(ending) = self.verdict() {
+            if let Err(reason) = self.enforcer.check(self.reaper.cpu) {
+                return Ok(Some(Ending::OverLimit(reason)));
+            }
+            if let Some(held) = self.enforcer.news() {
+                codec::write_frame(node, &Report::Holding(held))?;
+            }
+            self.pace();
+            if let Some(ending) = self.out_of_time() {
                 return Ok(Some(ending));
             }
         }
@@ -120,45 +152,64 @@ impl<'a> Supervisor<'a> {
 
     /// Which of the node, the signals, stdout and stderr have something to read.
     fn wait(&self, node: &UnixStream, signals: &Signals) -> io::Result<[bool; 4]> {
-        let timeout = self.next_check().and_then(|timeout| Timespec::try_from(timeout).ok());
+        let timeout = Timespec::try_from(self.next_check()).map_err(io::Error::other)?;
         let mut waits = [
             PollFd::new(node, PollFlags::IN),
             PollFd::new(signals, PollFlags::IN),
             PollFd::new(&self.streams[0].pipe, PollFlags::IN),
             PollFd::new(&self.streams[1].pipe, PollFlags::IN),
         ];
-        rustix::io::retry_on_intr(|| poll(&mut waits, timeout.as_ref()))?;
+        rustix::io::retry_on_intr(|| poll(&mut waits, Some(&timeout)))?;
         Ok(waits.map(|wait| !wait.revents().is_empty()))
     }
 
-    fn next_check(&self) -> Option<Duration> {
-        self.stopwatch.running_since?;
-        if self.lingering.is_some() {
-            return Some(REST / 3);
+    fn next_check(&self) -> Duration {
+        if self.stopwatch.running_since.is_none() {
+            return STOP_AGAIN;
         }
-        Some(self.launch.time?.saturating_sub(self.stopwatch.elapsed()))
+        let time_left = match (self.lingering, self.time) {
+            (Some(_), _) => REST / 3,
+            (None, Some(limit)) => limit.saturating_sub(self.stopwatch.elapsed()),
+            (None, None) => Duration::MAX,
+        };
+        let due = self.throttled.unwrap_or(self.enforcer.due()).min(self.enforcer.due());
+        time_left.min(due.saturating_duration_since(Instant::now()))
     }
 
-    fn verdict(&mut self) -> Option<Ending> {
+    fn out_of_time(&mut self) -> Option<Ending> {
         let now = self.stopwatch.elapsed();
         if let Some(status) = self.reaper.status {
             let (since, last_busy) = self.lingering.get_or_insert((now, now));
-            if tree::is_busy() {
+            if self.throttled.is_some() || tree::is_busy() {
                 *last_busy = now;
             }
             return (now >= *last_busy + REST || now >= *since + limits::TASK_LINGER)
                 .then(|| ending_of(status));
         }
-        let limit = self.launch.time.filter(|limit| now >= *limit)?;
+        let limit = self.time.filter(|limit| now >= *limit)?;
         Some(Ending::OverLimit(format!(
             "ran for its whole time limit of {}; raise --time",
             show_duration(limit)
         )))
     }
 
+    /// Stops the task for as long as it is suspended or owes CPU time.
+    fn pace(&mut self) {
+        let owed = self.enforcer.take_cpu_owed();
+        if self.stopwatch.running_since.is_none() {
+            tree::signal_all(Signal::STOP);
+        } else if !owed.is_zero() {
+            tree::signal_all(Signal::STOP);
+            self.throttled = Some(Instant::now() + owed);
+        } else if self.throttled.take_if(|until| *until <= Instant::now()).is_some() {
+            self.enforcer.restart_cpu_count();
+            tree::resume_all();
+        }
+    }
+
     fn suspend(&mut self) {
-        tree::signal_all(Signal::STOP);
         self.stopwatch = Stopwatch { before: self.stopwatch.elapsed(), running_since: None };
+        self.throttled = None;
     }
 
     fn resume(&mut self) {

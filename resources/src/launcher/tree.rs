@@ -9,59 +9,78 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, kill_process_group, waitid};
+
+const SIGNAL_ROUNDS: usize = 8;
 
 pub fn adopt_orphans() -> io::Result<()> {
+    if !fs::exists("/proc/thread-self/children")? {
+        return Err(io::Error::other("tasks need /proc, and a kernel built with CONFIG_PROC_CHILDREN"));
+    }
     Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
 }
 
-/// Calls `visit` on each descendant, before it looks for that one's children.
-pub fn walk(mut visit: impl FnMut(Pid)) {
-    let mut pending = children(getpid());
-    while let Some(process) = pending.pop() {
-        visit(process);
-        pending.extend(children(process));
-    }
+/// Every descendant. A process is yielded before its children are looked up, so one that the caller
+/// has stopped or killed adds none unseen.
+pub fn descendants() -> impl Iterator<Item = Pid> {
+    let mut pending = Vec::new();
+    let mut last = Some(getpid());
+    std::iter::from_fn(move || {
+        for thread in threads(last?) {
+            let list =
+                fs::read_to_string(format!("/proc/{thread}/task/{thread}/children")).unwrap_or_default();
+            pending.extend(list.split_whitespace().filter_map(parse_pid));
+        }
+        last = pending.pop();
+        last
+    })
 }
 
-fn children(process: Pid) -> Vec<Pid> {
-    let mut children = Vec::new();
-    for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
-        let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-        children.extend(list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
-    }
-    children
+pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|thread| parse_pid(thread.file_name().to_str()?))
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
+}
+
+/// The fields of a thread's `stat` that follow its name. The first is its state.
+pub fn stat(thread: Pid) -> Vec<String> {
+    let stat = fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+    String::from_utf8_lossy(after_name).split_whitespace().map(String::from).collect()
 }
 
 /// Sends a signal that cannot be caught to every descendant, even those forked meanwhile.
 pub fn signal_all(signal: Signal) {
+    if getpid().is_init() {
+        // This is a sandbox's own namespace, where one call reaches all the others at once.
+        // SAFETY: the call takes plain numbers.
+        unsafe { libc::kill(-1, signal.as_raw()) };
+        return;
+    }
     let mut signalled = HashSet::new();
-    loop {
-        let mut found_more = false;
-        walk(|process| found_more |= signalled.insert(process) && kill_process(process, signal).is_ok());
-        if !found_more {
+    // A process that forks and exits without end must not keep the launcher here.
+    for _ in 0..SIGNAL_ROUNDS {
+        let reached = descendants().filter(|it| signalled.insert(*it) && kill_process(*it, signal).is_ok());
+        if reached.count() == 0 {
             return;
         }
     }
 }
 
 pub fn resume_all() {
-    walk(|process| {
+    for process in descendants() {
         let _ = kill_process(process, Signal::CONT);
-    });
+    }
 }
 
 /// Whether any descendant is computing or waiting for the disk.
 pub fn is_busy() -> bool {
-    let mut busy = false;
-    walk(|process| {
-        for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
-            let stat = fs::read(thread.path().join("stat")).unwrap_or_default();
-            let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-            busy |= after_name.starts_with(b" R") || after_name.starts_with(b" D");
-        }
-    });
-    busy
+    descendants()
+        .flat_map(threads)
+        .any(|thread| stat(thread).first().is_some_and(|state| state == "R" || state == "D"))
 }
 
 pub fn kill_all() {
@@ -110,6 +129,11 @@ impl Reaper {
     pub fn kill_all(&mut self) {
         let mut pause = Duration::from_micros(100);
         while self.reap() {
+            // Quicker than a fork bomb. While a child is in the group, its id cannot be another's.
+            let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            if let Some(group) = self.main.filter(|main| waitid(WaitId::Pgid(Some(*main)), look).is_ok()) {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
             signal_all(Signal::KILL);
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(100));

@@ -1,0 +1,95 @@
+//! The node's end of one launcher's socket.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use potluck_proto::{Ending, Outcome, codec, limits};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::orders::{Order, Report, Setup};
+use super::pool::SharedRoster;
+use super::{SUBCOMMAND, cannot};
+
+pub struct Attendant {
+    pub number: u64,
+    pub roster: SharedRoster,
+    pub inbox: UnboundedReceiver<Order>,
+}
+
+impl Attendant {
+    /// Starts the launcher, and carries its orders and reports until it is retired or dies.
+    pub async fn attend(mut self, program: PathBuf, setup: Setup) {
+        let last = self.see_through(&program, &setup).await;
+        let fault = |error: io::Error| Some(Outcome::bare(Ending::HostFault(error.to_string())));
+        if let Some(outcome) = last.unwrap_or_else(fault) {
+            self.roster.lock().finish(self.number, outcome, false);
+        }
+    }
+
+    /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
+    async fn see_through(&mut self, program: &Path, setup: &Setup) -> io::Result<Option<Outcome>> {
+        let (mut child, socket) = spawn_launcher(program)?;
+        socket.set_nonblocking(true)?;
+        let mut socket = BufReader::new(UnixStream::from_std(socket)?);
+        let relayed = self.relay(&mut socket, setup).await;
+        self.roster.lock().retire_if_idle(self.number);
+        let _ = socket.shutdown().await;
+        let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
+        let _ = tokio::task::spawn_blocking(move || child.wait()).await;
+        relayed.map_err(|error| io::Error::other(format!("the task's launcher died: {error}")))
+    }
+
+    async fn relay(
+        &mut self,
+        socket: &mut BufReader<UnixStream>,
+        setup: &Setup,
+    ) -> io::Result<Option<Outcome>> {
+        socket.write_all(&codec::frame(setup)?).await?;
+        loop {
+            tokio::select! {
+                order = self.inbox.recv() => match order {
+                    // If the launcher has quit, its last report is still there to be read.
+                    Some(order) => drop(socket.write_all(&codec::frame(&order)?).await),
+                    None => return Ok(None),
+                },
+                readable = socket.fill_buf() => {
+                    readable?;
+                    let mut frame = vec![0; socket.read_u32().await? as usize];
+                    socket.read_exact(&mut frame).await?;
+                    match codec::decode(&frame).map_err(io::Error::other)? {
+                        Report::Holding(held) => self.roster.lock().note_holding(self.number, held),
+                        Report::Ended { outcome, reusable: true } => {
+                            self.roster.lock().finish(self.number, *outcome, true);
+                        }
+                        Report::Ended { outcome, reusable: false } => return Ok(Some(*outcome)),
+                    }
+                }
+                () = tokio::time::sleep(limits::LAUNCHER_IDLE) => self.roster.lock().retire_if_idle(self.number),
+            }
+        }
+    }
+}
+
+/// Not tokio's `Command`, which would hold a second descriptor for each launcher.
+pub fn spawn_launcher(program: &Path) -> io::Result<(Child, std::os::unix::net::UnixStream)> {
+    let spawn = || {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let child = Command::new(program)
+            .arg0("potluck")
+            .arg(SUBCOMMAND)
+            // The node's environment may hold the grid's secret.
+            .env_clear()
+            .envs(["PATH", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        Ok((child, ours))
+    };
+    spawn().map_err(cannot("start a launcher from", program))
+}

@@ -1,0 +1,129 @@
+//! Reads what a task's processes and folders hold, and how busy the machine is.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use rustix::process::Pid;
+use walkdir::WalkDir;
+
+use super::orders::Space;
+use super::tree;
+
+/// The least that a file counts for, so that empty ones cannot use up the disk's inodes.
+pub const BLOCK: u64 = 4096;
+
+#[derive(Default)]
+pub struct Census {
+    pub processes: Vec<Pid>,
+    pub threads: u64,
+    /// Counts a page once for each process that shares it. Pages of files are left out, since the
+    /// kernel can take them back.
+    pub memory: u64,
+    /// Includes the processes that these have reaped.
+    pub cpu: Duration,
+}
+
+/// Stops counting after `most` processes.
+pub fn census(most: usize) -> Census {
+    let mut census = Census { processes: tree::descendants().take(most).collect(), ..Census::default() };
+    for process in &census.processes {
+        let stat = tree::stat(*process);
+        let field = |at: usize| stat.get(at).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
+        // User and system time, for itself and for its children, and then its threads.
+        census.cpu += ticks((11..=14).map(field).sum());
+        census.threads += field(17);
+        census.memory += resident(*process);
+    }
+    census
+}
+
+fn ticks(count: u64) -> Duration {
+    Duration::from_secs_f64(count as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// Adds up lines such as `RssAnon: 12 kB`. A process's first thread may have exited, so any will do.
+fn memory_lines(process: Pid, file: &str, names: [&str; 3]) -> Option<u64> {
+    tree::threads(process).find_map(|thread| {
+        let text = fs::read(format!("/proc/{thread}/{file}")).ok()?;
+        let kibibytes = |name: &str| {
+            let rest = text.lines().find_map(|line| line.strip_prefix(name.as_bytes()))?;
+            rest.fields().next()?.to_str().ok()?.parse::<u64>().ok()
+        };
+        names.into_iter().map(kibibytes).sum::<Option<u64>>().map(|sum| sum * 1024)
+    })
+}
+
+fn resident(process: Pid) -> u64 {
+    memory_lines(process, "status", ["RssAnon:", "RssShmem:", "VmSwap:"]).unwrap_or(0)
+}
+
+/// Counts a shared page once. It is exact, but walks every page table.
+pub fn exact_memory(processes: &[Pid]) -> u64 {
+    let share = |process| memory_lines(process, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]);
+    processes.iter().map(|process| share(*process).unwrap_or_else(|| resident(*process))).sum()
+}
+
+/// The files that the processes hold open and that have no name, so that no walk finds them.
+pub fn nameless_files(processes: &[Pid]) -> Space {
+    let mut space = Space::default();
+    let mut seen = HashSet::new();
+    for process in processes {
+        for open in fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten() {
+            // The link is read first: asking a stuck file system about a file would hang.
+            let name = fs::read_link(open.path()).unwrap_or_default();
+            let name = name.as_os_str().as_encoded_bytes();
+            if name.ends_with(b" (deleted)")
+                && let Ok(file) = fs::metadata(open.path())
+                && file.nlink() == 0
+                && seen.insert((file.dev(), file.ino()))
+            {
+                let store = if name.starts_with(b"/memfd:") { &mut space.memory } else { &mut space.disk };
+                *store += file.blocks() * 512;
+            }
+        }
+    }
+    space
+}
+
+/// What the folders hold, and one below them that cannot be read, if there is one.
+pub fn disk_use(folders: &[PathBuf]) -> (u64, Option<PathBuf>) {
+    let (mut used, mut unreadable) = (0, None);
+    let mut linked = HashSet::new();
+    let walk = |folder| WalkDir::new(folder).follow_root_links(false).min_depth(1);
+    for entry in folders.iter().flat_map(walk) {
+        match entry.and_then(|entry| entry.metadata()) {
+            Ok(file) if file.is_file() && file.nlink() > 1 && !linked.insert(file.ino()) => {}
+            Ok(file) => used += BLOCK.max(file.blocks() * 512),
+            Err(error) => {
+                let kind = error.io_error().map(std::io::Error::kind);
+                if matches!(kind, Some(ErrorKind::PermissionDenied | ErrorKind::InvalidFilename)) {
+                    unreadable = error.path().map(Path::to_path_buf);
+                }
+            }
+        }
+    }
+    (used, unreadable)
+}
+
+/// The CPU time of all the machine's cores since it started.
+#[derive(Clone, Copy)]
+pub struct MachineTime {
+    pub cores: u32,
+    pub busy: Duration,
+}
+
+pub fn machine_time() -> MachineTime {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let mut lines = stat.lines();
+    // User, nice and system time.
+    let busy = lines.next().unwrap_or_default().split_whitespace().skip(1).take(3);
+    MachineTime {
+        busy: ticks(busy.filter_map(|count| count.parse::<u64>().ok()).sum()),
+        cores: lines.take_while(|line| line.starts_with("cpu")).count() as u32,
+    }
+}

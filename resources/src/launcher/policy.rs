@@ -1,0 +1,137 @@
+//! The owner's terms for tasks, and the trial that finds out how this machine can isolate guests.
+
+use std::io;
+use std::net::Shutdown;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use potluck_proto::{Amounts, Command, Content, Ending, GPUS, Outcome, Task, codec, limits};
+
+use super::attendant::spawn_launcher;
+use super::orders::{Launch, Order, Report, Role, Setup, Space};
+use super::pool::PoolSettings;
+use super::{bytes, folder};
+use crate::sandbox::{self, Identity, Isolation, Terms};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// Whether guests run in the sandbox.
+    pub isolate: bool,
+    /// Folders that guests may read, and whose `bin` is on their `PATH`.
+    pub software: Vec<PathBuf>,
+    /// Files and folders that guests may not read, even below a system path or in `software`.
+    pub private: Vec<PathBuf>,
+    /// What all tasks may use together.
+    pub total: Amounts,
+    /// What guests may use together.
+    pub lendable: Amounts,
+}
+
+/// What a trial found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hosting {
+    pub isolation: Isolation,
+    /// The folders in `software` that are missing, or that a guest's user may not enter.
+    pub unreadable: Vec<String>,
+}
+
+impl Policy {
+    /// The kind of launcher that a task needs, or why it cannot have one.
+    pub(super) fn role(
+        &self,
+        launch: &Launch,
+        isolation: &Isolation,
+        settings: &PoolSettings,
+    ) -> Result<Role, String> {
+        let namespaces = match isolation {
+            _ if !launch.guest => return Ok(Role::default()),
+            Isolation::Unavailable(cause) => return Err(format!("this node cannot isolate guests: {cause}")),
+            Isolation::Off => None,
+            Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
+        };
+        let software: Vec<_> = self.software.iter().map(bytes).collect();
+        let own = [bytes(&settings.work), bytes(settings.blobs.folder())];
+        let sandbox = namespaces.map(|namespaces| Terms {
+            namespaces,
+            network: launch.network,
+            gpus: launch.needs.count(GPUS) > 0,
+            software: software.clone(),
+            private: self.private.iter().map(bytes).chain(own).collect(),
+        });
+        Ok(Role { yields: true, software, sandbox })
+    }
+
+    /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a
+    /// process make namespaces and then forbid it to use them.
+    pub(super) fn try_out(&self, settings: &PoolSettings) -> Hosting {
+        let without_guest = |isolation| Hosting { isolation, unreadable: Vec::new() };
+        if !self.isolate {
+            return without_guest(Isolation::Off);
+        }
+        let tried = sandbox::landlock_version().and_then(|landlock| {
+            self.trial(Isolation::Sandbox { landlock, namespaces: true }, settings).or_else(|error| {
+                tracing::debug!("guests get no namespaces: {error}");
+                self.trial(Isolation::Sandbox { landlock, namespaces: false }, settings)
+            })
+        });
+        tried.unwrap_or_else(|error| without_guest(Isolation::Unavailable(error.to_string())))
+    }
+
+    fn trial(&self, isolation: Isolation, settings: &PoolSettings) -> io::Result<Hosting> {
+        let script = r#"for folder; do [[ -r $folder ]] || printf '%s\0' "$folder"; done"#;
+        let words =
+            ["bash", "-c", script, "bash"].map(Into::into).into_iter().chain(self.software.iter().map(bytes));
+        let launch = Launch {
+            task: Arc::new(Task::new(Command::Direct(words.collect()))),
+            home: None,
+            env: Vec::new(),
+            needs: Amounts::cpus(1),
+            time: None,
+            guest: true,
+            network: false,
+        };
+        // The node waits for this task, so it does not yield.
+        let role =
+            Role { yields: false, ..self.role(&launch, &isolation, settings).map_err(io::Error::other)? };
+        let outcome = run_once(settings, &setup(settings, role, 0), launch)?;
+        match (outcome.ending, outcome.stdout) {
+            (Ending::Exited(0), Content::Inline(listed)) => {
+                let unreadable = listed.split_str("\0").filter(|folder| !folder.is_empty());
+                Ok(Hosting { isolation, unreadable: unreadable.map(|it| it.to_str_lossy().into()).collect() })
+            }
+            (Ending::HostFault(cause), _) => Err(io::Error::other(cause)),
+            (ending, _) => Err(io::Error::other(format!("bash does not run in the sandbox ({ending:?})"))),
+        }
+    }
+}
+
+pub(super) fn setup(settings: &PoolSettings, role: Role, number: u64) -> Setup {
+    // The launchers of a killed node may still be removing their own folders.
+    let name = format!("{}-{number}", std::process::id());
+    let sees_host = role.sandbox.as_ref().is_some_and(|terms| !terms.namespaces);
+    let slot = if sees_host && Identity::of_guests() == Identity::Nobody {
+        folder::public_slot(&settings.work, &name)
+    } else {
+        settings.work.join(name)
+    };
+    Setup { slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role }
+}
+
+fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Result<Outcome> {
+    let (mut child, mut socket) = spawn_launcher(&settings.program)?;
+    let converse = || {
+        socket.set_read_timeout(Some(limits::LAUNCHER_TRIAL))?;
+        codec::write_frame(&mut socket, setup)?;
+        codec::write_frame(&mut socket, &Order::Start { launch: launch.into(), ceiling: Space::UNLIMITED })?;
+        loop {
+            if let Report::Ended { outcome, .. } = codec::read_frame(&mut socket)? {
+                return Ok(*outcome);
+            }
+        }
+    };
+    let outcome = converse();
+    let _ = socket.shutdown(Shutdown::Both);
+    child.wait()?;
+    outcome
+}

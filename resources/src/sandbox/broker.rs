@@ -1,0 +1,207 @@
+//! Stands in for namespaces: a thread of the launcher that decides the calls with which a guest could
+//! change a file's mode or times, or act on a process. Its own files and processes are allowed.
+//!
+//! A guest can rewrite a path after it was checked, so the broker makes a file call itself, on the
+//! very file that it checked. A process is named in a register, which the guest cannot change.
+#![allow(unsafe_code)]
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use bstr::ByteSlice;
+use libc::{c_long, seccomp_notif, seccomp_notif_resp};
+use potluck_proto::limits;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgid, getpid};
+
+use super::{Folders, Identity, checked};
+
+const FCHMODAT2: c_long = 452;
+
+pub const FILE_CALLS: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    FCHMODAT2,
+    libc::SYS_utimensat,
+];
+/// Each with the argument that names a process.
+pub const PROCESS_CALLS: &[(c_long, usize)] = &[
+    (libc::SYS_prlimit64, 0),
+    (libc::SYS_sched_setaffinity, 0),
+    (libc::SYS_sched_setattr, 0),
+    (libc::SYS_sched_setparam, 0),
+    (libc::SYS_sched_setscheduler, 0),
+    (libc::SYS_setpriority, 1),
+    (libc::SYS_ioprio_set, 1),
+];
+/// The first argument of each names a process.
+pub const SIGNAL_CALLS: &[c_long] = &[
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+];
+
+/// Starts the broker, and then installs the filter, so that the broker's thread is free of it.
+pub fn start(
+    identity: Identity,
+    folders: &Folders,
+    install: impl FnOnce() -> io::Result<Option<OwnedFd>>,
+) -> io::Result<()> {
+    let root = folders.root.canonicalize()?;
+    let scripts = folders.scripts.canonicalize()?;
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        // If this thread ends, the listener closes, and every call that it would decide fails.
+        if let (Ok(Some(listener)), Ok(())) = (receiver.recv(), identity.assume()) {
+            Broker { listener, launcher: getpid().as_raw_pid(), root, scripts }.serve();
+        }
+    })?;
+    sender.send(install()?).map_err(io::Error::other)
+}
+
+struct Broker {
+    listener: OwnedFd,
+    launcher: i32,
+    root: PathBuf,
+    scripts: PathBuf,
+}
+
+enum Verdict {
+    Proceed,
+    Done,
+}
+
+impl Broker {
+    fn serve(&self) {
+        loop {
+            // SAFETY: all zeros are a valid notification, and this request fills one in.
+            let (received, call) = unsafe {
+                let mut call: seccomp_notif = std::mem::zeroed();
+                (libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call), call)
+            };
+            match checked(received) {
+                Ok(_) => {}
+                Err(Errno::INTR | Errno::NOENT) => continue,
+                Err(_) => return,
+            }
+            let mut answer = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+            match self.decide(&call) {
+                Ok(Verdict::Proceed) => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+                Ok(Verdict::Done) => {}
+                Err(error) => answer.error = -error.raw_os_error().unwrap_or(libc::EPERM),
+            }
+            // SAFETY: this request reads one response. It fails if the caller has died meanwhile.
+            unsafe {
+                libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer)
+            };
+        }
+    }
+
+    fn decide(&self, call: &seccomp_notif) -> io::Result<Verdict> {
+        let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
+        if caller == self.launcher {
+            return Ok(Verdict::Proceed);
+        }
+        if FILE_CALLS.contains(&number) {
+            return self.change_file(caller, number, arguments).map(|()| Verdict::Done);
+        }
+        let argument = PROCESS_CALLS.iter().find(|(call, _)| *call == number).map_or(0, |(_, at)| *at);
+        match arguments[argument] as i32 {
+            target @ 1.. => self.check_process(target)?,
+            -1 => return Err(Errno::PERM.into()),
+            group => self.check_group(caller, group.saturating_neg())?,
+        }
+        Ok(Verdict::Proceed)
+    }
+
+    /// A guest's processes are the launcher's descendants.
+    fn check_process(&self, mut process: i32) -> io::Result<()> {
+        while process > 1 {
+            let status = fs::read(format!("/proc/{process}/status")).map_err(|_| Errno::SRCH)?;
+            let parent = status.lines().find_map(|line| line.strip_prefix(b"PPid:"));
+            process = parent.and_then(|parent| parent.to_str().ok()?.trim().parse().ok()).unwrap_or(0);
+            if process == self.launcher {
+                return Ok(());
+            }
+        }
+        Err(Errno::PERM.into())
+    }
+
+    /// The launcher leads a session that holds only itself and the guest.
+    fn check_group(&self, caller: i32, group: i32) -> io::Result<()> {
+        let own = getpgid(Pid::from_raw(caller))?.as_raw_pid();
+        match if group == 0 { own } else { group } {
+            group if group == self.launcher => Err(Errno::PERM.into()),
+            group if group == own => Ok(()),
+            group => self.check_process(group),
+        }
+    }
+
+    fn change_file(&self, caller: i32, number: c_long, [a, b, c, d, ..]: [u64; 6]) -> io::Result<()> {
+        let (folder, name, value, flags) = match number {
+            libc::SYS_fchmod => (a as i32, 0, b, 0),
+            libc::SYS_fchmodat => (a as i32, b, c, 0),
+            FCHMODAT2 | libc::SYS_utimensat => (a as i32, b, c, d as i32),
+            _ => (libc::AT_FDCWD, a, b, 0),
+        };
+        let memory = File::open(format!("/proc/{caller}/mem"))?;
+        let follow = if flags & libc::AT_SYMLINK_NOFOLLOW == 0 || name == 0 {
+            OFlags::empty()
+        } else {
+            OFlags::NOFOLLOW
+        };
+        let path = locate(caller, &memory, folder, name)?;
+        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC | follow, Mode::empty())?;
+        let handle = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let real = fs::read_link(&handle)?;
+        if !real.starts_with(&self.root) || real == self.root || real.starts_with(&self.scripts) {
+            return Err(Errno::PERM.into());
+        }
+        if number == libc::SYS_utimensat {
+            Ok(rustix::fs::utimensat(CWD, handle, &read_times(&memory, value)?, AtFlags::empty())?)
+        } else {
+            Ok(rustix::fs::chmod(handle, Mode::from_raw_mode(value as u32) - Mode::SUID - Mode::SGID)?)
+        }
+    }
+}
+
+/// The broker's path to what the caller named with a folder's descriptor and the address of a name.
+fn locate(caller: i32, memory: &File, folder: i32, name: u64) -> io::Result<PathBuf> {
+    let process = PathBuf::from(format!("/proc/{caller}"));
+    let folder = process.join(if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") });
+    if name == 0 {
+        return Ok(folder);
+    }
+    let mut bytes = [0; limits::PATH_BYTES];
+    let length = memory.read_at(&mut bytes, name).map_err(|_| Errno::FAULT)?;
+    let end = bytes[..length].find_byte(0).ok_or(Errno::NAMETOOLONG)?;
+    let name = Path::new(OsStr::from_bytes(&bytes[..end]));
+    Ok(match name.strip_prefix("/proc/self") {
+        Ok(own) => process.join(own),
+        Err(_) if end == 0 => folder,
+        Err(_) => folder.join(name),
+    })
+}
+
+fn read_times(memory: &File, address: u64) -> io::Result<Timestamps> {
+    let mut words = [0, rustix::fs::UTIME_NOW, 0, rustix::fs::UTIME_NOW].map(i64::to_ne_bytes);
+    if address != 0 {
+        memory.read_exact_at(words.as_flattened_mut(), address).map_err(|_| Errno::FAULT)?;
+    }
+    let [a, b, c, d] = words.map(i64::from_ne_bytes);
+    Ok(Timestamps {
+        last_access: Timespec { tv_sec: a, tv_nsec: b },
+        last_modification: Timespec { tv_sec: c, tv_nsec: d },
+    })
+}

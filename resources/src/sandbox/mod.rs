@@ -1,0 +1,149 @@
+//! Confines guests. Landlock decides which files they reach, and seccomp which system calls. Where
+//! the kernel allows namespaces, a guest also sees a machine of its own; where it does not, a broker
+//! checks the calls that Landlock does not cover.
+//!
+//! Everything costly is done once for a launcher, so that a task adds only a few system calls.
+
+mod broker;
+mod filter;
+mod identity;
+mod namespaces;
+mod readable;
+mod rules;
+
+use std::fmt;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit};
+use rustix::thread::LinkNameSpaceType;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use identity::Identity;
+pub(crate) use namespaces::unshare;
+use readable::Readable;
+pub(crate) use rules::landlock_version;
+
+/// How a machine keeps guests apart from its owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Sandbox {
+        landlock: u32,
+        namespaces: bool,
+    },
+    /// The owner has opted out.
+    Off,
+    /// Why there can be no sandbox here. Such a machine takes no guests.
+    Unavailable(String),
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sandbox { landlock, namespaces } => {
+                let rest = if *namespaces { ", namespaces" } else { "" };
+                write!(f, "landlock (ABI {landlock}), seccomp{rest}")
+            }
+            Self::Off => f.write_str("none: [lend] isolate is false"),
+            Self::Unavailable(cause) => write!(f, "none: {cause}"),
+        }
+    }
+}
+
+/// What one launcher's guests may do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub namespaces: bool,
+    pub network: bool,
+    pub gpus: bool,
+    /// Readable, beside the system's software.
+    pub software: Vec<BString>,
+    /// Unreadable, even below a readable folder.
+    pub private: Vec<BString>,
+}
+
+/// The launcher's folders, as the sandbox needs to know them.
+pub(crate) struct Folders<'a> {
+    /// Holds the others.
+    pub root: &'a Path,
+    pub writable: &'a [PathBuf],
+    pub temporary: &'a Path,
+    pub scripts: &'a Path,
+}
+
+pub(crate) struct Sandbox {
+    identity: Identity,
+    readable: Readable,
+    ruleset: OwnedFd,
+    /// The mount namespace that guests live in.
+    view: Option<OwnedFd>,
+    root: PathBuf,
+}
+
+impl Sandbox {
+    /// Binds the calling process for good, and so is for a launcher only. With namespaces, its parent
+    /// must have called [`unshare`].
+    pub fn build(terms: &Terms, identity: Identity, folders: &Folders) -> io::Result<Self> {
+        let landlock = landlock_version()?;
+        let readable = Readable::new(terms);
+        rustix::thread::set_no_new_privs(true).map_err(failed("give up new privileges"))?;
+        identity.leave_groups().map_err(failed("leave root's groups"))?;
+        for resource in [Resource::Core, Resource::Nice, Resource::Rtprio] {
+            rustix::process::setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
+        }
+        let (view, ruleset) = if terms.namespaces {
+            let seen = |path: &Path| seen_in_view(folders.root, path);
+            let writable: Vec<_> = folders.writable.iter().map(|folder| seen(folder)).collect();
+            let ruleset = || rules::ruleset(terms, &readable, &writable, &seen(folders.scripts));
+            let (view, ruleset) = namespaces::build_view(&readable, folders, ruleset)?;
+            filter::install(terms, identity, landlock)?;
+            (Some(view), ruleset)
+        } else {
+            let ruleset = rules::ruleset(terms, &readable, folders.writable, folders.scripts)?;
+            broker::start(identity, folders, || filter::install(terms, identity, landlock))?;
+            (None, ruleset)
+        };
+        Ok(Self { identity, readable, ruleset, view, root: folders.root.into() })
+    }
+
+    /// The name by which a guest knows one of the launcher's paths.
+    pub fn seen(&self, path: &Path) -> PathBuf {
+        if self.view.is_some() { seen_in_view(&self.root, path) } else { path.into() }
+    }
+
+    /// Goes by the name alone: it picks programs and `PATH` entries, and guards nothing.
+    pub fn shows(&self, path: &Path) -> bool {
+        path.starts_with(&self.root) || self.readable.includes(path)
+    }
+
+    /// Confines the calling process, between its `vfork` and its `exec`. It must not allocate.
+    pub fn enter(&self) -> Result<(), Errno> {
+        if let Some(view) = &self.view {
+            rustix::thread::move_into_link_name_space(view.as_fd(), Some(LinkNameSpaceType::Mount))?;
+        }
+        self.identity.assume()?;
+        rules::restrict_self(&self.ruleset)
+    }
+}
+
+fn seen_in_view(root: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix(root).map_or_else(|_| path.into(), |rest| Path::new(namespaces::SLOT).join(rest))
+}
+
+fn failed<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> io::Error {
+    move |error| {
+        let error = error.into();
+        io::Error::new(error.kind(), format!("cannot {action}: {error}"))
+    }
+}
+
+/// The result of a C call that reports failure as -1.
+pub(crate) fn checked<T: Into<i64> + Copy>(result: T) -> Result<T, Errno> {
+    if result.into() != -1 {
+        return Ok(result);
+    }
+    Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
