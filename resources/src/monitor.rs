@@ -82,9 +82,9 @@ pub fn host_name() -> String {
 }
 
 /// One core's speed at a mix of arithmetic and memory reads: about 1000 on a typical one. It takes
-/// some tens of milliseconds, and counts CPU time, so other programs do not lower it.
+/// some milliseconds, and counts CPU time, so other programs do not lower it.
 pub fn benchmark() -> u32 {
-    const ROUNDS: usize = 16;
+    const ROUNDS: usize = 6;
     const TYPICAL_ROUND: Duration = Duration::from_micros(1300);
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let mut table = vec![0u64; 1 << 15];

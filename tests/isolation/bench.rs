@@ -61,7 +61,8 @@ impl Bench {
             Policy { isolate: true, total: plenty.clone(), lendable: plenty, ..Policy::default() };
         change(&mut policy);
         self.pool().configure(policy);
-        self.pool().probe()
+        self.pool().probe();
+        self.pool().hosting().clone()
     }
 
     /// Makes a file that any user may read and write.

@@ -1,13 +1,16 @@
 //! Describes this machine: what the monitor measures, within what the owner has configured.
 
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use potluck_config::{Config, When};
 use potluck_engine::barter::SiteCpus;
 use potluck_proto::settings::Role;
 use potluck_proto::{Amounts, Ending, Favours, Listing, Outcome, limits};
-use potluck_resources::monitor::{Monitor, Sample};
+use potluck_resources::launcher::{Policy, Pool};
+use potluck_resources::monitor::{self, Monitor, Sample};
+use potluck_resources::sandbox::Isolation;
 
 /// The share of the processors, in percent, that other programs may use on a machine that is idle.
 const IDLE_LOAD: u32 = 25;
@@ -19,6 +22,7 @@ pub struct Machine {
     started: Instant,
     failure_rate: f64,
     disk: u64,
+    score: u32,
     /// Why it lends nothing at present, though its owner has offered it.
     withheld: Option<&'static str>,
 }
@@ -30,6 +34,7 @@ impl Machine {
             started: Instant::now(),
             failure_rate: 0.0,
             disk: 0,
+            score: 0,
             withheld: None,
         }
     }
@@ -47,23 +52,31 @@ impl Machine {
         self.failure_rate += (failed - self.failure_rate) * FAILURE_WEIGHT;
     }
 
-    pub fn describe(&mut self, config: &Config, name: &str, in_use: SiteCpus) -> Listing {
-        let (sample, resources, lend) = (self.monitor.sample(), &config.resources, &config.lend);
+    /// Gives the launchers the owner's terms and, if there can be guests, tries their sandbox. It takes
+    /// some milliseconds, which a node that only borrows is spared.
+    pub fn prepare(&mut self, pool: &mut Pool, config: &Config, home: &Path) {
+        let (total, lendable) = amounts(config, &self.monitor.sample());
+        let (isolate, software) = (config.lend.isolate, config.lend.software.clone());
+        pool.configure(Policy { isolate, software, private: private_paths(config, home), total, lendable });
+        if config.discovery.role == Role::Peer || config.node.users.is_some() {
+            pool.probe();
+            if self.score == 0 {
+                self.score = monitor::benchmark();
+            }
+        }
+    }
+
+    pub fn describe(
+        &mut self,
+        config: &Config,
+        name: &str,
+        in_use: SiteCpus,
+        isolation: &Isolation,
+    ) -> Listing {
+        let (sample, lend) = (self.monitor.sample(), &config.lend);
         let role = config.discovery.role;
-        let cpus = resources.cpus.unwrap_or(sample.cpus).min(limits::CPUS_PER_MACHINE);
-        let total = Amounts {
-            cpus: if role == Role::Contact { 0 } else { cpus },
-            memory: resources.memory.unwrap_or(sample.memory),
-            disk: resources.disk.unwrap_or(sample.disk),
-            counted: resources.counted.clone(),
-        };
-        let offered = total.least(&Amounts {
-            cpus: lend.cpus.of(total.cpus.into()).try_into().unwrap_or(u32::MAX),
-            memory: lend.memory.of(total.memory),
-            disk: lend.disk.of(total.disk),
-            counted: total.counted.clone(),
-        });
-        (self.disk, self.withheld) = (total.disk, reason_to_withhold(config, &sample, in_use));
+        let (total, offered) = amounts(config, &sample);
+        (self.disk, self.withheld) = (total.disk, reason_to_withhold(config, &sample, in_use, isolation));
         Listing {
             name: name.into(),
             site: None,
@@ -83,7 +96,7 @@ impl Machine {
             os: sample.os,
             free_swap: sample.free_swap,
             speed_mhz: sample.speed_mhz,
-            score: 0,
+            score: self.score,
             load: sample.load,
             price: Favours::ZERO,
             uptime: self.started.elapsed(),
@@ -93,9 +106,46 @@ impl Machine {
     }
 }
 
-fn reason_to_withhold(config: &Config, sample: &Sample, in_use: SiteCpus) -> Option<&'static str> {
+/// What tasks may use here, and the part of it that the owner offers to guests.
+fn amounts(config: &Config, sample: &Sample) -> (Amounts, Amounts) {
+    let (resources, lend) = (&config.resources, &config.lend);
+    let cpus = resources.cpus.unwrap_or(sample.cpus).min(limits::CPUS_PER_MACHINE);
+    let total = Amounts {
+        cpus: if config.discovery.role == Role::Contact { 0 } else { cpus },
+        memory: resources.memory.unwrap_or(sample.memory),
+        disk: resources.disk.unwrap_or(sample.disk),
+        counted: resources.counted.clone(),
+    };
+    let offered = total.least(&Amounts {
+        cpus: lend.cpus.of(total.cpus.into()).try_into().unwrap_or(u32::MAX),
+        memory: lend.memory.of(total.memory),
+        disk: lend.disk.of(total.disk),
+        counted: total.counted.clone(),
+    });
+    (total, offered)
+}
+
+/// What guests must not read, even if it lies below a system path such as `/opt`.
+fn private_paths(config: &Config, home: &Path) -> Vec<PathBuf> {
+    // A service account's home may be a system folder that it does not own, such as `/usr/sbin`.
+    let is_own =
+        |folder: &PathBuf| folder.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+    let owners =
+        std::env::home_dir().filter(|folder| is_own(folder) && !config.lend.software.contains(folder));
+    [Some(home.into()), config.grid.secret_file.clone(), owners].into_iter().flatten().collect()
+}
+
+fn reason_to_withhold(
+    config: &Config,
+    sample: &Sample,
+    in_use: SiteCpus,
+    isolation: &Isolation,
+) -> Option<&'static str> {
     let load_of_tasks = 100 * (in_use.own + in_use.lent) / sample.cpus.max(1);
     match &config.lend.when {
+        _ if config.discovery.role == Role::Peer && matches!(isolation, Isolation::Unavailable(_)) => {
+            Some("guests cannot be isolated here; to lend without a sandbox, set [lend] isolate = false")
+        }
         _ if sample.on_battery && !config.lend.on_battery => Some("the machine is on battery"),
         When::Hours(hours) if !hours.contains(&jiff::ZonedDateTime::now()) => {
             Some("it is outside the lending hours")

@@ -113,7 +113,7 @@ impl Driver {
     pub fn new(parts: Parts) -> Self {
         let (finds, connected, contacts) = Default::default();
         let mut driver = Self { parts, finds, connected, contacts, stopping: false };
-        driver.describe_machine();
+        driver.prepare_machine();
         driver
     }
 
@@ -172,10 +172,16 @@ impl Driver {
         self.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
     }
 
+    fn prepare_machine(&mut self) {
+        let Parts { machine, pool, config, home, .. } = &mut self.parts;
+        machine.prepare(pool, config, home);
+        self.describe_machine();
+    }
+
     fn describe_machine(&mut self) {
         self.parts.clock.follow_wall_clock();
-        let Parts { machine, config, card, engine, .. } = &mut self.parts;
-        let listing = machine.describe(config, &card.name, engine.cpus());
+        let Parts { machine, config, card, engine, pool, .. } = &mut self.parts;
+        let listing = machine.describe(config, &card.name, engine.cpus(), &pool.hosting().isolation);
         self.handle(barter::Input::Machine(Box::new(listing)));
     }
 

@@ -29,7 +29,7 @@ impl Driver {
             .retain(|address, _| new.discovery.contacts.contains(address) || self.parts.site.is_some());
         self.handle(Input::Reconfigure(Box::new(engine_settings(&new))));
         self.parts.config = new;
-        self.describe_machine();
+        self.prepare_machine();
         tracing::info!("reloaded the configuration");
         let changed = deferred.into_iter().filter(|(_, changed)| *changed);
         Ok(changed

@@ -6,6 +6,7 @@ use potluck_engine::Engine;
 use potluck_engine::barter::{Account, Barter, JobStatus, WorkerStanding};
 use potluck_proto::settings::Role;
 use potluck_proto::{Card, Favours, JobId, NodeId, TaskNumber, printable};
+use potluck_resources::sandbox::Isolation;
 
 use super::Driver;
 use crate::control::views::*;
@@ -51,10 +52,16 @@ impl Driver {
             neighbours: self.neighbours().into_iter().map(|card| card.name).collect(),
             workers: machines.into_iter().skip(1).map(|machine| machine.name).collect(),
             paused: self.parts.engine.is_paused(),
-            isolation: "none".into(),
+            isolation: self.isolation(),
             contacts: self.contact_views(),
             warnings: self.warnings(),
         }
+    }
+
+    fn isolation(&self) -> String {
+        let pool = &self.parts.pool;
+        let limits = if pool.has_cgroup() { "; limits by cgroup" } else { "" };
+        format!("{}{limits}", pool.hosting().isolation)
     }
 
     fn contact_views(&self) -> Vec<ContactView> {
@@ -77,6 +84,18 @@ impl Driver {
             warnings.push("there is no grid secret, so this node works alone; `potluck init` or `potluck join` makes one".into());
         }
         warnings.extend(self.parts.machine.withheld().map(|reason| format!("lending nothing: {reason}")));
+        let hosting = self.parts.pool.hosting();
+        if let (Role::Peer, Isolation::Unavailable(cause)) =
+            (self.parts.config.discovery.role, &hosting.isolation)
+        {
+            warnings.push(format!("no sandbox: {cause}"));
+        }
+        let unreadable = |folder| {
+            format!(
+                "guests cannot read {folder}, which [lend] software lists; check that it exists, and its mode"
+            )
+        };
+        warnings.extend(hosting.unreadable.iter().map(unreadable));
         match self.worker_standing() {
             Some(WorkerStanding::Joining) => warnings.push("this worker has not joined its site yet".into()),
             Some(WorkerStanding::Refused) => warnings.push(self.refusal()),

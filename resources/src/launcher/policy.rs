@@ -36,6 +36,12 @@ pub struct Hosting {
     pub unreadable: Vec<String>,
 }
 
+impl Hosting {
+    pub(super) fn without_guests(isolation: Isolation) -> Self {
+        Self { isolation, unreadable: Vec::new() }
+    }
+}
+
 impl Policy {
     /// The kind of launcher that a task needs, or why it cannot have one.
     pub(super) fn role(
@@ -46,7 +52,7 @@ impl Policy {
     ) -> Result<Role, String> {
         let namespaces = match isolation {
             _ if !launch.guest => return Ok(Role::default()),
-            Isolation::Unavailable(cause) => return Err(format!("this node cannot isolate guests: {cause}")),
+            Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
             Isolation::Off => None,
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
         };
@@ -65,9 +71,8 @@ impl Policy {
     /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a
     /// process make namespaces and then forbid it to use them.
     pub(super) fn try_out(&self, settings: &PoolSettings) -> Hosting {
-        let without_guest = |isolation| Hosting { isolation, unreadable: Vec::new() };
         if !self.isolate {
-            return without_guest(Isolation::Off);
+            return Hosting::without_guests(Isolation::Off);
         }
         let tried = sandbox::landlock_version().and_then(|landlock| {
             self.trial(Isolation::Sandbox { landlock, namespaces: true }, settings).or_else(|error| {
@@ -75,7 +80,7 @@ impl Policy {
                 self.trial(Isolation::Sandbox { landlock, namespaces: false }, settings)
             })
         });
-        tried.unwrap_or_else(|error| without_guest(Isolation::Unavailable(error.to_string())))
+        tried.unwrap_or_else(|error| Hosting::without_guests(Isolation::Unavailable(error.to_string())))
     }
 
     fn trial(&self, isolation: Isolation, settings: &PoolSettings) -> io::Result<Hosting> {

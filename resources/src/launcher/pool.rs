@@ -35,7 +35,7 @@ pub struct PoolSettings {
 pub struct Pool {
     settings: PoolSettings,
     policy: Policy,
-    isolation: Isolation,
+    hosting: Hosting,
     cgroup: Option<PathBuf>,
     roster: SharedRoster,
     attendants: JoinSet<()>,
@@ -58,7 +58,7 @@ impl Pool {
         let pool = Self {
             settings,
             policy: Policy::default(),
-            isolation: Isolation::Off,
+            hosting: Hosting::without_guests(Isolation::Unavailable("this node takes no guests".into())),
             cgroup: cgroup::claim(),
             roster: SharedRoster(Arc::new(Mutex::new(roster))),
             attendants: JoinSet::new(),
@@ -72,16 +72,18 @@ impl Pool {
         let mut roster = self.roster.lock();
         roster.pressure.all = Budget::of(&policy.total);
         roster.pressure.guests = Budget::of(&policy.lendable);
-        roster.idle.clear();
         self.policy = policy;
     }
 
     /// Runs a guest under the policy, to learn how this machine can isolate them, and takes some
-    /// milliseconds. Guests follow what it last found.
-    pub fn probe(&mut self) -> Hosting {
-        let hosting = self.policy.try_out(&self.settings);
-        self.isolation = hosting.isolation.clone();
-        hosting
+    /// milliseconds. Guests are refused until it has been called.
+    pub fn probe(&mut self) {
+        self.hosting = self.policy.try_out(&self.settings);
+    }
+
+    /// What the last probe found.
+    pub fn hosting(&self) -> &Hosting {
+        &self.hosting
     }
 
     /// Whether the kernel enforces limits too, beside the launchers.
@@ -92,7 +94,7 @@ impl Pool {
     pub fn start(&mut self, run: RunId, launch: Launch) {
         let roster = self.roster.clone();
         let mut roster = roster.lock();
-        let role = match self.policy.role(&launch, &self.isolation, &self.settings) {
+        let role = match self.policy.role(&launch, &self.hosting.isolation, &self.settings) {
             Ok(role) => role,
             Err(cause) => return roster.report(run, Outcome::bare(Ending::HostFault(cause))),
         };
