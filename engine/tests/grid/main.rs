@@ -1,0 +1,12 @@
+//! Whole peers on a virtual network, in virtual time. Each test reads as a scenario.
+
+mod blame;
+mod chaos;
+mod crashes;
+mod forgery;
+mod harness;
+mod market;
+mod preemption;
+mod scheduling;
+mod sharing;
+mod sites;
