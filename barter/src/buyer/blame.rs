@@ -133,7 +133,8 @@ impl Buyer {
             && job.bag.task_count() > SUSPICIOUS_RUN as u64
             && !(was_moved || job.blame.trusts_all || job.blame.trusted.contains(&place));
         if fault.is_some() || is_doubtful {
-            let cause = fault.or_else(|| job.blame.is_benched(place).then_some(None));
+            let is_suspect = job.blame.suspects.get(&None).is_some_and(|suspects| suspects.contains(&place));
+            let cause = fault.or((is_suspect || job.blame.is_benched(place)).then_some(None));
             job.hold(desk.now, task, finish, cause);
             self.requeue(id, task);
             return self.resolve_doubts(desk, id);

@@ -25,7 +25,7 @@ impl Buyer {
         let mut unplaced = self.ready(open, supply).saturating_add(backlog);
         let (requirement, roams) = (open.order.require.clone(), !open.order.home && self.borrows(desk));
         let (ceiling, mut may_ask_others) = (self.price_ceiling(desk, open), roams);
-        let mut purse = self.purse(desk, open);
+        let (mut purse, oldest_job) = (self.purse(desk, open), open.oldest_job());
         for seller in self.sellers_for(desk, id) {
             let deal = &self.orders[&id].deals[&seller];
             let (busy, suspended) = (deal.busy(), deal.suspended.len() as u32);
@@ -40,7 +40,9 @@ impl Buyer {
             purse.spend(deal.price, expected);
             unplaced -= expected;
             let wanted = (busy + suspended + more).min(limits::SLOTS_PER_REQUEST);
-            if wanted != deal.wanted {
+            // A seller needs the age only to rank this order against our others.
+            if wanted != deal.wanted || (wanted > 0 && oldest_job != deal.oldest_job && self.orders.len() > 1)
+            {
                 self.ask(desk, id, seller, wanted);
             }
             if seller == desk.me && roams && unplaced > 0 {
@@ -95,12 +97,12 @@ impl Buyer {
 
     pub(super) fn ask(&mut self, desk: &mut Desk, id: OrderId, seller: NodeId, slots: u32) {
         self.serial.count += 1;
-        let count = self.serial.count;
+        let (count, oldest_job) = (self.serial.count, self.orders.get(&id).and_then(OpenOrder::oldest_job));
         let Some(deal) = self.deal_mut(id, seller) else { return };
         if deal.wanted == 0 && seller != desk.me {
             desk.ledger.edit(seller).conduct.requests += 1;
         }
-        (deal.wanted, deal.serial) = (slots, count);
+        (deal.wanted, deal.serial, deal.oldest_job) = (slots, count, oldest_job);
         deal.granted = deal.granted.min(slots);
         deal.asked.get_or_insert(desk.now);
         self.send_request(desk, id, seller);
@@ -120,6 +122,7 @@ impl Buyer {
             order: order.clone(),
             serial: Serial { life, count: deal.serial },
             slots: deal.wanted,
+            oldest_job: deal.oldest_job,
             price,
             signature: deal.our_signature,
             transient: self.transient,

@@ -28,6 +28,7 @@ pub struct Deal {
     pub capacity: u32,
     pub wanted: u32,
     pub granted: u32,
+    pub oldest_job: Option<JobId>,
     /// The serial of the latest request and, until it is answered, when it went.
     pub serial: u64,
     pub asked: Option<Time>,
@@ -89,7 +90,8 @@ impl OpenOrder {
             require: terms.require.clone(),
             probe: terms.probe.clone(),
             network: terms.network,
-            priority: terms.priority,
+            // A second opinion goes first, because a machine waits to be benched or cleared by it.
+            priority: terms.priority.saturating_add(matches!(lane, Lane::Elsewhere(_)).into()),
             user: job.user,
             home,
             spare: matches!(lane, Lane::Copy(_)),
@@ -103,6 +105,11 @@ impl OpenOrder {
             deals: BTreeMap::new(),
             is_hopeless: false,
         }
+    }
+
+    pub fn oldest_job(&self) -> Option<JobId> {
+        let running = self.deals.values().filter_map(|deal| deal.running.first()).map(|attempt| attempt.job);
+        running.chain(self.lanes.first().map(|(job, _)| *job)).min()
     }
 
     fn id(&self) -> OrderId {

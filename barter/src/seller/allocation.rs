@@ -48,7 +48,9 @@ impl Seller {
         });
         let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
         let mut contracts: Vec<(&ContractKey, &mut Contract)> = self.contracts.iter_mut().collect();
-        contracts.sort_by_key(|(_, contract)| (Reverse(contract.request.order.priority), contract.arrival));
+        contracts.sort_by_key(|(_, contract)| {
+            (Reverse(contract.request.order.priority), contract.request.oldest_job)
+        });
         let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
         for (key, contract) in contracts {
             contract.targets.clear();

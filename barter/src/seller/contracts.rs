@@ -22,8 +22,7 @@ pub struct Contract {
     /// The latest one. When its lease runs out, it asks for no slots.
     pub request: Request,
     pub holder: Holder,
-    /// Orders contracts of equal priority.
-    pub arrival: u64,
+
     pub expires: Time,
     /// A machine that has once met the requirement stays, or a requirement on free resources would
     /// fail as soon as the first task used them.
@@ -95,13 +94,15 @@ impl Seller {
             return tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
         }
         self.hear_from(desk, buyer).transient = request.transient;
-        self.stale_targets |=
-            !agreed || self.contracts.get(&key).is_some_and(|known| known.request.slots != request.slots);
-        self.arrivals += 1;
+        self.stale_targets |= !agreed
+            || self.contracts.get(&key).is_some_and(|known| {
+                (known.request.slots, known.request.oldest_job) != (request.slots, request.oldest_job)
+            });
+
         let contract = self.contracts.entry(key).or_insert_with(|| Contract {
             request: request.clone(),
             holder: if buyer == desk.me { Holder::Owner } else { Holder::Guest },
-            arrival: self.arrivals,
+
             expires: desk.now,
             machines: BTreeSet::new(),
             targets: BTreeMap::new(),

@@ -35,7 +35,7 @@ pub struct Seller {
     clients: BTreeMap<NodeId, Client>,
     runs: BTreeMap<RunId, (NodeId, AttemptId)>,
     last_run: u64,
-    arrivals: u64,
+
     paused: bool,
     instructions: Vec<Instruction>,
     /// Demand or supply has changed, so slots must be dealt again.

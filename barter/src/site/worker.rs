@@ -110,7 +110,7 @@ impl Worker {
         match message {
             SiteMessage::Roster(roster) => self.follow(roster.into_iter().collect()),
             SiteMessage::Refused => {
-                self.standing = WorkerStanding::Refused;
+                (self.standing, self.missed) = (WorkerStanding::Refused, 0);
                 self.abandon(|_| true);
             }
             SiteMessage::Start { run, mut launch } if !self.runs.contains_key(&run) => {

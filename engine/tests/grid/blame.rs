@@ -15,9 +15,12 @@ fn three_sellers() -> (Grid, Node) {
 #[test]
 fn a_node_that_fails_every_task_at_once_does_not_swallow_the_bag() {
     let in_a_pipeline = Outcome { ending: Ending::Exited(0), ..missing("blast") };
-    for failure in [missing("blast"), in_a_pipeline, exit(1), Outcome::bare(Ending::HostFault("disk full".into()))] {
+    for failure in
+        [missing("blast"), in_a_pipeline, exit(1), Outcome::bare(Ending::HostFault("disk full".into()))]
+    {
         let (mut grid, ada) = three_sellers();
-        let script = move |node: &str, _| if node == "broken" { (0.001, failure.clone()) } else { (5.0, exit(0)) };
+        let script =
+            move |node: &str, _| if node == "broken" { (0.001, failure.clone()) } else { (5.0, exit(0)) };
         let job = grid.submit(ada, Job::scripted(200, script));
         assert!(grid.succeed(job) < 260.0);
         assert!(!grid.shares(job).contains_key("broken"));
@@ -42,7 +45,9 @@ fn a_program_that_no_node_has_fails_every_task_and_says_so() {
     let job = grid.submit(ada, Job::scripted(300, |_, _| (0.001, missing("blsat"))));
     assert!(grid.finish(job) < 5.0);
     assert_eq!((grid.state(job), grid.results(job).len()), (Some(State::Failed), 300));
-    assert!(grid.results(job).iter().all(|result| result.reason.as_deref() == Some("blsat: command not found")));
+    assert!(
+        grid.results(job).iter().all(|result| result.reason.as_deref() == Some("blsat: command not found"))
+    );
 }
 
 #[test]
@@ -50,7 +55,9 @@ fn a_benched_node_is_used_again_when_it_is_the_last() {
     let mut grid = Grid::new(1);
     let (ada, _picky, bob) = (grid.peer("ada", 0), grid.peer("picky", 2), grid.peer("bob", 1));
     grid.run_for(5.0);
-    let script = |node: &str, task| if node == "picky" && task < 4 { (0.001, missing("rare")) } else { (1.0, exit(0)) };
+    let script = |node: &str, task| {
+        if node == "picky" && task < 4 { (0.001, missing("rare")) } else { (1.0, exit(0)) }
+    };
     let job = grid.submit(ada, Job::scripted(60, script));
     grid.run_for(10.0);
     grid.kill(bob);

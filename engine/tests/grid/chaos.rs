@@ -9,7 +9,8 @@ use crate::harness::*;
 fn run(seed: u64) -> Grid {
     let mut grid = Grid::new(seed);
     let admit = |spec: &mut Spec| spec.settings.barter.workers = Workers::Any;
-    let peers = [("a", 1), ("b", 0), ("c", 3), ("d", 2)].map(|(name, cpus)| grid.peer_with(name, cpus, admit));
+    let peers =
+        [("a", 1), ("b", 0), ("c", 3), ("d", 2)].map(|(name, cpus)| grid.peer_with(name, cpus, admit));
     let worker = grid.peer_with("w", 2, |spec| spec.site = Some(peers[1]));
     grid.faults = Faults { loss: 0.03, repeat: 0.03, delay: 0.03 };
     let mut jobs = Vec::new();
@@ -25,7 +26,13 @@ fn run(seed: u64) -> Grid {
             _ => {
                 let (count, time) = (grid.rng.random_range(1..30), [0.01, 1.0, 7.0][action - 3]);
                 let (cpus, memory) = (grid.rng.random_range(1..3), grid.rng.random_range(0..70));
-                jobs.push(grid.submit(node, Job::of(count, time).with(|terms| (terms.needs.cpus, terms.needs.memory) = (cpus, memory))));
+                jobs.push(
+                    grid.submit(
+                        node,
+                        Job::of(count, time)
+                            .with(|terms| (terms.needs.cpus, terms.needs.memory) = (cpus, memory)),
+                    ),
+                );
             }
         }
         grid.run_for(pause);

@@ -66,11 +66,31 @@ fn forged_altered_and_replayed_receipts_change_no_balance() {
 #[test]
 fn an_altered_contract_or_an_oversized_grant_starts_nothing() {
     let lies: [fn(&mut TradeMessage); 5] = [
-        |message| if let TradeMessage::Request(request) = message { request.order.priority += 1 },
-        |message| if let TradeMessage::Request(request) = message { request.signature = None },
-        |message| if let TradeMessage::Grant(grant) = message { grant.slots += 1 },
-        |message| if let TradeMessage::Grant(grant) = message { grant.signature = None },
-        |message| if let TradeMessage::Grant(grant) = message { grant.serial.life += 1 },
+        |message| {
+            if let TradeMessage::Request(request) = message {
+                request.order.priority += 1
+            }
+        },
+        |message| {
+            if let TradeMessage::Request(request) = message {
+                request.signature = None
+            }
+        },
+        |message| {
+            if let TradeMessage::Grant(grant) = message {
+                grant.slots += 1
+            }
+        },
+        |message| {
+            if let TradeMessage::Grant(grant) = message {
+                grant.signature = None
+            }
+        },
+        |message| {
+            if let TradeMessage::Grant(grant) = message {
+                grant.serial.life += 1
+            }
+        },
     ];
     for lie in lies {
         let (mut grid, buyer, _) = pair();
@@ -91,8 +111,12 @@ fn a_result_that_is_replayed_or_was_never_asked_for_is_refused() {
     let job = grid.submit(buyer, Job::of(10, 5.0));
     grid.run_until("two results", |grid| grid.results(job).len() == 2);
     let messages = seen.take();
-    let report = messages.iter().find_map(|message| if let TradeMessage::Ended(report) = message { Some(report) } else { None });
-    let running = messages.iter().rev().find_map(|message| if let TradeMessage::Run { ticket, .. } = message { Some(*ticket) } else { None });
+    let report = messages
+        .iter()
+        .find_map(|message| if let TradeMessage::Ended(report) = message { Some(report) } else { None });
+    let running = messages.iter().rev().find_map(|message| {
+        if let TradeMessage::Run { ticket, .. } = message { Some(*ticket) } else { None }
+    });
     let mut lies = [(); 4].map(|()| report.unwrap().clone());
     lies[1].ticket.attempt.task = 9;
     lies[2].ticket = running.unwrap();

@@ -12,7 +12,8 @@ fn favours(amount: f64) -> Option<Favours> {
 /// A buyer with no slots, a seller of two at price 1, and one of eight at price 2.
 fn market() -> (Grid, [Node; 3]) {
     let mut grid = Grid::new(1);
-    let nodes = [grid.peer("ada", 0), grid.peer_with("dear", 8, |spec| spec.price(2.0)), grid.peer("cheap", 2)];
+    let nodes =
+        [grid.peer("ada", 0), grid.peer_with("dear", 8, |spec| spec.price(2.0)), grid.peer("cheap", 2)];
     grid.run_for(5.0);
     (grid, nodes)
 }
@@ -75,7 +76,11 @@ fn a_budget_is_never_exceeded_and_the_job_says_that_it_ran_out() {
         grid.settle();
         let (state, reason) = grid.disk(ada).job(job.id).end.clone().unwrap();
         assert!(state == State::Failed && reason.unwrap().contains("--budget"));
-        assert!(grid.cost(job) <= budget && grid.results(job).len() >= least_done, "{}", grid.results(job).len());
+        assert!(
+            grid.cost(job) <= budget && grid.results(job).len() >= least_done,
+            "{}",
+            grid.results(job).len()
+        );
     }
 }
 
@@ -111,9 +116,12 @@ fn a_job_that_will_miss_its_deadline_says_so_early_and_goes_on() {
 /// What the seller earns for each task, when tasks take one second at home.
 fn earnings(accountant: AccountantKind, time: f64, claim: Usage) -> f64 {
     let mut grid = Grid::new(1);
-    let ada = grid.peer_with("ada", 1, |spec| _ = spec.settings.barter.accountants.insert("bob".into(), accountant));
+    let ada = grid
+        .peer_with("ada", 1, |spec| _ = spec.settings.barter.accountants.insert("bob".into(), accountant));
     let bob = grid.peer("bob", 1);
-    let script = move |node: &str, _| if node == "bob" { (time, Outcome { usage: claim, ..exit(0) }) } else { (1.0, exit(0)) };
+    let script = move |node: &str, _| {
+        if node == "bob" { (time, Outcome { usage: claim, ..exit(0) }) } else { (1.0, exit(0)) }
+    };
     let job = grid.submit(ada, Job::scripted(100, script).with(|terms| terms.copies = false));
     grid.succeed(job);
     grid.settle();
@@ -139,20 +147,29 @@ fn inflated_claims_gain_nothing() {
 #[test]
 fn the_nodes_on_the_path_share_one_fee_and_a_direct_sale_has_none() {
     let mut grid = Grid::new(1);
-    let sparse = |spec: &mut Spec| (spec.settings.discovery.neighbours, spec.settings.discovery.evolution) = (1, Evolution::None);
+    let sparse = |spec: &mut Spec| {
+        (spec.settings.discovery.neighbours, spec.settings.discovery.evolution) = (1, Evolution::None)
+    };
     let nodes: Vec<Node> = (0..14).map(|index| grid.peer_with(&format!("n{index}"), 1, sparse)).collect();
     grid.run_for(30.0);
     let (buyer, mut longest_path) = (nodes[13], 0);
     for (index, &seller) in nodes[..13].iter().enumerate() {
-        let fees = |grid: &Grid| nodes.iter().map(|&node| grid.account(node, buyer).earned.fees.0).collect::<Vec<_>>();
+        let fees = |grid: &Grid| {
+            nodes.iter().map(|&node| grid.account(node, buyer).earned.fees.0).collect::<Vec<_>>()
+        };
         let before = fees(&grid);
         let neighbours = grid.engine(buyer).unwrap().as_peer().unwrap().discovery().neighbours();
         let job = grid.submit(buyer, Job::of(1, 60.0).requiring(&format!("name = n{index}")));
         grid.succeed(job);
         grid.settle();
-        let shares: Vec<u64> = fees(&grid).iter().zip(before).map(|(after, before)| after - before).filter(|share| *share > 0).collect();
+        let shares: Vec<u64> = fees(&grid)
+            .iter()
+            .zip(before)
+            .map(|(after, before)| after - before)
+            .filter(|share| *share > 0)
+            .collect();
         let expected = if neighbours.iter().any(|card| card.id == grid.id(seller)) { 0 } else { 1_200_000 };
-        assert!(shares.iter().sum::<u64>().abs_diff(expected) < 10, "{shares:?}");
+        assert!(shares.iter().sum::<u64>().abs_diff(expected) <= shares.len() as u64, "{shares:?}");
         assert!(shares.iter().all(|share| *share == shares[0]));
         longest_path = longest_path.max(shares.len());
     }

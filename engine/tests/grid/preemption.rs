@@ -19,7 +19,10 @@ fn occupied(guests: Job, change: impl FnOnce(&mut Spec)) -> (Grid, Node, Submitt
 fn a_guest_is_suspended_at_once_resumed_later_and_not_charged_for_the_wait() {
     let (mut grid, owner, guests) = occupied(Job::of(2, 100.0), |_| {});
     let own = grid.submit(owner, Job::of(1, 50.0));
-    assert_eq!((grid.running(owner, own), grid.running(owner, guests), grid.processes(owner).len()), (1, 1, 3));
+    assert_eq!(
+        (grid.running(owner, own), grid.running(owner, guests), grid.processes(owner).len()),
+        (1, 1, 3)
+    );
     grid.run_for(1.0);
     assert_eq!(grid.barter(guests.node).job(guests.id).unwrap().running, 1);
     grid.succeed(guests);
@@ -42,7 +45,8 @@ fn a_suspended_task_starts_again_on_an_idle_slot_and_its_first_attempt_is_ended(
 #[test]
 fn a_guest_is_killed_only_when_its_memory_is_needed() {
     for (memory, survivors) in [(20, 2), (50, 1)] {
-        let (mut grid, owner, guests) = occupied(Job::of(2, 100.0).with(|terms| terms.needs.memory = 40), |_| {});
+        let (mut grid, owner, guests) =
+            occupied(Job::of(2, 100.0).with(|terms| terms.needs.memory = 40), |_| {});
         let own = grid.submit(owner, Job::of(1, 5.0).with(|terms| terms.needs.memory = memory));
         assert_eq!((grid.running(owner, own), grid.processes(owner).len() - 1), (1, survivors));
         grid.succeed(guests);

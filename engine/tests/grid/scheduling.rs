@@ -75,8 +75,9 @@ fn a_wide_task_is_not_starved_by_narrow_ones_behind_it() {
     let ada = grid.peer("ada", 4);
     grid.submit(ada, Job::scripted(4, |_, task| (task as f64, exit(0))));
     let wide = grid.submit(ada, Job::of(1, 1.0).with(|terms| terms.needs.cpus = 4));
-    grid.submit(ada, Job::of(1000, 0.7));
+    let narrow = grid.submit(ada, Job::of(1000, 0.7));
     assert!(grid.succeed(wide) < 7.0);
+    assert!(!grid.results(narrow).is_empty(), "slots stood idle while the wide task could not run");
 }
 
 #[test]
@@ -148,7 +149,10 @@ fn retries_count_attempts_in_all() {
     let ada = grid.peer("ada", 1);
     let job = grid.submit(ada, Job::scripted(1, |_, _| (1.0, exit(3))).with(|terms| terms.tries = 3));
     grid.finish(job);
-    assert_eq!((grid.state(job), grid.results(job)[0].attempts, grid.starts.len()), (Some(State::Failed), 3, 3));
+    assert_eq!(
+        (grid.state(job), grid.results(job)[0].attempts, grid.starts.len()),
+        (Some(State::Failed), 3, 3)
+    );
 }
 
 #[test]
@@ -160,7 +164,10 @@ fn cancelling_stops_tasks_everywhere_and_pays_for_the_time_used() {
     grid.run_for(10.0);
     grid.cancel(job);
     grid.run_for(0.1);
-    assert_eq!((grid.state(job), grid.running(ada, job), grid.running(bob, job)), (Some(State::Cancelled), 0, 0));
+    assert_eq!(
+        (grid.state(job), grid.running(ada, job), grid.running(bob, job)),
+        (Some(State::Cancelled), 0, 0)
+    );
     grid.settle();
     assert_eq!(grid.account(bob, ada).earned.work.as_f64().round(), 20.0);
 }

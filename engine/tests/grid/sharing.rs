@@ -17,7 +17,8 @@ fn creditors_share(negotiator: NegotiatorKind, slots: u32, creditor_first: bool)
     let head_start = grid.results(first).len();
     let second = grid.submit(if creditor_first { rider } else { creditor }, bag());
     grid.run_for(60.0);
-    let (first, second) = ((grid.results(first).len() - head_start) as f64, grid.results(second).len() as f64);
+    let (first, second) =
+        ((grid.results(first).len() - head_start) as f64, grid.results(second).len() as f64);
     assert!(first + second > 0.95 * f64::from(slots) * 300.0, "slots stood idle: {first} + {second}");
     (if creditor_first { first } else { second }) / (first + second)
 }
@@ -57,7 +58,9 @@ fn a_buyer_that_signs_no_receipts_still_uses_up_its_credit() {
     let favour = grid.submit(seller, Job::of(1, 20.0).requiring("name = cheat"));
     grid.succeed(favour);
     assert_eq!(grid.account(seller, cheat).debt.as_f64(), 20.0);
-    grid.tap = Some(Box::new(move |from, _, message| from != cheat || !matches!(message, Message::Trade(TradeMessage::Receipt(_)))));
+    grid.tap = Some(Box::new(move |from, _, message| {
+        from != cheat || !matches!(message, Message::Trade(TradeMessage::Receipt(_)))
+    }));
     let job = grid.submit(cheat, Job::of(1, 15.0).requiring("name = seller"));
     grid.succeed(job);
     assert_eq!(grid.account(seller, cheat).debt.as_f64(), 5.0);

@@ -41,7 +41,9 @@ fn a_worker_needs_the_peers_consent() {
     let worker = worker(&mut grid, "w1", site);
     let job = grid.submit(site, Job::of(1, 1.0));
     grid.run_for(20.0);
-    assert!(matches!(grid.engine(worker), Some(Engine::Worker(it)) if it.site().standing() == WorkerStanding::Refused));
+    assert!(
+        matches!(grid.engine(worker), Some(Engine::Worker(it)) if it.site().standing() == WorkerStanding::Refused)
+    );
     assert!(grid.starts.is_empty());
     let id = grid.id(worker);
     grid.reconfigure(site, |spec| spec.settings.barter.workers = Workers::Listed([id].into()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, AttemptId, Favours, Key, NodeId, Outcome, Requirement, Signature, Task};
+use crate::{Amounts, AttemptId, Favours, JobId, Key, NodeId, Outcome, Requirement, Signature, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TradeMessage {
@@ -103,6 +103,8 @@ pub struct Request {
     pub order: Order,
     pub serial: Serial,
     pub slots: u32,
+    /// Of those with tasks queued or running under the order. It ranks orders of equal priority.
+    pub oldest_job: Option<JobId>,
     pub price: Favours,
     /// The buyer's, on the [`Contract`]. A node signs none with itself.
     pub signature: Option<Signature>,

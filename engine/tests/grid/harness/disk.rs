@@ -38,7 +38,9 @@ impl Disk {
                 self.jobs.get_mut(&job).unwrap().tries.insert(task, tries);
             }
             Record::Cost { job, cost } => self.jobs.get_mut(&job).unwrap().cost = cost,
-            Record::JobEnded { job, state, reason } => self.jobs.get_mut(&job).unwrap().end = Some((state, reason)),
+            Record::JobEnded { job, state, reason } => {
+                self.jobs.get_mut(&job).unwrap().end = Some((state, reason))
+            }
             Record::Account(account) => {
                 self.accounts.insert(account.card.id, *account);
             }

@@ -73,12 +73,33 @@ impl Grid {
     pub fn new(seed: u64) -> Self {
         let (faults, starts, tap, machines, jobs, events) = Default::default();
         let (now, rng) = (Time::ZERO + PATIENCE, ChaCha8Rng::seed_from_u64(seed));
-        Self { now, latency: Duration::from_millis(1), faults, rng, starts, tap, machines, jobs, events, issued: 0 }
+        Self {
+            now,
+            latency: Duration::from_millis(1),
+            faults,
+            rng,
+            starts,
+            tap,
+            machines,
+            jobs,
+            events,
+            issued: 0,
+        }
     }
 
     pub(super) fn add(&mut self, spec: Spec) -> Node {
         let (key, (frozen, disk, links, processes)) = (Key::from_seed(self.rng.random()), Default::default());
-        self.machines.push(Machine { spec, key, engine: None, life: 0, frozen, disk, links, processes, tick: None });
+        self.machines.push(Machine {
+            spec,
+            key,
+            engine: None,
+            life: 0,
+            frozen,
+            disk,
+            links,
+            processes,
+            tick: None,
+        });
         let node = Node(self.machines.len() - 1);
         self.start(node);
         node
@@ -118,11 +139,18 @@ impl Grid {
 
     /// How many of the job's tasks are using the node's processors.
     pub fn running(&self, node: Node, job: Submitted) -> usize {
-        self.processes(node).iter().filter(|process| process.launch.attempt.job == job.id && !process.suspended).count()
+        self.processes(node)
+            .iter()
+            .filter(|process| process.launch.attempt.job == job.id && !process.suspended)
+            .count()
     }
 
     fn card(&self, node: Node) -> Card {
-        Card { id: self.id(node), name: self.machines[node.0].spec.listing.name.clone(), addresses: vec![node.0.to_string()] }
+        Card {
+            id: self.id(node),
+            name: self.machines[node.0].spec.listing.name.clone(),
+            addresses: vec![node.0.to_string()],
+        }
     }
 
     pub fn start(&mut self, node: Node) {
@@ -130,12 +158,14 @@ impl Grid {
         let Machine { spec, key, disk, engine, .. } = &mut self.machines[node.0];
         let accounts = disk.accounts.values().cloned().collect();
         let origin = Origin { book: 1, accounts, paused: disk.paused, networked: true, transient: false };
-        let peer = || Peer::new(now, key.clone(), card, spec.settings.clone(), origin, disk.peers.clone(), seed);
+        let peer =
+            || Peer::new(now, key.clone(), card, spec.settings.clone(), origin, disk.peers.clone(), seed);
         *engine = Some(match spec.site {
             Some(site) => Engine::Worker(Box::new(Worker::new(now, site.0.to_string(), disk.paused))),
             None => Engine::Peer(Box::new(peer())),
         });
-        let open: Vec<JobId> = disk.jobs.iter().filter(|(_, job)| job.end.is_none()).map(|(&id, _)| id).collect();
+        let open: Vec<JobId> =
+            disk.jobs.iter().filter(|(_, job)| job.end.is_none()).map(|(&id, _)| id).collect();
         let listing = Box::new(spec.listing.clone());
         self.input(node, barter::Input::Machine(listing));
         open.into_iter().for_each(|id| self.take_up(node, id));
@@ -151,7 +181,8 @@ impl Grid {
 
     fn take_up(&mut self, node: Node, id: JobId) {
         let (job, past) = (self.job(id), self.disk(node).job(id).past());
-        let job = NewJob { id, user: job.user, terms: job.terms.clone(), bag: Arc::new(Tasks(job.count)), past };
+        let job =
+            NewJob { id, user: job.user, terms: job.terms.clone(), bag: Arc::new(Tasks(job.count)), past };
         self.input(node, barter::Input::Submit(Box::new(job)));
     }
 
@@ -231,8 +262,14 @@ impl Grid {
                 barter::Input::Durable(sequence).into()
             }
             Event::Check(run) => {
-                let is_done = |process: &Process| !process.suspended && process.ran + (now - process.since) >= process.length;
-                let Some((_, process)) = machine.processes.extract_if(run..=run, |_, process| is_done(process)).next() else { return };
+                let is_done = |process: &Process| {
+                    !process.suspended && process.ran + (now - process.since) >= process.length
+                };
+                let Some((_, process)) =
+                    machine.processes.extract_if(run..=run, |_, process| is_done(process)).next()
+                else {
+                    return;
+                };
                 exited(run, process.outcome, process.length)
             }
         };
@@ -245,9 +282,18 @@ impl Grid {
             let active = machine.processes.values().filter(|process| !process.suspended);
             let cpus: u32 = active.map(|process| process.launch.needs.cpus).sum();
             let memory: u64 = machine.processes.values().map(|process| process.launch.needs.memory).sum();
-            assert!(cpus <= machine.spec.listing.total.cpus && memory <= machine.spec.listing.total.memory, "oversubscribed");
+            assert!(
+                cpus <= machine.spec.listing.total.cpus && memory <= machine.spec.listing.total.memory,
+                "oversubscribed"
+            );
         }
-        if let Some(due) = machine.engine.as_ref().unwrap().next_deadline().filter(|due| machine.tick.is_none_or(|tick| *due < tick)) {
+        if let Some(due) = machine
+            .engine
+            .as_ref()
+            .unwrap()
+            .next_deadline()
+            .filter(|due| machine.tick.is_none_or(|tick| *due < tick))
+        {
             machine.tick = Some(due.max(now));
             self.after(due - now, node, Event::Input(Input::Tick));
         }
@@ -271,10 +317,18 @@ impl Grid {
             Output::Start { run, launch } => self.launch(node, run, launch),
             Output::Steer { run, wish } => self.steer(node, run, wish),
             Output::Fetch { errand, .. } => {
-                self.after(self.latency * 2, node, Event::Input(barter::Input::Fetched { errand, result: Ok(()) }.into()));
+                self.after(
+                    self.latency * 2,
+                    node,
+                    Event::Input(barter::Input::Fetched { errand, result: Ok(()) }.into()),
+                );
             }
             Output::Append { sequence, records } => {
-                self.after(COMMIT, node, Event::Commit { life: self.machines[node.0].life, sequence, records });
+                self.after(
+                    COMMIT,
+                    node,
+                    Event::Commit { life: self.machines[node.0].life, sequence, records },
+                );
             }
             Output::Learn(_) | Output::Found { .. } | Output::FindEnded { .. } | Output::Service(_) => {}
         }
@@ -294,11 +348,14 @@ impl Grid {
         if !self.connect(from, to) {
             return self.after(self.latency * 2, from, Event::Input(Input::Lost(self.id(to))));
         }
-        if self.tap.as_mut().is_some_and(|tap| !tap(from, to, &mut message)) || self.rng.random_bool(self.faults.loss) {
+        if self.tap.as_mut().is_some_and(|tap| !tap(from, to, &mut message))
+            || self.rng.random_bool(self.faults.loss)
+        {
             return;
         }
         for _ in 0..=u8::from(self.rng.random_bool(self.faults.repeat)) {
-            let held_up = if self.rng.random_bool(self.faults.delay) { self.rng.random_range(0.0..3.0) } else { 0.0 };
+            let held_up =
+                if self.rng.random_bool(self.faults.delay) { self.rng.random_range(0.0..3.0) } else { 0.0 };
             self.after(self.latency + seconds(held_up), to, Event::Message(from, message.clone()));
         }
     }
@@ -307,7 +364,8 @@ impl Grid {
         let AttemptId { job, task, .. } = launch.attempt;
         let (length, outcome) = (self.job(job).script)(&self.machines[node.0].spec.listing.name, task);
         self.starts.push((job, task, node));
-        let process = Process { launch, suspended: false, outcome, length, ran: Duration::ZERO, since: self.now };
+        let process =
+            Process { launch, suspended: false, outcome, length, ran: Duration::ZERO, since: self.now };
         self.machines[node.0].processes.insert(run, process);
         self.after(length + Duration::from_micros(1), node, Event::Check(run));
     }
