@@ -6,5 +6,6 @@ mod files;
 mod guards;
 mod hosts;
 mod limits;
+mod nodes;
 mod processes;
 mod programs;
