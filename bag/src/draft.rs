@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use bstr::{BString, ByteSlice};
 use potluck_proto::{Bag, Blob, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits, printable};
 
+use crate::columns::{check_columns, check_names};
 use crate::disk::{Disk, as_path};
 use crate::field::Field;
 use crate::glob::Glob;
@@ -70,9 +71,11 @@ pub enum DraftError {
     TooManyFiles(String),
     #[error("the command uses column {wanted}, but the row of task {task} has only {found}: {row}")]
     ShortRow { task: TaskNumber, wanted: usize, found: usize, row: String },
+    #[error("{0}; check the name, that the header is the first row, and --colsep or --csv")]
+    UnknownColumn(String),
 }
 
-fn shown(bytes: &[u8]) -> String {
+pub(crate) fn shown(bytes: &[u8]) -> String {
     printable(&bytes.to_str_lossy())
 }
 
@@ -104,7 +107,8 @@ impl Draft {
         if recipe.task_count() == 0 {
             return Ok(Sealed { recipe, notices: Vec::new() });
         }
-        let mut notices = Vec::from_iter(check_columns(&recipe)?);
+        let mut notices = Vec::from_iter(check_names(&recipe)?);
+        notices.extend(check_columns(&recipe)?);
         let mut survey = Survey {
             recipe: &recipe,
             disk: Disk::new(&self.folder),
@@ -133,35 +137,6 @@ impl Draft {
             ));
         }
         Ok(Sealed { recipe, notices })
-    }
-}
-
-/// A table must have every column that is used. Past the last plain source, a position is only empty.
-fn check_columns(recipe: &Recipe) -> Result<Option<String>, DraftError> {
-    let templates = recipe.templates();
-    let fields = templates.script.iter().flat_map(|script| script.fields()).chain(&templates.fields);
-    let positions = fields.filter_map(|field| match field {
-        Field::Cell(position, _) => Some(position.unsigned_abs() as usize),
-        _ => None,
-    });
-    let Some(wanted) = positions.max() else { return Ok(None) };
-    if !recipe.sources.is_table() && recipe.columns.len() < wanted {
-        let found = recipe.sources.cell_count(1);
-        return Ok(
-            (found < wanted).then(|| format!("{{{wanted}}} is empty: a task has only {found} argument(s)"))
-        );
-    }
-    match (1..=recipe.task_count()).find(|task| recipe.sources.cell_count(*task) < wanted) {
-        None => Ok(None),
-        Some(task) => {
-            let cells = recipe.arguments(task);
-            Err(DraftError::ShortRow {
-                task,
-                wanted,
-                found: cells.len(),
-                row: shown(&bstr::join(", ", &cells)),
-            })
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! The CLI fills in a [`Draft`] and seals it into a [`Recipe`], which holds all that the job needs,
 //! a snapshot of its files included. From then on a task is a pure function of its number.
 
+mod columns;
 mod disk;
 mod draft;
 mod field;

@@ -1,6 +1,8 @@
 //! Brings the files of finished tasks to the job's folder, each as its fate says.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use potluck_node::control::views::{ProgressView, ResultView};
@@ -42,8 +44,7 @@ impl Courier {
     }
 
     pub fn deliver(&mut self, connection: &mut Connection, progress: &ProgressView) -> anyhow::Result<()> {
-        use std::os::unix::ffi::OsStrExt;
-        let folder = std::ffi::OsStr::from_bytes(&progress.folder).into();
+        let folder = OsStr::from_bytes(&progress.folder).into();
         let destination = Destination::new(folder, progress.links.clone());
         let (mut done, mut pieces) = (Vec::new(), Vec::new());
         for ResultView { task, files, .. } in &progress.results {

@@ -7,13 +7,14 @@ use std::process::ExitCode;
 
 use potluck_bag::Recipe;
 use potluck_node::control::Cursor;
-use potluck_node::control::views::{JobView, ResultView, TaskView};
-use potluck_proto::{Bag, State, TaskNumber, TaskSet};
+use potluck_node::control::views::{JobView, ResultView};
+use potluck_proto::{State, TaskNumber, TaskSet};
 use serde::Serialize;
 
 use super::connection::Connection;
 use super::deliver::Courier;
-use super::halt::{Halt, Tally};
+
+use super::halt::HaltOption;
 use super::joblog::Joblog;
 use super::options::RunOptions;
 use super::progress::Progress;
@@ -23,12 +24,13 @@ use super::summary::{self, Summary};
 use crate::output;
 
 /// The exit status for any more failures than 100.
-const MANY_FAILED: u64 = 101;
+pub const MANY_FAILED: u64 = 101;
 
 /// What `run` has and `wait` has not.
 pub struct Run<'a> {
     pub recipe: Recipe,
     pub options: &'a RunOptions,
+    pub halt: HaltOption,
     pub joblog: Option<Joblog>,
     /// Set when the node runs inside this process.
     pub shelf: Option<PathBuf>,
@@ -55,22 +57,10 @@ pub struct Follower<'a> {
     /// are asked for again in their turn, so that one slow task cannot fill our memory.
     next: TaskNumber,
     held: TaskSet,
-    tally: Option<Tally>,
-    halted: Option<Halted>,
-}
-
-struct Halted {
-    status: u8,
-    /// The tasks that may still finish.
-    awaited: HashSet<TaskNumber>,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(connection: &'a mut Connection, run: Option<Run<'a>>, json: bool) -> Self {
-        let tally = run.as_ref().and_then(|run| match run.options.halt {
-            Some(Halt::After(rule)) => Some(Tally::new(rule, run.recipe.task_count())),
-            _ => None,
-        });
         Self {
             connection,
             json,
@@ -81,8 +71,7 @@ impl<'a> Follower<'a> {
             notices_shown: HashSet::new(),
             next: 1,
             held: TaskSet::new(),
-            tally,
-            halted: None,
+
             run,
         }
     }
@@ -95,10 +84,7 @@ impl<'a> Follower<'a> {
                 self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.connection.job))?;
                 return Ok(status.into());
             }
-            if !cancelled
-                && (interrupted.is_some()
-                    || self.halted.as_ref().is_some_and(|halted| halted.awaited.is_empty()))
-            {
+            if !cancelled && interrupted.is_some() {
                 self.connection.ask(|client, job| client.cancel(job))?;
                 cancelled = true;
             }
@@ -137,41 +123,12 @@ impl<'a> Follower<'a> {
         if let Some(template) = &run.options.results {
             results::save(self.connection, template, &run.recipe, result)?;
         }
-        if self.halted.as_mut().is_some_and(|halted| !halted.awaited.remove(&number)) {
-            return Ok(());
-        }
         if run.options.keep_order && number > self.next {
             self.held.insert(number..number + 1);
         } else {
             self.print(result)?;
         }
-        if self.halted.is_none()
-            && let Some(tally) = &mut self.tally
-            && let Some(status) = tally.record(&result.task)
-        {
-            let awaited = if tally.rule.now { HashSet::new() } else { self.started_before(&result.task)? };
-            self.halted = Some(Halted { status, awaited });
-            self.notice(&format!("halting after task {number}"))?;
-        }
         Ok(())
-    }
-
-    /// The tasks that were running when `last` ended.
-    fn started_before(&mut self, last: &TaskView) -> anyhow::Result<HashSet<TaskNumber>> {
-        let (mut from, mut running) = (1, HashSet::new());
-        loop {
-            let page = self.connection.ask(|client, job| client.tasks(job, from))?;
-            let Some(end) = page.last().filter(|_| page.iter().any(|task| task.started.is_some())) else {
-                return Ok(running);
-            };
-            from = end.task + 1;
-            let overlaps = |task: &&TaskView| {
-                task.started.is_some()
-                    && task.started < last.ended
-                    && (task.state == State::Running || task.ended > last.ended)
-            };
-            running.extend(page.iter().filter(overlaps).map(|task| task.task));
-        }
     }
 
     fn print(&mut self, result: &ResultView) -> anyhow::Result<()> {
@@ -179,7 +136,7 @@ impl<'a> Follower<'a> {
         let task = &result.task;
         self.next = self.next.max(task.task + 1);
         self.held.remove(task.task..task.task + 1);
-        if self.json || result.stdout.size() + result.stderr.size() > 0 {
+        if self.json || options.results.is_none() && result.stdout.size() + result.stderr.size() > 0 {
             let template =
                 options.tagstring.as_ref().map(|text| text.as_bytes()).or(options.tag.then_some(b"{}"));
             let tag = template
@@ -223,13 +180,12 @@ impl<'a> Follower<'a> {
             ));
         }
         notices.iter().try_for_each(|notice| self.notice(notice))?;
-        let unsuccessful = (job.tasks.total - job.tasks.succeeded).min(MANY_FAILED) as u8;
+        let halted = self.run.and_then(|run| run.halt.status(job.tasks, self.summary.first_failure()));
+        let outcome = halted.unwrap_or((job.tasks.total - job.tasks.succeeded).min(MANY_FAILED)) as u8;
         if self.json {
             output::json(&Report { job, results: self.relay.transcripts })?;
         }
         let delivery_error = self.courier.has_failed().then_some(crate::ERROR);
-        let status =
-            self.connection.interrupt.status().or(delivery_error).or(self.halted.map(|halted| halted.status));
-        Ok(status.unwrap_or(unsuccessful).into())
+        Ok(self.connection.interrupt.status().or(delivery_error).unwrap_or(outcome).into())
     }
 }

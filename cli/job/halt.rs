@@ -1,32 +1,19 @@
-//! `--halt`: when to give a job up, and the exit status that follows.
+//! `--halt` as it is typed, and the exit status that follows from it. The scheduler does the halting.
 
 use std::str::FromStr;
 
-use potluck_node::control::views::TaskView;
-use potluck_proto::State;
+use potluck_node::control::views::{TaskCounts, TaskView};
+use potluck_proto::{Halt, State};
 
 #[derive(Clone, Copy)]
-pub enum Halt {
+pub enum HaltOption {
     Never,
-    After(Rule),
+    Count(Halt),
+    /// `after` is a share of the job, in percent.
+    Share(Halt),
 }
 
-#[derive(Clone, Copy)]
-pub struct Rule {
-    /// End the running tasks too.
-    pub now: bool,
-    /// `None` counts every result.
-    counts: Option<State>,
-    threshold: Threshold,
-}
-
-#[derive(Clone, Copy)]
-enum Threshold {
-    Tasks(u64),
-    Percent(u64),
-}
-
-impl FromStr for Halt {
+impl FromStr for HaltOption {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -36,51 +23,45 @@ impl FromStr for Halt {
             "2" => "now,fail=1",
             _ => text,
         };
-        let rule = || {
+        let parse = || {
             let (when, condition) = text.split_once(',')?;
             let (what, number) = condition.split_once('=')?;
             let now = [("now", true), ("soon", false)].into_iter().find(|(name, _)| *name == when)?.1;
             let kinds = [("fail", Some(State::Failed)), ("success", Some(State::Succeeded)), ("done", None)];
             let counts = kinds.into_iter().find(|(name, _)| *name == what)?.1;
-            let threshold = match number.strip_suffix('%') {
-                Some(share) => {
-                    Threshold::Percent(share.parse().ok().filter(|share| (1..=100).contains(share))?)
-                }
-                None => Threshold::Tasks(number.parse().ok().filter(|tasks| *tasks > 0)?),
-            };
-            Some(Rule { now, counts, threshold })
+            let after = number.trim_end_matches('%').parse().ok().filter(|after| *after > 0)?;
+            let halt = Halt { now, counts, after };
+            if number.ends_with('%') {
+                (after <= 100).then_some(Self::Share(halt))
+            } else {
+                Some(Self::Count(halt))
+            }
         };
-        rule()
-            .map(Self::After)
-            .ok_or("write now or soon, then fail, success or done with a count: now,fail=1")
+        parse().ok_or("write now or soon, then fail, success or done with a count: now,fail=1")
     }
 }
 
-/// Counts results towards a rule.
-pub struct Tally {
-    pub rule: Rule,
-    total: u64,
-    counted: u64,
-    failed: u64,
-}
-
-impl Tally {
-    pub fn new(rule: Rule, total: u64) -> Self {
-        Self { rule, total, counted: 0, failed: 0 }
+impl HaltOption {
+    pub fn for_job(self, tasks: u64) -> Option<Halt> {
+        match self {
+            Self::Never => None,
+            Self::Count(halt) => Some(halt),
+            Self::Share(halt) => {
+                Some(Halt { after: halt.after.saturating_mul(tasks).div_ceil(100).max(1), ..halt })
+            }
+        }
     }
 
-    /// The exit status, if this result meets the rule. It is GNU parallel's.
-    pub fn record(&mut self, task: &TaskView) -> Option<u8> {
-        self.failed += u64::from(task.state == State::Failed);
-        self.counted += u64::from(self.rule.counts.is_none_or(|state| state == task.state));
-        let status = match self.rule.threshold {
-            Threshold::Tasks(tasks) if self.counted < tasks => return None,
-            Threshold::Percent(share) if self.counted * 100 < share * self.total => return None,
-            _ if self.rule.counts == Some(State::Succeeded) || self.failed == 0 => 0,
-            Threshold::Tasks(1) => return Some(task.exit_code.map_or(1, |code| (code as u8).max(1))),
-            Threshold::Tasks(_) => self.failed,
-            Threshold::Percent(_) => (self.failed * 100).div_ceil(self.total),
-        };
-        Some(status.min(101) as u8)
+    /// GNU parallel's exit status, if the job was halted.
+    pub fn status(self, tasks: TaskCounts, first_failure: Option<&TaskView>) -> Option<u64> {
+        let halt = self.for_job(tasks.total).filter(|halt| halt.is_due(tasks.succeeded, tasks.failed))?;
+        Some(match (self, first_failure) {
+            _ if halt.counts == Some(State::Succeeded) => 0,
+            (Self::Share(_), _) => (tasks.failed * 100).div_ceil(tasks.total),
+            (_, Some(task)) if halt.after == 1 => {
+                task.exit_code.map_or(1, |code| code.unsigned_abs().max(1).into())
+            }
+            _ => tasks.failed.min(super::follow::MANY_FAILED),
+        })
     }
 }

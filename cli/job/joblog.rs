@@ -1,5 +1,6 @@
 //! `--joblog`, in GNU parallel's format, and what `--resume` learns from one.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -20,7 +21,7 @@ pub struct Joblog {
 
 /// `+FILE` asks to append.
 fn without_plus(path: &Path) -> Option<&Path> {
-    path.as_os_str().as_bytes().strip_prefix(b"+").map(|rest| Path::new(std::ffi::OsStr::from_bytes(rest)))
+    path.as_os_str().as_bytes().strip_prefix(b"+").map(|rest| Path::new(OsStr::from_bytes(rest)))
 }
 
 /// One task is one line.

@@ -10,7 +10,7 @@ use potluck_bag::Array;
 use potluck_proto::units::{parse_duration, parse_size};
 use potluck_proto::{Amounts, Favours, GPUS, JobTerms, Requirement};
 
-use super::halt::Halt;
+use super::halt::HaltOption;
 
 #[derive(Args)]
 pub struct JobOptions {
@@ -45,7 +45,7 @@ pub struct JobOptions {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Arguments")]
+#[command(next_help_heading = "Sources")]
 pub struct SourceOptions {
     /// Numbers as a source: 1-1000, 0-90:10 or 3,7,20-29
     #[arg(long, value_name = "RANGE")]
@@ -155,6 +155,10 @@ pub struct TermOptions {
     #[arg(long, value_name = "N", default_value = "1")]
     retries: NonZeroU32,
 
+    /// Stop early: now,fail=1 or soon,fail=10% or now,success=1
+    #[arg(long, alias = "halt-on-error", value_name = "WHEN", default_value = "never")]
+    pub halt: HaltOption,
+
     /// Never run a second copy of a slow task, as it has side effects
     #[arg(long)]
     no_copies: bool,
@@ -192,10 +196,6 @@ pub struct RunOptions {
     #[arg(long, alias = "tag-string", value_name = "TEXT")]
     pub tagstring: Option<OsString>,
 
-    /// Stop early: now,fail=1 or soon,fail=10% or now,success=1
-    #[arg(long, alias = "halt-on-error", value_name = "WHEN")]
-    pub halt: Option<Halt>,
-
     /// Write a line for each finished task, in GNU parallel's format
     #[arg(long, value_name = "FILE")]
     pub joblog: Option<PathBuf>,
@@ -208,7 +208,7 @@ pub struct RunOptions {
     #[arg(long, requires = "joblog")]
     pub resume_failed: bool,
 
-    /// Also save each task's stdout and stderr under this folder
+    /// Save each task's stdout and stderr under this folder, in place of printing them
     #[arg(long, value_name = "DIR")]
     pub results: Option<OsString>,
 }
@@ -219,7 +219,6 @@ impl RunOptions {
         let given = [
             ("--tag", self.tag),
             ("--tagstring", self.tagstring.is_some()),
-            ("--halt", self.halt.is_some()),
             ("--joblog", self.joblog.is_some()),
             ("--results", self.results.is_some()),
         ];
@@ -228,7 +227,12 @@ impl RunOptions {
 }
 
 impl TermOptions {
-    pub fn terms(&self) -> JobTerms {
+    /// Whether the user has said where tasks can run.
+    pub fn are_placed(&self) -> bool {
+        self.local || self.require.is_some() || self.probe.is_some()
+    }
+
+    pub fn terms(&self, tasks: u64) -> JobTerms {
         let counted = self.uses.iter().cloned().chain(self.gpus.map(|count| (GPUS.into(), count)));
         JobTerms {
             needs: Amounts {
@@ -249,6 +253,7 @@ impl TermOptions {
             budget: self.budget,
             deadline: self.deadline,
             copies: !self.no_copies,
+            halt: self.halt.for_job(tasks),
         }
     }
 }

@@ -9,6 +9,7 @@ use potluck_proto::JobId;
 
 use super::connection::{Connection, Interrupt};
 use super::follow::{Follower, Run};
+use super::halt::HaltOption;
 use super::joblog::Joblog;
 use super::kept;
 use super::options::{JobOptions, RunOptions};
@@ -21,13 +22,14 @@ pub fn run(context: &Context, job: &JobOptions, options: &RunOptions) -> anyhow:
         return plan.dry_run(context, options).map(|()| ExitCode::SUCCESS);
     }
     let interrupt = Interrupt::catch()?;
-    unless_interrupted(run_plan(context, plan, options, &interrupt), &interrupt)
+    unless_interrupted(run_plan(context, plan, options, job.terms.halt, &interrupt), &interrupt)
 }
 
 fn run_plan(
     context: &Context,
     plan: Plan,
     options: &RunOptions,
+    halt: HaltOption,
     interrupt: &Interrupt,
 ) -> anyhow::Result<ExitCode> {
     let embedded;
@@ -54,7 +56,8 @@ fn run_plan(
         connection = connection.across_restarts();
     }
     let outcome =
-        Follower::new(&mut connection, Some(Run { recipe, options, joblog, shelf }), context.json).follow();
+        Follower::new(&mut connection, Some(Run { recipe, options, halt, joblog, shelf }), context.json)
+            .follow();
     // Nobody is left to read what the job prints.
     if outcome.is_err()
         && Client::connect(home).and_then(|mut client| client.cancel(job)).is_err()

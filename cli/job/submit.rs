@@ -1,5 +1,6 @@
 //! Turns the options into a job and hands it to a node, or shows what it would do.
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 
@@ -11,7 +12,7 @@ use potluck_proto::units::show_size;
 use potluck_proto::{Bag, Blob, Hash, JobTerms, printable};
 use serde_json::json;
 
-use super::options::{JobOptions, RunOptions};
+use super::options::{JobOptions, RunOptions, TermOptions};
 use super::{count, joblog, sources};
 use crate::{Context, output};
 
@@ -21,10 +22,10 @@ const FILES_SHOWN: usize = 20;
 const FUNCTION: (&str, &str) = ("BASH_FUNC_", "%%");
 
 /// A job whose arguments have been read, and whose files have not.
-pub struct Plan {
+pub struct Plan<'a> {
     draft: Draft,
     name: String,
-    terms: JobTerms,
+    terms: &'a TermOptions,
 }
 
 pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyhow::Result<()> {
@@ -46,10 +47,9 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
     Ok(())
 }
 
-impl Plan {
-    pub fn new(options: &JobOptions) -> anyhow::Result<Self> {
-        let terms = options.terms.terms();
-        let bytes = |texts: &[std::ffi::OsString]| texts.iter().map(|text| text.as_bytes().into()).collect();
+impl<'a> Plan<'a> {
+    pub fn new(options: &'a JobOptions) -> anyhow::Result<Self> {
+        let bytes = |texts: &[OsString]| texts.iter().map(|text| text.as_bytes().into()).collect();
         let from_caller = |name: &str| Some((name.into(), std::env::var_os(name)?.as_bytes().into()));
         let draft = sources::read(&options.words, &options.sources)?;
         let draft = Draft {
@@ -59,14 +59,14 @@ impl Plan {
             outputs: bytes(&options.files.outputs),
             folder: std::env::current_dir().context("cannot read the current folder")?,
             caller_env: ["PATH", "HOME"].into_iter().filter_map(from_caller).collect(),
-            placed: terms.local || terms.require.is_some() || terms.probe.is_some(),
+            placed: options.terms.are_placed(),
             ..draft
         };
         let name = options.name.clone().unwrap_or_else(|| match &draft.command[..] {
             [] => "commands".into(),
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
         });
-        Ok(Self { draft, name, terms })
+        Ok(Self { draft, name, terms: &options.terms })
     }
 
     /// Takes the snapshot of the job's files.
@@ -78,7 +78,12 @@ impl Plan {
             let done = joblog::finished(path, &sealed.recipe, run.resume_failed)?;
             sealed.recipe.skip(&done);
         }
-        Ok(Submission { name: self.name, folder, terms: self.terms, recipe: sealed.recipe })
+        Ok(Submission {
+            name: self.name,
+            folder,
+            terms: self.terms.terms(sealed.recipe.task_count()),
+            recipe: sealed.recipe,
+        })
     }
 
     pub fn dry_run(self, context: &Context, run: &RunOptions) -> anyhow::Result<()> {

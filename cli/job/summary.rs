@@ -22,6 +22,7 @@ const TAIL_BYTES: u64 = 2048;
 pub struct Summary {
     ran: HashMap<String, u64>,
     failures: BTreeMap<TaskNumber, (TaskView, Content)>,
+    first_failure: Option<TaskView>,
 }
 
 /// Such as `task 3 failed on ada with exit status 1`.
@@ -50,11 +51,17 @@ impl Summary {
         }
         self.failures.remove(&result.task.task);
         if result.task.state == State::Failed {
+            self.first_failure.get_or_insert_with(|| result.task.clone());
             self.failures.insert(result.task.task, (result.task.clone(), result.stderr.clone()));
             if self.failures.len() > FAILURES_SHOWN {
                 self.failures.pop_last();
             }
         }
+    }
+
+    /// The first to end, which need not have the lowest number.
+    pub fn first_failure(&self) -> Option<&TaskView> {
+        self.first_failure.as_ref()
     }
 
     pub fn nodes(&self) -> usize {

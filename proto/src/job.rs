@@ -32,6 +32,28 @@ pub struct JobTerms {
     pub deadline: Option<Duration>,
     /// Whether a slow or suspended task may be copied to an idle slot.
     pub copies: bool,
+    pub halt: Option<Halt>,
+}
+
+/// Cancels the rest of a job once enough of its tasks have ended in one way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    /// `None` counts every result.
+    pub counts: Option<State>,
+    pub after: u64,
+    /// Whether running tasks are ended too, or may finish.
+    pub now: bool,
+}
+
+impl Halt {
+    pub fn is_due(self, succeeded: u64, failed: u64) -> bool {
+        self.after
+            <= match self.counts {
+                Some(State::Succeeded) => succeeded,
+                Some(_) => failed,
+                None => succeeded + failed,
+            }
+    }
 }
 
 impl Default for JobTerms {
@@ -50,6 +72,7 @@ impl Default for JobTerms {
             budget: None,
             deadline: None,
             copies: true,
+            halt: None,
         }
     }
 }

@@ -19,7 +19,7 @@ mod text;
 mod time;
 
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
-pub use job::{Bag, Fate, JobTerms, State, TaskSet};
+pub use job::{Bag, Fate, Halt, JobTerms, State, TaskSet};
 pub use key::{Key, Signature};
 pub use listing::{Amounts, Card, GPUS, Listing, Offer};
 pub use message::Message;

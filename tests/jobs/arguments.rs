@@ -74,6 +74,7 @@ fn bad_input_names_its_cause() {
         (&["--require", "cpus >=", "x"], "--require"),
         (&["--once", "x", ":::", "a"], "--once takes no arguments"),
         (&["--colsep", ",", "x {2}", ":::", "a,b", "c"], "the row of task 2 has only 1"),
+        (&["--header", ":", "x {Name}", ":::", "name", "a"], "{Name} is not a column; the header has: name"),
         (&["--halt", "later", "x"], "now,fail=1"),
         (&["--pipe", "x"], "lacks GNU parallel's --pipe"),
         (&["-S", "host", "x"], "lacks GNU parallel's -S"),

@@ -1,7 +1,7 @@
 //! What `run` prints and logs, and its exit status.
 
 use super::Desk;
-use crate::harness::{Command, column, potluck};
+use crate::harness::{Command, column, eventually, potluck};
 
 #[test]
 fn output_is_whole_and_exact_at_any_size() {
@@ -80,21 +80,36 @@ fn only_a_terminal_gets_a_progress_bar() {
 }
 
 #[test]
-fn halt_stops_the_job_with_the_failed_tasks_status() {
-    for when in ["now,fail=1", "soon,fail=1"] {
-        let run = potluck([
-            "run",
-            "-j1",
-            "--halt",
-            when,
-            "echo {}; [ {} != 9 ] || sleep 600; exit {}",
-            ":::",
-            "0",
-            "3",
-            "9",
-        ]);
-        assert_eq!(run.run().exits(3).stdout, "0\n3\n", "{when}");
+fn halt_starts_no_more_tasks_and_gives_the_failed_tasks_status() {
+    for desk in Desk::here_and_there() {
+        desk.shell("potluck run -j1 --halt now,fail=1 'echo > {#}; exit {}' ::: 0 0 3 0").run().exits(3);
+        assert_eq!(desk.folder.list(), ["1", "2"]);
+        desk.shell("potluck run --halt now,success=1 sleep ::: 600 0 600").ok().says("2 cancelled");
     }
+}
+
+#[test]
+fn halting_soon_lets_running_tasks_finish() {
+    let desk = Desk::without_node();
+    let task = "[ {} != 3 ] || exit 3; until [ -e $GATE ]; do sleep 0.01; done; echo {}";
+    let run = desk.potluck([
+        "run",
+        "--halt",
+        "soon,fail=1",
+        "--joblog",
+        "log",
+        "--env",
+        "GATE",
+        task,
+        ":::",
+        "a",
+        "3",
+        "b",
+    ]);
+    let run = run.env("GATE", desk.folder.join("gate")).spawn();
+    eventually("the failure", || desk.shell("grep -q ^2 log").run().code == Some(0));
+    desk.folder.write("gate", "");
+    assert_eq!(run.wait().exits(3).stdout, "a\n");
 }
 
 #[test]

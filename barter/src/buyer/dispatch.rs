@@ -63,8 +63,10 @@ impl Buyer {
         let (open, job) = (&self.orders[&id], &self.jobs[&job]);
         let wait =
             TURNAROUND + self.market.seller(seller).map_or(Duration::ZERO, |seller| seller.round_trip * 2);
-        let may_wait =
-            matches!(lane, Lane::Main | Lane::Home) && job.terms.budget.is_none() && !job.bag.uses_slot();
+        let may_wait = matches!(lane, Lane::Main | Lane::Home)
+            && job.terms.budget.is_none()
+            && job.terms.halt.is_none()
+            && !job.bag.uses_slot();
         let Some(mean) = job.mean.get().filter(|mean| may_wait && *mean < wait * LONG_TASK) else { return 0 };
         let depth = f64::from(open.deals[&seller].granted) * wait.div_duration_f64(mean.max(TURNAROUND / 20));
         (depth.ceil() as u32).min(limits::BACKLOG_PER_CONTRACT / 2)

@@ -146,10 +146,21 @@ impl Job {
         self.terms.local || self.home_only.contains(&task)
     }
 
+    /// Whether `--halt` forbids starting any more tasks. A retry runs to its end.
+    fn is_halting(&self) -> bool {
+        let succeeded = || (self.bag.task_count() - self.open.len()).saturating_sub(self.failed);
+        self.round == 0 && self.terms.halt.is_some_and(|halt| halt.is_due(succeeded(), self.failed))
+    }
+
+    pub fn has_halted(&self) -> bool {
+        self.is_halting() && (self.slots.is_empty() || self.terms.halt.is_some_and(|halt| halt.now))
+    }
+
     /// How many of the lane's tasks could start now.
     pub fn ready(&self, lane: &Lane) -> u64 {
         let queued = self.lanes.get(lane).map_or(0, |lane| lane.tasks.len());
         match (self.terms.at_once, lane) {
+            _ if self.is_halting() => 0,
             (None, _) | (_, Lane::Copy(_)) => queued,
             (Some(most), _) => queued.min(u64::from(most).saturating_sub(self.slots.len())),
         }

@@ -92,8 +92,11 @@ impl Buyer {
     }
 
     fn end_if_complete(&mut self, desk: &mut Desk, id: JobId) {
-        if let Some(job) = self.jobs.get(&id).filter(|job| job.open.is_empty()) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        if job.open.is_empty() {
             self.end_job(desk, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
+        } else if job.has_halted() {
+            self.end_job(desk, id, State::Cancelled, Some("stopped by --halt".into()));
         }
     }
 
@@ -152,6 +155,8 @@ impl Buyer {
         for job in active.into_iter().collect::<BTreeSet<_>>() {
             self.resolve_doubts(desk, job);
             self.keep_pace(desk, job);
+            // A halting job's last attempt may have been lost, and brought no result.
+            self.end_if_complete(desk, job);
         }
         self.touched_orders.extend(self.orders.keys());
     }
