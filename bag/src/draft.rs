@@ -1,25 +1,21 @@
 //! A job as the user gave it, and the one look at the disk that makes it a recipe.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::{Bag, Blob, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits, printable};
+use potluck_proto::{Bag, Blob, TaskNumber, TaskSet, limits, printable};
 
 use crate::columns::{check_columns, check_names};
-use crate::disk::{Disk, as_path};
-use crate::field::Field;
-use crate::glob::Glob;
-use crate::placement::{self, Placement, Reason};
-use crate::recipe::{Reach, Recipe, RecipeError};
+use crate::placement::Placement;
+use crate::recipe::{Recipe, RecipeError};
 use crate::remaining::Remaining;
-use crate::snapshot::{Snapshot, Tree, join, search};
+use crate::snapshot::Snapshot;
 use crate::source::Sources;
-use crate::word::{Expansion, Numbers, Role, Word, is_number};
+use crate::survey::{Findings, survey};
 
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
@@ -109,21 +105,9 @@ impl Draft {
         }
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
-        let mut survey = Survey {
-            recipe: &recipe,
-            disk: Disk::new(&self.folder),
-            placement,
-            upload,
-            snapshot: Snapshot::default(),
-            taken: HashSet::new(),
-            links: BTreeSet::new(),
-            named_links: BTreeSet::new(),
-            home_only: TaskSet::new(),
-            reason: None,
-        };
-        survey.patterns()?;
-        survey.commands()?;
-        let Survey { snapshot, links, named_links, home_only, reason, .. } = survey;
+        let Findings { snapshot, links, named_links, home_only, reason, warning } =
+            survey(&recipe, placement, upload)?;
+        notices.extend(warning);
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         if let Some(reason) = reason.filter(|_| !self.placed) {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();
@@ -137,170 +121,5 @@ impl Draft {
             ));
         }
         Ok(Sealed { recipe, notices })
-    }
-}
-
-/// Finds the files that the tasks name, and the tasks that must stay at home.
-struct Survey<'a, 'u> {
-    recipe: &'a Recipe,
-    disk: Disk,
-    placement: Placement,
-    upload: &'a mut Upload<'u>,
-    snapshot: Snapshot,
-    /// Folders that are in the snapshot with all that they hold.
-    taken: HashSet<Vec<u8>>,
-    links: BTreeSet<Outside>,
-    named_links: BTreeSet<RelativePath>,
-    home_only: TaskSet,
-    reason: Option<Reason>,
-}
-
-impl Survey<'_, '_> {
-    /// How to expand the word, and the sources to go through, to meet every value that it can take.
-    fn variants(&self, word: &Word, fields: &[Field], exact: bool) -> (Numbers, Vec<usize>) {
-        let sources = &self.recipe.sources;
-        let used: Vec<_> = word.field_indices().map(|index| fields[index]).collect();
-        if !exact && used.iter().all(|field| is_number(*field, sources)) {
-            return (Numbers::Any, Vec::new());
-        }
-        let varying = used.iter().flat_map(|field| match field {
-            Field::Row(source, _) => *source..source + 1,
-            Field::Slot => 0..0,
-            Field::Cell(..) | Field::Task => 0..sources.len(),
-        });
-        (Numbers::AnySlot, varying.collect())
-    }
-
-    fn patterns(&mut self) -> Result<(), DraftError> {
-        let (recipe, templates) = (self.recipe, self.recipe.templates());
-        for (flag, words, reach) in
-            [("--in", &templates.inputs, Reach::Asked), ("--out", &templates.outputs, Reach::Folders)]
-        {
-            for word in words {
-                let (numbers, varying) = self.variants(word, &templates.fields, reach == Reach::Asked);
-                for task in recipe.sources.tasks_varying(&varying) {
-                    let expansion =
-                        Expansion { fields: &templates.fields, values: recipe.values(task, 1), numbers };
-                    for glob in word.paths(expansion) {
-                        if glob.inside().is_none() {
-                            return Err(DraftError::Outside { flag, path: shown(&glob.text()) });
-                        }
-                        if !self.gather(&glob, reach)? && reach == Reach::Asked {
-                            return Err(DraftError::MissingInput(shown(&glob.text())));
-                        }
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn commands(&mut self) -> Result<(), DraftError> {
-        let (recipe, count) = (self.recipe, self.recipe.task_count());
-        let Some(script) = &recipe.templates().script else {
-            for task in 1..=count {
-                let script = recipe.script(task);
-                for word in script.words() {
-                    if self.word(word, script.fields(), task, Numbers::Exact)? {
-                        self.home_only.insert(task..task + 1);
-                    }
-                }
-            }
-            return Ok(());
-        };
-        for word in script.words() {
-            let (numbers, varying) = self.variants(word, script.fields(), false);
-            let (mut some_stay, mut all_stay) = (false, true);
-            for task in recipe.sources.tasks_varying(&varying) {
-                let stays = self.word(word, script.fields(), task, numbers)?;
-                (some_stay, all_stay) = (some_stay || stays, all_stay && stays);
-            }
-            if all_stay {
-                self.home_only.insert(1..count + 1);
-            } else if some_stay {
-                for task in 1..=count {
-                    if self.word(word, script.fields(), task, numbers)? {
-                        self.home_only.insert(task..task + 1);
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Gathers what the word names, and returns whether it keeps the task at home.
-    fn word(
-        &mut self,
-        word: &Word,
-        fields: &[Field],
-        task: TaskNumber,
-        numbers: Numbers,
-    ) -> Result<bool, DraftError> {
-        let values = self.recipe.values(task, 1);
-        let mut reason = None;
-        for glob in word.file_names(Expansion { fields, values, numbers }) {
-            if glob.inside().is_none() {
-                self.links.extend(placement::wild_links(as_path(&self.recipe.folder), &glob));
-                reason = reason.or_else(|| self.placement.of_path(&glob, word.under_home));
-            } else if let Some(environment) = self.environment(&glob) {
-                self.links.extend(placement::link(as_path(&self.recipe.folder), 0, &environment));
-                reason = Some(format!("{} is a virtual environment", shown(&environment)));
-                continue;
-            }
-            self.gather(&glob, Reach::of(word))?;
-        }
-        if word.role == Role::Program && word.is_known() && reason.is_none() {
-            reason =
-                word.arguments(fields, values).first().and_then(|program| self.placement.of_program(program));
-        }
-        let stays = reason.is_some();
-        self.reason = self.reason.take().or(reason);
-        Ok(stays)
-    }
-
-    /// The virtual environment that a path such as `.venv/bin/python` runs from. A copy would not work.
-    fn environment(&self, glob: &Glob) -> Option<Vec<u8>> {
-        let folder = glob.before_bin()?;
-        placement::is_environment(&self.disk.path(&folder)).then_some(folder)
-    }
-
-    /// Returns whether anything matched.
-    fn gather(&mut self, glob: &Glob, reach: Reach) -> Result<bool, DraftError> {
-        let found = search(&mut self.disk, glob);
-        for path in found.named.iter().filter(|path| self.disk.is_link(path)) {
-            self.named_links.extend(RelativePath::tidy(path));
-        }
-        self.snapshot.0.extend(found.folders.into_iter().map(|folder| (folder, InputKind::Folder)));
-        let mut open: Vec<_> = found.matches.iter().filter(|path| reach.takes(path)).cloned().collect();
-        let (mut files, mut count) = (Vec::new(), 0);
-        while let Some(path) = open.pop() {
-            count += 1;
-            if count > limits::FILES_PER_TASK {
-                return Err(DraftError::TooManyFiles(shown(&glob.text())));
-            }
-            match self.disk.is_folder(&path) {
-                Some(true) if self.taken.insert(path.clone()) => {
-                    let unreadable = |cause| DraftError::Unreadable { path: shown(&path), cause };
-                    std::fs::read_dir(self.disk.path(&path)).map_err(unreadable)?;
-                    open.extend(self.disk.names(&path, b"").iter().map(|name| join(&path, name)));
-                    self.snapshot.0.extend((!path.is_empty()).then_some((path, InputKind::Folder)));
-                }
-                Some(false) if !self.snapshot.0.contains_key(&path) => files.push(path),
-                _ => {}
-            }
-        }
-        for path in files {
-            let kind =
-                self.store(&path).map_err(|cause| DraftError::Unreadable { path: shown(&path), cause })?;
-            self.snapshot.0.insert(path, kind);
-        }
-        Ok(!found.matches.is_empty())
-    }
-
-    fn store(&mut self, path: &[u8]) -> io::Result<InputKind> {
-        let mut file = File::open(self.disk.path(path))?;
-        let metadata = file.metadata()?;
-        let executable = metadata.permissions().mode() & 0o100 != 0;
-        Ok(InputKind::File { blob: (self.upload)(&mut file, metadata.len())?, executable })
     }
 }

@@ -16,6 +16,7 @@ pub struct Step<'a>(&'a [u8]);
 
 impl Glob {
     pub fn push_text(&mut self, text: &[u8]) {
+        self.0.reserve(text.len());
         for byte in text {
             if matches!(byte, b'*' | b'?' | b'[' | b']' | b'<' | b'\\') {
                 self.0.push(b'\\');
@@ -94,6 +95,10 @@ impl Glob {
     pub fn inside(&self) -> Option<Vec<Step<'_>>> {
         let (up, steps) = self.resolve();
         (up == 0 && !self.is_absolute()).then_some(steps)
+    }
+
+    pub fn leaves_its_start(&self) -> bool {
+        self.is_absolute() || self.0.contains_str("..") && self.resolve().0 > 0
     }
 
     /// Whether it matches `path` or a folder that holds it.

@@ -17,6 +17,7 @@ mod script;
 mod shell;
 mod snapshot;
 mod source;
+mod survey;
 mod word;
 
 pub use draft::{Draft, DraftError, Sealed, Upload};

@@ -24,7 +24,7 @@ pub type Reason = String;
 pub struct Placement {
     folder: PathBuf,
     user_home: Option<PathBuf>,
-    search_path: Vec<PathBuf>,
+    search_path: Vec<Disk>,
     root: Disk,
     programs: HashMap<Vec<u8>, Option<Reason>>,
 }
@@ -47,6 +47,18 @@ pub fn link(folder: &Path, up: usize, name: &[u8]) -> Option<Outside> {
     })
 }
 
+/// A task's folder is not the user's, so a file straight above it can only be a link to the real one.
+pub fn link_warning(folder: &Path, glob: &Glob) -> Option<String> {
+    let (up, steps) = glob.resolve();
+    let path = glob.text();
+    (up > 0 && steps.len() == 1 && !glob.is_absolute() && !folder.join(as_path(&path)).is_dir()).then(|| {
+        format!(
+            "warning: a task sees {} as a link, and files that it makes beside it unnamed are lost; an absolute path avoids both",
+            shown(as_path(&path))
+        )
+    })
+}
+
 /// The links for a pattern such as `../*.txt`, which only a look at the disk can give.
 pub fn wild_links(folder: &Path, glob: &Glob) -> Vec<Outside> {
     let (up, steps) = glob.resolve();
@@ -63,7 +75,10 @@ impl Placement {
         Self {
             folder: folder.into(),
             user_home: user_home.map(|home| as_path(home).into()),
-            search_path: search_path.split_str(":").map(|entry| folder.join(as_path(entry))).collect(),
+            search_path: search_path
+                .split_str(":")
+                .map(|entry| Disk::new(&folder.join(as_path(entry))))
+                .collect(),
             root: Disk::new(Path::new("/")),
             programs: HashMap::new(),
         }
@@ -114,9 +129,11 @@ impl Placement {
         self.programs[program].clone()
     }
 
-    fn of_installed(&self, name: &[u8]) -> Option<Reason> {
-        let path =
-            self.search_path.iter().map(|folder| folder.join(as_path(name))).find(|path| path.is_file())?;
+    fn of_installed(&mut self, name: &[u8]) -> Option<Reason> {
+        let path = self
+            .search_path
+            .iter_mut()
+            .find_map(|folder| (folder.is_folder(name) == Some(false)).then(|| folder.path(name)))?;
         self.of_executable(&path)
     }
 
@@ -128,7 +145,7 @@ impl Placement {
     }
 
     /// A script travels, but the program in its `#!` line does not.
-    fn of_interpreter(&self, script: &Path) -> Option<Reason> {
+    fn of_interpreter(&mut self, script: &Path) -> Option<Reason> {
         let mut start = Vec::new();
         script.is_file().then(|| File::open(script))?.ok()?.take(256).read_to_end(&mut start).ok()?;
         let mut words = start.strip_prefix(b"#!")?.lines().next()?.fields();

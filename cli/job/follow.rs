@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use potluck_bag::Recipe;
 use potluck_node::control::Cursor;
 use potluck_node::control::views::{JobView, ResultView};
-use potluck_proto::{State, TaskNumber, TaskSet};
+use potluck_proto::{State, TaskNumber, TaskSet, printable};
 use serde::Serialize;
 
 use super::connection::Connection;
@@ -25,6 +25,7 @@ use crate::output;
 
 /// The exit status for any more failures than 100.
 pub const MANY_FAILED: u64 = 101;
+const NEAREST_SHOWN: usize = 3;
 
 /// What `run` has and `wait` has not.
 pub struct Run<'a> {
@@ -95,7 +96,7 @@ impl<'a> Follower<'a> {
             self.print_held()?;
             for notice in update.notices {
                 if self.notices_shown.insert(notice.clone()) {
-                    self.notice(&notice)?;
+                    self.explain(notice, update.job.state)?;
                 }
             }
             self.relay.flush()?;
@@ -111,6 +112,24 @@ impl<'a> Follower<'a> {
     fn notice(&mut self, text: &str) -> anyhow::Result<()> {
         self.progress.clear();
         Ok(self.relay.notice(text)?)
+    }
+
+    /// Adds why no node can run the job, if that is so. A node inside this process that has no contacts
+    /// will never meet a better one, so its job is given up.
+    fn explain(&mut self, mut notice: String, state: State) -> anyhow::Result<()> {
+        if state != State::Queued {
+            return self.notice(&notice);
+        }
+        let nearest = self.connection.ask(|client, job| client.why(job))?.nearest;
+        let is_stuck = nearest.iter().all(|node| !node.obstacles.is_empty());
+        for node in nearest.iter().take(NEAREST_SHOWN).filter(|_| is_stuck) {
+            notice += &format!("\n  {}", printable(&format!("{}: {}", node.name, node.obstacles.join("; "))));
+        }
+        let is_private = self.run.as_ref().is_some_and(|run| run.shelf.is_some());
+        if is_stuck && is_private && self.connection.ask(|client, _| client.status())?.contacts.is_empty() {
+            anyhow::bail!("{notice}\nask for less, or join a grid with `potluck join`");
+        }
+        self.notice(&notice)
     }
 
     fn take(&mut self, result: &ResultView) -> anyhow::Result<()> {

@@ -81,7 +81,9 @@ fn a_task_that_names_a_file_outside_the_folder_stays_at_home() {
     for path in [outside.to_str().unwrap(), "../outside.txt"] {
         assert_eq!(run(&[path; 6]).says("the job stays on this node").says(path).lines(), ["ada far"; 6]);
     }
-    run(&["inside.txt", "../outside.txt", "/dev/null"]).says("1 of 3 tasks will stay on this node");
+    run(&["inside.txt", "../outside.txt", "/dev/null"])
+        .says("1 of 3 tasks will stay on this node")
+        .says("sees ../outside.txt as a link");
 }
 
 #[test]

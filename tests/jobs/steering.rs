@@ -71,6 +71,11 @@ fn a_job_that_cannot_run_says_why_and_can_be_cancelled() {
 }
 
 #[test]
+fn with_no_node_and_no_grid_a_job_that_cannot_run_is_refused() {
+    Desk::without_node().shell("potluck run --cpus 3 true").fails("it has 2 cpus, and a task needs 3");
+}
+
+#[test]
 fn ctrl_c_cancels_a_run_but_only_ends_a_wait() {
     let desk = Desk::borrowing();
     let mut run = desk.potluck(["run", "sleep", ":::", "600", "600", "600"]).spawn();

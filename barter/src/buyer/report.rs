@@ -47,9 +47,7 @@ impl Buyer {
         for (lane, queue) in job.lanes.iter().filter(|(lane, _)| matches!(lane, Lane::Home | Lane::Main)) {
             let Some(open) = queue.order.and_then(|order| self.orders.get(&order)) else { continue };
             if open.is_hopeless && open.order.avoid.is_empty() {
-                status
-                    .notices
-                    .push(format!("{}; `potluck why {id}` says more", self.why_hopeless(desk, open)));
+                status.notices.push(self.why_hopeless(desk, open));
             } else if job.ready(lane) == 0 {
                 status.waits.push("as many of its tasks are running as -j allows".into());
             } else if let Some((first, _)) = open.lanes.first().filter(|(first, _)| *first != id) {
