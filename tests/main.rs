@@ -6,3 +6,4 @@ mod harness;
 mod isolation;
 mod jobs;
 mod setup;
+mod trade;
