@@ -162,8 +162,9 @@ impl Recipe {
     pub(crate) fn templates(&self) -> &Templates {
         self.templates.get_or_init(|| {
             let syntax = Syntax::new(&self.sources, &self.columns);
-            let home = self.caller_env.iter().filter(|(name, _)| name == "HOME");
-            let variables: Vec<_> = home.chain(&self.env).cloned().collect();
+            // What `--env` sets is text, not a word of the command, so it names no file.
+            let variables: Vec<_> =
+                self.caller_env.iter().filter(|(name, _)| name == "HOME").cloned().collect();
             let append = self.append_arguments && !self.sources.is_empty();
             let script = (!self.command.is_empty()).then(|| {
                 Script::from_template(&self.command, self.quoted, append, &syntax, &variables).into()
