@@ -80,8 +80,8 @@ fn scripts_run_with_or_without_a_first_line_if_they_have_the_run_bit() {
         let outcome = bench.run(with(direct(&["./tool", "a b"]), |task| task.inputs.push(input)));
         (outcome.ending, bench.text(&outcome.stdout) + &bench.text(&outcome.stderr))
     };
-    assert_eq!(run("#!/bin/sh\necho \"$1\"", true), (Ending::Exited(0), "a b\n".into()));
-    assert_eq!(run("[[ $1 ]] && echo \"$1\"", true), (Ending::Exited(0), "a b\n".into()));
+    assert_eq!(run("#!/bin/sh\necho $0 \"$1\"", true), (Ending::Exited(0), "./tool a b\n".into()));
+    assert_eq!(run("[[ $1 ]] && echo $0 \"$1\"", true), (Ending::Exited(0), "./tool a b\n".into()));
     let (ending, said) = run("#!/bin/sh\n", false);
     assert!(ending == Ending::Exited(126) && said.starts_with("./tool: Permission denied"), "{said}");
     let (ending, said) = run("#!/bin/sh\r\n", true);

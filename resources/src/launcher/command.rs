@@ -85,7 +85,8 @@ impl Invocation<'_> {
         let program = self.find(name, &self.env[b"PATH".as_bstr()]).ok_or_else(|| not_found(name))?;
         match self.spawn(&program, words)? {
             Err(Errno::NOEXEC) if is_text(&program) => {
-                self.start_bash([&[self.seen(&program)], &words[1..]].concat())
+                let script = if name.contains(&b'/') { name.into() } else { self.seen(&program) };
+                self.start_bash([&["--".into(), script], &words[1..]].concat())
             }
             spawned => spawned.map_err(|errno| refusal(name, errno)),
         }
@@ -157,7 +158,9 @@ impl Invocation<'_> {
 
     /// The inner error is the kernel's refusal of this program.
     fn spawn(&self, program: &Path, words: &[BString]) -> Result<Result<Pid, Errno>, StartError> {
-        let program = CString::new(self.seen(program))?;
+        // A script's `$0` is the path as it was typed.
+        let typed = words.first().filter(|name| name.contains(&b'/'));
+        let program = CString::new(typed.cloned().unwrap_or_else(|| self.seen(program)))?;
         let folder = CString::new(self.seen(self.folder))?;
         let words: Vec<_> =
             words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;

@@ -74,12 +74,11 @@ pub fn nameless_files(processes: &[Pid]) -> Space {
     let mut seen = HashSet::new();
     for process in processes {
         for open in fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten() {
-            // The link is read first: asking a stuck file system about a file would hang.
+            // The link tells. A FUSE file system, as in some containers, still counts a name.
             let name = fs::read_link(open.path()).unwrap_or_default();
             let name = name.as_os_str().as_encoded_bytes();
             if name.ends_with(b" (deleted)")
                 && let Ok(file) = fs::metadata(open.path())
-                && file.nlink() == 0
                 && seen.insert((file.dev(), file.ino()))
             {
                 let store = if name.starts_with(b"/memfd:") { &mut space.memory } else { &mut space.disk };

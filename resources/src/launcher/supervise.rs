@@ -12,6 +12,7 @@ use potluck_proto::{Ending, Outcome, Usage, codec, limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal};
 
@@ -141,7 +142,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 return Ok(Some(Ending::OverLimit(reason)));
             }
             if let Some(held) = self.enforcer.news() {
-                codec::write_frame(node, &Report::Holding(held))?;
+                // A frozen node must not hold up the measuring. So small a frame goes whole or not at all.
+                let _ = send(&*node, &codec::frame(&Report::Holding(held))?, SendFlags::DONTWAIT);
             }
             self.pace();
             if let Some(ending) = self.out_of_time() {
