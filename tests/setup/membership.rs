@@ -1,5 +1,7 @@
 //! Nodes meet through contacts, find each other, and keep doing so when contacts go.
 
+use std::net::{TcpListener, UdpSocket};
+
 use crate::harness::{Grid, Node, eventually, json};
 
 #[test]
@@ -59,6 +61,27 @@ fn with_every_contact_down_the_grid_lives_on_and_a_node_rejoins() {
     ada.start();
     ada.wait_to_find(&["bob", "cyd"]);
     cyd.wait_to_find(&["ada", "bob"]);
+}
+
+#[test]
+fn a_grid_that_comes_back_at_new_addresses_meets_again() {
+    let grid = Grid::new();
+    let mut hub = grid.node("hub").config("node.role = 'contact'").start();
+    let names = ["ada", "bob", "cyd", "dan"];
+    let mut nodes = names.map(|name| grid.node(name).contact(&hub).start());
+    nodes.iter().for_each(|node| node.wait_to_find(&names));
+    nodes.iter_mut().for_each(Node::stop);
+    hub.restart();
+
+    // The old addresses swallow what is sent to them, as those on a network that is gone do.
+    let silence =
+        |node: &Node| (TcpListener::bind(node.address()).unwrap(), UdpSocket::bind(node.address()).unwrap());
+    let _silent = nodes.each_ref().map(silence);
+    for node in &mut nodes {
+        node.configure("node.listen = ['127.0.0.1:0']");
+        node.start();
+    }
+    nodes.iter().for_each(|node| node.wait_to_find(&names));
 }
 
 #[test]
