@@ -1,4 +1,4 @@
-//! One node's discovery: routes each input to the part that it concerns.
+//! One node's discovery: routes each input to the parts that it concerns.
 
 use std::collections::VecDeque;
 
@@ -8,20 +8,26 @@ use potluck_proto::{Card, Key, NodeId, Time, limits};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::evolution::Evolution;
 use crate::flood::{self, Flood};
+use crate::gossip::Gossip;
+use crate::index::Index;
 use crate::local::Local;
-use crate::membership::{Membership, Peer};
+use crate::membership::{Membership, rating};
 use crate::own_site::OwnSite;
 use crate::search::{Means, Searches};
 use crate::throttle::Throttle;
-use crate::{Input, KnownPeer, Output, Remembered};
+use crate::{Input, KnownPeer, Output, Remembered, ServiceEvent, ServiceRequest};
 
 pub struct Discovery {
     local: Local,
     site: OwnSite,
     throttle: Throttle,
     membership: Membership,
+    evolution: Evolution,
     flood: Flood,
+    gossip: Gossip,
+    index: Index,
     searches: Searches,
 }
 
@@ -34,47 +40,44 @@ impl Discovery {
         seed: u64,
         remembered: Vec<Remembered>,
     ) -> Self {
-        let rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut local = Local { now, key, card, settings, rng, outputs: VecDeque::new() };
+        let mut local = Local {
+            now,
+            key,
+            card,
+            settings,
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            outputs: VecDeque::new(),
+            loopback: VecDeque::new(),
+            population: 1,
+            has_services: false,
+        };
         Self {
             site: OwnSite::new(local.rng.random()),
             throttle: Throttle::new(limits::REQUESTS_PER_SECOND, limits::REQUEST_BURST),
             membership: Membership::new(&mut local, remembered),
+            evolution: Evolution::new(now),
             flood: Flood::default(),
+            gossip: Gossip::new(),
+            index: Index::default(),
             searches: Searches::default(),
             local,
         }
     }
 
     pub fn handle(&mut self, now: Time, input: Input) {
-        let local = &mut self.local;
-        local.now = now;
-        match input {
-            Input::Tick => self.tick(),
-            Input::Message { from, message } => self.receive(from, message),
-            Input::Reached { address, peer } => self.membership.reached(local, &address, peer),
-            Input::Unreached { address } => self.membership.unreached(local, &address),
-            Input::Lost(node) => self.lose(node),
-            Input::Introduce(card) => {
-                local.card = card;
-                self.membership.reconfigure(local);
-            }
-            Input::Describe(machines) => {
-                self.site.describe(machines);
-                self.flood.site_changed(now);
-            }
-            Input::Search { id, search } => self.searches.start(local, id, search),
-            Input::StopSearch(id) => self.searches.stop(id),
-            Input::Sold { seller, finders } => {
-                self.membership.peers.credit(local, *finders.first().unwrap_or(&seller))
-            }
-            Input::Reconfigure(settings) => {
-                local.settings = settings;
-                self.membership.reconfigure(local);
-            }
-            Input::Service(_) => {}
+        // These are most inputs, and say nothing about the grid as a whole.
+        let is_traffic = matches!(&input, Input::Message { message, .. } if is_flood_traffic(message));
+        self.local.now = now;
+        self.route(input);
+        if !is_traffic {
+            self.take_stock();
         }
-        self.follow_up();
+        loop {
+            let (searches, mut means) = self.searches();
+            searches.advance(&mut means);
+            let Some(message) = self.local.loopback.pop_front() else { return };
+            self.receive(self.local.id(), message);
+        }
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -84,7 +87,10 @@ impl Discovery {
     pub fn next_deadline(&self) -> Option<Time> {
         Time::earliest([
             self.membership.next_deadline(),
+            self.evolution.next_deadline(),
             self.flood.next_deadline(),
+            self.gossip.next_deadline(),
+            self.index.next_deadline(),
             self.searches.next_deadline(),
         ])
     }
@@ -100,56 +106,161 @@ impl Discovery {
         let describe = |card: &Card| KnownPeer {
             card: card.clone(),
             neighbour: links.is_neighbour(card.id),
-            rating: peers.get(card.id).map_or(0.5, Peer::rating),
+            rating: peers.get(card.id).map_or(rating(&self.local, 0.0, 0.0), |peer| peer.rating(&self.local)),
         };
         links.neighbours().chain(others).map(describe).collect()
+    }
+
+    fn route(&mut self, input: Input) {
+        let local = &mut self.local;
+        match input {
+            Input::Tick => self.tick(),
+            Input::Message { from, message } => {
+                let is_answer = matches!(message, DiscoveryMessage::Hit(_) | DiscoveryMessage::Echo(_));
+                if from != local.id() && (is_answer || self.throttle.admits(local.now, from)) {
+                    self.gossip.heard_from(from);
+                    self.receive(from, message);
+                }
+            }
+            Input::Reached { address, peer } => self.membership.reached(local, &address, peer),
+            Input::Unreached { address } => self.membership.unreached(local, &address),
+            Input::Lost(node) => self.lose(node),
+            Input::Introduce(card) if card == local.card => {}
+            Input::Introduce(card) => {
+                local.card = card;
+                self.membership.reconfigure(local);
+                self.republish();
+            }
+            Input::Describe(machines) => {
+                self.flood.site_changed(local.now);
+                if self.site.describe(machines) {
+                    self.republish();
+                } else {
+                    self.index.site_changed(local, &self.site, false);
+                }
+            }
+            Input::Search { id, search } => self.searches.start(local, id, search),
+            Input::StopSearch(id) => self.searches.stop(id),
+            Input::Sold { seller, finders } => {
+                self.evolution.sold(local, &mut self.membership, seller, finders)
+            }
+            Input::Reconfigure(settings) if settings == local.settings => {}
+            Input::Reconfigure(settings) => {
+                local.settings = settings;
+                self.membership.reconfigure(local);
+                self.republish();
+            }
+            Input::Service(event) => self.serve(event),
+        }
+    }
+
+    fn receive(&mut self, from: NodeId, message: DiscoveryMessage) {
+        let Self { local, site, membership, evolution, flood, gossip, index, .. } = self;
+        match message {
+            DiscoveryMessage::Register(register) => membership.register(local, from, *register),
+            DiscoveryMessage::Welcome(welcome) => membership.welcome(local, from, *welcome),
+            DiscoveryMessage::Link(link) => membership.link(local, from, *link),
+            DiscoveryMessage::Linked(shape) => membership.linked(local, from, shape),
+            DiscoveryMessage::Unlink => membership.unlink(from),
+            DiscoveryMessage::Refused => membership.refused(local, from),
+            DiscoveryMessage::Query(query) => {
+                flood.query(local, site, from, query, |local, query| {
+                    evolution.route(local, membership, query)
+                });
+            }
+            DiscoveryMessage::Echo(echo) => flood.echo(local, from, echo),
+            DiscoveryMessage::Hit(hit) => {
+                if let Some(hit) = flood::retrace(local, from, hit) {
+                    let (searches, mut means) = self.searches();
+                    searches.hit(&mut means, hit);
+                }
+            }
+            DiscoveryMessage::Roster(theirs) => gossip.roster(local, from, theirs),
+            DiscoveryMessage::Listings(listings) => gossip.listings(local, &membership.links, from, listings),
+            DiscoveryMessage::Index(message) => {
+                if let Some(message) = index.receive(local, from, *message) {
+                    let (searches, mut means) = self.searches();
+                    searches.indexed(&mut means, from, message);
+                }
+            }
+            DiscoveryMessage::Evolution(message) => {
+                evolution.receive(local, membership, site, from, *message)
+            }
+        }
+    }
+
+    fn serve(&mut self, event: ServiceEvent) {
+        let Self { local, membership, gossip, index, .. } = self;
+        match event {
+            ServiceEvent::Started => {
+                local.has_services = true;
+                membership.links.neighbours().for_each(|card| gossip.compare_with(local, card.id));
+                self.republish();
+            }
+            ServiceEvent::Located { key, closest } => index.located(local, key, closest),
+            ServiceEvent::Met(card) => index.met(local, &card),
+            ServiceEvent::Heard { ticket, from, listing } => {
+                let pass_on = self.throttle.admits(local.now, from)
+                    && gossip.heard(local, &membership.links, from, listing);
+                local.emit(Output::Service(ServiceRequest::Judge { ticket, pass_on }));
+            }
+        }
+    }
+
+    fn republish(&mut self) {
+        self.gossip.site_changed(&self.local);
+        self.index.site_changed(&self.local, &self.site, true);
     }
 
     fn tick(&mut self) {
         for silent in self.membership.tick(&mut self.local) {
             self.lose(silent);
         }
-        self.flood.tick(&mut self.local, &mut self.site);
+        let Self { local, site, membership, .. } = self;
+        self.evolution.tick(local, membership);
+        self.flood.tick(local, site);
+        self.gossip.tick(local, &membership.links, site);
+        self.index.tick(local, site, &self.gossip);
     }
 
     fn lose(&mut self, node: NodeId) {
-        if self.membership.links.is_neighbour(node) {
-            self.searches.neighbour_lost();
-        }
-        self.membership.lost(&mut self.local, node);
-        self.flood.lost(&mut self.local, node);
+        let local = &mut self.local;
+        self.searches.lost(node, self.membership.links.is_neighbour(node));
+        self.membership.lost(local, node);
+        self.flood.lost(local, node);
+        self.gossip.lost(local, node);
+        self.index.lost(local.now, node);
     }
 
-    fn receive(&mut self, from: NodeId, message: DiscoveryMessage) {
-        let Self { local, site, membership, flood, searches, .. } = self;
-        let is_answer = matches!(message, DiscoveryMessage::Hit(_) | DiscoveryMessage::Echo(_));
-        if from == local.id() || !(is_answer || self.throttle.admits(local.now, from)) {
-            return;
+    /// Tells each part what the others have learned about the grid.
+    fn take_stock(&mut self) {
+        let Self { local, site, membership, flood, gossip, index, searches, .. } = self;
+        let was_small = local.is_small_grid();
+        local.population = membership.population().max(gossip.population()).max(index.population());
+        if local.is_small_grid() && !was_small {
+            gossip.site_changed(local);
         }
-        match message {
-            DiscoveryMessage::Register(register) => membership.register(local, from, *register),
-            DiscoveryMessage::Welcome(welcome) => membership.welcome(local, from, *welcome),
-            DiscoveryMessage::Link(link) => membership.link(local, from, *link),
-            DiscoveryMessage::Linked => membership.linked(local, from),
-            DiscoveryMessage::Unlink => membership.unlink(from),
-            DiscoveryMessage::Refused => membership.refused(local, from),
-            DiscoveryMessage::Query(query) => flood.query(local, membership, site, from, query),
-            DiscoveryMessage::Echo(echo) => flood.echo(local, from, echo),
-            DiscoveryMessage::Hit(hit) => {
-                if let Some(hit) = flood::retrace(local, from, hit) {
-                    searches.hit(local, hit);
-                }
-            }
+        if std::mem::take(&mut gossip.is_reshuffled) && was_small || local.is_small_grid() != was_small {
+            index.reshuffle(local.now);
         }
-    }
-
-    /// Lets the searches act on whatever the last input changed.
-    fn follow_up(&mut self) {
-        let Self { local, site, membership, flood, searches, .. } = self;
+        index.agree(local, &membership.links, site);
         for newcomer in membership.links.take_newcomers() {
             flood.greet(local, newcomer);
             searches.greet(local, newcomer);
+            gossip.compare_with(local, newcomer);
         }
-        searches.advance(local, &mut Means { membership, flood, site });
+        for site in std::mem::take(&mut gossip.news) {
+            let (searches, mut means) = self.searches();
+            searches.gossiped(&mut means, &site);
+        }
     }
+
+    fn searches(&mut self) -> (&mut Searches, Means<'_>) {
+        let Self { local, site, membership, evolution, flood, gossip, index, searches, .. } = self;
+        (searches, Means { local, membership, evolution, flood, gossip, index, site })
+    }
+}
+
+fn is_flood_traffic(message: &DiscoveryMessage) -> bool {
+    matches!(message, DiscoveryMessage::Query(_) | DiscoveryMessage::Hit(_) | DiscoveryMessage::Echo(_))
 }

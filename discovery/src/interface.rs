@@ -1,13 +1,11 @@
 //! What goes into discovery, and what comes out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use potluck_proto::message::DiscoveryMessage;
-use potluck_proto::message::discovery::SignedSite;
+use potluck_proto::message::discovery::{Leased, Rated};
 use potluck_proto::settings::{DiscoverySettings, Method};
 use potluck_proto::{Card, Hash, Listing, NodeId, Offer, Requirement};
-use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -74,7 +72,9 @@ pub enum ServiceRequest {
     /// Find the peers closest to this key, and answer with `Located`.
     Locate(Hash),
     /// Gossip this node's description to the grid.
-    Publish(Arc<SignedSite>),
+    Publish(Leased),
+    /// Whether to pass on the gossip that was `Heard` with this ticket.
+    Judge { ticket: u64, pass_on: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +83,10 @@ pub enum ServiceEvent {
     Started,
     /// Other peers, closest first.
     Located { key: Hash, closest: Vec<Card> },
+    /// This peer entered Kademlia's routing table.
+    Met(Card),
+    /// Gossip, to be answered with `Judge`.
+    Heard { ticket: u64, from: NodeId, listing: Leased },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,12 +120,7 @@ pub struct SearchReport {
 }
 
 /// An entry of the peer list, as it is stored across restarts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Remembered {
-    pub card: Card,
-    pub successes: f32,
-    pub trials: f32,
-}
+pub type Remembered = Rated;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnownPeer {

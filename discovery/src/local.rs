@@ -18,6 +18,12 @@ pub(crate) struct Local {
     pub settings: DiscoverySettings,
     pub rng: ChaCha8Rng,
     pub outputs: VecDeque<Output>,
+    /// Messages to this node itself, which may own cells of the index that it uses.
+    pub loopback: VecDeque<DiscoveryMessage>,
+    /// The grid's size, as far as this node can tell.
+    pub population: usize,
+    /// Whether the driver has Kademlia and gossipsub.
+    pub has_services: bool,
 }
 
 impl Local {
@@ -30,16 +36,27 @@ impl Local {
         self.settings.role == Role::Peer
     }
 
+    /// Whether the grid is small enough to gossip.
+    pub fn is_small_grid(&self) -> bool {
+        self.population <= self.settings.gossip_limit.min(limits::GOSSIP_NODES)
+    }
+
     pub fn emit(&mut self, output: Output) {
         self.outputs.push_back(output);
     }
 
     pub fn send(&mut self, to: NodeId, message: DiscoveryMessage) {
-        self.emit(Output::Send { to, message });
+        if to == self.id() {
+            self.loopback.push_back(message);
+        } else {
+            self.emit(Output::Send { to, message });
+        }
     }
 
     pub fn learn(&mut self, card: &Card) {
-        self.emit(Output::Learn(card.clone()));
+        if card.id != self.id() {
+            self.emit(Output::Learn(card.clone()));
+        }
     }
 
     /// Up to a fifth sooner than `period` from now, so that nodes which started together drift apart.

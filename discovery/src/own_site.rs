@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use potluck_proto::message::discovery::{SignedSite, Site};
-use potluck_proto::{Listing, Requirement};
+use potluck_proto::message::discovery::{Leased, SignedSite, Site};
+use potluck_proto::{Listing, Requirement, Time};
 
 use crate::local::Local;
 
@@ -19,11 +19,24 @@ impl OwnSite {
         Self { machines: Vec::new(), run, serial: 0, signed: None }
     }
 
-    pub fn describe(&mut self, machines: Vec<Listing>) {
+    /// Returns whether anything changed that `Requirement::could_match` relies on.
+    pub fn describe(&mut self, machines: Vec<Listing>) -> bool {
+        fn lasting(machine: &Listing) -> impl PartialEq {
+            let Listing { name, site, labels, arch, os, total, score, price, .. } = machine;
+            (name, site, labels, arch, os, total.cpus, total.memory, &total.counted, score, price)
+        }
+        let is_news = !machines.iter().map(lasting).eq(self.machines.iter().map(lasting));
         if machines != self.machines {
             self.machines = machines;
             self.signed = None;
         }
+        is_news
+    }
+
+    /// A description that is newer than any before it, even if nothing has changed.
+    pub fn renewed(&mut self, local: &Local) -> Leased {
+        self.signed = None;
+        Leased { site: self.signed(local), lease: local.settings.lease }
     }
 
     pub fn machines(&self) -> &[Listing] {
@@ -68,4 +81,18 @@ pub(crate) fn digest(value: &impl serde::Serialize) -> u64 {
 /// The names that a requirement can use as labels on these machines.
 pub(crate) fn label_names(machines: &[Listing]) -> impl Iterator<Item = &String> {
     machines.iter().flat_map(|machine| machine.labels.keys().chain(machine.total.counted.keys()))
+}
+
+/// Whether a site that was described so might have a matching machine now.
+pub(crate) fn could_match(site: &SignedSite, requirement: Option<&Requirement>) -> bool {
+    site.site
+        .machines
+        .iter()
+        .any(|machine| requirement.is_none_or(|requirement| requirement.could_match(machine)))
+}
+
+/// Whether a description that lasts until `until` replaces one that is held. Two runs of a node share no
+/// serial numbers, but the later one's lease ends later.
+pub(crate) fn supersedes((new, until): (&SignedSite, Time), (held, held_until): (&SignedSite, Time)) -> bool {
+    if new.site.run == held.site.run { new.site.serial > held.site.serial } else { until > held_until }
 }

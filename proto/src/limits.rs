@@ -93,6 +93,45 @@ pub const REQUESTS_PER_SECOND: u32 = 500;
 pub const REQUEST_BURST: u32 = 2000;
 /// Peers whose rate is tracked at once.
 pub const THROTTLED_PEERS: usize = 1024;
+/// A site's description in gossip or the index: room for a full site with a few labels on each machine.
+pub const SITE_BYTES: usize = 256 * KIB;
+/// Listings in one message, which keeps it under the limit even if each is as large as can be.
+pub const SITES_PER_MESSAGE: usize = 32;
+/// The largest grid that may gossip: every node holds and forwards every listing.
+pub const GOSSIP_NODES: usize = 1000;
+/// Listings taken from one seller each second: several times what a sound one sends.
+pub const LISTINGS_PER_SECOND: u32 = 2;
+/// How far one seller may run ahead of that rate.
+pub const LISTING_BURST: u32 = 20;
+/// The most parts that a dimension of the index is cut in at first. The cells number its sixth power.
+pub const INDEX_CUTS: u8 = 5;
+/// How often a cell may be halved. With the cuts, a coordinate still fits a byte.
+pub const INDEX_DIVISIONS: u8 = 5;
+/// The closest peers that Kademlia finds, and so the most replicas of a cell. Fewer than its usual 20
+/// make a query a sixth the size.
+pub const CLOSEST_PEERS: usize = 8;
+/// Cells that one update or lookup may visit, and whose owners a node remembers.
+pub const CELLS_PER_UPDATE: usize = 4096;
+/// Kademlia queries under way at once.
+pub const OPEN_LOCATES: usize = 16;
+/// Cells, listings in cells and subscriptions that one node holds, all counted together.
+pub const INDEX_ROWS: usize = 65_536;
+/// The listings that one node holds for the index.
+pub const INDEX_BYTES: usize = 64 * MIB;
+/// One buyer's subscriptions in one cell.
+pub const SUBSCRIPTIONS_PER_BUYER: usize = 32;
+/// Sellers in one page of a lookup.
+pub const SELLERS_PER_PAGE: usize = 32;
+/// The longest peer list.
+pub const KNOWN_PEERS: usize = 1024;
+/// The nodes at the end of a path whose cards travel with a hit or a sale.
+pub const REMEMBERED_HOPS: usize = 4;
+/// The most trials that another node's word counts for, however many it claims.
+pub const HEARSAY_TRIALS: f32 = 100.0;
+/// The farthest ring that Undertow sounds. Each is several times as costly as the last.
+pub const MARCO_HOPS: u8 = 4;
+/// The recent requirements that a Marco carries.
+pub const MARCO_REQUIREMENTS: usize = 4;
 
 // Network
 

@@ -54,6 +54,10 @@ impl Echoes {
         self.settle(local);
     }
 
+    pub fn abandon(&mut self, tag: u64) {
+        self.open.retain(|open| open.parent.is_some() || open.tag != tag);
+    }
+
     fn settle(&mut self, local: &mut Local) {
         self.open.retain_mut(|open| {
             if open.awaited.is_empty() {

@@ -12,7 +12,7 @@ use self::echoes::{Echoes, Open};
 use self::seen::{Seen, Sighting};
 use self::watches::Watches;
 use crate::local::Local;
-use crate::membership::Membership;
+
 use crate::own_site::{OwnSite, label_names, terms};
 
 #[derive(Default)]
@@ -34,9 +34,8 @@ pub(crate) fn ttl_for(population: usize) -> u8 {
 }
 
 impl Flood {
-    /// Starts this node's own flood.
-    pub fn launch(&mut self, local: &mut Local, membership: &Membership, query: &Query) {
-        let targets = membership.flood_targets(local);
+    /// Sends this node's own query.
+    pub fn launch(&mut self, local: &mut Local, query: &Query, targets: Vec<NodeId>) {
         let tally = Tally { messages: send(local, query, &targets), ..Tally::default() };
         if query.manner == Manner::Echoed {
             let Query { id, tag, ttl, .. } = *query;
@@ -49,14 +48,17 @@ impl Flood {
         std::mem::take(&mut self.echoes.ended)
     }
 
+    /// `route` names the nodes to forward a query to.
     pub fn query(
         &mut self,
         local: &mut Local,
-        membership: &Membership,
         site: &mut OwnSite,
         from: NodeId,
         mut query: Query,
+        route: impl FnOnce(&mut Local, &Query) -> Vec<NodeId>,
     ) {
+        query.reply_to.take_if(|card| query.path.first() != Some(&card.id) || !card.is_within_limits());
+
         if query.ttl == 0 || query.path.last() != Some(&from) || !is_path(&query.path) {
             return;
         }
@@ -79,11 +81,13 @@ impl Flood {
             (tally.hits, tally.messages) = (1, query.path.len() as u32);
         }
         let mut targets = Vec::new();
-        if query.ttl > 1 {
-            targets = membership.flood_targets(local);
-            targets.retain(|node| !query.path.contains(node));
-            tally.messages += send(local, &onward(local, &query), &targets);
+        let stops_here = query.steered && offered.is_some() && !local.settings.tuning.also_forward;
+        if query.ttl > 1 && !stops_here {
+            let onward = onward(local, &query);
+            targets = route(local, &onward);
+            tally.messages += send(local, &onward, &targets);
         }
+
         match query.manner {
             Manner::Standing(lease) => self.watches.keep(local.now, query, local.lease_end(lease), offered),
             Manner::Echoed => {
@@ -95,6 +99,11 @@ impl Flood {
                 self.echoes.open(local, open);
             }
         }
+    }
+
+    /// Stops waiting for the echoes of this node's own queries with this tag.
+    pub fn abandon(&mut self, tag: u64) {
+        self.echoes.abandon(tag);
     }
 
     pub fn echo(&mut self, local: &mut Local, from: NodeId, echo: Echo) {
@@ -123,27 +132,39 @@ impl Flood {
 }
 
 /// Passes a hit one hop back, or returns it if this node is its buyer.
-pub(crate) fn retrace(local: &mut Local, from: NodeId, hit: Hit) -> Option<Hit> {
+pub(crate) fn retrace(local: &mut Local, from: NodeId, mut hit: Hit) -> Option<Hit> {
     let place = hit.path.iter().position(|node| *node == local.id())?;
     let seller = hit.site.seller();
-    let expected = hit.path.get(place + 1).copied().unwrap_or(seller);
-    if from != expected || !is_path(&hit.path) || hit.path.contains(&seller) || !hit.site.is_within_limits() {
+    let is_in_turn = from == seller || hit.path.get(place + 1) == Some(&from);
+    if !is_in_turn || !is_path(&hit.path) || hit.path.contains(&seller) || !hit.site.is_within_limits() {
         return None;
     }
+    hit.trail.truncate(limits::REMEMBERED_HOPS);
+    hit.trail.retain(|card| hit.path.contains(&card.id) && card.is_within_limits());
     let Some(previous) = place.checked_sub(1) else { return Some(hit) };
+    if hit.path.len() - place < local.settings.tuning.n_to_remember {
+        hit.trail.push(local.card.clone());
+    }
+
     local.send(hit.path[previous], DiscoveryMessage::Hit(hit));
     None
 }
 
 /// Whether a query could have come this way: not too far, and through no node twice.
-fn is_path(path: &[NodeId]) -> bool {
+pub(crate) fn is_path(path: &[NodeId]) -> bool {
     (1..=limits::TTL.into()).contains(&path.len())
         && path.iter().enumerate().all(|(place, node)| !path[..place].contains(node))
 }
 
 fn onward(local: &Local, query: &Query) -> Query {
     let path = [&query.path[..], &[local.id()]].concat();
-    Query { ttl: query.ttl - 1, path, requirement: query.requirement.clone(), ..*query }
+    Query {
+        ttl: query.ttl - 1,
+        path,
+        requirement: query.requirement.clone(),
+        reply_to: query.reply_to.clone(),
+        ..*query
+    }
 }
 
 fn send(local: &mut Local, query: &Query, targets: &[NodeId]) -> u32 {
@@ -154,8 +175,10 @@ fn send(local: &mut Local, query: &Query, targets: &[NodeId]) -> u32 {
 }
 
 fn answer(local: &mut Local, site: &mut OwnSite, query: &Query) {
-    if let Some(parent) = query.path.last() {
-        let hit = Hit { tag: query.tag, path: query.path.clone(), site: site.signed(local) };
-        local.send(*parent, DiscoveryMessage::Hit(hit));
+    let buyer = query.reply_to.as_deref().inspect(|card| local.learn(card)).map(|card| &card.id);
+    if let Some(to) = buyer.or(query.path.last()) {
+        let hit =
+            Hit { tag: query.tag, path: query.path.clone(), site: site.signed(local), trail: Vec::new() };
+        local.send(*to, DiscoveryMessage::Hit(hit));
     }
 }

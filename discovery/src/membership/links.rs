@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use potluck_proto::message::{DiscoveryMessage, discovery};
+use potluck_proto::settings::IndexShape;
 use potluck_proto::{Card, NodeId, Time, limits};
 
 use crate::local::Local;
@@ -23,6 +24,7 @@ struct Link {
     card: Card,
     choice: Option<Choice>,
     accepted_until: Option<Time>,
+    shape: Option<IndexShape>,
 }
 
 struct Choice {
@@ -48,6 +50,7 @@ impl Link {
             card: local.card.clone(),
             lease: wants_queries.then(|| local.settings.heartbeat.saturating_add(RESEND * TRIES.into())),
             fresh: choice.confirmed_at.is_none(),
+            shape: local.settings.shape,
         };
         local.send(self.card.id, DiscoveryMessage::Link(link.into()));
     }
@@ -64,6 +67,21 @@ impl Links {
 
     pub fn is_empty(&self) -> bool {
         self.neighbours().next().is_none()
+    }
+
+    pub fn card(&self, node: NodeId) -> Option<&Card> {
+        self.links.get(&node).map(|link| &link.card)
+    }
+
+    /// How each neighbour has its index set.
+    pub fn shapes(&self) -> impl Iterator<Item = IndexShape> {
+        self.links.values().filter_map(|link| link.shape)
+    }
+
+    pub(super) fn note_shape(&mut self, node: NodeId, shape: IndexShape) {
+        if let Some(link) = self.links.get_mut(&node) {
+            link.shape = shape.is_within_limits().then_some(shape);
+        }
     }
 
     pub fn take_newcomers(&mut self) -> Vec<NodeId> {
@@ -93,6 +111,7 @@ impl Links {
             card: card.clone(),
             choice: None,
             accepted_until: None,
+            shape: None,
         })
     }
 

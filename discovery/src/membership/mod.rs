@@ -13,13 +13,13 @@ use std::time::Duration;
 
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Link, Register, Welcome};
-use potluck_proto::settings::Role;
+use potluck_proto::settings::{IndexShape, Role};
 use potluck_proto::{Card, NodeId, Time, limits};
 use rand::seq::{IteratorRandom, SliceRandom};
 
 use self::contacts::Contacts;
 pub(crate) use self::links::Links;
-pub(crate) use self::peers::{Peer, PeerList};
+pub(crate) use self::peers::{Peer, PeerList, rating};
 use self::registry::Registry;
 use crate::Remembered;
 use crate::local::Local;
@@ -67,6 +67,11 @@ impl Membership {
     pub fn population(&self) -> usize {
         let known = self.peers.iter().filter(|peer| peer.is_sound()).count();
         (self.contacts.population() as usize).max(self.registry.len().max(known) + 1)
+    }
+
+    /// The nodes registered at the best-informed contact.
+    pub fn registered(&self) -> usize {
+        (self.contacts.population() as usize).max(self.registry.len())
     }
 
     /// Whether the node has no neighbour yet, but can expect one in a moment.
@@ -136,6 +141,8 @@ impl Membership {
         self.registry.remove(node);
         if let Some(card) = self.links.remove(node) {
             self.replace(local, &card);
+        } else {
+            self.peers.lost(local, node);
         }
         self.contacts.lost(local, node, self.links.is_empty());
     }
@@ -227,7 +234,7 @@ impl Membership {
         self.fill(local);
     }
 
-    pub fn link(&mut self, local: &mut Local, from: NodeId, Link { card, lease, fresh }: Link) {
+    pub fn link(&mut self, local: &mut Local, from: NodeId, Link { card, lease, fresh, shape }: Link) {
         if card.id != from || !card.is_within_limits() {
             return;
         }
@@ -238,12 +245,15 @@ impl Membership {
                 local.learn(&card);
             }
             self.peers.meet(local, &card);
+            self.links.note_shape(from, shape);
         }
-        local.send(from, if accepted { DiscoveryMessage::Linked } else { DiscoveryMessage::Refused });
+        let shape = local.settings.shape;
+        local.send(from, if accepted { DiscoveryMessage::Linked(shape) } else { DiscoveryMessage::Refused });
     }
 
-    pub fn linked(&mut self, local: &mut Local, from: NodeId) {
+    pub fn linked(&mut self, local: &mut Local, from: NodeId, shape: IndexShape) {
         self.links.confirm(local, from);
+        self.links.note_shape(from, shape);
         self.peers.answered(from);
         self.trim(local);
     }

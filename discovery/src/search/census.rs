@@ -5,70 +5,173 @@ use std::time::Duration;
 
 use potluck_proto::message::discovery::{Manner, Query, Tally};
 use potluck_proto::settings::{Method, Role};
-use potluck_proto::{NodeId, Offer, Time, limits};
-use rand::RngExt;
+use potluck_proto::{Card, NodeId, Offer, Time, limits};
 
 use super::Means;
-use crate::local::Local;
+use crate::index::Walk;
 use crate::own_site::{label_names, matching};
 use crate::{Output, Search, SearchId, SearchReport};
 
-/// A flood that has been silent for this long has met a frozen node or lost a message.
+/// A query that has been silent for this long has met a frozen node or lost a message.
 const SILENCE: Duration = Duration::from_secs(2);
 const FLOODS: u8 = 3;
+/// Sellers that are dialled at once.
+const BATCH: usize = 128;
+/// With more candidates than this, a flood over open connections is cheaper than dialling each.
+const CROWD: usize = 2 * BATCH;
 
 pub(super) struct Census {
     pub id: SearchId,
     pub search: Search,
     tag: u64,
     started: Time,
-    pub due: Time,
-    floods: u8,
-    /// How many hits were sent, once a flood has ended unbroken.
+    due: Time,
+    stage: Stage,
+    method: Method,
+    /// How many offers there will be, once the current query has run its course.
     expected: Option<usize>,
     offers: BTreeMap<NodeId, Offer>,
     labels: BTreeSet<String>,
     messages: u64,
+    is_doubtful: bool,
+}
+
+enum Stage {
+    Joining,
+    Walking(Box<Walk>),
+    /// Asking each candidate itself, as a listing may be stale and its node dead.
+    Confirming {
+        waiting: Vec<Card>,
+        batch: Vec<Card>,
+        confirmed: usize,
+        is_repeat: bool,
+    },
+    Flooding {
+        floods: u8,
+    },
+    Over,
 }
 
 impl Census {
-    pub fn new(local: &Local, id: SearchId, search: Search, tag: u64) -> Self {
+    pub fn new(now: Time, id: SearchId, search: Search, tag: u64) -> Self {
         Self {
             id,
             search,
             tag,
-            started: local.now,
-            due: local.now + SILENCE,
-            floods: 0,
+            started: now,
+            due: now + SILENCE,
+            stage: Stage::Joining,
+            method: Method::Flood,
             expected: None,
             offers: BTreeMap::new(),
             labels: BTreeSet::new(),
             messages: 0,
+            is_doubtful: false,
         }
     }
 
+    pub fn next_deadline(&self) -> Time {
+        if let Stage::Walking(walk) = &self.stage { walk.deadline() } else { self.due }
+    }
+
+    pub fn walk(&mut self) -> Option<&mut Walk> {
+        if let Stage::Walking(walk) = &mut self.stage { Some(walk) } else { None }
+    }
+
     /// Moves on as far as it can, and returns whether it has finished.
-    pub fn advance(&mut self, local: &mut Local, means: &mut Means<'_>) -> bool {
-        let is_complete = self.expected.is_some_and(|expected| self.offers.len() >= expected);
-        let is_overdue = self.due <= local.now;
-        if is_complete || (is_overdue && self.floods >= FLOODS) {
-            self.finish(local, means, is_complete);
-            return true;
+    pub fn advance(&mut self, means: &mut Means<'_>) -> bool {
+        let is_answered = self.expected.is_some_and(|expected| self.offers.len() >= expected);
+        let is_overdue = self.due <= means.local.now;
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Over) {
+            Stage::Joining if is_overdue || !means.membership.is_joining() => self.begin(means),
+            Stage::Walking(walk) => self.go_on(means, walk),
+            Stage::Confirming { waiting, .. } if is_answered => self.confirm(means, waiting),
+            Stage::Confirming { waiting, mut batch, is_repeat: false, .. } if is_overdue => {
+                batch.retain(|card| !self.offers.contains_key(&card.id));
+                self.ask(means, waiting, batch, true)
+            }
+            Stage::Confirming { waiting, .. } if is_overdue => {
+                self.is_doubtful = true;
+                self.confirm(means, waiting)
+            }
+            Stage::Flooding { .. } if is_answered => Stage::Over,
+            Stage::Flooding { floods } if is_overdue => self.flood(means, floods),
+            unchanged => unchanged,
+        };
+        let is_over = matches!(self.stage, Stage::Over);
+        if is_over {
+            self.finish(means);
         }
-        if is_overdue || (self.floods == 0 && !means.membership.is_joining()) {
-            (self.floods, self.due) = (self.floods + 1, local.now + SILENCE);
-            let query = Query {
-                id: local.rng.random(),
-                tag: self.tag,
-                requirement: self.search.requirement.clone(),
-                // Narrower floods first would only add messages, as it has to reach everyone in the end.
-                ttl: self.search.ttl.unwrap_or(limits::TTL),
-                path: vec![local.id()],
-                manner: Manner::Echoed,
-            };
-            means.flood.launch(local, means.membership, &query);
+        is_over
+    }
+
+    fn is_automatic(&self) -> bool {
+        self.search.method.unwrap_or_default() == Method::Auto
+    }
+
+    fn begin(&mut self, means: &mut Means<'_>) -> Stage {
+        self.method = means.choose(&self.search);
+        let requirement = self.search.requirement.clone();
+        match self.method {
+            Method::Gossip => {
+                self.labels.extend(means.gossip.labels().cloned());
+                self.confirm(means, means.gossip.candidates(means.local, requirement.as_ref()))
+            }
+            Method::Index => {
+                let enough = if self.is_automatic() { CROWD } else { limits::OFFERS_PER_SEARCH };
+                let walk = Walk::new(means.local, means.index, self.tag, requirement, None, enough);
+                self.go_on(means, walk.into())
+            }
+            Method::Flood | Method::Auto => self.flood(means, 0),
         }
-        false
+    }
+
+    fn go_on(&mut self, means: &mut Means<'_>, mut walk: Box<Walk>) -> Stage {
+        walk.advance(means.local, means.index);
+        if !walk.is_over() {
+            return Stage::Walking(walk);
+        }
+        self.messages += walk.messages;
+        if walk.has_failed || walk.has_enough() {
+            self.flood(means, 0)
+        } else {
+            self.confirm(means, walk.found)
+        }
+    }
+
+    fn confirm(&mut self, means: &mut Means<'_>, mut waiting: Vec<Card>) -> Stage {
+        if !waiting.is_empty() {
+            let batch = waiting.split_off(waiting.len().saturating_sub(BATCH));
+            self.ask(means, waiting, batch, false)
+        } else if self.offers.is_empty() && self.is_automatic() {
+            self.flood(means, 0)
+        } else {
+            Stage::Over
+        }
+    }
+
+    fn ask(&mut self, means: &mut Means<'_>, waiting: Vec<Card>, batch: Vec<Card>, is_repeat: bool) -> Stage {
+        (self.expected, self.due) = (None, means.local.now + SILENCE);
+        means.flood.abandon(self.tag);
+        let query = means.query(&self.search, self.tag, Manner::Echoed);
+        means.ask(&query, &batch);
+        Stage::Confirming { waiting, batch, confirmed: self.offers.len(), is_repeat }
+    }
+
+    fn flood(&mut self, means: &mut Means<'_>, floods: u8) -> Stage {
+        self.is_doubtful = floods >= FLOODS;
+        if self.is_doubtful {
+            return Stage::Over;
+        }
+        if floods == 0 {
+            means.flood.abandon(self.tag);
+        }
+        (self.method, self.expected, self.due) = (Method::Flood, None, means.local.now + SILENCE);
+        // Narrower floods first would only add messages, as it has to reach everyone in the end.
+        let ttl = self.search.ttl.unwrap_or(limits::TTL);
+        let query = Query { ttl, ..means.query(&self.search, self.tag, Manner::Echoed) };
+        means.flood(&query);
+        Stage::Flooding { floods: floods + 1 }
     }
 
     pub fn offer(&mut self, now: Time, offer: Offer) {
@@ -78,19 +181,27 @@ impl Census {
         }
     }
 
-    pub fn flood_ended(&mut self, now: Time, tally: Tally) {
+    pub fn query_ended(&mut self, now: Time, tally: Tally) {
         self.messages += u64::from(tally.messages);
         self.labels.extend(tally.labels);
-        if tally.broken {
-            self.due = now;
-        } else {
-            self.expected = Some(tally.hits as usize);
+        match self.stage {
+            // A dead candidate hides nobody else.
+            Stage::Confirming { confirmed, .. } => self.expected = Some(confirmed + tally.hits as usize),
+            _ if tally.broken => self.due = now,
+            _ => self.expected = Some(tally.hits as usize),
         }
     }
 
-    fn finish(&mut self, local: &mut Local, means: &Means<'_>, is_complete: bool) {
-        let requirement = self.search.requirement.as_ref();
-        let machines: Vec<_> = matching(means.site.machines(), requirement).cloned().collect();
+    fn finish(&mut self, means: &mut Means<'_>) {
+        let report = SearchReport {
+            method: self.method,
+            messages: self.messages,
+            elapsed: means.local.now - self.started,
+            warnings: self.warnings(means),
+        };
+        let Means { local, site, flood, .. } = means;
+        flood.abandon(self.tag);
+        let machines: Vec<_> = matching(site.machines(), self.search.requirement.as_ref()).cloned().collect();
         let own = (!machines.is_empty() && local.settings.role != Role::Contact).then(|| Offer {
             seller: local.card.clone(),
             machines,
@@ -100,17 +211,25 @@ impl Census {
         for offer in own.into_iter().chain(std::mem::take(&mut self.offers).into_values()) {
             local.emit(Output::Found { search: self.id, offer });
         }
-        let warnings = match requirement {
-            _ if !is_complete => {
-                vec!["some nodes did not answer in time, so there may be more matches".into()]
-            }
-            Some(requirement) if self.labels.len() < limits::LABELS_PER_ECHO => {
-                requirement.warnings(self.labels.iter().chain(label_names(means.site.machines())))
-            }
-            _ => Vec::new(),
-        };
-        let elapsed = local.now - self.started;
-        let report = SearchReport { method: Method::Flood, messages: self.messages, elapsed, warnings };
         local.emit(Output::Finished { search: self.id, report });
+    }
+
+    fn warnings(&self, means: &Means<'_>) -> Vec<String> {
+        let mut warnings = Vec::from_iter(means.index.disagreement(means.local));
+        match self.search.method.filter(|asked| *asked != self.method) {
+            Some(Method::Index) => warnings.push("the index did not answer, so this search flooded".into()),
+            Some(Method::Gossip) => {
+                warnings.push("this node has no gossiped listings, so this search flooded".into())
+            }
+            _ => {}
+        }
+        let has_all_labels = self.method != Method::Index && self.labels.len() < limits::LABELS_PER_ECHO;
+        if self.is_doubtful {
+            warnings.push("some nodes did not answer in time, so there may be more matches".into());
+        } else if let Some(requirement) = self.search.requirement.as_ref().filter(|_| has_all_labels) {
+            warnings
+                .extend(requirement.warnings(self.labels.iter().chain(label_names(means.site.machines()))));
+        }
+        warnings
     }
 }

@@ -1,28 +1,23 @@
 //! This node's own searches: what each sends, which offers it accepts, and when it ends.
 
 mod census;
+mod means;
 mod standing;
 
 use std::collections::BTreeMap;
 
-use potluck_proto::message::discovery::Hit;
+use potluck_proto::message::discovery::{Hit, SignedSite};
+use potluck_proto::message::index::IndexMessage;
+use potluck_proto::settings::Method;
 use potluck_proto::{NodeId, Offer, Time, limits};
 use rand::RngExt;
 
 use self::census::Census;
+pub(crate) use self::means::Means;
 use self::standing::Standing;
-use crate::flood::Flood;
 use crate::local::Local;
-use crate::membership::Membership;
-use crate::own_site::{OwnSite, digest, matching};
+use crate::own_site::{could_match, digest, matching};
 use crate::{Aim, Search, SearchId};
-
-/// The parts that a search works through.
-pub(crate) struct Means<'a> {
-    pub membership: &'a Membership,
-    pub flood: &'a mut Flood,
-    pub site: &'a OwnSite,
-}
 
 /// Each is kept under the tag that its hits carry.
 #[derive(Default)]
@@ -39,7 +34,7 @@ impl Searches {
         match search.aim {
             Aim::Everyone => {
                 let tag = local.rng.random();
-                self.censuses.insert(tag, Census::new(local, id, search, tag));
+                self.censuses.insert(tag, Census::new(local.now, id, search, tag));
             }
             Aim::Standing => {
                 // The same search always has the same tag, so other nodes hold it once however often it is made.
@@ -60,7 +55,9 @@ impl Searches {
         });
     }
 
-    pub fn hit(&mut self, local: &mut Local, Hit { tag, path, site }: Hit) {
+    pub fn hit(&mut self, means: &mut Means<'_>, hit: Hit) {
+        let (local, Hit { tag, path, site, .. }) = (&mut *means.local, &hit);
+        let tag = *tag;
         let census = self.censuses.get(&tag).map(|census| &census.search);
         let Some(search) = census.or(self.standing.get(&tag).map(|standing| &standing.search)) else {
             return;
@@ -78,6 +75,7 @@ impl Searches {
         local.learn(&offer.seller);
         if let Some(standing) = self.standing.get_mut(&tag) {
             standing.offer(local, &offer);
+            means.evolution.offered(local, means.membership, &hit);
         } else if let Some(census) = self.censuses.get_mut(&tag) {
             census.offer(local.now, offer);
         }
@@ -87,27 +85,60 @@ impl Searches {
         self.standing.values().for_each(|standing| standing.greet(local, newcomer));
     }
 
-    pub fn neighbour_lost(&mut self) {
-        self.standing.values_mut().for_each(Standing::repeat);
+    pub fn gossiped(&mut self, means: &mut Means<'_>, site: &SignedSite) {
+        for standing in self
+            .standing
+            .values_mut()
+            .filter(|standing| could_match(site, standing.search.requirement.as_ref()))
+        {
+            standing.consider(means, Method::Gossip, &site.site.card);
+        }
+    }
+
+    pub fn indexed(&mut self, means: &mut Means<'_>, from: NodeId, message: IndexMessage) {
+        match message {
+            IndexMessage::Notice { tag, seller } if seller.is_within_limits() => {
+                if let Some(standing) = self.standing.get_mut(&tag) {
+                    standing.consider(means, Method::Index, &seller);
+                }
+            }
+            IndexMessage::Page(page) => {
+                let standing =
+                    self.standing.get_mut(&page.tag).and_then(|standing| standing.walk.as_deref_mut());
+                if let Some(walk) = standing.or(self.censuses.get_mut(&page.tag).and_then(Census::walk)) {
+                    walk.page(means.local, means.index, from, page);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn lost(&mut self, node: NodeId, was_neighbour: bool) {
+        if was_neighbour {
+            self.standing.values_mut().for_each(Standing::neighbour_lost);
+        }
+        let standing = self.standing.values_mut().filter_map(|standing| standing.walk.as_deref_mut());
+        standing.chain(self.censuses.values_mut().filter_map(Census::walk)).for_each(|walk| walk.lost(node));
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let censuses = self.censuses.values().map(|census| census.due);
-        censuses.chain(self.standing.values().map(Standing::next_deadline)).min()
+        let censuses = self.censuses.values().map(Census::next_deadline);
+        censuses.chain(self.standing.values().filter_map(Standing::next_deadline)).min()
     }
 
-    pub fn advance(&mut self, local: &mut Local, means: &mut Means<'_>) {
-        self.standing.values_mut().for_each(|standing| standing.advance(local, means));
+    pub fn advance(&mut self, means: &mut Means<'_>) {
+        self.standing.values_mut().for_each(|standing| standing.advance(means));
+        let mut ended = means.flood.take_ended();
         loop {
-            self.censuses.retain(|_, census| !census.advance(local, means));
-            let ended = means.flood.take_ended();
-            if ended.is_empty() {
-                return;
-            }
             for (tag, tally) in ended {
                 if let Some(census) = self.censuses.get_mut(&tag) {
-                    census.flood_ended(local.now, tally);
+                    census.query_ended(means.local.now, tally);
                 }
+            }
+            self.censuses.retain(|_, census| !census.advance(means));
+            ended = means.flood.take_ended();
+            if ended.is_empty() {
+                return;
             }
         }
     }

@@ -1,33 +1,49 @@
 //! A search that goes on until it is stopped. Jobs that ask for the same thing share one.
+//!
+//! It works in rounds. Each leaves its query with the sellers that it reaches, who speak up when their terms
+//! change; new sellers show up through their neighbours, through gossip or through a subscription.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Manner, Query};
-use potluck_proto::{NodeId, Offer, Time, limits};
-use rand::RngExt;
+use potluck_proto::settings::Method;
+use potluck_proto::{Card, NodeId, Offer, Time, limits};
 
 use super::Means;
+use crate::evolution::Evolution;
 use crate::flood::ttl_for;
+use crate::index::Walk;
 use crate::local::Local;
 use crate::{Output, Search, SearchId};
 
-/// How long a flood has to find enough before a wider one follows.
+/// How long a query has to find enough before a wider one follows.
 const WIDEN_AFTER: Duration = Duration::from_millis(500);
 const WIDEN_BY: u8 = 4;
-/// With this many sellers, a search has no need to widen.
+/// With this many sellers, a round has no need to widen.
 const ENOUGH_SELLERS: usize = 64;
-/// The least time between floods for searchers that join one after another.
+/// The most that a round dials.
+const CANDIDATES: usize = 2 * ENOUGH_SELLERS;
+/// The least time between rounds for searchers that join one after another, and between queries to one seller.
 const REPEAT_AFTER: Duration = Duration::from_millis(200);
 
 pub(super) struct Standing {
     pub search: Search,
     pub searchers: BTreeSet<SearchId>,
+    pub walk: Option<Box<Walk>>,
     tag: u64,
-    /// The latest flood, and when it began.
-    last: Option<(Query, Time)>,
-    /// Those that answered it, up to enough.
+    /// This round's method, and when it began.
+    round: Option<(Method, Time)>,
+    /// This round's latest flood.
+    flooded: Option<Query>,
+    /// The TTL that floods have widened to.
+    widened: Option<u8>,
+    /// Whether a flood has borne out that there is no seller, so that rounds need not check again.
+    is_futile: bool,
+    asked: BTreeMap<NodeId, Time>,
+    /// Those that answered the latest query, up to enough.
     sellers: BTreeSet<NodeId>,
     widen_at: Option<Time>,
     renew_at: Time,
@@ -35,57 +51,152 @@ pub(super) struct Standing {
 
 impl Standing {
     pub fn new(now: Time, search: Search, tag: u64) -> Self {
-        let (searchers, sellers) = (BTreeSet::new(), BTreeSet::new());
-        Self { search, searchers, tag, last: None, sellers, widen_at: None, renew_at: now }
+        Self {
+            search,
+            searchers: BTreeSet::new(),
+            walk: None,
+            tag,
+            round: None,
+            flooded: None,
+            widened: None,
+            is_futile: false,
+            asked: BTreeMap::new(),
+            sellers: BTreeSet::new(),
+            widen_at: None,
+            renew_at: now,
+        }
     }
 
-    /// Asks again soon: a new searcher needs the offers, or the way to some sellers has broken.
+    /// Starts the next round soon, as a new searcher needs the offers.
     pub fn repeat(&mut self) {
-        if let Some((_, began)) = self.last {
+        if let Some((_, began)) = self.round {
             self.renew_at = self.renew_at.min(began + REPEAT_AFTER);
         }
     }
 
-    pub fn next_deadline(&self) -> Time {
-        self.widen_at.map_or(self.renew_at, |widen_at| widen_at.min(self.renew_at))
+    /// Hits that would have come through that neighbour need another way.
+    pub fn neighbour_lost(&mut self) {
+        if self.flooded.is_some() {
+            self.repeat();
+        }
     }
 
-    pub fn advance(&mut self, local: &mut Local, means: &mut Means<'_>) {
-        let widens =
-            self.widen_at.take_if(|at| *at <= local.now).is_some() && self.sellers.len() < ENOUGH_SELLERS;
-        if !widens && self.renew_at > local.now {
-            return;
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest([self.widen_at, Some(self.renew_at), self.walk.as_ref().map(|walk| walk.deadline())])
+    }
+
+    pub fn advance(&mut self, means: &mut Means<'_>) {
+        if self.renew_at <= means.local.now {
+            self.begin_round(means);
         }
-        let ttl = self.search.ttl.unwrap_or_else(|| match &self.last {
-            Some((last, _)) if widens => (last.ttl * WIDEN_BY).min(limits::TTL),
-            Some((last, _)) => last.ttl,
-            None => ttl_for(means.membership.population()),
-        });
-        let period = local.settings.search_period;
-        let query = Query {
-            id: local.rng.random(),
-            tag: self.tag,
-            requirement: self.search.requirement.clone(),
-            ttl,
-            path: vec![local.id()],
-            manner: Manner::Standing(period.saturating_mul(2)),
-        };
-        means.flood.launch(local, means.membership, &query);
+        if let Some(mut walk) = self.walk.take() {
+            walk.advance(means.local, means.index);
+            self.ask(means, std::mem::take(&mut walk.found));
+            if !walk.is_over() {
+                self.walk = Some(walk);
+            } else if walk.has_failed && self.flooded.is_none() {
+                self.first_flood(means);
+            }
+        }
+        if self.widen_at.take_if(|at| *at <= means.local.now).is_some() {
+            self.widen(means);
+        }
+    }
+
+    fn begin_round(&mut self, means: &mut Means<'_>) {
+        let method = means.choose(&self.search);
+        let local = &mut *means.local;
+        self.round = Some((method, local.now));
+        self.renew_at = local.after_about(local.settings.search_period);
+        (self.flooded, self.walk) = (None, None);
+        self.asked.clear();
         self.sellers.clear();
-        self.renew_at = local.after_about(period);
-        if self.search.ttl.is_none() && ttl < limits::TTL {
-            self.widen_at.get_or_insert(local.now + WIDEN_AFTER);
+        let requirement = self.search.requirement.clone();
+        match method {
+            Method::Gossip => self.ask(means, means.gossip.candidates(means.local, requirement.as_ref())),
+            Method::Index => {
+                let lease = Some(lease(local));
+                self.walk =
+                    Some(Walk::new(local, means.index, self.tag, requirement, lease, CANDIDATES).into());
+            }
+            Method::Flood | Method::Auto => return self.first_flood(means),
         }
-        self.last = Some((query, local.now));
+        self.widen_at.get_or_insert(means.local.now + WIDEN_AFTER);
+    }
+
+    fn first_flood(&mut self, means: &mut Means<'_>) {
+        let ttl = self.search.ttl.or(self.widened).unwrap_or(ttl_for(means.local.population));
+        self.flood(means, ttl, self.widened.is_none() && Evolution::steers(means.local));
+    }
+
+    fn widen(&mut self, means: &mut Means<'_>) {
+        match &self.flooded {
+            // The index has yet to have its say.
+            None if self.walk.is_some() => self.widen_at = Some(means.local.now + WIDEN_AFTER),
+            None if self.sellers.is_empty()
+                && !self.is_futile
+                && self.search.method == Some(Method::Auto) =>
+            {
+                self.is_futile = true;
+                self.first_flood(means);
+            }
+            Some(last) if self.sellers.len() < ENOUGH_SELLERS => {
+                let ttl = self.search.ttl.unwrap_or((last.ttl * WIDEN_BY).min(limits::TTL));
+                if ttl > last.ttl || last.steered {
+                    self.widened = Some(ttl);
+                    self.flood(means, ttl, false);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn flood(&mut self, means: &mut Means<'_>, ttl: u8, steered: bool) {
+        let local = &*means.local;
+        let can_be_dialled = !local.card.addresses.is_empty();
+        let reply_to =
+            (local.settings.tuning.direct_offers && can_be_dialled).then(|| Arc::new(local.card.clone()));
+        let manner = Manner::Standing(lease(local));
+        let query = Query { ttl, steered, reply_to, ..means.query(&self.search, self.tag, manner) };
+        means.flood(&query);
+        self.sellers.clear();
+        self.widen_at.get_or_insert(means.local.now + WIDEN_AFTER);
+        self.flooded = Some(query);
+    }
+
+    /// Asks a seller that `method` has just named, if this round goes by that method.
+    pub fn consider(&mut self, means: &mut Means<'_>, method: Method, seller: &Card) {
+        if self.round.is_some_and(|(its, _)| its == method) && seller.id != means.local.id() {
+            self.ask(means, vec![seller.clone()]);
+        }
+    }
+
+    fn ask(&mut self, means: &mut Means<'_>, mut sellers: Vec<Card>) {
+        let now = means.local.now;
+        sellers.retain(|card| {
+            let is_due = self
+                .asked
+                .get(&card.id)
+                .map_or(self.asked.len() < 2 * CANDIDATES, |at| now - *at >= REPEAT_AFTER);
+            if is_due {
+                self.asked.insert(card.id, now);
+            }
+            is_due
+        });
+        if !sellers.is_empty() {
+            let query = means.query(&self.search, self.tag, Manner::Standing(lease(means.local)));
+            means.ask(&query, &sellers);
+        }
     }
 
     pub fn greet(&self, local: &mut Local, newcomer: NodeId) {
-        if let Some((query, _)) = &self.last {
+        if let Some(query) = &self.flooded {
             local.send(newcomer, DiscoveryMessage::Query(query.clone()));
         }
     }
 
     pub fn offer(&mut self, local: &mut Local, offer: &Offer) {
+        self.is_futile = false;
         if self.sellers.len() < ENOUGH_SELLERS {
             self.sellers.insert(offer.seller.id);
         }
@@ -93,4 +204,9 @@ impl Standing {
             local.emit(Output::Found { search: *search, offer: offer.clone() });
         }
     }
+}
+
+/// Long enough that one round may be lost.
+fn lease(local: &Local) -> Duration {
+    local.settings.search_period.saturating_mul(2)
 }

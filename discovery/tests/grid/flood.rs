@@ -7,20 +7,6 @@ use potluck_proto::settings::{DiscoverySettings, Role};
 
 use crate::harness::*;
 
-/// Each node's only neighbours are the one before it and the one after.
-fn chain(length: usize) -> Grid {
-    let mut grid = Grid::new(1);
-    for node in 0..length {
-        grid.launch(DiscoverySettings {
-            neighbours: 1,
-            serve_contacts: false,
-            ..peer(&[node.saturating_sub(1)])
-        });
-    }
-    grid.run(SECOND);
-    grid
-}
-
 #[test]
 fn find_lists_every_match_within_a_few_round_trips() {
     let mut grid = Grid::settled(1, 30, &peer(&[]));
@@ -62,7 +48,7 @@ fn a_node_alone_finds_itself_at_once() {
 
 #[test]
 fn a_hit_retraces_the_path_and_the_ttl_bounds_it() {
-    let mut grid = chain(8);
+    let mut grid = Grid::chain(8, &peer(&[]));
     let id = grid.begin(0, Search { ttl: Some(3), ..search(Aim::Standing, "") });
     grid.run(5 * SECOND);
     assert_eq!(grid.sellers(0, id), [1, 2, 3].into());
@@ -85,7 +71,7 @@ fn a_ttl_reaches_the_same_nodes_whichever_copy_comes_first() {
 
 #[test]
 fn an_automatic_ttl_starts_at_three_and_widens() {
-    let mut grid = chain(20);
+    let mut grid = Grid::chain(20, &peer(&[]));
     let id = grid.begin(0, search(Aim::Standing, ""));
     grid.run(100 * MILLISECOND);
     assert_eq!(grid.sellers(0, id).len(), 3);
@@ -116,7 +102,7 @@ fn find_is_complete_despite_loss_and_repeats() {
 
 #[test]
 fn a_mistyped_label_gets_a_suggestion_from_anywhere_in_the_grid() {
-    let mut grid = chain(6);
+    let mut grid = Grid::chain(6, &peer(&[]));
     grid.label(5, "blast");
     let (found, report) = grid.census(0, search(Aim::Everyone, "blats"));
     assert!(found.is_empty() && report.warnings[0].contains("did you mean `blast`"), "{report:?}");

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use potluck_discovery::{Aim, Discovery, Input, Output, Remembered, Search, SearchId, SearchReport};
 use potluck_proto::message::DiscoveryMessage;
-use potluck_proto::settings::{DiscoverySettings, Role};
+use potluck_proto::message::index::{IndexMessage, Splits};
+use potluck_proto::settings::{DiscoverySettings, Method, Role};
 use potluck_proto::{Amounts, Card, Favours, Key, Listing, NodeId, Offer, Time, codec};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -23,6 +24,10 @@ pub struct Grid {
     pub repeats: f64,
     /// These nodes can reach only each other.
     pub island: BTreeSet<usize>,
+    /// Whether nodes that start from now on have Kademlia and gossipsub.
+    pub has_services: bool,
+    /// Whether Kademlia finds nobody.
+    pub is_kademlia_down: bool,
     pub messages: u64,
     pub bytes: u64,
     /// How often a node sent to one whose address it had not been told.
@@ -44,6 +49,8 @@ pub struct Node {
     pub offers: BTreeMap<SearchId, Vec<Offer>>,
     pub reports: BTreeMap<SearchId, SearchReport>,
     pub queries_received: u64,
+    /// What the pages that it was sent said of their cells.
+    pub splits_seen: Splits,
     book: BTreeSet<NodeId>,
     connected: BTreeSet<usize>,
     tick_at: Option<Time>,
@@ -74,6 +81,10 @@ pub fn search(aim: Aim, requirement: &str) -> Search {
     Search { requirement, method: None, ttl: None, aim }
 }
 
+pub fn by(method: Method, aim: Aim, requirement: &str) -> Search {
+    Search { method: Some(method), ..search(aim, requirement) }
+}
+
 impl Grid {
     pub fn new(seed: u64) -> Self {
         Self {
@@ -84,6 +95,8 @@ impl Grid {
             loss: 0.0,
             repeats: 0.0,
             island: BTreeSet::new(),
+            has_services: false,
+            is_kademlia_down: false,
             messages: 0,
             bytes: 0,
             blind_sends: 0,
@@ -97,6 +110,30 @@ impl Grid {
     pub fn settled(seed: u64, size: usize, settings: &DiscoverySettings) -> Self {
         let mut grid = Self::new(seed);
         grid.join(size, settings);
+        grid
+    }
+
+    /// The same, with Kademlia and gossipsub.
+    pub fn served(seed: u64, size: usize, settings: &DiscoverySettings) -> Self {
+        let mut grid = Self { has_services: true, ..Self::new(seed) };
+        grid.join(size, settings);
+        grid.run(SECOND);
+        grid
+    }
+
+    /// Each node's only neighbours are the one before it and the one after.
+    pub fn chain(length: usize, settings: &DiscoverySettings) -> Self {
+        let mut grid = Self::new(1);
+        for node in 0..length {
+            let contacts = vec![name(node.saturating_sub(1))];
+            grid.launch(DiscoverySettings {
+                contacts,
+                neighbours: 1,
+                serve_contacts: false,
+                ..settings.clone()
+            });
+        }
+        grid.run(SECOND);
         grid
     }
 
@@ -137,6 +174,7 @@ impl Grid {
             offers: BTreeMap::new(),
             reports: BTreeMap::new(),
             queries_received: 0,
+            splits_seen: Splits::default(),
             book: BTreeSet::new(),
             connected: BTreeSet::new(),
             tick_at: None,
@@ -156,6 +194,9 @@ impl Grid {
             remembered.clone(),
         ));
         self.describe(node, |_| ());
+        if self.has_services {
+            self.start_services(node);
+        }
     }
 
     pub fn launch(&mut self, settings: DiscoverySettings) -> usize {
@@ -262,16 +303,35 @@ impl Grid {
         true
     }
 
+    /// Runs a search for everyone, and checks that no other method had to stand in.
+    #[track_caller]
+    pub fn find_by(&mut self, method: Method, node: usize, requirement: &str) -> BTreeSet<usize> {
+        let (found, report) = self.census(node, by(method, Aim::Everyone, requirement));
+        assert_eq!(report.method, method, "{report:?}");
+        found
+    }
+
     /// Gives a node a message, and returns what it does in answer without carrying any of it out.
     pub fn probe(&mut self, node: usize, from: NodeId, message: DiscoveryMessage) -> Vec<Output> {
+        self.probe_with(node, Input::Message { from, message })
+    }
+
+    pub fn probe_with(&mut self, node: usize, input: Input) -> Vec<Output> {
         let discovery = self.nodes[node].discovery.as_mut().unwrap();
-        discovery.handle(self.now, Input::Message { from, message });
+        discovery.handle(self.now, input);
         std::iter::from_fn(|| discovery.poll_output()).collect()
     }
 
     pub fn give(&mut self, node: usize, input: Input) {
-        let Node { discovery: Some(discovery), frozen: false, tick_at, book, queries_received, .. } =
-            &mut self.nodes[node]
+        let Node {
+            discovery: Some(discovery),
+            frozen: false,
+            tick_at,
+            book,
+            queries_received,
+            splits_seen,
+            ..
+        } = &mut self.nodes[node]
         else {
             return;
         };
@@ -279,6 +339,12 @@ impl Grid {
             Input::Message { from, message } => {
                 book.insert(*from);
                 *queries_received += u64::from(matches!(message, DiscoveryMessage::Query(_)));
+                if let DiscoveryMessage::Index(message) = message
+                    && let IndexMessage::Page(page) = &**message
+                {
+                    splits_seen.divided |= page.splits.divided;
+                    splits_seen.sharded |= page.splits.sharded;
+                }
             }
             Input::Reached { peer, .. } => drop(book.insert(*peer)),
             _ => {}
@@ -307,7 +373,7 @@ impl Grid {
             Output::Found { search, offer } => self.nodes[node].offers.entry(search).or_default().push(offer),
             Output::Finished { search, report } => drop(self.nodes[node].reports.insert(search, report)),
             Output::Remember(peers) => self.nodes[node].remembered = peers,
-            Output::Service(request) => panic!("no service was announced, yet {request:?}"),
+            Output::Service(request) => self.serve(node, request),
         }
     }
 
@@ -338,7 +404,7 @@ impl Grid {
         is_up
     }
 
-    fn post(&mut self, node: usize, input: Input) {
+    pub fn post(&mut self, node: usize, input: Input) {
         let time = self.now + self.latency.mul_f64(self.rng.random_range(1.0..3.0));
         self.schedule(time, node, input);
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Card, Key, Listing, NodeId, Requirement, Signature, limits};
+use super::index::IndexMessage;
+use crate::settings::IndexShape;
+use crate::{Card, Key, Listing, NodeId, Requirement, Signature, codec, limits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DiscoveryMessage {
@@ -14,7 +16,7 @@ pub enum DiscoveryMessage {
     Welcome(Box<Welcome>),
     /// Asks to be a neighbour, or to stay one.
     Link(Box<Link>),
-    Linked,
+    Linked(IndexShape),
     /// The sender no longer chooses the receiver.
     Unlink,
     /// The sender will not be the receiver's neighbour.
@@ -22,6 +24,11 @@ pub enum DiscoveryMessage {
     Query(Query),
     Hit(Hit),
     Echo(Echo),
+    /// Fingerprints of the gossiped listings that the sender has. The answer is `Listings`, with the rest.
+    Roster(Vec<u64>),
+    Listings(Vec<Leased>),
+    Index(Box<IndexMessage>),
+    Evolution(Box<EvolutionMessage>),
 }
 
 /// Asks a contact node for neighbours.
@@ -51,6 +58,7 @@ pub struct Link {
     pub lease: Option<Duration>,
     /// The sender has had no answer yet, so it may have missed the standing queries.
     pub fresh: bool,
+    pub shape: IndexShape,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +73,10 @@ pub struct Query {
     /// The buyer first and the sender last.
     pub path: Vec<NodeId>,
     pub manner: Manner,
+    /// Each node forwards it to its best peers, not to all of its neighbours.
+    pub steered: bool,
+    /// The buyer's card, if sellers are to answer it directly.
+    pub reply_to: Option<Arc<Card>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +94,8 @@ pub struct Hit {
     /// From the buyer to the node that passed the query to the seller.
     pub path: Vec<NodeId>,
     pub site: Arc<SignedSite>,
+    /// The cards of the path's last nodes, for the buyer's peer list.
+    pub trail: Vec<Card>,
 }
 
 /// Says that a copy of a query, and all that was forwarded from it, has run its course.
@@ -143,4 +157,61 @@ impl SignedSite {
     pub fn is_genuine(&self) -> bool {
         self.is_within_limits() && self.signature.is_by(self.seller(), SITE_PURPOSE, &self.site)
     }
+}
+
+/// A description for others to keep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leased {
+    pub site: Arc<SignedSite>,
+    /// What is left of it.
+    pub lease: Duration,
+}
+
+impl Leased {
+    /// Its size, if it is one that may be kept.
+    pub fn checked_size(&self) -> Option<usize> {
+        let size = self.site.is_within_limits().then(|| codec::encode(&self.site).len());
+        size.filter(|size| *size <= limits::SITE_BYTES)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum EvolutionMessage {
+    /// Asks for the receiver's best peers. With a card, the sender also asks to be listed.
+    AskPeers(Option<Card>),
+    Peers(Vec<Rated>),
+    /// Reports a sale along its query's path.
+    Sale {
+        /// The nodes after the receiver, down to the seller.
+        ahead: Vec<NodeId>,
+        /// The cards of the last of them.
+        trail: Vec<Card>,
+    },
+    Marco(Marco),
+    /// Goes straight to the Marco's origin.
+    Polo {
+        id: u64,
+        via: NodeId,
+        card: Card,
+        matches: u8,
+    },
+}
+
+/// An entry of a peer list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rated {
+    pub card: Card,
+    pub successes: f32,
+    pub trials: f32,
+}
+
+/// Asks the nodes exactly `hops` away how many of these requirements they meet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Marco {
+    pub id: u64,
+    pub origin: Card,
+    /// The origin's direct peer that it left through.
+    pub via: NodeId,
+    pub hops: u8,
+    pub requirements: Vec<Option<Requirement>>,
 }

@@ -3,6 +3,7 @@
 
 pub mod discovery;
 pub mod site;
+pub mod index;
 pub mod trade;
 
 use serde::{Deserialize, Serialize};

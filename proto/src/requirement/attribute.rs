@@ -103,6 +103,21 @@ impl Attribute {
         }
     }
 
+    /// Whether it changes too often for a copy of a listing to be believed.
+    pub(super) fn is_volatile(self) -> bool {
+        !matches!(
+            self,
+            Self::Name
+                | Self::Cpus
+                | Self::Memory
+                | Self::Arch
+                | Self::Os
+                | Self::Score
+                | Self::Price
+                | Self::Gpus
+        )
+    }
+
     /// A numeric attribute's value: sizes in bytes, speed in MHz, uptime in seconds.
     pub fn number(self, listing: &Listing) -> Option<f64> {
         Some(match self {

@@ -58,6 +58,23 @@ impl Expression {
         }
     }
 
+    /// Whether some values of the volatile attributes might give it this truth.
+    pub fn could_be(&self, truth: bool, listing: &Listing) -> bool {
+        match (&self.form, truth) {
+            (Form::All(parts), true) | (Form::Any(parts), false) => {
+                parts.iter().all(|part| part.could_be(truth, listing))
+            }
+            (Form::All(parts) | Form::Any(parts), _) => {
+                parts.iter().any(|part| part.could_be(truth, listing))
+            }
+            (Form::Not(inner), _) => inner.could_be(!truth, listing),
+            (Form::Has(subject) | Form::Equals(subject, _) | Form::Within(subject, _), _) => {
+                matches!(subject, Subject::Attribute(attribute) if attribute.is_volatile())
+                    || self.matches(listing) == truth
+            }
+        }
+    }
+
     /// The parts that must all hold.
     pub fn conjuncts(&self) -> Vec<&Self> {
         match &self.form {

@@ -38,6 +38,12 @@ impl Requirement {
         self.0.expression.matches(listing)
     }
 
+    /// Whether a machine that once had this listing could match now, whatever its load and free resources
+    /// have become.
+    pub fn could_match(&self, listing: &Listing) -> bool {
+        self.0.expression.could_be(true, listing)
+    }
+
     /// Both requirements at once. Fails if they contradict each other, or are too long together.
     pub fn and(&self, other: &Self) -> Result<Self, RequirementError> {
         let operand = |requirement: &Self| match requirement.0.expression.form {

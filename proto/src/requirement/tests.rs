@@ -117,6 +117,19 @@ fn an_unknown_name_gets_the_nearest_known_one() {
 }
 
 #[test]
+fn an_old_listing_rules_a_machine_out_only_by_what_does_not_change() {
+    for (text, could) in [
+        ("load < 5", true),
+        ("!(free_cpus = 3) && gpu", true),
+        ("tpu || uptime > 9d", true),
+        ("load < 5 && tpu", false),
+        ("!(load > 5 || gpu)", false),
+    ] {
+        assert_eq!(requirement(text).could_match(&machine()), could, "{text}");
+    }
+}
+
+#[test]
 fn joining_keeps_each_side_whole() {
     assert_eq!(requirement("a || b").and(&requirement("c")).unwrap().to_string(), "(a || b) && c");
     assert!(requirement("cpus > 8").and(&requirement("cpus < 2")).is_err());

@@ -4,4 +4,4 @@ mod barter;
 mod discovery;
 
 pub use barter::{AccountantKind, BarterSettings, NegotiatorKind, SchedulerKind, Workers};
-pub use discovery::{DiscoverySettings, Evolution, Method, Role};
+pub use discovery::{DiscoverySettings, Evolution, EvolutionSettings, IndexShape, Method, Role};

@@ -1,0 +1,135 @@
+//! Finds a cell's owners, the peers closest to its key, and remembers them for a while.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use potluck_proto::message::index::{Cell, Owners};
+use potluck_proto::{Card, Hash, NodeId, Time, codec, limits};
+use sha2::{Digest, Sha256};
+
+use crate::local::Local;
+use crate::{Output, ServiceRequest};
+
+const REMEMBER: Duration = Duration::from_secs(60);
+/// A small grid may be just forming, and its queries are cheap.
+const REMEMBER_BRIEFLY: Duration = Duration::from_secs(2);
+/// The driver answers every `Locate`; this is in case it does not.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The leading bits of a place in libp2p Kademlia's key space.
+#[derive(Clone, Copy, Debug)]
+pub struct Position(u64);
+
+impl Position {
+    pub fn of_node(node: NodeId) -> Self {
+        Self::of(&node.to_peer_id_bytes())
+    }
+
+    pub fn of_key(key: Hash) -> Self {
+        Self::of(&key.0)
+    }
+
+    pub(super) fn of_cell(cell: Cell) -> Self {
+        Self::of_key(key(cell))
+    }
+
+    fn of(bytes: &[u8]) -> Self {
+        let hash = Sha256::digest(bytes);
+        Self(u64::from_be_bytes(std::array::from_fn(|index| hash[index])))
+    }
+
+    pub fn distance(self, other: Self) -> u64 {
+        self.0 ^ other.0
+    }
+}
+
+fn key(cell: Cell) -> Hash {
+    Hash::of(&codec::encode(&("cell", cell)))
+}
+
+pub(super) fn replicas(local: &Local) -> usize {
+    local.settings.replicas.clamp(1, limits::CLOSEST_PEERS)
+}
+
+#[derive(Default)]
+pub(crate) struct Locator {
+    known: BTreeMap<Hash, (Vec<Card>, Time)>,
+    asked: BTreeMap<Hash, Time>,
+    /// The grid's size, judged by how crowded the key space is.
+    estimate: Option<f64>,
+}
+
+impl Locator {
+    pub fn population(&self) -> usize {
+        self.estimate.unwrap_or_default() as usize
+    }
+
+    /// The owners if they are known; if not, asks for them. None at all means that Kademlia has failed.
+    pub(super) fn owners(&mut self, local: &mut Local, cell: Cell) -> Option<Vec<Card>> {
+        let key = key(cell);
+        if let Some((owners, _)) = self.known.get(&key).filter(|(_, until)| *until > local.now) {
+            return Some(owners.clone());
+        }
+        self.asked.retain(|_, until| *until > local.now);
+        if self.asked.len() < limits::OPEN_LOCATES && !self.asked.contains_key(&key) {
+            self.asked.insert(key, local.now + LOCATE_TIMEOUT);
+            local.emit(Output::Service(ServiceRequest::Locate(key)));
+        }
+        None
+    }
+
+    pub(super) fn located(&mut self, local: &Local, key: Hash, mut closest: Vec<Card>) {
+        self.asked.remove(&key);
+        let distance = |card: &Card| Position::of_node(card.id).distance(Position::of_key(key));
+        closest.retain(Card::is_within_limits);
+        let size = match closest.iter().map(distance).max() {
+            Some(farthest) if closest.len() >= limits::CLOSEST_PEERS => {
+                (closest.len() - 1) as f64 * u64::MAX as f64 / farthest.max(1) as f64
+            }
+            _ => closest.len() as f64,
+        };
+        self.estimate = Some(self.estimate.map_or(size, |estimate| 0.75 * estimate + 0.25 * size));
+        if local.is_peer() && !closest.is_empty() {
+            closest.push(local.card.clone());
+        }
+        closest.sort_by_cached_key(distance);
+        self.remember(local, key, closest);
+    }
+
+    /// The known owners among these children of an overloaded cell. The rest will be known next time.
+    pub(super) fn hints(
+        &mut self,
+        local: &mut Local,
+        children: impl IntoIterator<Item = Cell>,
+    ) -> Vec<Owners> {
+        children
+            .into_iter()
+            .filter_map(|cell| Some(Owners { cell, cards: self.owners(local, cell)? }))
+            .collect()
+    }
+
+    /// Takes a parent's word for the owners of `children`.
+    pub(super) fn take_hints(&mut self, local: &Local, children: &[Cell], hints: Vec<Owners>) {
+        for Owners { cell, cards } in hints {
+            let is_usable =
+                !cards.is_empty() && cards.iter().all(Card::is_within_limits) && children.contains(&cell);
+            if is_usable && self.known.get(&key(cell)).is_none_or(|(_, until)| *until <= local.now) {
+                self.remember(local, key(cell), cards);
+            }
+        }
+    }
+
+    fn remember(&mut self, local: &Local, key: Hash, mut owners: Vec<Card>) {
+        owners.truncate(replicas(local));
+        self.known.retain(|_, (_, until)| *until > local.now);
+        if self.known.len() >= limits::CELLS_PER_UPDATE {
+            self.known.pop_first();
+        }
+        let life = if local.is_small_grid() || owners.is_empty() { REMEMBER_BRIEFLY } else { REMEMBER };
+        self.known.insert(key, (owners, local.now + life));
+    }
+
+    pub(super) fn lost(&mut self, node: NodeId) {
+        self.known.retain(|_, (owners, _)| owners.iter().all(|card| card.id != node));
+    }
+}
