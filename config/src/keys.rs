@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use potluck_proto::settings::Workers;
 use potluck_proto::{GPUS, NodeId, limits, printable, units};
@@ -51,6 +52,8 @@ pub const KEYS: &[Key] = keys! { config, value;
     grid.serve_contacts => config.discovery.serve_contacts = value.flag()?,
     grid.register_with => config.discovery.register_with = number(value, 1..=limits::CONFIGURED_CONTACTS)?,
     grid.neighbours => config.discovery.neighbours = number(value, 1..=limits::NEIGHBOURS)?,
+    grid.f_min => config.discovery.shape.f_min = number(value, 1..=limits::INDEX_CUTS)?,
+    grid.f_max => config.discovery.shape.f_max = number(value, 1..=limits::INDEX_CUTS + limits::INDEX_DIVISIONS)?,
     grid.allow => config.grid.allow = ids(value)?,
     grid.deny => config.grid.deny = ids(value)?,
 
@@ -80,6 +83,27 @@ pub const KEYS: &[Key] = keys! { config, value;
     discovery.method => config.discovery.method = value.choice()?,
     discovery.ttl => config.discovery.ttl = value.read(auto_or_ttl)?,
     discovery.evolution => config.discovery.evolution = value.choice()?,
+    discovery.gossip_limit => config.discovery.gossip_limit = number(value, 0..=limits::GOSSIP_NODES)?,
+    discovery.lease => config.discovery.lease = period(value, 10..=limits::LEASE_SECONDS)?,
+    discovery.replicas => config.discovery.replicas = number(value, 1..=limits::CLOSEST_PEERS)?,
+    discovery.cell_capacity => config.discovery.cell_capacity = number(value, 1..=limits::INDEX_ROWS)?,
+
+    plum.success_bias => config.discovery.tuning.success_bias = decimal(value, 0.0..=1e6)?,
+    plum.trial_bias => config.discovery.tuning.trial_bias = decimal(value, 0.001..=1e6)?,
+    plum.query_period => config.discovery.tuning.query_period = period(value, 1..=DAY)?,
+    plum.n_to_query => config.discovery.tuning.n_to_query = number(value, 0..=limits::NEIGHBOURS)?,
+    plum.n_to_return => config.discovery.tuning.n_to_return = number(value, 0..=limits::NEIGHBOURS)?,
+    plum.hearsay_penalty => config.discovery.tuning.hearsay_penalty = decimal(value, 0.0..=1.0)?,
+    plum.hearsay_factor => config.discovery.tuning.hearsay_factor = decimal(value, 0.0..=1.0)?,
+    plum.max_peers => config.discovery.tuning.max_peers = number(value, 1..=limits::KNOWN_PEERS)?,
+    plum.decay_period => config.discovery.tuning.decay_period = period(value, 1..=DAY)?,
+    plum.decay_fraction => config.discovery.tuning.decay_fraction = decimal(value, 0.0..=1.0)?,
+    plum.n_to_attempt => config.discovery.tuning.n_to_attempt = number(value, 1..=limits::NEIGHBOURS)?,
+    plum.random_links => config.discovery.tuning.random_links = number(value, 1..=limits::NEIGHBOURS)?,
+    plum.also_forward => config.discovery.tuning.also_forward = value.flag()?,
+    plum.remember_path => config.discovery.tuning.remember_path = value.flag()?,
+    plum.n_to_remember => config.discovery.tuning.n_to_remember = number(value, 1..=limits::REMEMBERED_HOPS)?,
+    plum.direct_offers => config.discovery.tuning.direct_offers = value.flag()?,
 
     http.listen => config.http.listen = value.optional(|address| address.checked(host_port))?,
 };
@@ -122,6 +146,25 @@ fn parse_number<T: FromStr + PartialOrd + Display>(
 
 fn number<T: FromStr + PartialOrd + Display>(value: &Value, range: RangeInclusive<T>) -> Read<T> {
     value.read(|text| parse_number(text, range))
+}
+
+fn decimal(value: &Value, range: RangeInclusive<f64>) -> Read<f64> {
+    value.read(|text| {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("{text:?} is not a number from {} to {}", range.start(), range.end()))
+    })
+}
+
+const DAY: u64 = 24 * 3600;
+
+fn period(value: &Value, seconds: RangeInclusive<u64>) -> Read<Duration> {
+    let (shortest, longest) = (Duration::from_secs(*seconds.start()), Duration::from_secs(*seconds.end()));
+    value.read(|text| match units::parse_duration(text).map_err(|error| error.to_string())? {
+        period if (shortest..=longest).contains(&period) => Ok(period),
+        _ => {
+            Err(format!("give from {} to {}", units::show_duration(shortest), units::show_duration(longest)))
+        }
+    })
 }
 
 fn count(value: &Value) -> Read<u32> {

@@ -33,7 +33,7 @@ impl Config {
             text => text.map_err(ConfigError::io("read", &path))?,
         };
         let mut config = Self::default();
-        let mut secret_setting = None;
+        let (mut secret_setting, mut shape_setting) = (None, None);
         for source in [Document::new(&path, &text).settings()?, variables(environment)?] {
             if let Some(setting) = the_secret(&source)? {
                 (config.grid.secret, config.grid.secret_file) = (None, None);
@@ -41,11 +41,19 @@ impl Config {
             }
             for (key, value) in &source {
                 (key.apply)(&mut config, value)?;
+                if matches!(key.name, "f_min" | "f_max") {
+                    shape_setting = Some(value.clone());
+                }
             }
         }
         if let (Some(file), Some(setting)) = (&mut config.grid.secret_file, secret_setting) {
             *file = home.join(&file);
             config.grid.secret = Some(read_secret(file).map_err(|problem| setting.fault(problem))?);
+        }
+        let shape = config.discovery.shape;
+        if let Some(setting) = shape_setting.filter(|_| !shape.is_within_limits()) {
+            let (least, most) = (shape.f_min, shape.f_min + limits::INDEX_DIVISIONS);
+            return Err(setting.fault(format!("with f_min = {least}, set f_max from {least} to {most}")));
         }
         config.resources.counted.retain(|_, count| *count > 0);
         Ok(config)

@@ -159,6 +159,9 @@ fn a_mistake_is_reported_with_its_line_and_its_remedy() {
         ("lend.software = ['envs/bio']", "not an absolute path"),
         ("lend.when = 'Mon-Fry'", "\"Fry\" is not a day"),
         ("node.name = \"a\\u001b\"", "control character"),
+        ("grid.f_max = 2", "with f_min = 3, set f_max from 3 to 8"),
+        ("plum.hearsay_penalty = nan", "not a number from 0 to 1"),
+        ("plum.decay_period = 0", "give from 1s"),
         ("discovery.ttl = 0", "or \"auto\""),
     ] {
         assert_refused(load(text, &[]), words);

@@ -42,6 +42,7 @@ impl Discovery {
     ) -> Self {
         let mut local = Local {
             now,
+            started: now,
             key,
             card,
             settings,
@@ -228,7 +229,7 @@ impl Discovery {
         self.searches.lost(node, self.membership.links.is_neighbour(node));
         self.membership.lost(local, node);
         self.flood.lost(local, node);
-        self.gossip.lost(local, node);
+        self.gossip.lost(node);
         self.index.lost(local.now, node);
     }
 

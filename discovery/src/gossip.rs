@@ -49,7 +49,8 @@ struct Entry {
 enum Health {
     Sound,
     /// Its connection closed, perhaps only for being idle.
-    Doubted,
+    Parted,
+    /// And the next dial failed.
     Gone,
 }
 
@@ -82,12 +83,12 @@ impl Gossip {
         self.present().count()
     }
 
-    /// Whether there is every sign that the roster has all live nodes and no dead ones.
+    /// Whether there is every sign that the roster has all live nodes, and none that is known to be dead.
     pub fn is_trustworthy(&self, local: &Local, membership: &Membership) -> bool {
         Self::is_on(local)
             && local.now - self.grown_at >= SETTLE
             && self.roster.len() >= membership.registered()
-            && self.roster.values().all(|entry| entry.health == Health::Sound)
+            && self.roster.values().all(|entry| entry.health != Health::Gone)
             && !membership.links.is_empty()
             && membership.links.neighbours().all(|card| self.roster.contains_key(&card.id))
     }
@@ -141,7 +142,7 @@ impl Gossip {
             self.roster.retain(|_, entry| entry.until > local.now);
             self.is_reshuffled |= self.roster.len() < before;
             self.sweep_at = (!self.roster.is_empty()).then(|| local.now + SWEEP);
-            for entry in self.roster.values().filter(|entry| entry.health != Health::Sound) {
+            for entry in self.roster.values().filter(|entry| entry.health == Health::Gone) {
                 self.compare_with(local, entry.site.seller());
             }
         }
@@ -240,14 +241,10 @@ impl Gossip {
         }
     }
 
-    pub fn lost(&mut self, local: &mut Local, node: NodeId) {
-        let Some(entry) = self.roster.get_mut(&node) else { return };
-        if entry.health == Health::Sound {
-            entry.health = Health::Doubted;
-            self.compare_with(local, node);
-        } else {
-            self.is_reshuffled |= entry.health != Health::Gone;
-            entry.health = Health::Gone;
+    pub fn lost(&mut self, node: NodeId) {
+        if let Some(entry) = self.roster.get_mut(&node) {
+            self.is_reshuffled |= entry.health == Health::Parted;
+            entry.health = if entry.health == Health::Sound { Health::Parted } else { Health::Gone };
         }
     }
 }

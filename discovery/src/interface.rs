@@ -81,9 +81,9 @@ pub enum ServiceRequest {
 pub enum ServiceEvent {
     /// The driver has both services. Until then, every search floods.
     Started,
-    /// Other peers, closest first.
+    /// Other peers. Their cards may lack names.
     Located { key: Hash, closest: Vec<Card> },
-    /// This peer entered Kademlia's routing table.
+    /// A peer that answers Kademlia queries has connected.
     Met(Card),
     /// Gossip, to be answered with `Judge`.
     Heard { ticket: u64, from: NodeId, listing: Leased },

@@ -13,6 +13,7 @@ use crate::Output;
 
 pub(crate) struct Local {
     pub now: Time,
+    pub started: Time,
     pub key: Key,
     pub card: Card,
     pub settings: DiscoverySettings,

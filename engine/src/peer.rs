@@ -106,7 +106,10 @@ impl Peer {
             }
             discovery::Output::Reach(address) => Output::Reach(address),
             discovery::Output::Learn(card) => {
-                self.tell_barter(barter::Input::Met(card.clone()));
+                // A card from Kademlia has addresses but no name.
+                if !card.name.is_empty() {
+                    self.tell_barter(barter::Input::Met(card.clone()));
+                }
                 Output::Learn(card)
             }
             discovery::Output::Found { search, offer } => match find_id(search) {

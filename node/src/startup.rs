@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use potluck_config::{Config, create_folder};
 use potluck_engine::barter::{self, Origin};
 use potluck_engine::{Engine, Peer, Settings, Worker};
+use potluck_proto::settings::Role;
 use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
@@ -65,6 +66,7 @@ pub fn network_settings(config: &Config, key: &Key, listens: bool) -> Option<Net
         listen: if_listening(&config.node.listen),
         advertise: if_listening(&config.node.advertise),
         admission: admission(config),
+        serves: listens && config.discovery.role == Role::Peer,
     })
 }
 

@@ -157,7 +157,10 @@ impl Evolution {
         self.asked = match local.settings.evolution {
             Kind::Plum => best.take(local.settings.tuning.n_to_query).collect(),
             Kind::Wave if has_weak_peer => best.filter(|node| self.direct.contains(node)).take(1).collect(),
-            Kind::Undertow if has_weak_peer => return self.undertow.sound(local, &self.direct),
+            Kind::Undertow if has_weak_peer => {
+                let direct = self.steer(local, membership, &[]);
+                return self.undertow.sound(local, &direct);
+            }
             _ => Vec::new(),
         };
         for peer in self.asked.iter().filter_map(|node| membership.peers.get(*node)) {
@@ -211,7 +214,9 @@ impl Evolution {
                 if share
                     .zip(self.weakest(membership))
                     .is_some_and(|(share, (_, ratio))| share > DRASTICALLY * ratio)
+                    && !self.direct.contains(&from)
                 {
+                    self.undertow.note_find();
                     self.promote(local, membership, &card);
                 }
             }

@@ -12,6 +12,7 @@ use crate::own_site::{OwnSite, matching};
 
 /// The Marcos that a node remembers having passed on.
 const SEEN: usize = 16;
+const LONGEST_REST: u8 = 16;
 
 #[derive(Default)]
 pub(super) struct Undertow {
@@ -21,6 +22,9 @@ pub(super) struct Undertow {
     farthest: u8,
     sounding: Option<Sounding>,
     seen: VecDeque<u64>,
+    /// Soundings since the last that found a better peer, and the steps to sit out because of them.
+    fruitless: u8,
+    rest: u8,
 }
 
 struct Sounding {
@@ -41,6 +45,12 @@ impl Undertow {
     /// Sounds the next ring through each direct peer. The first ring is the direct peers themselves,
     /// whom every search measures.
     pub fn sound(&mut self, local: &mut Local, direct: &[NodeId]) {
+        if self.rest > 0 {
+            self.rest -= 1;
+            return;
+        }
+        self.rest = self.fruitless.min(LONGEST_REST);
+        self.fruitless = self.fruitless.saturating_add(1);
         let hops = self
             .sounding
             .as_ref()
@@ -106,6 +116,10 @@ impl Undertow {
         let reach = sounding.reach.get_mut(&via)?;
         *reach = reach.saturating_add(1);
         Some((f32::from(matches) / sounding.asked.max(1) as f32).min(1.0))
+    }
+
+    pub fn note_find(&mut self) {
+        (self.fruitless, self.rest) = (0, 0);
     }
 
     pub fn reach(&self, via: NodeId) -> u32 {

@@ -274,5 +274,5 @@ pub(super) fn lookup_children(cell: Cell, splits: Splits, window: Extent) -> Vec
 
 fn rank(seller: NodeId, salt: u64) -> u64 {
     // An odd multiplier gives each salt an unrelated order.
-u64::from_le_bytes(std::array::from_fn(|index| seller.0[8 + index])).wrapping_mul(salt | 1)
+    u64::from_le_bytes(std::array::from_fn(|index| seller.0[8 + index])).wrapping_mul(salt | 1)
 }

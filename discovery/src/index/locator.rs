@@ -10,9 +10,10 @@ use sha2::{Digest, Sha256};
 use crate::local::Local;
 use crate::{Output, ServiceRequest};
 
-const REMEMBER: Duration = Duration::from_secs(60);
-/// A small grid may be just forming, and its queries are cheap.
-const REMEMBER_BRIEFLY: Duration = Duration::from_secs(2);
+const REMEMBER: Duration = Duration::from_secs(10);
+/// A node that has just started may be in a grid that is just forming, where owners change fast.
+const REMEMBER_AT_FIRST: Duration = Duration::from_millis(250);
+
 /// The driver answers every `Locate`; this is in case it does not.
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -125,7 +126,8 @@ impl Locator {
         if self.known.len() >= limits::CELLS_PER_UPDATE {
             self.known.pop_first();
         }
-        let life = if local.is_small_grid() || owners.is_empty() { REMEMBER_BRIEFLY } else { REMEMBER };
+        let life = ((local.now - local.started) / 10).clamp(REMEMBER_AT_FIRST, REMEMBER);
+
         self.known.insert(key, (owners, local.now + life));
     }
 

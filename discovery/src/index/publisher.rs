@@ -18,6 +18,8 @@ use crate::pace::Pace;
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(2);
 const TRIES: u8 = 3;
+/// While a node is this young, its grid may be forming and Kademlia may still name the wrong owners.
+const YOUTH: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Publisher {
@@ -27,6 +29,7 @@ pub(super) struct Publisher {
     lately: Option<Extent>,
     places: BTreeMap<Cell, Place>,
     place_at: Option<Time>,
+    recheck_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -60,7 +63,7 @@ impl Publisher {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.pace.due, self.place_at])
+        Time::earliest([self.pace.due, self.place_at, self.recheck_at])
     }
 
     pub fn tick(
@@ -79,6 +82,11 @@ impl Publisher {
             let cells = self.update.iter().flat_map(|update| space::update_cells(shape, None, update.extent));
             self.places = cells.map(|cell| (cell, Place::default())).collect();
             self.place_within(local.now);
+            self.recheck_at = recheck_at(local);
+        }
+        if local.is_due(self.recheck_at) {
+            self.reshuffle(local.now);
+            self.recheck_at = recheck_at(local);
         }
         if self.place_at.take_if(|at| *at <= local.now).is_some() {
             self.place(local, gossip, locator);
@@ -177,6 +185,11 @@ impl Publisher {
             self.place_within(now + RETRY / 2);
         }
     }
+}
+
+fn recheck_at(local: &Local) -> Option<Time> {
+    let age = local.now - local.started;
+    (age < YOUTH).then(|| local.now + RETRY + 2 * age)
 }
 
 impl Place {

@@ -9,7 +9,7 @@ use crate::harness::*;
 const KINDS: usize = 6;
 const SELLERS_OF_A_KIND: usize = 3;
 const BUYERS: usize = 12;
-const NODES: usize = 120;
+const NODES: usize = 300;
 
 #[derive(Debug)]
 struct Score {
@@ -49,7 +49,7 @@ fn trade(evolution: Evolution) -> Score {
         for buyer in 1..=BUYERS {
             let kind =
                 if grid.rng.random_bool(0.9) { buyer % KINDS } else { grid.rng.random_range(0..KINDS) };
-            successes += u32::from(buy(&mut grid, buyer, &format!("kind{kind}"), 2));
+            successes += u32::from(buy(&mut grid, buyer, &format!("kind{kind}"), 3));
         }
         grid.run(20 * SECOND);
     }

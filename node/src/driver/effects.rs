@@ -45,6 +45,7 @@ impl Driver {
                 self.parts.card.addresses = addresses;
                 self.handle(Input::Introduce(self.parts.card.clone()));
             }
+            Event::Service(event) => self.handle(Input::Service(event)),
             Event::Files { from, stream } => self.serve_files(from, stream),
         }
     }
@@ -58,7 +59,7 @@ impl Driver {
                 Output::Found { id, offer } => self.finds.add(id, offer),
                 Output::FindEnded { id, report } => self.finds.end(id, report),
                 Output::Remember(peers) => self.parts.journal.remember(peers),
-                Output::Service(_) => {}
+                Output::Service(request) => self.on_network(|network| network.serve(request)),
                 Output::Start { run, launch } => self.start(run, *launch),
                 Output::Steer { run, wish: Wish::Run } => self.parts.pool.resume(run),
                 Output::Steer { run, wish: Wish::Suspend } => self.parts.pool.suspend(run),

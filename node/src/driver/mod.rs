@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use finds::Finds;
 pub use machine::Machine;
 use potluck_config::Config;
+use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::{Engine, Input, barter};
 use potluck_proto::{Card, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
@@ -114,6 +115,9 @@ impl Driver {
         let (finds, connected, contacts) = Default::default();
         let mut driver = Self { parts, finds, connected, contacts, stopping: false };
         driver.prepare_machine();
+        if driver.parts.grid.is_some() {
+            driver.handle(Input::Service(ServiceEvent::Started));
+        }
         driver
     }
 

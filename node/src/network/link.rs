@@ -30,6 +30,8 @@ const FLUSH: Duration = Duration::from_secs(limits::FLUSH_SECONDS);
 pub struct Hello {
     pub card: Card,
     pub incarnation: u64,
+    /// Whether it answers Kademlia queries.
+    pub serves: bool,
 }
 
 pub fn new_incarnation() -> u64 {
@@ -92,7 +94,11 @@ impl Link {
     }
 
     async fn say_hello(&self) -> Result<Stream, Failure> {
-        let hello = Hello { card: self.shared.card.lock().clone(), incarnation: self.shared.incarnation };
+        let hello = Hello {
+            card: self.shared.card.lock().clone(),
+            incarnation: self.shared.incarnation,
+            serves: self.shared.serves,
+        };
         let hello = codec::encode_for_peer(&hello).map_err(|error| Failure::broken(&error))?;
         let said = async {
             let mut stream = self.opener.open(MESSAGES).await?;

@@ -9,9 +9,11 @@ mod dial;
 mod failure;
 pub(crate) mod frame;
 mod gate;
+mod kademlia;
 mod link;
 mod listen;
 mod outbox;
+mod services;
 mod streams;
 mod switchboard;
 mod transport;
@@ -29,6 +31,7 @@ use futures::future::join_all;
 use libp2p::Multiaddr;
 pub use libp2p::Stream;
 use parking_lot::Mutex;
+use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
 use potluck_proto::{Card, Key, Message, NodeId, codec, limits};
 use tokio::sync::mpsc;
 
@@ -50,6 +53,8 @@ pub struct NetworkSettings {
     /// Addresses to give out in place of those listened on.
     pub advertise: Vec<String>,
     pub admission: Admission,
+    /// Whether to answer Kademlia queries and carry gossip, as a peer does.
+    pub serves: bool,
 }
 
 /// Which holders of the secret may connect.
@@ -89,6 +94,7 @@ pub enum Event {
     Lost(NodeId),
     /// This node's addresses changed.
     Addresses(Vec<String>),
+    Service(ServiceEvent),
     /// The peer wants files.
     Files {
         from: NodeId,
@@ -124,6 +130,7 @@ struct Shared {
     card: Mutex<Card>,
     /// Differs at each start, so that peers can tell a restart from a second connection.
     incarnation: u64,
+    serves: bool,
     gate: Arc<Gate>,
     book: Mutex<AddressBook>,
     outboxes: Outboxes,
@@ -134,19 +141,20 @@ struct Shared {
 impl Network {
     /// Returns once the node listens and knows its addresses.
     pub async fn start(settings: NetworkSettings) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
-        let NetworkSettings { key, name, secret, listen, advertise, admission } = settings;
+        let NetworkSettings { key, name, secret, listen, advertise, admission, serves } = settings;
         if name.len() > limits::NAME_BYTES {
             return Err(NetworkError::LongName(name.len()));
         }
         let id = key.id();
         let gate = Arc::new(Gate::new(id, &secret, admission));
-        let mut swarm = transport::swarm(&key, gate.clone());
+        let mut swarm = transport::swarm(&key, gate.clone(), serves);
         let listeners = Listeners::open(&mut swarm, &listen, &advertise).await?;
         let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
         let shared = Arc::new(Shared {
             id,
             card: Mutex::new(Card { id, name, addresses: listeners.addresses() }),
             incarnation: link::new_incarnation(),
+            serves,
             gate,
             book: Mutex::default(),
             outboxes: Outboxes::default(),
@@ -188,6 +196,11 @@ impl Network {
         if card.id != self.shared.id && card.is_within_limits() {
             self.shared.book.lock().heard(card.id, addresses_on(&card));
         }
+    }
+
+    /// Passes a request to Kademlia or gossipsub.
+    pub fn serve(&self, request: ServiceRequest) {
+        self.command(Command::Serve(request));
     }
 
     /// Replaces the admission lists, and closes the connections that they bar.

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use libp2p::Multiaddr;
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
 use libp2p::swarm::{ConnectionId, ListenError, SwarmEvent};
+use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
 use potluck_proto::{NodeId, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
@@ -16,9 +17,11 @@ use tokio::time::MissedTickBehavior;
 
 use super::dial::Dialler;
 use super::failure::Failure;
+use super::kademlia::KademliaEvent;
 use super::link::{self, Hello};
 use super::listen::Listeners;
 use super::outbox::{Outbox, Route};
+use super::services::{Services, nameless_card};
 use super::streams::{Connection, Opener};
 use super::transport::{BehaviourEvent, Swarm};
 use super::{Event, Shared, address, addresses_on};
@@ -29,6 +32,7 @@ pub enum Command {
     Connect(NodeId),
     Reach(String),
     CloseBarred,
+    Serve(ServiceRequest),
 }
 
 type Answer = oneshot::Sender<Result<NodeId, Failure>>;
@@ -88,6 +92,7 @@ pub struct Switchboard {
     listeners: Listeners,
     shared: Arc<Shared>,
     dialler: Dialler,
+    services: Services,
     reports: mpsc::UnboundedReceiver<Report>,
     peers: HashMap<NodeId, Peer>,
     dials: HashMap<ConnectionId, (Multiaddr, Answer)>,
@@ -102,6 +107,7 @@ impl Switchboard {
             swarm,
             listeners,
             dialler: Dialler { shared: shared.clone(), reports: reporter },
+            services: Services::new(shared.serves),
             shared,
             reports,
             peers: HashMap::new(),
@@ -140,6 +146,7 @@ impl Switchboard {
         match command {
             Command::Connect(peer) => self.connect(peer),
             Command::Reach(address) => drop(self.tasks.spawn(self.dialler.clone().reach(address))),
+            Command::Serve(request) => self.services.request(self.swarm.behaviour_mut(), request),
             Command::CloseBarred => {
                 let barred: Vec<_> =
                     self.peers.keys().copied().filter(|peer| !self.shared.gate.admits(*peer)).collect();
@@ -174,6 +181,23 @@ impl Switchboard {
     fn on_swarm_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
             SwarmEvent::Behaviour(BehaviourEvent::Streams(connection)) => self.on_connection(connection),
+            SwarmEvent::Behaviour(BehaviourEvent::Kademlia(KademliaEvent::Wants(peer, addresses))) => {
+                match nameless_card(peer, addresses) {
+                    Some(card) => {
+                        self.shared.book.lock().heard(card.id, addresses_on(&card));
+                        self.connect(card.id);
+                    }
+                    None => self.swarm.behaviour_mut().kademlia.give_up_on(peer),
+                }
+            }
+            SwarmEvent::Behaviour(BehaviourEvent::Kademlia(KademliaEvent::Inner(event))) => {
+                let event = self.services.on_kademlia(*event);
+                self.notify(event);
+            }
+            SwarmEvent::Behaviour(BehaviourEvent::Gossip(event)) => {
+                let event = self.services.on_gossip(self.swarm.behaviour_mut(), event);
+                self.notify(event);
+            }
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                 if let Some((address, answer)) = self.dials.remove(&connection_id) {
                     let failure = Failure::of_dial(&error);
@@ -198,6 +222,10 @@ impl Switchboard {
             }
             _ => {}
         }
+    }
+
+    fn notify(&mut self, event: Option<ServiceEvent>) {
+        self.notices.extend(event.map(|event| Notice::Event(Event::Service(event))));
     }
 
     fn refresh_addresses(&mut self) {
@@ -288,7 +316,11 @@ impl Switchboard {
                 self.close_links(id, &failure, |link| link.greeted && link.id != connection);
                 self.notices.push_back(Notice::Event(Event::Lost(id)));
             }
-            self.notices.push_back(Notice::Event(Event::Connected(hello.card)));
+            self.notices.push_back(Notice::Event(Event::Connected(hello.card.clone())));
+            if hello.serves {
+                let event = self.services.met(self.swarm.behaviour_mut(), hello.card);
+                self.notify(event);
+            }
         }
         self.route(id);
         self.notices.push_back(Notice::Start(start, self.shared.outboxes.open(id)));
@@ -345,6 +377,7 @@ impl Switchboard {
             self.connect(id);
         } else if !hopeful {
             self.peers.remove(&id);
+            self.services.lost(self.swarm.behaviour_mut(), id, was_connected);
         }
     }
 }

@@ -10,11 +10,13 @@ use libp2p::core::transport::timeout::{TransportTimeout, TransportTimeoutError};
 use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
 use libp2p::swarm::NetworkBehaviour;
-use libp2p::{PeerId, Transport, noise, quic, tcp, yamux};
+use libp2p::{PeerId, Transport, gossipsub, noise, quic, tcp, yamux};
 use potluck_proto::{Key, limits};
 
 use super::failure::Failure;
 use super::gate::Gate;
+use super::kademlia::Kademlia;
+use super::services;
 use super::streams::Streams;
 
 pub type Swarm = libp2p::Swarm<Behaviour>;
@@ -23,15 +25,21 @@ pub type Swarm = libp2p::Swarm<Behaviour>;
 pub struct Behaviour {
     limits: connection_limits::Behaviour,
     streams: Streams,
+    pub kademlia: Kademlia,
+    pub gossip: gossipsub::Behaviour,
 }
 
-pub fn swarm(key: &Key, gate: Arc<Gate>) -> Swarm {
+pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool) -> Swarm {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).expect("any 32 bytes are an Ed25519 seed");
     let bounds = ConnectionLimits::default()
         .with_max_established(Some(limits::CONNECTIONS))
         .with_max_pending_incoming(Some(limits::UNPROVED_CONNECTIONS));
-    let behaviour =
-        Behaviour { limits: connection_limits::Behaviour::new(bounds), streams: Streams::default() };
+    let behaviour = Behaviour {
+        limits: connection_limits::Behaviour::new(bounds),
+        streams: Streams::default(),
+        kademlia: services::kademlia(keypair.public().to_peer_id(), serves),
+        gossip: services::gossipsub(serves),
+    };
     let config = libp2p::swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(Duration::from_secs(limits::IDLE_SECONDS))
         // Saves a round trip on each stream.

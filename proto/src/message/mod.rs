@@ -2,8 +2,8 @@
 //! may be lost, repeated or late.
 
 pub mod discovery;
-pub mod site;
 pub mod index;
+pub mod site;
 pub mod trade;
 
 use serde::{Deserialize, Serialize};

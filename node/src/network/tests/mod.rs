@@ -32,6 +32,7 @@ pub fn settings(seed: u8, listen: &[&str]) -> NetworkSettings {
         listen: listen.iter().map(ToString::to_string).collect(),
         advertise: Vec::new(),
         admission: Admission::default(),
+        serves: false,
     }
 }
 
