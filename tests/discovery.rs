@@ -1,6 +1,6 @@
 //! Each way of searching, on real nodes with real Kademlia and gossipsub.
 
-use crate::harness::{Grid, Node, eventually};
+use crate::harness::{Grid, Node, Signal, eventually, names};
 
 const BIG: &str = "32 <= cpus <= 64";
 
@@ -76,4 +76,31 @@ fn a_node_whose_index_settings_differ_is_told_so() {
     let odd = grid.node("odd").config("grid.f_min = 2").contact(&first).start();
     odd.wait_for_log("but the grid has f_min = 3");
     wait_until_found(&first, "index", "name = odd", 1);
+}
+
+#[test]
+fn a_watch_shows_each_node_that_comes_to_match_and_a_waiting_job_wakes() {
+    let grid = Grid::new();
+    let gpu = "node.labels = { gpu = 'a100' }";
+    let ada = grid.node("ada").start();
+    let _early = grid.node("early").config(gpu).contact(&ada).start();
+    let mut changed = grid.node("changed").contact(&ada).start();
+    ada.wait_to_find(&["early", "changed"]);
+    let mut watch = ada.potluck(["--json", "find", "--watch", "gpu"]).spawn();
+    let job = ada.potluck(["run", "--require", "gpu && name = late", "--once", "echo $POTLUCK_NODE"]).spawn();
+    eventually("the first match", || watch.stdout().contains("early"));
+    let _late = grid.node("late").config(gpu).contact(&ada).start();
+    changed.configure(gpu);
+    changed.potluck(["reload"]).ok();
+    eventually("the other two", || ["late", "changed"].iter().all(|name| watch.stdout().contains(name)));
+    assert_eq!(job.wait().exits(0).stdout, "late\n");
+    watch.signal(Signal::INT);
+    assert_eq!(names(&watch.wait().exits(130).json()), ["changed", "early", "late"]);
+}
+
+#[test]
+fn every_lender_has_a_score_to_match_on() {
+    let nodes = start(2, "");
+    wait_until_found(&nodes[0], "flood", "score > 0", 2);
+    nodes[0].potluck(["find", "score > 1000000"]).run().exits(1);
 }

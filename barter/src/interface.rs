@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::message::probe::{ProbeAnswer, ProbeRequest};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::BarterSettings;
@@ -47,6 +48,11 @@ pub enum Input {
     /// A job that is already on disk: a new one, or one taken up again.
     Submit(Box<NewJob>),
     Cancel(JobId),
+    /// Answered by `Probed`, unless a message is lost. The seller may be this node.
+    Probe {
+        seller: NodeId,
+        request: ProbeRequest,
+    },
     Pause(bool),
     Reconfigure(BarterSettings),
     Exited {
@@ -69,6 +75,10 @@ pub enum Output {
     },
     Learn(Card),
     Discovery(ForDiscovery),
+    Probed {
+        seller: NodeId,
+        answer: ProbeAnswer,
+    },
     Start {
         run: RunId,
         launch: Box<Launch>,

@@ -23,7 +23,9 @@ pub use ledger::{Account, Conduct};
 use outbox::Outbox;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::settings::BarterSettings;
-use potluck_proto::{AttemptId, Blob, Card, JobId, Key, Listing, Message, NodeId, Offer, TaskNumber, Time};
+use potluck_proto::{
+    AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, TaskNumber, Time,
+};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use seller::Seller;
@@ -73,6 +75,7 @@ impl Barter {
             Input::Offer { search, offer } => buyer.take_offer(desk, search, offer),
             Input::Submit(job) => buyer.submit(desk, *job),
             Input::Cancel(job) => buyer.cancel(desk, job),
+            Input::Probe { seller, request } => desk.out.send(seller, TradeMessage::Probe(Box::new(request))),
             Input::Pause(paused) => {
                 desk.out.record(Record::Paused(paused));
                 seller.set_paused(desk, paused);
@@ -80,6 +83,7 @@ impl Barter {
             Input::Reconfigure(settings) => {
                 desk.settings = settings;
                 foreman.dismiss_barred(desk, seller);
+                seller.forget_verdicts();
                 seller.reconsider(desk);
                 buyer.reconsider();
             }
@@ -107,6 +111,8 @@ impl Barter {
                 desk.ledger.take_receipt(desk.me, from, *receipt, &mut desk.out)
             }
             TradeMessage::Banked { book, totals } => desk.ledger.take_confirmation(from, book, totals),
+            TradeMessage::Probe(request) => seller.take_probe(desk, from, *request),
+            TradeMessage::Probed(answer) => desk.out.push(Output::Probed { seller: from, answer }),
             TradeMessage::Grant(grant) => buyer.take_grant(desk, from, grant),
             TradeMessage::Moved { attempt, stand } => buyer.take_move(desk, from, attempt, stand),
             TradeMessage::Ended(report) => buyer.take_report(desk, from, *report),
@@ -207,6 +213,10 @@ impl Barter {
         self.buyer.status(&self.desk, job)
     }
 
+    pub fn terms(&self, job: JobId) -> Option<&JobTerms> {
+        self.buyer.terms(job)
+    }
+
     /// The job's unfinished tasks that have had an attempt.
     pub fn open_tasks(&self, job: JobId, numbers: std::ops::Range<TaskNumber>) -> Vec<OpenTask> {
         self.buyer.open_tasks(job, numbers)
@@ -214,7 +224,14 @@ impl Barter {
 
     /// Why the job's tasks do not run at the offer's site. Empty if they can.
     pub fn obstacles(&self, job: JobId, offer: &Offer) -> Vec<String> {
-        self.buyer.obstacles(&self.desk, job, offer)
+        let mut obstacles = self.buyer.obstacles(&self.desk, job, offer);
+        let probe = self
+            .terms(job)
+            .and_then(|terms| terms.probe.as_ref())
+            .filter(|_| offer.seller.id == self.desk.me);
+        let failure = probe.and_then(|command| self.seller.own_failure(command));
+        obstacles.extend(failure.map(|cause| format!("it fails the probe: {cause}")));
+        obstacles
     }
 
     /// Warnings about names in the job's requirement that none of these sites knows.

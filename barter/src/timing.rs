@@ -27,3 +27,6 @@ pub const RECOVERY: Duration = Duration::from_secs(3);
 pub const RECEIPT_BATCH: Duration = Duration::from_millis(200);
 /// The longest pause between tries to reach a peer that does not answer.
 pub const SLOWEST_RETRY: Duration = Duration::from_secs(300);
+/// How long a probe's verdict stands. A failure is soon tried again, as somebody may be mending it.
+pub const PASSED_PROBE_LIFE: Duration = Duration::from_secs(600);
+pub const FAILED_PROBE_LIFE: Duration = Duration::from_secs(30);

@@ -136,7 +136,7 @@ pub struct TermOptions {
     require: Option<Requirement>,
 
     /// Run only on nodes where this command succeeds
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND", value_parser = crate::node::find::parse_probe)]
     probe: Option<String>,
 
     /// Run only on this node

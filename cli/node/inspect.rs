@@ -1,17 +1,9 @@
-//! Shows a running node and what it knows of the grid: `status`, `peers`, `find`, `ledger` and
-//! `reservations`.
+//! Shows a running node and what it knows of the grid: `status`, `peers`, `ledger` and `reservations`.
 
-use std::process::ExitCode;
-use std::time::Duration;
-
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use potluck_node::control::Find;
 use potluck_node::control::views::ContactView;
-use potluck_proto::Requirement;
-use potluck_proto::settings::Method;
-use potluck_proto::units::{show_duration, show_size};
+use potluck_proto::units::show_size;
 
 use crate::{Context, output};
 
@@ -69,58 +61,6 @@ pub fn peers(context: &Context) -> anyhow::Result<()> {
             peer.id.to_string(),
         ]
     })?)
-}
-
-#[derive(clap::Args)]
-pub struct FindArgs {
-    /// Comparisons and labels, joined by &&, || and ! [default: every node]
-    #[arg(value_name = "EXPR")]
-    requirement: Option<Requirement>,
-
-    /// How to search [default: the node's [discovery] method]
-    #[arg(long, value_parser = methods())]
-    method: Option<Method>,
-
-    /// How many hops a flood may travel
-    #[arg(long, value_name = "HOPS", value_parser = potluck_config::parse_ttl)]
-    ttl: Option<u8>,
-}
-
-fn methods() -> impl TypedValueParser<Value = Method> {
-    PossibleValuesParser::new(["auto", "flood", "index", "gossip"])
-        .try_map(|name| serde_json::from_value::<Method>(name.into()))
-}
-
-pub fn find(context: &Context, args: FindArgs) -> anyhow::Result<ExitCode> {
-    let FindArgs { requirement, method, ttl } = args;
-    let found = context.connect()?.find(Find { requirement, method, ttl })?;
-    found.warnings.iter().for_each(output::notice);
-    if context.json || !found.nodes.is_empty() {
-        let header = ["NAME", "HOPS", "FREE CPUS", "FREE MEMORY", "LOAD", "PRICE", "SYSTEM", "LABELS"];
-        output::rows(context, &found.nodes, header, |node| {
-            let labels: Vec<_> = node.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            [
-                node.name.clone(),
-                node.hops.to_string(),
-                format!("{} of {}", node.free_cpus, node.cpus),
-                format!("{} of {}", show_size(node.free_memory), show_size(node.memory)),
-                format!("{}%", node.load),
-                node.price.to_string(),
-                format!("{} {}", node.os, node.arch),
-                labels.join(" "),
-            ]
-        })?;
-    }
-    let took = show_duration(Duration::try_from_secs_f64(found.seconds).unwrap_or_default());
-    let search = format!("method {}, messages {}, time {took}", found.method, found.messages);
-    if found.nodes.is_empty() {
-        output::notice(format_args!("no node matches ({search}); `potluck find` alone lists them all"));
-        return Ok(ExitCode::FAILURE);
-    }
-    if !context.json {
-        output::notice(format_args!("found {} ({search})", found.nodes.len()));
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 pub fn ledger(context: &Context) -> anyhow::Result<()> {

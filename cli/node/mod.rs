@@ -1,6 +1,7 @@
 //! The commands that set up, run, inspect and steer a node.
 
 mod daemon;
+pub mod find;
 mod home;
 mod inspect;
 mod invite;
@@ -58,7 +59,7 @@ pub enum NodeCommand {
 
     /// List the live nodes that match a requirement; exit 1 if there are none
     #[command(after_help = "Example:\n  potluck find 'cpus >= 8 && memory >= 16GiB && gpu'")]
-    Find(inspect::FindArgs),
+    Find(find::FindArgs),
 
     /// Show the favours given to and received from each peer
     #[command(after_help = "A positive balance means that the peer owes this node.\n\n\
@@ -96,7 +97,7 @@ impl NodeCommand {
             Self::Worker { site, daemon } => return daemon::run(context, daemon, Some(site)),
             Self::Status => inspect::status(context)?,
             Self::Peers => inspect::peers(context)?,
-            Self::Find(args) => return inspect::find(context, args),
+            Self::Find(args) => return find::find(context, args),
             Self::Ledger { history: false } => inspect::ledger(context)?,
             Self::Ledger { history: true } => inspect::ledger_history(context)?,
             Self::Reservations => inspect::reservations(context)?,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::settings::DiscoverySettings;
-use potluck_proto::{Card, Key, NodeId, Time, limits};
+use potluck_proto::{Card, Key, NodeId, Throttle, Time, limits};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -16,7 +16,6 @@ use crate::local::Local;
 use crate::membership::{Membership, rating};
 use crate::own_site::OwnSite;
 use crate::search::{Means, Searches};
-use crate::throttle::Throttle;
 use crate::{Input, KnownPeer, Output, Remembered, ServiceEvent, ServiceRequest};
 
 pub struct Discovery {

@@ -16,7 +16,6 @@ mod membership;
 mod own_site;
 mod pace;
 mod search;
-mod throttle;
 
 pub use discovery::Discovery;
 pub use index::Position;

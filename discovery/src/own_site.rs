@@ -68,7 +68,9 @@ pub(crate) fn matching<'a>(
 /// `None` if no machine matches.
 pub(crate) fn terms(machines: &[Listing], requirement: Option<&Requirement>) -> Option<u64> {
     let terms: Vec<_> = matching(machines, requirement)
-        .map(|machine| (&machine.name, &machine.lendable, machine.price, machine.network))
+        .map(|machine| {
+            (&machine.name, &machine.lendable, machine.price, machine.network, machine.refuses_probes)
+        })
         .collect();
     (!terms.is_empty()).then(|| digest(&terms))
 }

@@ -2,6 +2,7 @@
 
 use potluck_barter::{self as barter, Errand, Record};
 use potluck_discovery::{Remembered, Search, SearchReport, ServiceEvent, ServiceRequest};
+use potluck_proto::message::probe::ProbeAnswer;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::{BarterSettings, DiscoverySettings};
 use potluck_proto::{AttemptId, Blob, Card, Message, NodeId, Offer, RunId};
@@ -69,6 +70,10 @@ pub enum Output {
         id: FindId,
         report: SearchReport,
     },
+    Probed {
+        seller: NodeId,
+        answer: ProbeAnswer,
+    },
     /// Replaces the stored peer list.
     Remember(Vec<Remembered>),
     Service(ServiceRequest),
@@ -103,6 +108,7 @@ impl TryFrom<barter::Output> for Output {
         Ok(match output {
             barter::Output::Send { to, message } => Self::Send { to, message },
             barter::Output::Learn(card) => Self::Learn(card),
+            barter::Output::Probed { seller, answer } => Self::Probed { seller, answer },
             barter::Output::Start { run, launch } => Self::Start { run, launch },
             barter::Output::Steer { run, wish } => Self::Steer { run, wish },
             barter::Output::Fetch { errand, from, attempt, blobs } => {

@@ -16,6 +16,7 @@ mod money;
 mod path;
 mod task;
 mod text;
+mod throttle;
 mod time;
 
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
@@ -30,4 +31,5 @@ pub use task::{
     Blob, Command, Content, Ending, HomeContext, Input, InputKind, Outcome, OutputFile, Outside, Task, Usage,
 };
 pub use text::printable;
+pub use throttle::Throttle;
 pub use time::Time;

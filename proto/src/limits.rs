@@ -245,6 +245,22 @@ pub const FAULT_CAUSES: usize = 64;
 /// A seller's explanation of an ending.
 pub const REASON_BYTES: usize = 8 * KIB;
 
+// Probes
+
+/// The command.
+pub const PROBE_BYTES: usize = 4 * KIB;
+/// Enough to import a large library from a cold disk.
+pub const PROBE_TIME: std::time::Duration = std::time::Duration::from_secs(20);
+/// What a probe may write and print.
+pub const PROBE_DISK_BYTES: u64 = 64 * MIB as u64;
+/// At once. They take no slot, so this is all that they can cost a machine's owner.
+pub const PROBES_PER_MACHINE: usize = 2;
+/// How often a site runs a probe for one peer, once its burst is used up.
+pub const PROBE_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
+pub const PROBE_BURST: u32 = 30;
+/// Verdicts that a site remembers.
+pub const KNOWN_PROBES: usize = 1024;
+
 // The node
 
 /// Rows in one answer on the control socket.

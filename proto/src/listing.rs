@@ -124,6 +124,9 @@ pub struct Listing {
     pub failures_per_thousand: u16,
     /// Whether a guest that asks for the network may use it.
     pub network: bool,
+    pub refuses_probes: bool,
+    /// The owner's terms call for the machine now, so its guests are suspended.
+    pub yielding: bool,
 }
 
 impl Listing {

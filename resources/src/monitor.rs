@@ -77,6 +77,19 @@ impl Monitor {
     }
 }
 
+/// The CPU time that all programs have used since the machine started, and its number of cores.
+pub fn busy_time() -> (Duration, u32) {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let mut lines = stat.lines().filter(|line| line.starts_with("cpu"));
+    // User, nice and system time.
+    let ticks = lines.next().unwrap_or_default().split_whitespace().skip(1).take(3);
+    (duration_of(ticks.filter_map(|ticks| ticks.parse::<u64>().ok()).sum()), lines.count().max(1) as u32)
+}
+
+pub(crate) fn duration_of(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

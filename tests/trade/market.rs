@@ -46,24 +46,28 @@ fn a_deadline_buys_dearer_slots_and_an_impossible_one_is_reported() {
 #[test]
 fn fees_paid_equal_fees_earned_even_if_a_finder_was_down() {
     let market = Market::new();
-    let sparse = "discovery = { method = 'flood', evolution = 'none' }\ngrid.neighbours = 1";
-    let mut finder = market.node("finder", 0).config(sparse).start();
-    let buyer = market.node("buyer", 0).config(sparse).contact(&finder).start();
-    buyer.wait_to_find(&["finder"]);
-    // While it shuts the buyer out, the seller can link only to the finder.
-    let deny = format!("grid.deny = ['{}']", buyer.id());
-    let mut seller = market.node("seller", 1).config(sparse).config(&deny).contact(&finder).start();
-    buyer.wait_to_find(&["seller"]);
-    seller.configure("grid.deny = []");
-    seller.potluck(["reload"]).ok();
-    let job = market.hold(&buyer, "gate", 1, &[]);
+    let mut nodes = vec![market.node("n0", 1).start()];
+    for name in ["n1", "n2", "n3"] {
+        nodes.push(market.node(name, 1).contact(&nodes[0]).start());
+    }
+    nodes[0].wait_to_find(&["n1", "n2", "n3"]);
+    // Nobody links to a leaf, so it keeps the one or two neighbours that it chose.
+    let sparse = "discovery.method = 'flood'\ngrid.neighbours = 1\nnode.role = 'leaf'";
+    let buyer = market.node("buyer", 0).config(sparse).contact(&nodes[0]).start();
+    buyer.wait_to_find(&["n0", "n1", "n2", "n3"]);
+    let neighbours = buyer.json(["status"])["neighbours"].as_array().unwrap().clone();
+    let seller =
+        nodes.remove(nodes.iter().rposition(|node| !neighbours.contains(&json!(node.name))).unwrap());
+    let job = market.hold(&buyer, "gate", 1, &["--require", &format!("name = {}", seller.name)]);
     wait_until_running(&buyer, &job, 1);
-    finder.kill();
+    nodes.iter_mut().for_each(Node::kill);
     market.open("gate");
     buyer.potluck(["wait", &job]).ok();
-    finder.start();
-    wait_until_ledgers_agree(&[&buyer, &finder, &seller]);
-    assert_eq!(ledger(&finder, &buyer, "fees"), ledger(&seller, &buyer, "given") / 50);
+    nodes.iter_mut().for_each(Node::start);
+    wait_until_ledgers_agree(&nodes.iter().chain([&buyer, &seller]).collect::<Vec<_>>());
+    let fees: i64 = nodes.iter().map(|finder| ledger(finder, &buyer, "fees")).sum();
+    // Each finder's share is rounded down to a millionth.
+    assert!(fees > 0 && (ledger(&seller, &buyer, "given") / 50 - fees).abs() < 3, "{fees}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod crashes;
 mod market;
 mod owners;
+mod probes;
 mod sharing;
 mod sites;
 mod strangers;

@@ -79,3 +79,32 @@ fn pause_takes_the_machine_back_until_resume() {
     owner.potluck(["resume"]).ok();
     guest.potluck(["wait", &job]).ok();
 }
+
+#[test]
+fn guests_are_suspended_outside_the_lending_hours_and_resume_within_them() {
+    let market = Market::new();
+    let (guest, mut owner, job) = occupied(&market, "", &[]);
+    let other_day = (&jiff::ZonedDateTime::now() + jiff::Span::new().days(3)).strftime("%a").to_string();
+    owner.configure(&format!("lend.when = '{other_day}'"));
+    owner.potluck(["reload"]).ok();
+    eventually("the guest to show as queued", || count(&guest, &job, "queued") == 1);
+    owner.potluck(["status"]).ok().says("outside the lending hours");
+    market.open("guest");
+    owner.configure("lend.when = 'always'");
+    owner.potluck(["reload"]).ok();
+    guest.potluck(["wait", &job]).ok();
+    assert_eq!(tasks(&guest, &job)[0]["attempts"], 1);
+}
+
+#[test]
+fn an_idle_lender_steps_aside_for_other_programs() {
+    let market = Market::new();
+    let (guest, mut owner, job) = occupied(&market, "", &[]);
+    owner.configure("lend.when = 'idle'");
+    owner.potluck(["reload"]).ok();
+    let cores = fs::read_to_string("/proc/cpuinfo").unwrap().matches("processor\t").count();
+    let _busy: Vec<_> =
+        (0..cores.div_ceil(2)).map(|_| Command::bash("while ((SECONDS < 90)); do :; done").spawn()).collect();
+    eventually("the guest to be suspended", || count(&guest, &job, "queued") == 1);
+    owner.potluck(["status"]).ok().says("other programs are using the machine");
+}

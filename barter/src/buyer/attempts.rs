@@ -26,6 +26,8 @@ pub struct Attempt {
     /// Its result no longer counts, though its time is still paid for.
     pub withdrawn: bool,
     pub failed_fetches: u32,
+    /// Those who had led to the seller when it started. A shorter path found later does not unmake the sale.
+    pub finders: Option<Vec<NodeId>>,
 }
 
 pub enum Stage {
@@ -60,6 +62,7 @@ impl Attempt {
             round,
             withdrawn: false,
             failed_fetches: 0,
+            finders: None,
         }
     }
 
@@ -180,6 +183,7 @@ impl Buyer {
 
     pub fn take_move(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, stand: Stand) {
         self.hear_from(desk, seller);
+        let finders = self.market.seller(seller).map(|seller| seller.finders.clone());
         let Some(attempt) = self.attempt_at(seller, id) else { return };
         let (host, stage) = match stand {
             _ if matches!(attempt.stage, Stage::Ended(Some(_))) => return,
@@ -191,6 +195,7 @@ impl Buyer {
             return;
         }
         attempt.host = Some(host);
+        attempt.finders = attempt.finders.take().or(finders);
         attempt.started.get_or_insert(desk.now);
         let was_suspended = matches!(attempt.stage, Stage::Suspended);
         let (is_suspended, counts) = (matches!(stage, Stage::Suspended), !attempt.withdrawn);

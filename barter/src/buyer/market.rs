@@ -165,6 +165,7 @@ impl Seller {
         let suitable = self.machines.iter().filter(|machine| {
             order.require.as_ref().is_none_or(|require| require.matches(machine))
                 && (machine.network || !order.network)
+                && !(machine.refuses_probes && order.probe.is_some())
         });
         let capacity: u32 = suitable.clone().map(|machine| machine.lendable.fits(&order.needs)).sum();
         let is_full = is_fresh && suitable.clone().all(|machine| machine.free.fits(&order.needs) == 0);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use potluck_proto::message::probe::Probe;
 use potluck_proto::message::trade::{Order, OrderId, Place};
 use potluck_proto::{AttemptId, Favours, Hash, JobId, NodeId, Signature, Time, codec, limits};
 
@@ -88,7 +89,7 @@ impl OpenOrder {
         let order = Order {
             needs: terms.needs.clone(),
             require: terms.require.clone(),
-            probe: terms.probe.clone(),
+            probe: terms.probe.clone().map(|command| Probe { command, home: job.bag.task(1, 1).home.env }),
             network: terms.network,
             // A second opinion goes first, because a machine waits to be benched or cleared by it.
             priority: terms.priority.saturating_add(matches!(lane, Lane::Elsewhere(_)).into()),
@@ -113,7 +114,8 @@ impl OpenOrder {
     }
 
     fn id(&self) -> OrderId {
-        let Hash(hash) = Hash::of(&codec::encode(&(&self.order, self.max_price, self.sole_job)));
+        let home = self.order.probe.as_ref().map(|probe| &probe.home);
+        let Hash(hash) = Hash::of(&codec::encode(&(&self.order, home, self.max_price, self.sole_job)));
         OrderId(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
     }
 }

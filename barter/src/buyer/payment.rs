@@ -116,7 +116,7 @@ impl Buyer {
             tally.elapsed = tally.elapsed.saturating_add(work.elapsed);
             tally.credited = tally.credited.saturating_add(credit);
         }
-        let finders = self.market.seller(seller).map_or(&[][..], |seller| &seller.finders);
+        let finders = attempt.finders.as_deref().unwrap_or_default();
         let left = job.terms.budget.map_or(Favours(u64::MAX), |budget| budget - job.cost);
         job.cost += settle_sale(desk, seller, finders, attempt.ticket.price.cost_of(credit), left);
         desk.out.record(Record::Cost { job: id, cost: job.cost });

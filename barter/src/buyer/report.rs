@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use potluck_proto::message::trade::Place;
 use potluck_proto::units::{show_duration, show_size};
-use potluck_proto::{Amounts, JobId, Listing, Offer, TaskNumber, Time, printable};
+use potluck_proto::{Amounts, JobId, JobTerms, Listing, Offer, TaskNumber, Time, printable};
 
 use super::Buyer;
 use super::attempts::{Attempt, Stage};
@@ -71,9 +71,16 @@ impl Buyer {
         Some(status)
     }
 
+    pub fn terms(&self, id: JobId) -> Option<&JobTerms> {
+        self.jobs.get(&id).map(|job| &job.terms)
+    }
+
     fn why_hopeless(&self, desk: &Desk, open: &OpenOrder) -> String {
         let prices = open.deals.values().filter(|deal| deal.capacity > 0).map(|deal| deal.price);
         match prices.min() {
+            _ if open.order.probe.is_some() && (open.order.home || !self.borrows(desk)) => {
+                "this node fails the probe, or has no room for its tasks, and no other may run them".into()
+            }
             _ if open.order.home => "its tasks must stay on this node, which cannot run them".into(),
             _ if !self.networked => "this node cannot run its tasks, and is in no grid".into(),
             _ if !desk.trades() => "this node cannot run its tasks, and is set not to borrow".into(),
@@ -81,6 +88,9 @@ impl Buyer {
                 "the cheapest node that could run its tasks asks a price of {price}, over the --max-price of {}",
                 open.max_price
             ),
+            None if open.order.probe.is_some() => {
+                "waiting for a node that can run its tasks and passes the probe".into()
+            }
             None => "waiting for a node that can run its tasks".into(),
         }
     }

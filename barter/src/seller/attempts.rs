@@ -183,6 +183,7 @@ impl Seller {
     }
 
     pub fn take_exit(&mut self, desk: &mut Desk, run: RunId, outcome: Outcome) {
+        self.end_probe(desk, run, Some(&outcome));
         let Some((buyer, attempt)) = self.runs.remove(&run) else { return };
         let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else {
             return;
@@ -196,6 +197,7 @@ impl Seller {
 
     /// A worker no longer has this run.
     pub fn lose_run(&mut self, desk: &mut Desk, run: RunId) {
+        self.end_probe(desk, run, None);
         if let Some(&(buyer, attempt)) = self.runs.get(&run)
             && let Some(hosted) = self.hosted(buyer, attempt)
         {

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use potluck_proto::message::TradeMessage;
+use potluck_proto::message::probe::Verdict;
 use potluck_proto::message::trade::{self, Grant, OrderId, Place, Request};
 use potluck_proto::{AttemptId, Favours, NodeId, Signature, Time, limits};
 use potluck_resources::reservations::Holder;
 
 use super::Seller;
+use super::probes::Question;
 use super::slots::Slot;
 use crate::desk::Desk;
 use crate::timing::LEASE;
@@ -27,6 +29,8 @@ pub struct Contract {
     /// A machine that has once met the requirement stays, or a requirement on free resources would
     /// fail as soon as the first task used them.
     pub machines: BTreeSet<NodeId>,
+    /// Machines that suit it, if its probe passes there.
+    pub probing: BTreeSet<NodeId>,
     /// How many slots it should have on each machine.
     pub targets: BTreeMap<NodeId, u32>,
     pub slots: Vec<Slot>,
@@ -105,6 +109,7 @@ impl Seller {
 
             expires: desk.now,
             machines: BTreeSet::new(),
+            probing: BTreeSet::new(),
             targets: BTreeMap::new(),
             slots: Vec::new(),
             queue: VecDeque::new(),
@@ -140,6 +145,7 @@ impl Seller {
             || order.avoid.len() > limits::AVOIDED_PLACES
             || order.needs.counted.len() > limits::LABELS_PER_NODE
             || order.needs.cpus == 0
+            || order.probe.as_ref().is_some_and(|probe| probe.command.len() > limits::PROBE_BYTES)
         {
             Err("it is outside the limits")
         } else if known.is_some_and(|known| known.request.order != *order) {
@@ -156,7 +162,8 @@ impl Seller {
     /// Adds the machines that have come to suit the contract.
     pub(super) fn match_machines(&mut self, desk: &Desk, key: ContractKey) {
         let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let order = &contract.request.order;
+        let (order, mut questions) = (&contract.request.order, Vec::new());
+        contract.probing.clear();
         for (&id, machine) in &self.machines {
             if contract.machines.contains(&id)
                 || order.avoid.contains(&Place { seller: desk.me, machine: id })
@@ -169,8 +176,30 @@ impl Seller {
             if order.require.as_ref().is_none_or(|require| require.matches(&listing))
                 && (listing.network || !order.network || !guest)
             {
-                contract.machines.insert(id);
-                self.stale_targets = true;
+                match &order.probe {
+                    None => self.stale_targets |= contract.machines.insert(id),
+                    Some(probe)
+                        if contract.request.slots > 0
+                            && machine.book.limit(contract.holder).fits(&order.needs) > 0 =>
+                    {
+                        questions.push(Question {
+                            machine: id,
+                            probe: probe.clone(),
+                            guest,
+                            network: order.network,
+                        });
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        for question in questions {
+            let (id, verdict) = (question.machine, self.verdict(desk, key.buyer, question));
+            let Some(contract) = self.contracts.get_mut(&key) else { return };
+            match verdict {
+                Verdict::Passed => self.stale_targets |= contract.machines.insert(id),
+                Verdict::Pending | Verdict::Throttled => drop(contract.probing.insert(id)),
+                Verdict::Failed(_) | Verdict::Refused => {}
             }
         }
         self.touched.insert(key);
@@ -195,7 +224,7 @@ impl Seller {
         } else if contract.signature.is_none() && contract.holder == Holder::Guest {
             contract.signature = Some(terms_of(key.buyer, desk.me, request).sign(&desk.key));
         }
-        let machines = contract.machines.iter().filter_map(|id| self.machines.get(id));
+        let machines = contract.machines.union(&contract.probing).filter_map(|id| self.machines.get(id));
         let capacity =
             machines.map(|machine| machine.book.limit(contract.holder).fits(&request.order.needs)).sum();
         let (slots, signature) = (contract.granted(), contract.signature);

@@ -14,17 +14,24 @@ pub struct Machine {
 impl Machine {
     /// Returns whether more than its live figures changed.
     pub fn update(&mut self, listing: Listing, paused: bool) -> bool {
-        let (old, new) = (&self.described, &listing);
-        let same = (&old.name, &old.labels, &old.total, &old.lendable, old.network, self.paused)
-            == (&new.name, &new.labels, &new.total, &new.lendable, new.network, paused);
+        fn terms(listing: &Listing) -> impl PartialEq {
+            let Listing { name, labels, total, lendable, network, refuses_probes, yielding, .. } = listing;
+            (name, labels, total, lendable, network, refuses_probes, yielding)
+        }
+        let same = terms(&self.described) == terms(&listing) && self.paused == paused;
         (self.described, self.paused) = (listing, paused);
         !same
     }
 
     pub fn apply_terms(&mut self, price: Favours, lends: bool) {
         self.price = price;
-        let lendable = if lends { self.described.lendable.clone() } else { Amounts::default() };
+        let lendable =
+            if lends && !self.is_yielding() { self.described.lendable.clone() } else { Amounts::default() };
         self.book.set_limits(self.described.total.clone(), lendable);
+    }
+
+    pub fn is_yielding(&self) -> bool {
+        self.described.yielding
     }
 
     pub fn name(&self) -> &str {

@@ -6,6 +6,7 @@ mod attempts;
 mod contracts;
 mod machine;
 mod preemption;
+mod probes;
 mod report;
 mod slots;
 
@@ -16,6 +17,7 @@ use contracts::{Contract, ContractKey};
 use machine::Machine;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{AttemptId, Listing, NodeId, RunId, Time};
+use probes::Probes;
 pub use report::{Holding, SiteCpus};
 
 use crate::ForDiscovery;
@@ -35,7 +37,7 @@ pub struct Seller {
     clients: BTreeMap<NodeId, Client>,
     runs: BTreeMap<RunId, (NodeId, AttemptId)>,
     last_run: u64,
-
+    probes: Probes,
     paused: bool,
     instructions: Vec<Instruction>,
     /// Demand or supply has changed, so slots must be dealt again.
@@ -61,6 +63,7 @@ impl Seller {
         let changed = machine.update(listing, paused);
         self.stale_listings = true;
         if changed {
+            self.probes.forget(|machine| machine == id);
             self.contracts.values_mut().for_each(|contract| contract.forget_machine(id));
             self.reconsider(desk);
         }
@@ -73,12 +76,17 @@ impl Seller {
             contract.forget_machine(id);
         }
         self.machines.remove(&id);
+        self.lose_probes(id);
         self.reconsider(desk);
     }
 
     pub fn set_paused(&mut self, desk: &mut Desk, paused: bool) {
         self.paused = paused;
         self.reconsider(desk);
+    }
+
+    pub fn forget_verdicts(&mut self) {
+        self.probes.forget(|_| true);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -98,6 +106,7 @@ impl Seller {
             machine.apply_terms(desk.settings.price, desk.trades() && !paused.contains(id));
         }
         self.evict_all(desk, |buyer, machine| buyer != me && paused.contains(&machine));
+        self.step_aside(desk);
         for key in self.contracts.keys().copied().collect::<Vec<_>>() {
             self.match_machines(desk, key);
         }

@@ -37,6 +37,15 @@ impl Seller {
         true
     }
 
+    /// Suspends the guests of machines that yield. Those lend nothing meanwhile, so none resumes.
+    pub(super) fn step_aside(&mut self, desk: &mut Desk) {
+        let yielding = self.machines.iter().filter(|(_, machine)| machine.is_yielding());
+        let guests: Vec<Candidate> = yielding.flat_map(|(&id, _)| self.guests_on(desk, id)).collect();
+        for guest in guests.iter().filter(|guest| !guest.slot.suspended) {
+            self.suspend(desk, guest);
+        }
+    }
+
     fn choose_victims(
         &self,
         desk: &Desk,

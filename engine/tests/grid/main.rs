@@ -7,6 +7,7 @@ mod forgery;
 mod harness;
 mod market;
 mod preemption;
+mod probes;
 mod scheduling;
 mod sharing;
 mod sites;

@@ -102,3 +102,14 @@ fn guests_get_no_more_than_is_lent_and_a_lower_limit_loses_no_task() {
     grid.succeed(guests);
     assert_eq!(grid.starts.len(), 6);
 }
+
+#[test]
+fn guests_are_suspended_while_the_owners_terms_call_for_the_machine() {
+    let (mut grid, owner, guests) = occupied(Job::of(3, 100.0), |_| {});
+    grid.reconfigure(owner, |spec| spec.listing.yielding = true);
+    grid.run_for(500.0);
+    assert_eq!((grid.running(owner, guests), grid.processes(owner).len()), (0, 2));
+    grid.reconfigure(owner, |spec| spec.listing.yielding = false);
+    grid.succeed(guests);
+    assert_eq!((grid.starts.len(), grid.cost(guests)), (3, 300.0));
+}

@@ -62,6 +62,11 @@ impl Client {
         self.ask(Request::Find(find))
     }
 
+    /// The matches that this connection has not been given yet. It waits a moment for some.
+    pub fn find_more(&mut self, find: Find) -> Answer<FindView> {
+        self.ask(Request::FindMore(find))
+    }
+
     pub fn ledger(&mut self) -> Answer<Vec<LedgerView>> {
         self.ask(Request::Ledger)
     }

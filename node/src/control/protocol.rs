@@ -21,6 +21,7 @@ pub enum Request {
     Status,
     Peers,
     Find(Find),
+    FindMore(Find),
     Ledger,
     LedgerHistory,
     Reservations,
@@ -75,6 +76,7 @@ pub struct Find {
     pub requirement: Option<Requirement>,
     pub method: Option<Method>,
     pub ttl: Option<u8>,
+    pub probe: Option<String>,
 }
 
 /// A place in the order in which a job's results were committed. It outlasts a restart of the node.

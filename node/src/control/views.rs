@@ -65,7 +65,7 @@ pub struct PeerView {
     pub grants: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, Default)]
 pub struct FindView {
     pub nodes: Vec<FoundView>,
     pub method: String,

@@ -1,7 +1,7 @@
 //! Turns the network's events into inputs, and the engine's outputs into deeds.
 
 use potluck_engine::barter::{self, Errand, WorkerStanding};
-use potluck_engine::{Input, Output};
+use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{AttemptId, Blob, GPUS, NodeId, RunId, printable};
 use potluck_resources::launcher;
@@ -58,6 +58,9 @@ impl Driver {
                 Output::Learn(card) => self.on_network(|network| network.learn(card)),
                 Output::Found { id, offer } => self.finds.add(id, offer),
                 Output::FindEnded { id, report } => self.finds.end(id, report),
+                Output::Probed { seller, answer } => {
+                    self.finds.add_verdicts(FindId(answer.id), (seller, answer.verdicts))
+                }
                 Output::Remember(peers) => self.parts.journal.remember(peers),
                 Output::Service(request) => self.on_network(|network| network.serve(request)),
                 Output::Start { run, launch } => self.start(run, *launch),

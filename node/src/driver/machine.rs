@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use potluck_config::{Config, When};
-use potluck_engine::barter::SiteCpus;
+
 use potluck_proto::settings::Role;
 use potluck_proto::{Amounts, Ending, Favours, Listing, Outcome, limits};
-use potluck_resources::launcher::{Policy, Pool};
+use potluck_resources::launcher::{self, Policy, Pool};
 use potluck_resources::monitor::{self, Monitor, Sample};
 use potluck_resources::sandbox::Isolation;
 
-/// The share of the processors, in percent, that other programs may use on a machine that is idle.
-const IDLE_LOAD: u32 = 25;
+use super::idleness::{Idleness, Reading};
+
+/// Memory and disk are lent in this many steps, so that a listing does not change with every sample.
+const STEPS: u64 = 64;
 /// How far one run moves the failure rate.
 const FAILURE_WEIGHT: f64 = 0.01;
 
 pub struct Machine {
     monitor: Monitor,
+    idleness: Idleness,
     started: Instant,
     failure_rate: f64,
     disk: u64,
@@ -31,6 +34,7 @@ impl Machine {
     pub fn new(work: &Path) -> Self {
         Self {
             monitor: Monitor::new(work),
+            idleness: Idleness::default(),
             started: Instant::now(),
             failure_rate: 0.0,
             disk: 0,
@@ -66,17 +70,12 @@ impl Machine {
         }
     }
 
-    pub fn describe(
-        &mut self,
-        config: &Config,
-        name: &str,
-        in_use: SiteCpus,
-        isolation: &Isolation,
-    ) -> Listing {
+    pub fn describe(&mut self, config: &Config, name: &str, pool: &Pool) -> Listing {
         let (sample, lend) = (self.monitor.sample(), &config.lend);
         let role = config.discovery.role;
         let (total, offered) = amounts(config, &sample);
-        (self.disk, self.withheld) = (total.disk, reason_to_withhold(config, &sample, in_use, isolation));
+        (self.disk, self.withheld) =
+            (total.disk, self.reason_to_withhold(config, &sample, &pool.hosting().isolation));
         Listing {
             name: name.into(),
             site: None,
@@ -87,7 +86,7 @@ impl Machine {
                 ..total.clone()
             }),
             lendable: if role == Role::Peer && self.withheld.is_none() {
-                offered
+                at_hand(offered, &total, &sample, &pool.held_by_guests())
             } else {
                 Amounts::default()
             },
@@ -102,6 +101,32 @@ impl Machine {
             uptime: self.started.elapsed(),
             failures_per_thousand: (self.failure_rate * 1000.0).round() as u16,
             network: lend.network,
+            refuses_probes: !lend.probes,
+            yielding: self.withheld.is_some(),
+        }
+    }
+
+    fn reason_to_withhold(
+        &mut self,
+        config: &Config,
+        sample: &Sample,
+        isolation: &Isolation,
+    ) -> Option<&'static str> {
+        match &config.lend.when {
+            _ if config.discovery.role == Role::Peer && matches!(isolation, Isolation::Unavailable(_)) => {
+                Some("guests cannot be isolated here; to lend without a sandbox, set [lend] isolate = false")
+            }
+            _ if sample.on_battery && !config.lend.on_battery => Some("the machine is on battery"),
+            When::Hours(hours) if !hours.contains(&jiff::ZonedDateTime::now()) => {
+                Some("it is outside the lending hours")
+            }
+            When::Idle => {
+                let (machine, cores) = monitor::busy_time();
+                let reading =
+                    Reading { at: Instant::now(), machine, potluck: launcher::cpu_with_tasks(), cores };
+                self.idleness.is_needed(reading).then_some("other programs are using the machine")
+            }
+            _ => None,
         }
     }
 }
@@ -135,24 +160,39 @@ fn private_paths(config: &Config, home: &Path) -> Vec<PathBuf> {
     [Some(home.into()), config.grid.secret_file.clone(), owners].into_iter().flatten().collect()
 }
 
-fn reason_to_withhold(
-    config: &Config,
-    sample: &Sample,
-    in_use: SiteCpus,
-    isolation: &Isolation,
-) -> Option<&'static str> {
-    let load_of_tasks = 100 * (in_use.own + in_use.lent) / sample.cpus.max(1);
-    match &config.lend.when {
-        _ if config.discovery.role == Role::Peer && matches!(isolation, Isolation::Unavailable(_)) => {
-            Some("guests cannot be isolated here; to lend without a sandbox, set [lend] isolate = false")
-        }
-        _ if sample.on_battery && !config.lend.on_battery => Some("the machine is on battery"),
-        When::Hours(hours) if !hours.contains(&jiff::ZonedDateTime::now()) => {
-            Some("it is outside the lending hours")
-        }
-        When::Idle if u32::from(sample.load) > load_of_tasks + IDLE_LOAD => {
-            Some("other programs are using the machine")
-        }
-        _ => None,
+/// What of the owner's offer guests could really have, now that other programs hold some. An owner who
+/// configures more than the machine has is taken at their word.
+fn at_hand(offered: Amounts, total: &Amounts, sample: &Sample, held_by_guests: &Amounts) -> Amounts {
+    let within = |offered: u64, configured: u64, real: u64, free: u64| {
+        let lacking = offered.saturating_sub(free.saturating_add(configured.saturating_sub(real)));
+        offered.saturating_sub(lacking.next_multiple_of((offered / STEPS).max(1)))
+    };
+    Amounts {
+        memory: within(
+            offered.memory,
+            total.memory,
+            sample.memory,
+            sample.free_memory + held_by_guests.memory,
+        ),
+        disk: within(offered.disk, total.disk, sample.disk, sample.free_disk + held_by_guests.disk),
+        ..offered
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_other_programs_hold_is_not_lent() {
+        let memory = |memory| Amounts { memory, ..Amounts::default() };
+        let lent = |configured, free_memory, held| {
+            let sample = Sample { memory: 1280, free_memory, ..Sample::default() };
+            at_hand(memory(640), &memory(configured), &sample, &memory(held)).memory
+        };
+        assert_eq!(
+            [lent(1280, 900, 0), lent(1280, 305, 0), lent(1280, 305, 400), lent(5000, 305, 0)],
+            [640, 300, 640, 640]
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod effects;
 mod finds;
+mod idleness;
 mod machine;
 mod reload;
 mod report;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub use finds::Feed;
 use finds::Finds;
 pub use machine::Machine;
 use potluck_config::Config;
@@ -184,8 +186,8 @@ impl Driver {
 
     fn describe_machine(&mut self) {
         self.parts.clock.follow_wall_clock();
-        let Parts { machine, config, card, engine, pool, .. } = &mut self.parts;
-        let listing = machine.describe(config, &card.name, engine.cpus(), &pool.hosting().isolation);
+        let Parts { machine, config, card, pool, .. } = &mut self.parts;
+        let listing = machine.describe(config, &card.name, pool);
         self.handle(barter::Input::Machine(Box::new(listing)));
     }
 

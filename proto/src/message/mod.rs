@@ -3,6 +3,7 @@
 
 pub mod discovery;
 pub mod index;
+pub mod probe;
 pub mod site;
 pub mod trade;
 

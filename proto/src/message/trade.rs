@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::probe::{Probe, ProbeAnswer, ProbeRequest};
 use crate::{Amounts, AttemptId, Favours, JobId, Key, NodeId, Outcome, Requirement, Signature, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,7 @@ pub enum TradeMessage {
     /// These results are on the buyer's disk, or of no use to it: the seller may forget them.
     Settled(Vec<AttemptId>),
     Receipt(Box<Receipt>),
+    Probe(Box<ProbeRequest>),
 
     /// From the seller, in answer to a request, and whenever the number of slots changes.
     Grant(Grant),
@@ -51,6 +53,7 @@ pub enum TradeMessage {
         book: u64,
         totals: Totals,
     },
+    Probed(ProbeAnswer),
 }
 
 /// Names an [`Order`] among one buyer's. Equal orders have equal ids, also after a restart.
@@ -69,7 +72,7 @@ pub struct Place {
 pub struct Order {
     pub needs: Amounts,
     pub require: Option<Requirement>,
-    pub probe: Option<String>,
+    pub probe: Option<Probe>,
     pub network: bool,
     /// Ranks this order among those of the same user.
     pub priority: i32,

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 use walkdir::WalkDir;
 
 use super::orders::Space;
 use super::tree;
+use crate::monitor::duration_of;
 
 /// The least that a file counts for, so that empty ones cannot use up the disk's inodes.
 pub const BLOCK: u64 = 4096;
@@ -33,17 +34,21 @@ pub fn census(most: usize) -> Census {
     let mut census = Census { processes: tree::descendants().take(most).collect(), ..Census::default() };
     for process in &census.processes {
         let stat = tree::stat(*process);
-        let field = |at: usize| stat.get(at).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
-        // User and system time, for itself and for its children, and then its threads.
-        census.cpu += ticks((11..=14).map(field).sum());
-        census.threads += field(17);
+        census.cpu += cpu_time(&stat);
+        census.threads += stat.get(17).and_then(|threads| threads.parse().ok()).unwrap_or(0);
         census.memory += resident(*process);
     }
     census
 }
 
-fn ticks(count: u64) -> Duration {
-    Duration::from_secs_f64(count as f64 / rustix::param::clock_ticks_per_second() as f64)
+/// The CPU time of this process and all below it, ended or not.
+pub fn cpu_with_tasks() -> Duration {
+    tree::descendants().chain([getpid()]).map(|process| cpu_time(&tree::stat(process))).sum()
+}
+
+/// User and system time, for a process and for the children that it has reaped.
+fn cpu_time(stat: &[String]) -> Duration {
+    duration_of(stat.iter().skip(11).take(4).filter_map(|field| field.parse::<u64>().ok()).sum())
 }
 
 /// Adds up lines such as `RssAnon: 12 kB`. A process's first thread may have exited, so any will do.
@@ -122,7 +127,7 @@ pub fn machine_time() -> MachineTime {
     // User, nice and system time.
     let busy = lines.next().unwrap_or_default().split_whitespace().skip(1).take(3);
     MachineTime {
-        busy: ticks(busy.filter_map(|count| count.parse::<u64>().ok()).sum()),
+        busy: duration_of(busy.filter_map(|count| count.parse::<u64>().ok()).sum()),
         cores: lines.take_while(|line| line.starts_with("cpu")).count() as u32,
     }
 }

@@ -30,6 +30,7 @@ use std::path::Path;
 
 use bstr::BString;
 
+pub use measure::cpu_with_tasks;
 pub use orders::Launch;
 pub use policy::{Hosting, Policy};
 pub use pool::{Pool, PoolSettings};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use potluck_proto::{Ending, Outcome, RunId, limits};
+use potluck_proto::{Amounts, Ending, Outcome, RunId, limits};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
@@ -89,6 +89,11 @@ impl Pool {
     /// Whether the kernel enforces limits too, beside the launchers.
     pub fn has_cgroup(&self) -> bool {
         self.cgroup.is_some()
+    }
+
+    /// Memory and disk, as last measured.
+    pub fn held_by_guests(&self) -> Amounts {
+        self.roster.lock().pressure.held_by_guests()
     }
 
     pub fn start(&mut self, run: RunId, launch: Launch) {

@@ -57,6 +57,12 @@ impl Pressure {
         self.claims.entry(run).and_modify(|claim| claim.held = held);
     }
 
+    pub fn held_by_guests(&self) -> Amounts {
+        let sum =
+            |store| self.claims.values().filter(|claim| claim.guest).map(|claim| claim.held.get(store)).sum();
+        Amounts { memory: sum(Store::Memory), disk: sum(Store::Disk), ..Amounts::default() }
+    }
+
     pub fn release(&mut self, run: RunId) {
         self.claims.remove(&run);
     }

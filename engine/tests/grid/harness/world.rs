@@ -330,6 +330,7 @@ impl Grid {
                     Event::Commit { life: self.machines[node.0].life, sequence, records },
                 );
             }
+            Output::Probed { .. } => {}
             Output::Learn(_) | Output::Found { .. } | Output::FindEnded { .. } | Output::Service(_) => {}
         }
     }

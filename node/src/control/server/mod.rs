@@ -3,6 +3,7 @@
 
 mod grid;
 mod jobs;
+mod probing;
 mod session;
 mod socket;
 

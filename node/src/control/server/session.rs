@@ -10,6 +10,7 @@ use potluck_proto::{Blob, JobId, codec};
 use serde::Serialize;
 
 use super::Server;
+use super::grid::Lookout;
 use crate::cache::Uploads;
 use crate::control::protocol::{CONTROL_VERSION, Reply, Request};
 
@@ -17,6 +18,7 @@ pub struct Session<'a> {
     pub server: &'a Server,
     pub user: User,
     pub uploads: Uploads,
+    pub lookout: Option<Lookout>,
     socket: BufReader<UnixStream>,
 }
 
@@ -32,7 +34,7 @@ pub fn serve(server: &Server, socket: UnixStream, is_full: bool) {
             User::Other(uid.as_raw())
         };
         let socket = BufReader::with_capacity(COPY_BUFFER, socket);
-        let mut session = Session { server, user, uploads: server.cache.uploads(), socket };
+        let mut session = Session { server, user, uploads: server.cache.uploads(), lookout: None, socket };
         if codec::read_frame::<u32>(&mut session.socket)? != CONTROL_VERSION {
             return session.reply::<()>(Err(anyhow!("the node runs another version of Potluck; restart it")));
         } else if is_full {
@@ -55,7 +57,11 @@ impl Session<'_> {
         match request {
             Request::Status => self.reply(driver.ask(|driver| driver.status())),
             Request::Peers => self.reply(driver.ask(|driver| driver.peers())),
-            Request::Find(find) => self.reply(self.find(find)),
+            Request::Find(find) => self.reply(self.find(&find)),
+            Request::FindMore(find) => {
+                let found = self.find_more(&find);
+                self.reply(found)
+            }
             Request::Ledger => self.reply(driver.ask(|driver| driver.ledger())),
             Request::LedgerHistory => self.reply(store.history()),
             Request::Reservations => self.reply(driver.ask(|driver| driver.reservations())),

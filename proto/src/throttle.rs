@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use potluck_proto::{NodeId, Time, limits};
+use crate::{NodeId, Time, limits};
 
-pub(crate) struct Throttle {
+pub struct Throttle {
     interval: Duration,
     burst: u32,
     /// When each peer will have paid off what it has sent.
@@ -14,7 +14,11 @@ pub(crate) struct Throttle {
 
 impl Throttle {
     pub fn new(per_second: u32, burst: u32) -> Self {
-        Self { interval: Duration::from_secs(1) / per_second, burst, clear_at: BTreeMap::new() }
+        Self::every(Duration::from_secs(1) / per_second, burst)
+    }
+
+    pub fn every(interval: Duration, burst: u32) -> Self {
+        Self { interval, burst, clear_at: BTreeMap::new() }
     }
 
     pub fn admits(&mut self, now: Time, peer: NodeId) -> bool {
