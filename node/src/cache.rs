@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use hashlink::LruCache;
 use parking_lot::Mutex;
-use potluck_proto::{Hash, limits};
+use potluck_proto::message::trade::User;
+use potluck_proto::{Blob, Hash, limits};
 
+use crate::control::Stamp;
 use crate::driver::Remote;
 use crate::store::{Journal, Store};
 
@@ -21,6 +24,8 @@ pub struct Cache {
     driver: Remote,
     /// How many connections have uploaded each blob.
     pins: Arc<Mutex<HashMap<Hash, usize>>>,
+    /// What each user's files held when they were last uploaded. A stamp is no proof that another may read them.
+    stamps: Arc<Mutex<LruCache<(User, Stamp), Blob>>>,
 }
 
 /// Keeps one connection's uploads until a job names them or the connection closes.
@@ -31,7 +36,13 @@ pub struct Uploads {
 
 impl Cache {
     pub fn new(store: Arc<Store>, journal: Journal, driver: Remote) -> Self {
-        Self { store, journal, driver, pins: Arc::default() }
+        Self {
+            store,
+            journal,
+            driver,
+            pins: Arc::default(),
+            stamps: Arc::new(LruCache::new(limits::REMEMBERED_UPLOADS).into()),
+        }
     }
 
     pub fn uploads(&self) -> Uploads {
@@ -80,6 +91,18 @@ impl Uploads {
     pub fn pin(&mut self, hash: Hash) {
         if self.hashes.insert(hash) {
             *self.cache.pins.lock().entry(hash).or_default() += 1;
+        }
+    }
+
+    pub fn recall(&mut self, user: User, stamp: Stamp) -> Option<Blob> {
+        let blob = *self.cache.stamps.lock().get(&(user, stamp))?;
+        self.pin(blob.hash);
+        self.cache.store.blobs().has(blob).then_some(blob)
+    }
+
+    pub fn remember(&self, user: User, stamp: Stamp, blob: Blob) {
+        if self.contains(blob.hash) {
+            self.cache.stamps.lock().insert((user, stamp), blob);
         }
     }
 

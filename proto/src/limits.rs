@@ -273,4 +273,6 @@ pub const CONTROL_CONNECTIONS: usize = 512;
 pub const FILE_CACHE_BYTES: u64 = 10 << 30;
 /// How long the ledger's history is kept. The totals are kept for ever.
 pub const HISTORY_DAYS: i64 = 90;
+/// Inputs that a running node knows again by their size and times, without reading them.
+pub const REMEMBERED_UPLOADS: usize = 16_384;
 pub const JOB_NAME_BYTES: usize = 256;

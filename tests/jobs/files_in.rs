@@ -1,9 +1,10 @@
 //! Which files go with a task, and which tasks stay at home.
 
 use std::fs;
+use std::time::SystemTime;
 
 use super::{Desk, dry_run};
-use crate::harness::{Folder, json};
+use crate::harness::{Folder, eventually, json};
 
 fn project(folder: &Folder) {
     for path in
@@ -110,4 +111,24 @@ fn a_program_of_the_users_own_runs_at_home() {
     assert_eq!(output.says("bin/mine is not one of the system's programs").lines(), ["ada"; 6]);
     let output = desk.potluck(["run", ".venv/bin/python"]).ok().says(".venv is a virtual environment");
     assert_eq!(output.stdout, "environment\n");
+}
+
+#[test]
+fn an_unchanged_input_is_not_read_again_but_one_that_only_looks_unchanged_is() {
+    let desk = Desk::at_home();
+    desk.shell("head -c 200000 /dev/zero | tr '\\0' a > big; touch -d 2001-01-01 big").ok();
+    let first_letter = || desk.potluck(["run", "head", "-c1", ":::", "big"]).ok().stdout;
+    // An upload passes through this folder, and so changes its time.
+    let was_read = || {
+        let long_ago = SystemTime::UNIX_EPOCH;
+        let incoming = fs::File::open(desk.node.home().join("files/incoming")).unwrap();
+        incoming.set_modified(long_ago).unwrap();
+        assert_eq!(first_letter(), "a");
+
+        incoming.metadata().unwrap().modified().unwrap() != long_ago
+    };
+    assert!(was_read());
+    eventually("the node to know the file again", || !was_read());
+    desk.shell("printf b | dd of=big conv=notrunc; touch -d 2001-01-01 big").ok();
+    assert_eq!(first_letter(), "b");
 }

@@ -1,5 +1,6 @@
 //! The CLI's end of the control socket. It blocks, so a short command starts no runtime.
 
+use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::{CONTROL_VERSION, Reply, Request, socket_path, with_short_socket_path};
 use super::views::*;
-use super::{Cursor, Delivery, Find, Submission};
+use super::{Cursor, Delivery, Find, Stamp, Submission};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -89,8 +90,19 @@ impl Client {
         self.ask(Request::Reload)
     }
 
-    /// Stores `size` bytes of `content`. They stay at least as long as this connection.
-    pub fn upload(&mut self, content: &mut impl Read, size: u64) -> Answer<Blob> {
+    /// Stores `size` bytes of the file, unless the node has it from before and it has not changed.
+    /// They stay at least as long as this connection.
+    pub fn upload(&mut self, file: &mut File, size: u64) -> Answer<Blob> {
+        let Some(stamp) = Stamp::of(file, size) else { return self.send_content(file, size) };
+        if let Some(blob) = self.ask(Request::Recall(stamp))? {
+            return Ok(blob);
+        }
+        let blob = self.send_content(file, size)?;
+        self.ask::<()>(Request::Remember(stamp, blob))?;
+        Ok(blob)
+    }
+
+    fn send_content(&mut self, content: &mut impl Read, size: u64) -> Answer<Blob> {
         self.send(&Request::Upload { size })?;
         copy_exactly(content, self.socket.get_mut(), size, ClientError::Local, ClientError::Lost)?;
         self.reply()

@@ -3,7 +3,9 @@
 mod client;
 mod protocol;
 pub(crate) mod server;
+mod stamp;
 pub mod views;
 
 pub use client::{Client, ClientError};
 pub use protocol::{Cursor, Delivery, Find, Submission};
+pub use stamp::Stamp;

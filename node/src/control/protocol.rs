@@ -11,6 +11,8 @@ use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
 use serde::{Deserialize, Serialize};
 
+use super::Stamp;
+
 pub const CONTROL_VERSION: u32 = 1;
 
 /// An error is a sentence for the user.
@@ -31,6 +33,9 @@ pub enum Request {
     Upload {
         size: u64,
     },
+    /// Asks for the blob of a file that this user has uploaded before, to spare sending it again.
+    Recall(Stamp),
+    Remember(Stamp, Blob),
     /// The reply is followed by the blob's raw bytes.
     Download {
         job: JobId,

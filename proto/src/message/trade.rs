@@ -85,7 +85,7 @@ pub struct Order {
 }
 
 /// Whose job it is on the buyer's node. Users share the buyer's slots equally.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum User {
     #[default]
     Owner,

@@ -70,6 +70,14 @@ impl Session<'_> {
                 self.reply(self.as_owner().and_then(|()| driver.ask(|driver| driver.reload())?))
             }
             Request::Upload { size } => self.upload(size),
+            Request::Recall(stamp) => {
+                let blob = self.uploads.recall(self.user, stamp);
+                self.reply(Ok(blob))
+            }
+            Request::Remember(stamp, blob) => {
+                self.uploads.remember(self.user, stamp, blob);
+                self.reply(Ok(()))
+            }
             Request::Download { job, blob } => self.download(job, blob),
             Request::Submit(submission) => self.reply(self.submit(*submission)),
             Request::Jobs => self.reply(self.jobs()),

@@ -1,0 +1,129 @@
+"""Real Potluck nodes on loopback, and what the kernel says that they use."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+PATIENCE_SECONDS = 120
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+def wait_until(what: str, condition: Callable[[], bool], pause: float = 0.02) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(pause)
+
+
+def timed(command: list[str], folder: Path | None = None, stdin: Path | None = None) -> float:
+    """Seconds from the start of a command that must succeed, to its exit."""
+    with open(stdin or os.devnull, "rb") as source:
+        start = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=folder, stdin=source, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False
+        )
+        seconds = time.perf_counter() - start
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[:8]} exited with {done.returncode}: {done.stderr.decode()[-2000:]}")
+    return seconds
+
+
+class Node:
+    def __init__(self, binary: Path, home: Path, port: int) -> None:
+        self.binary, self.home, self.port = binary, home, port
+        self.launch()
+
+    def launch(self) -> None:
+        with open(self.home / "log", "ab") as log:
+            self.process = subprocess.Popen(
+                self.command("node", "--stop-with-stdin"), stdin=subprocess.PIPE, stderr=log
+            )
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def command(self, *words: str) -> list[str]:
+        return [str(self.binary), "--home", str(self.home), *words]
+
+    def json(self, *words: str) -> Any:
+        """None if the node does not serve."""
+        done = subprocess.run(
+            self.command("--json", *words), stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        return json.loads(done.stdout or "null")
+
+    def wait_until_serving(self) -> None:
+        wait_until(f"{self.home.name} to serve", lambda: self.json("status") is not None, pause=0.005)
+
+    def mebibytes(self, field: str = "VmRSS") -> float:
+        """`VmHWM` is the peak."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+    def cpu_seconds(self) -> float:
+        """Of the daemon alone, without its launchers and tasks."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def bytes_written(self) -> int:
+        """To files and pipes. Hashing an input means writing a copy of it."""
+        lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("wchar"))
+
+
+class Grid:
+    """Nodes with default settings, but for their CPUs and addresses. The first is the others' contact."""
+
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.binary, self.folder = binary, folder / f"grid-{secrets.token_hex(4)}"
+        self.secret = secrets.token_hex(32)
+        self.nodes: list[Node] = []
+        self.contact: list[str] = []
+
+    def add(self, cpus: int, detour: Callable[[int], int] | None = None) -> Node:
+        """`detour` turns the node's port into another that leads there, and peers get only that one."""
+        name, port = f"n{len(self.nodes)}", free_port()
+        listen = f"/ip4/127.0.0.1/tcp/{port}" if detour else f"127.0.0.1:{port}"
+        advertise = [f"/ip4/127.0.0.1/tcp/{detour(port)}"] if detour else []
+        home = self.folder / name
+        home.mkdir(parents=True, mode=0o700)
+        (home / "config.toml").write_text(
+            f"node = {{ name = {name!r}, listen = {[listen]}, advertise = {advertise} }}\n"
+            f"grid = {{ secret = {self.secret!r}, contacts = {self.contact} }}\n"
+            f"resources.cpus = {cpus}\n"
+        )
+        self.contact = self.contact or advertise or [listen]
+        self.nodes.append(Node(self.binary, home, port))
+        self.nodes[-1].wait_until_serving()
+        return self.nodes[-1]
+
+    def buyer_with(self, *sellers: int, detour: Callable[[int], int] | None = None) -> Node:
+        """A node with no CPUs that has found a seller of each size."""
+        buyer = self.add(0, detour)
+        for cpus in sellers:
+            self.add(cpus, detour)
+        wait_until("the nodes to meet", lambda: len(buyer.json("find")) == len(self.nodes), pause=0.2)
+        return buyer
+
+    def __enter__(self) -> "Grid":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in self.nodes:
+            node.process.terminate()
+        for node in self.nodes:
+            node.process.wait()
