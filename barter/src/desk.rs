@@ -1,5 +1,7 @@
 //! What the buyer, the seller and the site all work with.
 
+use std::time::Duration;
+
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{Key, NodeId, Time};
 use rand_chacha::ChaCha8Rng;
@@ -24,6 +26,11 @@ impl Desk {
     pub fn trades(&self) -> bool {
         scheduler::of(self.settings.scheduler).trades()
             && negotiator::of(self.settings.negotiator).negotiates()
+    }
+
+    /// An interval of upkeep, as the settings have it.
+    pub fn stretched(&self, interval: Duration) -> Duration {
+        interval * self.settings.stretch
     }
 
     pub fn accountant_for(&self, peer: NodeId) -> &'static dyn Accountant {

@@ -20,8 +20,6 @@ use crate::{Output, ServiceRequest};
 
 /// A roster that gained a node more lately than this may be about to gain another.
 const SETTLE: Duration = Duration::from_secs(2);
-/// How often lapsed listings are dropped, and nodes that are gone are tried again.
-const SWEEP: Duration = Duration::from_secs(30);
 
 pub(crate) struct Gossip {
     /// This node is in it too.
@@ -140,7 +138,7 @@ impl Gossip {
             let before = self.roster.len();
             self.roster.retain(|_, entry| entry.until > local.now);
             self.is_reshuffled |= self.roster.len() < before;
-            self.sweep_at = (!self.roster.is_empty()).then(|| local.now + SWEEP);
+            self.sweep_at = (!self.roster.is_empty()).then(|| local.next_sweep());
             for entry in self.roster.values().filter(|entry| entry.health == Health::Gone) {
                 self.compare_with(local, entry.site.seller());
             }
@@ -224,7 +222,7 @@ impl Gossip {
             until: local.lease_end(*lease),
             health: Health::Sound,
         };
-        self.sweep_at.get_or_insert(local.now + SWEEP);
+        self.sweep_at.get_or_insert(local.next_sweep());
         let old = self.roster.insert(site.seller(), entry);
         if old.is_some_and(|old| old.site.site.run == site.site.run && old.health != Health::Gone) {
             return Verdict::Changed;

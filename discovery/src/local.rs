@@ -70,6 +70,11 @@ impl Local {
         self.now + lease.min(Duration::from_secs(limits::LEASE_SECONDS))
     }
 
+    /// When to next drop lapsed listings, and try again the nodes that are gone.
+    pub fn next_sweep(&self) -> Time {
+        self.now + self.settings.register_period
+    }
+
     pub fn is_due(&self, deadline: Option<Time>) -> bool {
         deadline.is_some_and(|deadline| deadline <= self.now)
     }

@@ -66,8 +66,9 @@ impl Market {
     }
 
     /// Gives a new order the sellers that earlier searches found.
-    pub fn seed(&self, now: Time, order: &mut OpenOrder) {
-        for (&id, seller) in self.sellers.iter().filter(|(_, seller)| now - seller.heard < OFFER_LIFE) {
+    pub fn seed(&self, desk: &Desk, order: &mut OpenOrder) {
+        let (now, life) = (desk.now, desk.stretched(OFFER_LIFE));
+        for (&id, seller) in self.sellers.iter().filter(|(_, seller)| now - seller.heard < life) {
             // What was free then was often taken by our own last job, so it is not held against the seller.
             seller.consider(id, order, false);
         }
@@ -75,8 +76,8 @@ impl Market {
 
     /// The order needs other sellers. A search starts if `lacking`, or if none is recent.
     pub fn need(&mut self, desk: &mut Desk, requirement: &Option<Requirement>, lacking: bool) {
-        let now = desk.now;
-        let is_fresh = |search: &Search| search.running.is_some() || now - search.last_needed < OFFER_LIFE;
+        let (now, life) = (desk.now, desk.stretched(OFFER_LIFE));
+        let is_fresh = |search: &Search| search.running.is_some() || now - search.last_needed < life;
         let recent = self.searches.get(requirement).is_some_and(is_fresh);
         if !recent {
             let search = Search { running: None, since: now, gathered: now + PATIENCE, last_needed: now };
@@ -112,13 +113,13 @@ impl Market {
 
     /// Stops the searches that no order has needed lately.
     pub fn tidy(&mut self, desk: &mut Desk) {
-        let now = desk.now;
-        for search in self.searches.values_mut().filter(|search| now - search.last_needed > THOROUGH_SEARCH) {
+        let (now, lately) = (desk.now, desk.stretched(THOROUGH_SEARCH));
+        for search in self.searches.values_mut().filter(|search| now - search.last_needed > lately) {
             if let Some(search) = search.running.take() {
                 desk.out.tell_discovery(ForDiscovery::StopSearch(search));
             }
         }
-        self.searches.retain(|_, search| now - search.last_needed < OFFER_LIFE);
+        self.searches.retain(|_, search| now - search.last_needed < desk.stretched(OFFER_LIFE));
     }
 
     /// This node first, then the lowest price for work that is likely to get done.
@@ -190,7 +191,7 @@ impl Buyer {
             market.next_gathered.get_or_insert(search.gathered);
         }
         if market.sellers.len() >= limits::KNOWN_SELLERS && !market.sellers.contains_key(&id) {
-            market.sellers.retain(|_, seller| now - seller.heard < OFFER_LIFE);
+            market.sellers.retain(|_, seller| now - seller.heard < desk.stretched(OFFER_LIFE));
             if market.sellers.len() >= limits::KNOWN_SELLERS {
                 return;
             }
@@ -204,7 +205,7 @@ impl Buyer {
             round_trip: Duration::ZERO,
             inputs: VecDeque::new(),
         });
-        if finders.len() < seller.finders.len() || now - seller.heard >= OFFER_LIFE {
+        if finders.len() < seller.finders.len() || now - seller.heard >= desk.stretched(OFFER_LIFE) {
             seller.finders = finders;
         }
         (seller.machines, seller.heard) = (offer.machines, now);

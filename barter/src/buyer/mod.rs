@@ -137,14 +137,14 @@ impl Buyer {
             self.negotiate(desk, order);
         }
         if !self.orders.is_empty() {
-            self.next_review.get_or_insert(desk.now + REVIEW);
+            self.next_review.get_or_insert(desk.now + desk.stretched(REVIEW));
         }
         if !self.orders.is_empty()
             || !self.jobs.is_empty()
             || self.watch.is_busy()
             || self.market.is_searching()
         {
-            self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);
+            self.next_heartbeat.get_or_insert(desk.now + desk.stretched(HEARTBEAT));
         }
     }
 

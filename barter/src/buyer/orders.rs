@@ -142,7 +142,7 @@ impl Buyer {
             };
             let order = self.orders.entry(filed).or_insert_with(|| {
                 wanted.deals.insert(desk.me, Deal::new(Favours::ZERO, limits::SLOTS_PER_REQUEST, false));
-                self.market.seed(desk.now, &mut wanted);
+                self.market.seed(desk, &mut wanted);
                 wanted
             });
             order.lanes.insert((id, lane));

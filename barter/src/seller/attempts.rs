@@ -275,9 +275,10 @@ impl Seller {
         let mut gone = Vec::new();
         for (&buyer, client) in &self.clients {
             let silence = desk.now - client.heard;
-            if silence >= if client.transient || client.attempts.is_empty() { LEASE } else { GRACE } {
+            let patience = if client.transient || client.attempts.is_empty() { LEASE } else { GRACE };
+            if silence >= desk.stretched(patience) {
                 gone.push(buyer);
-            } else if silence > HEARTBEAT * 2 && !client.attempts.is_empty() {
+            } else if silence > desk.stretched(HEARTBEAT) * 2 && !client.attempts.is_empty() {
                 desk.out.send(buyer, client.holding(None));
             }
         }

@@ -120,7 +120,7 @@ impl Seller {
             contract.signature = None;
         }
         contract.request = request;
-        contract.expires = desk.now + LEASE;
+        contract.expires = desk.now + desk.stretched(LEASE);
         contract.repeat_grant();
         for slot in &contract.slots {
             self.machines

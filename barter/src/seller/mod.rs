@@ -122,7 +122,7 @@ impl Seller {
         }
         if is_due(&mut self.next_batch, desk.now) | std::mem::take(&mut self.stale_targets) {
             let contended = self.deal(desk);
-            self.next_batch = contended.then(|| desk.now + REVIEW);
+            self.next_batch = contended.then(|| desk.now + desk.stretched(REVIEW));
             self.stale_slots = true;
         }
         if std::mem::take(&mut self.stale_slots) {
@@ -136,7 +136,7 @@ impl Seller {
             desk.out.tell_discovery(ForDiscovery::Describe(self.listings(desk.me)));
         }
         if !self.contracts.is_empty() || !self.clients.is_empty() {
-            self.next_heartbeat.get_or_insert(desk.now + HEARTBEAT);
+            self.next_heartbeat.get_or_insert(desk.now + desk.stretched(HEARTBEAT));
         }
     }
 

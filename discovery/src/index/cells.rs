@@ -17,8 +17,6 @@ use super::{send, space};
 use crate::local::Local;
 use crate::own_site::{could_match, supersedes};
 
-const SWEEP: Duration = Duration::from_secs(60);
-
 #[derive(Default)]
 pub(super) struct Cells {
     cells: BTreeMap<Cell, Held>,
@@ -117,7 +115,7 @@ impl Cells {
             return false;
         }
         self.bytes = bytes;
-        self.sweep_at.get_or_insert(local.now + SWEEP);
+        self.sweep_at.get_or_insert(local.next_sweep());
         self.sellers.insert(site.seller(), Seller { site: site.clone(), extent: *extent, size, until });
         true
     }
@@ -127,7 +125,7 @@ impl Cells {
         if !space::is_valid(cell) || self.rows >= limits::INDEX_ROWS {
             return None;
         }
-        self.sweep_at.get_or_insert(local.now + SWEEP);
+        self.sweep_at.get_or_insert(local.next_sweep());
         self.rows += usize::from(!self.cells.contains_key(&cell));
         Some(self.cells.entry(cell).or_default())
     }
@@ -261,7 +259,7 @@ impl Cells {
         self.sellers.retain(|_, seller| seller.until > now);
         self.rows = self.cells.values().map(|held| 1 + held.leases.len() + held.subscriptions.len()).sum();
         self.bytes = self.sellers.values().map(|seller| seller.size).sum();
-        self.sweep_at = (self.rows + self.bytes > 0).then(|| now + SWEEP);
+        self.sweep_at = (self.rows + self.bytes > 0).then(|| local.next_sweep());
     }
 }
 

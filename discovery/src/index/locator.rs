@@ -19,7 +19,7 @@ const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The leading bits of a place in libp2p Kademlia's key space.
 #[derive(Clone, Copy, Debug)]
-pub struct Position(u64);
+pub struct Position(pub u64);
 
 impl Position {
     pub fn of_node(node: NodeId) -> Self {

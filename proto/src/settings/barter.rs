@@ -50,6 +50,9 @@ pub struct BarterSettings {
     pub price: Favours,
     pub max_price: Favours,
     pub workers: Workers,
+    /// Makes heartbeats, reviews and leases this many times as long. Every node must have the same, so
+    /// this is for simulations, where weeks of heartbeats would take far longer than the trade itself.
+    pub stretch: u32,
 }
 
 impl Default for BarterSettings {
@@ -62,6 +65,7 @@ impl Default for BarterSettings {
             price: Favours::ONE,
             max_price: Favours::ONE + Favours::ONE,
             workers: Workers::Listed(BTreeSet::new()),
+            stretch: 1,
         }
     }
 }
