@@ -32,9 +32,29 @@ impl Config {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => String::new(),
             text => text.map_err(ConfigError::io("read", &path))?,
         };
+        let (mut config, secret_setting) = Self::gather(&path, &text, environment)?;
+        if let (Some(file), Some(setting)) = (&mut config.grid.secret_file, secret_setting) {
+            *file = home.join(&file);
+            config.grid.secret = Some(read_secret(file).map_err(|problem| setting.fault(problem))?);
+        }
+        Ok(config)
+    }
+
+    /// Reads one file by itself: no variables, and not the secret's file that it may name.
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let text = read_text(path).map_err(ConfigError::io("read", path))?;
+        Ok(Self::gather(path, &text, [])?.0)
+    }
+
+    /// Also returns the setting that names the secret.
+    fn gather(
+        path: &Path,
+        text: &str,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<(Self, Option<Value>), ConfigError> {
         let mut config = Self::default();
         let (mut secret_setting, mut shape_setting) = (None, None);
-        for source in [Document::new(&path, &text).settings()?, variables(environment)?] {
+        for source in [Document::new(path, text).settings()?, variables(environment)?] {
             if let Some(setting) = the_secret(&source)? {
                 (config.grid.secret, config.grid.secret_file) = (None, None);
                 secret_setting = Some(setting.clone());
@@ -46,17 +66,13 @@ impl Config {
                 }
             }
         }
-        if let (Some(file), Some(setting)) = (&mut config.grid.secret_file, secret_setting) {
-            *file = home.join(&file);
-            config.grid.secret = Some(read_secret(file).map_err(|problem| setting.fault(problem))?);
-        }
         let shape = config.discovery.shape;
         if let Some(setting) = shape_setting.filter(|_| !shape.is_within_limits()) {
             let (least, most) = (shape.f_min, shape.f_min + limits::INDEX_DIVISIONS);
             return Err(setting.fault(format!("with f_min = {least}, set f_max from {least} to {most}")));
         }
         config.resources.counted.retain(|_, count| *count > 0);
-        Ok(config)
+        Ok((config, secret_setting))
     }
 }
 

@@ -40,6 +40,8 @@ pub enum Input {
         search: Search,
     },
     StopFind(FindId),
+    /// The driver has taken up an offer that one of its own searches found.
+    Bought(Box<Offer>),
     Reconfigure(Box<Settings>),
     Service(ServiceEvent),
     /// Jobs, the machine, runs, files and the disk concern barter alone.

@@ -70,6 +70,8 @@ impl Peer {
                 self.tell_discovery(discovery::Input::Search { id: search_id(id), search })
             }
             Input::StopFind(id) => self.tell_discovery(discovery::Input::StopSearch(search_id(id))),
+            Input::Bought(offer) => self
+                .tell_discovery(discovery::Input::Sold { seller: offer.seller.id, finders: offer.finders }),
             Input::Reconfigure(settings) => {
                 self.tell_discovery(discovery::Input::Reconfigure(settings.discovery));
                 self.tell_barter(barter::Input::Reconfigure(settings.barter));
