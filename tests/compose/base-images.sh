@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes the images NAME-runtime and NAME-rust without a registry: Debian from debootstrap, and on top
+# Makes the images NAME-runtime and NAME-rust without a registry: the tests' Debian image, and on top
 # of it this machine's Rust toolchain and the workspace's crates. Run it as root, in the workspace.
 set -euo pipefail
 
@@ -9,10 +9,12 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 chmod 755 "$root"
 
 import() {
-    tar -C "$root" --exclude './var/cache/apt/archives/*.deb' -c . | docker import "${@:2}" - "$1"
+    tar -C "$root" -c . | docker import "${@:2}" - "$1"
 }
 
-debootstrap --variant=minbase --include=gcc,libc6-dev bookworm "$root"
+container=$(docker create "$("$(dirname "$0")/../harness/base-image.sh")" true)
+docker export "$container" | tar -C "$root" -x
+docker rm "$container"
 import "$name-runtime"
 
 sysroot=$(rustc --print sysroot)

@@ -15,6 +15,7 @@
 //! Whatever a test starts ends with it, and a test that fails prints its nodes' logs.
 
 mod command;
+mod containers;
 mod folder;
 mod grid;
 mod node;
@@ -23,6 +24,7 @@ mod port;
 use std::time::{Duration, Instant};
 
 pub use command::{Command, Output, Running, potluck};
+pub use containers::{Container, Containers};
 pub use folder::Folder;
 pub use grid::{Grid, NodeBuilder};
 pub use node::Node;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod commands;
+mod containers;
 mod files;
 mod guards;
 mod hosts;
