@@ -5,5 +5,6 @@ mod discovery;
 mod harness;
 mod isolation;
 mod jobs;
+mod ranks;
 mod setup;
 mod trade;

@@ -262,6 +262,7 @@ impl Bag for Recipe {
             env: self.env.clone(),
             inputs: self.sent(&named).into_iter().filter_map(input).collect(),
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
+            seat: None,
             home: HomeContext { env: self.caller_env.clone(), outside: self.links(&named) },
         }
     }

@@ -53,6 +53,13 @@ pub enum Input {
         seller: NodeId,
         request: ProbeRequest,
     },
+    /// The host name or IP address at which other machines can reach this one.
+    Address(String),
+    /// A rank of this node's job has started an MPI library.
+    Mpi {
+        attempt: AttemptId,
+        has_network: bool,
+    },
     Pause(bool),
     Reconfigure(BarterSettings),
     Exited {

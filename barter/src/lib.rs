@@ -24,7 +24,7 @@ use outbox::Outbox;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{
-    AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, TaskNumber, Time,
+    AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, Seat, TaskNumber, Time,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -76,6 +76,8 @@ impl Barter {
             Input::Submit(job) => buyer.submit(desk, *job),
             Input::Cancel(job) => buyer.cancel(desk, job),
             Input::Probe { seller, request } => desk.out.send(seller, TradeMessage::Probe(Box::new(request))),
+            Input::Address(address) => buyer.address = address,
+            Input::Mpi { attempt, has_network } => buyer.take_mpi(desk, attempt, has_network),
             Input::Pause(paused) => {
                 desk.out.record(Record::Paused(paused));
                 seller.set_paused(desk, paused);
@@ -182,6 +184,21 @@ impl Barter {
         self.seller.blobs_in_use(&mut blobs);
         self.foreman.blobs_in_use(&mut blobs);
         blobs
+    }
+
+    /// The place of a rank that this node has sent out, while its run lasts.
+    pub fn seat(&self, attempt: AttemptId) -> Option<&Seat> {
+        self.buyer.seat(attempt)
+    }
+
+    /// Whether the job is still in the run that a [`Seat`] names.
+    pub fn is_under_way(&self, job: JobId, run: u64) -> bool {
+        self.buyer.is_under_way(job, run)
+    }
+
+    /// The machine of this site that is running the attempt.
+    pub fn machine_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<NodeId> {
+        self.seller.machine_of(buyer, attempt)
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {

@@ -5,10 +5,10 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use potluck_bag::Array;
 use potluck_proto::units::{parse_duration, parse_size};
-use potluck_proto::{Amounts, Favours, GPUS, JobTerms, Requirement};
+use potluck_proto::{Amounts, Favours, GPUS, JobTerms, Requirement, limits};
 
 use super::halt::HaltOption;
 
@@ -163,6 +163,28 @@ pub struct TermOptions {
     #[arg(long)]
     no_copies: bool,
 
+    /// Run the command as N processes that start together, as for MPI
+    #[arg(
+        long,
+        value_name = "N",
+        value_parser = value_parser!(u32).range(1..=i64::from(limits::RANKS)),
+        conflicts_with_all = ["array", "arg_file", "jobs", "halt", "deadline", "agree"]
+    )]
+    pub ranks: Option<u32>,
+
+    /// Run each task, or each rank but the first, on R different nodes
+    #[arg(
+        long,
+        value_name = "R",
+        value_parser = value_parser!(u32).range(1..=i64::from(limits::REPLICAS)),
+        conflicts_with_all = ["local", "no_copies"]
+    )]
+    replicas: Option<u32>,
+
+    /// Fail a task unless all its replicas give the same stdout and files
+    #[arg(long, requires = "replicas")]
+    agree: bool,
+
     /// Order among this node's jobs; higher goes first
     #[arg(long, value_name = "N", default_value = "0", allow_negative_numbers = true)]
     priority: i32,
@@ -254,6 +276,9 @@ impl TermOptions {
             deadline: self.deadline,
             copies: !self.no_copies,
             halt: self.halt.for_job(tasks),
+            ranks: self.ranks,
+            replicas: self.replicas.unwrap_or(1),
+            agree: self.agree,
         }
     }
 }

@@ -13,7 +13,7 @@ use super::options::SourceOptions;
 use crate::output;
 
 /// A draft with only its command and arguments filled in.
-pub fn read(words: &[OsString], options: &SourceOptions) -> anyhow::Result<Draft> {
+pub fn read(words: &[OsString], options: &SourceOptions, ranks: Option<u32>) -> anyhow::Result<Draft> {
     let is_separator = |word: &OsString| matches!(word.as_bytes(), b":::" | b":::+" | b"::::" | b"::::+");
     let (command, rest) = words.split_at(words.iter().position(is_separator).unwrap_or(words.len()));
     let command = command.iter().map(|word| word.as_bytes().into()).collect();
@@ -43,11 +43,19 @@ pub fn read(words: &[OsString], options: &SourceOptions) -> anyhow::Result<Draft
         }
     }
     if !reader.draft.sources.is_empty() {
+        ensure!(
+            ranks.is_none(),
+            "--ranks runs one command, and takes no ::: list; each rank has $POTLUCK_RANK"
+        );
         ensure!(!options.once, "--once takes no arguments; leave out either it or the ::: list");
-    } else if !options.once && !stdin_is_no_list() {
+    } else if !options.once && ranks.is_none() && !stdin_is_no_list() {
         reader.add_file("-".as_ref(), false)?;
     } else if reader.draft.command.is_empty() {
         bail!("there is nothing to run; give a command, as in `potluck run gzip ::: *.txt`");
+    } else if let Some(ranks) = ranks {
+        // `{}` is the rank.
+        reader.draft.sources.push(Source::Array(format!("0-{}", ranks - 1).parse()?), Link::Crossed);
+        return Ok(Draft { no_arguments: true, ..reader.draft });
     }
     batch(reader.draft, options)
 }

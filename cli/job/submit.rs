@@ -51,7 +51,7 @@ impl<'a> Plan<'a> {
     pub fn new(options: &'a JobOptions) -> anyhow::Result<Self> {
         let bytes = |texts: &[OsString]| texts.iter().map(|text| text.as_bytes().into()).collect();
         let from_caller = |name: &str| Some((name.into(), std::env::var_os(name)?.as_bytes().into()));
-        let draft = sources::read(&options.words, &options.sources)?;
+        let draft = sources::read(&options.words, &options.sources, options.terms.ranks)?;
         let draft = Draft {
             quoted: options.quote,
             env: environment(options, &draft.command)?,
@@ -133,6 +133,9 @@ fn places(recipe: &Recipe, terms: &JobTerms) -> String {
     conditions.push(format!("has {} to spare", count(terms.needs.cpus.into(), "CPU")));
     let anywhere = format!("on any node that {}", conditions.join(" and "));
     match recipe.task_count() {
+        all @ 2.. if terms.ranks.is_some() && !terms.local && staying == 0 => {
+            format!("rank 0 would run on this node, and {} more could run {anywhere}", all - 1)
+        }
         all if terms.local || all == staying => format!("{} would run on this node only", count(all, "task")),
         all if staying == 0 => format!("{} could run {anywhere}", count(all, "task")),
         all => {

@@ -33,6 +33,12 @@ pub struct JobTerms {
     /// Whether a slow or suspended task may be copied to an idle slot.
     pub copies: bool,
     pub halt: Option<Halt>,
+    /// The job's tasks are this many processes that run together. Task 1 is rank 0.
+    pub ranks: Option<u32>,
+    /// How many different nodes run each task, or each rank but the first. At least 1.
+    pub replicas: u32,
+    /// A task succeeds only if all its replicas give the same stdout and files.
+    pub agree: bool,
 }
 
 /// Cancels the rest of a job once enough of its tasks have ended in one way.
@@ -73,6 +79,9 @@ impl Default for JobTerms {
             deadline: None,
             copies: true,
             halt: None,
+            ranks: None,
+            replicas: 1,
+            agree: false,
         }
     }
 }

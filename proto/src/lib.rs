@@ -28,7 +28,8 @@ pub use money::{Favours, MoneyError};
 pub use path::{PathError, RelativePath};
 pub use requirement::Requirement;
 pub use task::{
-    Blob, Command, Content, Ending, HomeContext, Input, InputKind, Outcome, OutputFile, Outside, Task, Usage,
+    Blob, Command, Content, Ending, HomeContext, Input, InputKind, Outcome, OutputFile, Outside, Seat, Task,
+    Usage,
 };
 pub use text::printable;
 pub use throttle::Throttle;

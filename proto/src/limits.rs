@@ -261,6 +261,14 @@ pub const PROBE_BURST: u32 = 30;
 /// Verdicts that a site remembers.
 pub const KNOWN_PROBES: usize = 1024;
 
+// Ranks and replicas
+
+/// Each rank may hold a stream to the submitting node, and a mailbox there.
+pub const RANKS: u32 = 1024;
+pub const REPLICAS: u32 = 16;
+/// Tasks of one job that some of their replicas have started, while the others wait for a seller.
+pub const PARTLY_REPLICATED_TASKS: usize = 256;
+
 // The node
 
 /// Rows in one answer on the control socket.

@@ -29,7 +29,7 @@ impl Amounts {
         self.counted.get(name).copied().unwrap_or(0)
     }
 
-    /// How many times `needs` fits in these amounts. Needing nothing at all fits no times.
+    /// How many times `needs` fits in these amounts. Needing nothing at all fits without end.
     pub fn fits(&self, needs: &Self) -> u32 {
         let counted = needs.counted.iter().map(|(name, count)| (self.count(name).into(), (*count).into()));
         [(self.cpus.into(), needs.cpus.into()), (self.memory, needs.memory), (self.disk, needs.disk)]
@@ -37,7 +37,7 @@ impl Amounts {
             .chain(counted)
             .filter_map(|(have, need): (u64, u64)| have.checked_div(need))
             .min()
-            .map_or(0, |times| times.try_into().unwrap_or(u32::MAX))
+            .map_or(u32::MAX, |times| times.try_into().unwrap_or(u32::MAX))
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -166,6 +166,6 @@ mod tests {
         assert_eq!(machine.fits(&Amounts { memory: 30, ..Amounts::cpus(1) }), 3);
         assert_eq!(machine.fits(&Amounts { counted: [(GPUS.into(), 1)].into(), ..Amounts::cpus(1) }), 2);
         assert_eq!(machine.fits(&Amounts { counted: [("matlab".into(), 1)].into(), ..Amounts::cpus(1) }), 0);
-        assert_eq!(machine.fits(&Amounts::default()), 0);
+        assert_eq!(machine.fits(&Amounts::default()), u32::MAX);
     }
 }

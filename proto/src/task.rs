@@ -31,6 +31,8 @@ pub struct Task {
     pub inputs: Vec<Input>,
     /// Files or folders that must exist at the end, or the task fails.
     pub required: Vec<RelativePath>,
+    /// Only for a rank.
+    pub seat: Option<Seat>,
     /// Never leaves the submitting machine.
     #[serde(skip)]
     pub home: HomeContext,
@@ -43,6 +45,7 @@ impl Task {
             env: Vec::new(),
             inputs: Vec::new(),
             required: Vec::new(),
+            seat: None,
             home: HomeContext::default(),
         }
     }
@@ -52,6 +55,29 @@ impl Task {
             InputKind::File { blob, .. } => Some(blob),
             InputKind::Folder => None,
         })
+    }
+}
+
+/// A process's place in one run of a job with `--ranks`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// Differs each time that the job starts.
+    pub run: u64,
+    pub rank: u32,
+    pub ranks: u32,
+    /// Which of the rank's replicas this is, from 0.
+    pub copy: u32,
+    /// Of each rank but the first.
+    pub copies: u32,
+    /// Where rank 0 may listen for the others.
+    pub master_address: String,
+    pub master_port: u16,
+}
+
+impl Seat {
+    /// An MPI library connects the ranks itself, and knows nothing of replicas.
+    pub fn suits_mpi(&self, has_network: bool) -> bool {
+        self.ranks == 1 || (has_network && self.copies == 1)
     }
 }
 

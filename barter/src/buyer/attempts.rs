@@ -8,6 +8,7 @@ use potluck_proto::message::trade::{Host, Place, Report, Return, Stand, Ticket};
 use potluck_proto::{AttemptId, Blob, JobId, NodeId, Task, TaskNumber, Time, limits};
 
 use super::Buyer;
+use super::gang::Absence;
 use super::job::Lane;
 use crate::desk::Desk;
 
@@ -133,7 +134,9 @@ impl Buyer {
     }
 
     pub(super) fn requeue(&mut self, job: JobId, task: TaskNumber) {
-        self.jobs.entry(job).and_modify(|job| job.requeue(task));
+        if !self.replenish(job, task) {
+            self.jobs.entry(job).and_modify(|job| job.requeue(task));
+        }
         self.touched_jobs.insert(job);
     }
 
@@ -146,6 +149,7 @@ impl Buyer {
         {
             progress.tries.attempts -= 1;
         }
+        self.note_absence(id, if attempt.host.is_some() { Absence::Lost } else { Absence::Preempted });
         self.requeue(id.job, id.task);
     }
 
@@ -167,13 +171,15 @@ impl Buyer {
             tracing::warn!(from = %seller, job = %id.job, task = id.task, "refused an attempt that was never sent");
             return false;
         }
-        if job.progress.get(&id.task).is_some_and(|progress| id.number <= progress.settled) {
+        // A rank is of no use without the rest of its run.
+        if job.gang.is_some() || job.progress.get(&id.task).is_some_and(|task| id.number <= task.settled) {
             return false;
         }
         let tries = &mut job.take_off(id.task).tries;
         tries.attempts = tries.attempts.max(id.number);
         self.touched_jobs.insert(id.job);
         self.attempts.insert(id, Attempt::adopted(desk.now, seller, ticket, self.watch.round()));
+        self.replenish(id.job, id.task);
         true
     }
 
@@ -212,12 +218,14 @@ impl Buyer {
                 job.enqueue(id.task, Lane::Copy(None));
             }
             self.touched_jobs.insert(id.job);
+            self.replenish(id.job, id.task);
         }
     }
 
     pub fn take_return(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, why: Return) {
         self.hear_from(desk, seller);
         let Some(order) = self.attempt_at(seller, id).map(|attempt| attempt.ticket.order) else { return };
+        self.note_absence(id, if why == Return::Asked { Absence::Recalled } else { Absence::Preempted });
         self.lose_attempt(id);
         if why == Return::Evicted && seller != desk.me {
             desk.ledger.edit(seller).conduct.cancelled += 1;
@@ -247,5 +255,9 @@ impl Buyer {
         let held =
             self.jobs.values().flat_map(|job| job.progress.values()).filter_map(|task| task.held.as_ref());
         blobs.extend(held.flat_map(|held| held.finish.outcome.blobs()));
+        for job in self.jobs.values() {
+            blobs.extend(job.gang.iter().flat_map(|gang| gang.blobs()));
+            blobs.extend(job.progress.values().flat_map(|task| task.replicas.blobs()));
+        }
     }
 }

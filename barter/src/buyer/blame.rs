@@ -59,6 +59,10 @@ impl Blame {
         self.benched.contains(&place)
     }
 
+    pub fn bench(&mut self, place: Place) {
+        self.benched.insert(place);
+    }
+
     /// The machines that the lane's tasks must not go to.
     pub fn avoided(&self, lane: &Lane) -> BTreeSet<Place> {
         if let Lane::Elsewhere(cause) = lane {
@@ -75,7 +79,7 @@ impl Blame {
     }
 }
 
-fn machine_fault(outcome: &Outcome) -> Option<Cause> {
+pub fn machine_fault(outcome: &Outcome) -> Option<Cause> {
     // 126 and 127 are also what a program of the wrong architecture, or with a missing library, gives.
     let is_fault = matches!(outcome.ending, Ending::HostFault(_) | Ending::Exited(126 | 127));
     (is_fault || outcome.missing_program.is_some()).then(|| outcome.missing_program.clone())

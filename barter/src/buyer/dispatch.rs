@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::trade::{OrderId, Ticket};
-use potluck_proto::{AttemptId, JobId, NodeId, limits};
+use potluck_proto::{AttemptId, JobId, NodeId, Task, TaskNumber, limits};
 use rand::Rng;
 
 use super::Buyer;
@@ -21,7 +21,9 @@ const LONG_TASK: u32 = 50;
 impl Buyer {
     pub(super) fn dispatch(&mut self, desk: &mut Desk, id: OrderId) {
         let Some(open) = self.orders.get(&id) else { return };
-        if self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
+        // Ranks go out together, once their slots are complete.
+        let awaits_gang = open.order.gang && open.spread_job.is_some();
+        if awaits_gang || self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
             return;
         }
         let (ceiling, borrows, mut purse) =
@@ -37,25 +39,25 @@ impl Buyer {
             let room = purse.affords(deal.price, deal.idle());
             purse.spend(deal.price, room);
             for _ in 0..room {
-                match self.next_lane(id) {
-                    Some((job, lane)) => self.send_task(desk, id, seller, job, &lane),
+                match self.next_task(id, seller) {
+                    Some((job, _, task)) => self.send_task(desk, id, seller, job, task),
                     None => idle += 1,
                 }
             }
         }
         for &seller in &sellers {
-            while let Some((job, lane)) = self.next_lane(id)
+            while let Some((job, lane, task)) = self.next_task(id, seller)
                 && self.orders[&id].deals[&seller].backlog() < self.depth(id, seller, job, &lane)
             {
-                self.send_task(desk, id, seller, job, &lane);
+                self.send_task(desk, id, seller, job, task);
             }
         }
         self.retract(desk, id, idle);
     }
 
-    fn next_lane(&self, id: OrderId) -> Option<(JobId, Lane)> {
+    fn next_task(&self, id: OrderId, seller: NodeId) -> Option<(JobId, Lane, TaskNumber)> {
         let mut lanes = self.orders.get(&id)?.lanes.iter();
-        lanes.find(|(job, lane)| self.jobs.get(job).is_some_and(|job| job.ready(lane) > 0)).cloned()
+        lanes.find_map(|(job, lane)| Some((*job, lane.clone(), self.jobs.get(job)?.next_task(lane, seller)?)))
     }
 
     /// How many tasks should wait at the seller, so that its slots do not.
@@ -66,18 +68,27 @@ impl Buyer {
         let may_wait = matches!(lane, Lane::Main | Lane::Home)
             && job.terms.budget.is_none()
             && job.terms.halt.is_none()
+            && !open.order.gang
+            && open.spread_job.is_none()
             && !job.bag.uses_slot();
         let Some(mean) = job.mean.get().filter(|mean| may_wait && *mean < wait * LONG_TASK) else { return 0 };
         let depth = f64::from(open.deals[&seller].granted) * wait.div_duration_f64(mean.max(TURNAROUND / 20));
         (depth.ceil() as u32).min(limits::BACKLOG_PER_CONTRACT / 2)
     }
 
-    fn send_task(&mut self, desk: &mut Desk, order: OrderId, seller: NodeId, id: JobId, lane: &Lane) {
+    pub(super) fn send_task(
+        &mut self,
+        desk: &mut Desk,
+        order: OrderId,
+        seller: NodeId,
+        id: JobId,
+        number: TaskNumber,
+    ) {
         let price = self.orders[&order].deals[&seller].price;
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let Some(number) = job.lanes.get(lane).and_then(|lane| lane.tasks.first()) else { return };
+        let (seat, run) = job.gang.as_mut().and_then(|gang| gang.take_seat(number)).unzip();
         let progress = job.take_off(number);
-        progress.tries.attempts += 1;
+        progress.tries.attempts = run.unwrap_or(progress.tries.attempts + 1);
         let attempt = AttemptId {
             job: id,
             task: number,
@@ -87,17 +98,22 @@ impl Buyer {
         };
         let mut ticket = Ticket { attempt, order, price, slot: progress.slot };
         ticket.attempt.seal = seal(desk, seller, job.round, &ticket);
-        let task = Arc::new(job.bag.task(number, ticket.slot));
+        let mut task = job.bag.task(number, ticket.slot);
+        if seat.as_ref().is_some_and(|seat| seat.rank > 0) {
+            task.required.clear();
+        }
+        let task = Arc::new(Task { seat, ..task });
         if let Some((known, input)) = self.market.seller_mut(seller).zip(job.large_input) {
             known.note_input(input);
         }
-        if job.lanes.get(lane).is_some_and(|lane| lane.tasks.is_empty()) {
+        if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
             self.touched_jobs.insert(id);
         }
         desk.out.send(seller, TradeMessage::Run { ticket, time: job.terms.time, task: task.clone() });
         let attempt = Attempt::sent(desk.now, seller, ticket, task, self.watch.round());
         self.attempts.insert(ticket.attempt, attempt);
         self.set_stage(ticket.attempt, Stage::Waiting);
+        self.replenish(id, number);
     }
 
     /// Asks for as many waiting tasks back as there are `idle` slots, from the longest backlogs.

@@ -8,7 +8,9 @@ use potluck_proto::message::trade::{OrderId, Place, User};
 use potluck_proto::{Bag, Favours, Hash, JobTerms, NodeId, RelativePath, TaskNumber, TaskSet, Time};
 
 use super::blame::{Blame, Cause, Held};
+use super::gang::{Gang, LEADER};
 use super::queue::Queue;
+use super::replicas::Replicas;
 use crate::policy::accountant::Tally;
 use crate::{NewJob, Tries};
 
@@ -42,6 +44,7 @@ pub struct Progress {
     pub host_faults: u32,
     pub copied: bool,
     pub held: Option<Box<Held>>,
+    pub replicas: Replicas,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,6 +80,8 @@ pub struct Job {
     slots: Queue,
     pub claimed: BTreeSet<RelativePath>,
     pub blame: Blame,
+    /// Until a job with ranks ends.
+    pub gang: Option<Gang>,
     /// How long its successful tasks ran: anywhere, and in this site.
     pub mean: Mean,
     pub mean_at_home: Mean,
@@ -95,10 +100,17 @@ pub struct Job {
 const LARGE_INPUT_BYTES: u64 = 1 << 20;
 
 impl Job {
-    pub fn new(now: Time, NewJob { user, terms, bag, past, .. }: NewJob) -> Self {
+    pub fn new(now: Time, NewJob { user, mut terms, bag, past, .. }: NewJob) -> Self {
         let all = 1..bag.task_count() + 1;
         let open: TaskSet = if all.is_empty() { TaskSet::new() } else { past.done.gaps(&all).collect() };
-        let home_only = bag.home_only();
+        let mut home_only = bag.home_only();
+        let tries = past.tries.get(&LEADER).copied().unwrap_or_default();
+        let gang = terms.ranks.map(|ranks| Gang::new(ranks, &terms, tries));
+        terms.copies &= gang.is_none() && terms.replicas <= 1;
+        if gang.is_some() {
+            terms.local |= !home_only.is_empty();
+            home_only = std::iter::once(LEADER..LEADER + 1).collect();
+        }
         let mut roaming = open.clone();
         home_only.iter().for_each(|range| roaming.remove(range.clone()));
         let lanes = [(Lane::Home, open.intersection(&home_only).collect()), (Lane::Main, roaming)];
@@ -119,6 +131,7 @@ impl Job {
             slots: Queue::default(),
             claimed: past.claimed.into_iter().collect(),
             blame: Blame::default(),
+            gang,
             mean: Mean::default(),
             mean_at_home: Mean::default(),
             tallies: BTreeMap::new(),
@@ -140,6 +153,7 @@ impl Job {
         self.progress.clear();
         self.claimed.clear();
         self.blame = Blame::default();
+        self.gang = None;
     }
 
     pub fn stays_home(&self, task: TaskNumber) -> bool {
@@ -159,10 +173,26 @@ impl Job {
     /// How many of the lane's tasks could start now.
     pub fn ready(&self, lane: &Lane) -> u64 {
         let queued = self.lanes.get(lane).map_or(0, |lane| lane.tasks.len());
-        match (self.terms.at_once, lane) {
+        match (&self.gang, lane) {
+            (Some(gang), _) => u64::from(if queued > 0 { gang.wants(lane) } else { 0 }),
             _ if self.is_halting() => 0,
-            (None, _) | (_, Lane::Copy(_)) => queued,
-            (Some(most), _) => queued.min(u64::from(most).saturating_sub(self.slots.len())),
+            _ if self.replicates(lane) => self.replicas_wanted(lane),
+            (_, Lane::Copy(_)) => queued,
+            _ => queued.min(self.room_to_start()),
+        }
+    }
+
+    /// How many more tasks `-j` lets be in flight.
+    pub fn room_to_start(&self) -> u64 {
+        self.terms.at_once.map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.slots.len()))
+    }
+
+    /// The lane's next task for this seller.
+    pub fn next_task(&self, lane: &Lane, seller: NodeId) -> Option<TaskNumber> {
+        match self.ready(lane) {
+            0 => None,
+            _ if self.replicates(lane) => self.replicas_for(lane, seller).next(),
+            _ => self.lanes.get(lane)?.tasks.first(),
         }
     }
 
@@ -180,15 +210,20 @@ impl Job {
 
     /// Queues the task again, unless it is finished or another attempt may yet finish it.
     pub fn requeue(&mut self, task: TaskNumber) {
-        let Some(progress) = self.progress.get(&task).filter(|progress| progress.live == 0) else { return };
-        let lane = match progress.held.as_deref() {
-            Some(Held { cause: None, .. }) => return,
-            Some(Held { cause: Some(cause), .. }) => Lane::Elsewhere(cause.clone()),
-            None if self.home_only.contains(&task) => Lane::Home,
-            None => Lane::Main,
-        };
-        self.dequeue(task);
-        self.enqueue(task, lane);
+        let is_idle = self.gang.is_none() && self.progress.get(&task).is_some_and(|task| task.live == 0);
+        if let Some(lane) = self.lane_for(task).filter(|_| is_idle) {
+            self.dequeue(task);
+            self.enqueue(task, lane);
+        }
+    }
+
+    /// Where a task that has had an attempt waits for another. A doubted one waits in no lane.
+    pub fn lane_for(&self, task: TaskNumber) -> Option<Lane> {
+        match self.progress.get(&task)?.held.as_deref() {
+            Some(Held { cause, .. }) => cause.clone().map(Lane::Elsewhere),
+            None if self.home_only.contains(&task) => Some(Lane::Home),
+            None => Some(Lane::Main),
+        }
     }
 
     /// Counts an attempt as in flight, and returns its task's progress.

@@ -5,6 +5,7 @@
 mod attempts;
 mod blame;
 mod dispatch;
+mod gang;
 mod job;
 mod liveness;
 mod market;
@@ -13,12 +14,14 @@ mod orders;
 mod pace;
 mod payment;
 mod queue;
+mod replicas;
 mod report;
 mod results;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use attempts::Attempt;
+use gang::Line;
 use job::Job;
 use liveness::Watch;
 use market::Market;
@@ -37,6 +40,9 @@ pub struct Buyer {
     orders: BTreeMap<OrderId, OpenOrder>,
     attempts: BTreeMap<AttemptId, Attempt>,
     market: Market,
+    line: Line,
+    /// The host name or IP address at which ranks can reach this machine.
+    pub address: String,
     watch: Watch,
     serial: Serial,
     networked: bool,
@@ -57,6 +63,8 @@ impl Buyer {
             orders: BTreeMap::new(),
             attempts: BTreeMap::new(),
             market: Market::new(desk.rng.next_u64()),
+            line: Line::default(),
+            address: "127.0.0.1".into(),
             watch: Watch::after_start(desk),
             serial: Serial { life: desk.rng.next_u64(), count: 0 },
             networked,
@@ -76,6 +84,9 @@ impl Buyer {
             Some(earlier) if !earlier.has_ended => return,
             Some(earlier) => job.cost = job.cost.max(earlier.cost),
             None => {}
+        }
+        if job.gang.is_some() {
+            self.line.join(id, &job);
         }
         self.jobs.insert(id, job);
         self.touched_jobs.insert(id);
@@ -104,6 +115,7 @@ impl Buyer {
     fn end_job(&mut self, desk: &mut Desk, id: JobId, state: State, reason: Option<String>) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
         job.end();
+        self.line.leave(id);
         for attempt in self.attempts_of(id, ..) {
             self.withdraw(desk, attempt);
         }
@@ -129,9 +141,13 @@ impl Buyer {
         if self.market.has_just_gathered(desk.now) | self.watch.has_just_recovered(desk.now) {
             self.touched_orders.extend(self.orders.keys());
         }
+        for job in self.touched_jobs.clone() {
+            self.watch_run(desk, job);
+        }
         for job in std::mem::take(&mut self.touched_jobs) {
             self.file_job(desk, job);
         }
+        self.take_turns(desk);
         for order in std::mem::take(&mut self.touched_orders) {
             self.dispatch(desk, order);
             self.negotiate(desk, order);
@@ -158,6 +174,7 @@ impl Buyer {
             // A halting job's last attempt may have been lost, and brought no result.
             self.end_if_complete(desk, job);
         }
+        self.seek_room_for_gangs(desk);
         self.touched_orders.extend(self.orders.keys());
     }
 
@@ -170,6 +187,7 @@ impl Buyer {
             self.next_heartbeat,
             self.next_review,
             self.market.next_deadline(),
+            self.line.next_deadline(),
             self.watch.recovery_end(),
         ])
     }

@@ -31,6 +31,7 @@ impl Buyer {
             let (busy, suspended) = (deal.busy(), deal.suspended.len() as u32);
             // Even a seller with nothing to give is asked for one, so that it says when that changes.
             let mut more = unplaced.min(deal.capacity.max(1).saturating_sub(busy + suspended));
+            more = more.min(self.share_for(&self.orders[&id], seller));
             if seller != desk.me {
                 more =
                     if may_ask_others && deal.price <= ceiling { purse.affords(deal.price, more) } else { 0 };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use potluck_proto::message::probe::Probe;
 use potluck_proto::message::trade::{Order, OrderId, Place};
-use potluck_proto::{AttemptId, Favours, Hash, JobId, NodeId, Signature, Time, codec, limits};
+use potluck_proto::{Amounts, AttemptId, Favours, Hash, JobId, NodeId, Signature, Time, codec, limits};
 
 use super::Buyer;
 use super::job::{Job, Lane};
@@ -15,6 +15,8 @@ pub struct OpenOrder {
     pub max_price: Favours,
     /// A job with a budget or a deadline has orders of its own.
     pub sole_job: Option<JobId>,
+    /// So has a job with ranks or replicas, since each seller may take only some of its tasks.
+    pub spread_job: Option<JobId>,
     /// The lanes that have queued tasks, oldest job first.
     pub lanes: BTreeSet<(JobId, Lane)>,
     pub deals: BTreeMap<NodeId, Deal>,
@@ -86,7 +88,7 @@ impl OpenOrder {
         if let Lane::Copy(slow) = lane {
             avoid.extend(slow);
         }
-        let order = Order {
+        let mut order = Order {
             needs: terms.needs.clone(),
             require: terms.require.clone(),
             probe: terms.probe.clone().map(|command| Probe { command, home: job.bag.task(1, 1).home.env }),
@@ -96,12 +98,21 @@ impl OpenOrder {
             user: job.user,
             home,
             spare: matches!(lane, Lane::Copy(_)),
+            gang: job.gang.is_some(),
             avoid: avoid.into_iter().take(limits::AVOIDED_PLACES).collect(),
         };
+        // Rank 0 takes no slot, and runs here whatever the others require.
+        let is_leader = order.gang && *lane == Lane::Home;
+        if is_leader {
+            order = Order { needs: Amounts::default(), require: None, probe: None, network: false, ..order };
+        }
+        let is_paced = !order.gang && (terms.budget.is_some() || terms.deadline.is_some());
+        let is_spread = (order.gang && !is_leader) || job.replicates(lane);
         Self {
             order,
             max_price: job.max_price(desk.settings.max_price),
-            sole_job: (terms.budget.is_some() || terms.deadline.is_some()).then_some(id),
+            sole_job: is_paced.then_some(id),
+            spread_job: is_spread.then_some(id),
             lanes: BTreeSet::new(),
             deals: BTreeMap::new(),
             is_hopeless: false,
@@ -115,7 +126,8 @@ impl OpenOrder {
 
     fn id(&self) -> OrderId {
         let home = self.order.probe.as_ref().map(|probe| &probe.home);
-        let Hash(hash) = Hash::of(&codec::encode(&(&self.order, home, self.max_price, self.sole_job)));
+        let Hash(hash) =
+            Hash::of(&codec::encode(&(&self.order, home, self.max_price, self.sole_job, self.spread_job)));
         OrderId(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
     }
 }
@@ -159,6 +171,17 @@ impl Buyer {
             }
         }
         ready as u32
+    }
+
+    /// The most of the order's queued tasks that one seller may take.
+    pub(super) fn share_for(&self, order: &OpenOrder, seller: NodeId) -> u32 {
+        match order.spread_job.and_then(|job| self.jobs.get(&job)) {
+            None => u32::MAX,
+            Some(Job { gang: Some(gang), .. }) => gang.slots_per_seller(),
+            Some(job) => {
+                order.lanes.iter().flat_map(|(_, lane)| job.replicas_for(lane, seller)).count() as u32
+            }
+        }
     }
 
     pub(super) fn deal_mut(&mut self, order: OrderId, seller: NodeId) -> Option<&mut Deal> {

@@ -17,12 +17,15 @@ const DEADLINE_MARGIN: f64 = 0.85;
 
 impl Buyer {
     pub(super) fn keep_pace(&mut self, desk: &mut Desk, id: JobId) {
+        if self.jobs.get(&id).is_some_and(|job| job.gang.is_some()) {
+            return self.review_run(desk, id);
+        }
         self.keep_budget(desk, id);
         self.keep_deadline(desk, id);
         self.copy_stragglers(desk, id);
     }
 
-    fn main_order(&self, id: JobId) -> Option<&OpenOrder> {
+    pub(super) fn main_order(&self, id: JobId) -> Option<&OpenOrder> {
         self.orders.get(&self.jobs.get(&id)?.lanes.get(&Lane::Main)?.order?)
     }
 

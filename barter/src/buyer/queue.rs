@@ -25,6 +25,10 @@ impl Queue {
         self.tasks.first().map(|range| range.start)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = TaskNumber> {
+        self.tasks.iter().cloned().flatten()
+    }
+
     /// The lowest number from 1 on that is not in the set.
     pub fn lowest_absent(&self) -> u64 {
         self.tasks.get(&1).map_or(1, |range| range.end)

@@ -41,10 +41,14 @@ impl Buyer {
     pub fn status(&self, desk: &Desk, id: JobId) -> Option<JobStatus> {
         let job = self.jobs.get(&id).filter(|job| !job.has_ended)?;
         let running = self.attempts_in(id, ..).filter(|attempt| shows_as_running(attempt));
-        let running =
-            running.map(|attempt| attempt.ticket.attempt.task).collect::<BTreeSet<_>>().len() as u64;
+        let mut running: BTreeSet<_> = running.map(|attempt| attempt.ticket.attempt.task).collect();
+        running.extend(job.gang.iter().flat_map(|gang| gang.finishes()).map(|(task, _)| task));
+        let running = running.len() as u64;
         let mut status = JobStatus { running, ..JobStatus::default() };
-        for (lane, queue) in job.lanes.iter().filter(|(lane, _)| matches!(lane, Lane::Home | Lane::Main)) {
+        self.describe_gang(desk, id, &mut status);
+        status.notices.extend(self.lacks_voters(desk, id).filter(|_| running == 0));
+        let lanes = job.lanes.iter().filter(|_| job.gang.is_none());
+        for (lane, queue) in lanes.filter(|(lane, _)| matches!(lane, Lane::Home | Lane::Main)) {
             let Some(open) = queue.order.and_then(|order| self.orders.get(&order)) else { continue };
             if open.is_hopeless && open.order.avoid.is_empty() {
                 status.notices.push(self.why_hopeless(desk, open));
@@ -102,11 +106,14 @@ impl Buyer {
             let unstarted =
                 attempts().filter(|attempt| matches!(attempt.stage, Stage::Waiting | Stage::Retracting));
             let mut running = attempts().filter(|attempt| shows_as_running(attempt));
+            let gang = self.jobs.get(&id).and_then(|job| job.gang.as_ref());
+            let ended = gang.and_then(|gang| gang.finishes().find(|(rank, _)| *rank == task));
             OpenTask {
                 task,
                 attempts: progress.tries.attempts.saturating_sub(unstarted.count() as u32),
                 running: running
-                    .find_map(|attempt| Some((attempt.host.as_ref()?.name.clone(), attempt.started?))),
+                    .find_map(|attempt| Some((attempt.host.as_ref()?.name.clone(), attempt.started?)))
+                    .or(ended.map(|(_, finish)| (finish.node.clone(), finish.started))),
                 is_suspended: attempts().any(|attempt| matches!(attempt.stage, Stage::Suspended)),
             }
         });
@@ -129,6 +136,12 @@ impl Buyer {
             && (job.terms.local || job.lanes.keys().all(|lane| *lane == Lane::Home) && !job.lanes.is_empty())
         {
             obstacles.push("the tasks must stay on the submitting node".into());
+        }
+        if is_own && obstacles.is_empty() && self.lacks_voters(desk, id).is_some() {
+            obstacles.push("it cannot agree with itself".into());
+        }
+        if is_own && obstacles.is_empty() && self.is_too_large(desk, id) {
+            obstacles.push("it cannot hold all the ranks by itself".into());
         }
         if job.blame.is_benched(Place { seller, machine: seller }) {
             obstacles.push("it is benched: tasks that failed there succeeded elsewhere".into());

@@ -21,6 +21,22 @@ pub struct Finish {
     pub outcome: Outcome,
 }
 
+/// The fates of a successful task's files, or why it failed, where its status does not say.
+type Verdict = Result<Vec<Fate>, Option<String>>;
+
+impl Finish {
+    pub fn into_record(self, job: JobId, task: TaskNumber, attempts: u32, verdict: Verdict) -> Record {
+        let (Self { node, started, ended, outcome, .. }, succeeded) = (self, verdict.is_ok());
+        let (fates, reason) = match verdict {
+            Ok(fates) => (fates, None),
+            Err(reason) => (vec![Fate::Keep; outcome.files.len()], reason),
+        };
+        let result =
+            TaskResult { job, task, succeeded, reason, attempts, node, started, ended, outcome, fates };
+        Record::Result(Box::new(result))
+    }
+}
+
 /// Tries at fetching a result's files before the attempt counts as lost to its machine's fault.
 const FETCH_TRIES: u32 = 3;
 
@@ -98,11 +114,16 @@ impl Buyer {
             ended: at,
             outcome: report.outcome,
         };
-        self.judge(desk, id.job, id.task, finish);
+        if self.jobs[&id.job].gang.is_some() {
+            self.note_finish(id, finish);
+        } else {
+            self.judge(desk, id.job, id.task, finish);
+        }
     }
 
     /// The outcome is the task's own doing: it is the result, unless the task has tries left.
     pub(super) fn accept(&mut self, desk: &mut Desk, id: JobId, task: TaskNumber, finish: Finish) {
+        let Some(finish) = self.vote(id, task, finish) else { return };
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let Some(progress) = job.progress.get_mut(&task) else { return };
         if !finish.outcome.succeeded() {
@@ -117,43 +138,42 @@ impl Buyer {
             self.withdraw(desk, other);
         }
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let Finish { node, slot, started, ended, outcome, .. } = finish;
-        let (fates, reason) = match claim_files(job, task, slot, &outcome) {
-            Ok(fates) => (fates, None),
-            Err(reason) => (vec![Fate::Keep; outcome.files.len()], Some(reason)),
-        };
-        let succeeded = reason.is_none();
-        job.failed += u64::from(!succeeded);
+        let verdict = claim_files(job, task, finish.slot, &finish.outcome);
+        job.failed += u64::from(verdict.is_err());
         job.open.remove(task);
         job.progress.remove(&task);
         job.dequeue(task);
         if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
             self.touched_jobs.insert(id);
         }
-        let reason = reason.flatten();
-        let result =
-            TaskResult { job: id, task, succeeded, reason, attempts, node, started, ended, outcome, fates };
-        desk.out.record(Record::Result(Box::new(result)));
+        desk.out.record(finish.into_record(id, task, attempts, verdict));
         self.end_if_complete(desk, id);
     }
 }
 
-/// Returns the fates of a successful task's files, or why it failed, where its status does not say.
-fn claim_files(
-    job: &mut Job,
-    task: TaskNumber,
-    slot: u32,
-    outcome: &Outcome,
-) -> Result<Vec<Fate>, Option<String>> {
+pub fn failure_reason(outcome: &Outcome) -> Option<String> {
     match (&outcome.ending, &outcome.missing_program) {
-        (Ending::Exited(0), _) if outcome.files.is_empty() => return Ok(Vec::new()),
-        (Ending::Exited(0), _) => {}
-        (Ending::OverLimit(reason) | Ending::BadOutput(reason), _) => return Err(Some(reason.clone())),
-        (Ending::HostFault(cause), _) => return Err(Some(format!("no node could run it: {cause}"))),
-        (_, program) => return Err(program.as_ref().map(|program| format!("{program}: command not found"))),
+        (Ending::OverLimit(reason) | Ending::BadOutput(reason), _) => Some(reason.clone()),
+        (Ending::HostFault(cause), _) => Some(format!("no node could run it: {cause}")),
+        (_, program) => program.as_ref().map(|program| format!("{program}: command not found")),
+    }
+}
+
+pub fn claim_files(job: &mut Job, task: TaskNumber, slot: u32, outcome: &Outcome) -> Verdict {
+    if !outcome.succeeded() {
+        return Err(failure_reason(outcome));
+    }
+    if outcome.files.is_empty() {
+        return Ok(Vec::new());
     }
     let paths: Vec<&RelativePath> = outcome.files.iter().map(|file| &file.path).collect();
-    let fates = job.bag.fates(task, slot, &paths);
+    let mut fates = job.bag.fates(task, slot, &paths);
+    // Ranks run the same command, so several may write one file. The lowest rank's is delivered.
+    for (path, fate) in paths.iter().zip(&mut fates) {
+        if job.gang.is_some() && job.claimed.contains(*path) {
+            *fate = Fate::Keep;
+        }
+    }
     let delivered =
         || paths.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
     if let Some((path, _)) = delivered().find(|(path, _)| job.claimed.contains(**path)) {

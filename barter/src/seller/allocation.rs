@@ -1,11 +1,12 @@
-//! Decides how many slots each contract should have, as if the machines were empty. The owner comes
-//! first, then guests as the negotiator picks them, then copies. Within one buyer, users share
-//! equally, and each user's contracts go by priority and then by age.
+//! Decides how many slots each contract should have, as if the machines were empty. The owner's tasks
+//! come first, then the slots that gangs already hold, then the owner's gangs, then guests as the
+//! negotiator picks them, then copies. Within one buyer, users share equally, and each user's
+//! contracts go by priority and then by age.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use potluck_proto::message::trade::User;
+use potluck_proto::message::trade::{Order, User};
 use potluck_proto::{Amounts, NodeId};
 use potluck_resources::reservations::Holder;
 use rand::Rng;
@@ -52,14 +53,20 @@ impl Seller {
             (Reverse(contract.request.order.priority), contract.request.oldest_job)
         });
         let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
+        let mut owner = Party::default();
         for (key, contract) in contracts {
             contract.targets.clear();
             let slots = contract.demand(desk);
-            if slots > 0 {
-                let parties = if contract.request.order.spare { &mut copies } else { &mut firsts };
+            let Order { spare, gang, .. } = contract.request.order;
+            if slots > 0 && key.buyer == desk.me && !spare && !gang {
+                owner.add(contract, slots);
+            } else if slots > 0 {
+                let parties = if spare { &mut copies } else { &mut firsts };
                 parties.entry(key.buyer).or_default().add(contract, slots);
             }
         }
+        while owner.take_slot(desk.me, &mut rooms).is_some() {}
+        firsts.values_mut().for_each(|party| party.keep_gang_slots(desk.me, &mut rooms));
         let contended = deal_among(desk, firsts, &mut rooms);
         deal_among(desk, copies, &mut rooms);
         contended
@@ -76,8 +83,12 @@ fn deal_among(
     }
     let several = parties.len() > 1;
     let mut claims: Vec<Claim> = parties
-        .keys()
-        .map(|&buyer| Claim { rank: desk.ledger.rank(buyer), cpus: 0, lot: desk.rng.next_u64() })
+        .iter()
+        .map(|(&buyer, party)| Claim {
+            rank: desk.ledger.rank(buyer),
+            cpus: party.cpus(),
+            lot: desk.rng.next_u64(),
+        })
         .collect();
     let mut guests: Vec<Party> = parties.into_values().collect();
     let (mut lent, mut unsatisfied) = (false, false);
@@ -101,6 +112,23 @@ impl<'a> Party<'a> {
         }
         let (_, queue) = self.users.entry(contract.request.order.user).or_default();
         queue.push_back(Wanting { contract, slots, held });
+    }
+
+    fn cpus(&self) -> u32 {
+        self.users.values().map(|(cpus, _)| cpus).sum()
+    }
+
+    /// A gang could never complete its slots if those that it has went by each new lot.
+    fn keep_gang_slots(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) {
+        for (cpus, queue) in self.users.values_mut() {
+            for wanting in queue.iter_mut().filter(|wanting| wanting.contract.request.order.gang) {
+                for _ in 0..wanting.slots.min(wanting.contract.slots.len() as u32) {
+                    if wanting.place(me, rooms) {
+                        *cpus += wanting.contract.request.order.needs.cpus;
+                    }
+                }
+            }
+        }
     }
 
     /// Deals this buyer one slot, and returns its CPUs. A contract that does not fit is passed over.

@@ -63,6 +63,13 @@ impl Seller {
         }
     }
 
+    pub fn machine_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<NodeId> {
+        match &self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
+            Stage::Started { host, .. } => Some(host.machine),
+            _ => None,
+        }
+    }
+
     pub fn take_run(
         &mut self,
         desk: &mut Desk,
@@ -147,12 +154,13 @@ impl Seller {
                 (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
             self.runs.insert(run, (key.buyer, attempt));
             let launch = Launch {
+                buyer: key.buyer,
                 attempt,
                 task: task.clone(),
                 needs: order.needs.clone(),
                 units,
                 time,
-                network: order.network,
+                network: order.network || (order.gang && machine.listing().network),
                 guest: key.buyer != desk.me || order.user != User::Owner,
                 at_home: key.buyer == desk.me && slot.machine == desk.me,
             };

@@ -179,7 +179,7 @@ impl Seller {
                 match &order.probe {
                     None => self.stale_targets |= contract.machines.insert(id),
                     Some(probe)
-                        if contract.request.slots > 0
+                        if (contract.request.slots > 0 || order.gang)
                             && machine.book.limit(contract.holder).fits(&order.needs) > 0 =>
                     {
                         questions.push(Question {
@@ -233,7 +233,9 @@ impl Seller {
             contract.announced = Some(grant.clone());
             desk.out.send(key.buyer, TradeMessage::Grant(grant));
         }
-        if slots == 0 {
+        // A rank must not wait for a slot that another holds, which may be waiting for it.
+        let empty = contract.slots.iter().filter(|slot| slot.attempt.is_none()).count();
+        if slots == 0 || (contract.request.order.gang && contract.queue.len() > empty) {
             self.return_queue(desk, key);
         }
         if self

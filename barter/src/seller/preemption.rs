@@ -54,7 +54,8 @@ impl Seller {
     ) -> Option<Vec<(Candidate, Wish)>> {
         let contract = self.contracts.get(&key)?;
         let needs = &contract.request.order.needs;
-        let preempts = contract.holder == Holder::Owner && !contract.request.order.spare;
+        let order = &contract.request.order;
+        let preempts = contract.holder == Holder::Owner && !order.spare && !order.gang;
         let mut room = self.machines.get(&machine)?.book.room(contract.holder);
         let mut candidates = self.guests_on(desk, machine);
         candidates
@@ -98,6 +99,10 @@ impl Seller {
     }
 
     fn suspend(&mut self, desk: &mut Desk, victim: &Candidate) {
+        // A suspended rank would hold up the rest of its job, on every machine.
+        if self.contracts.get(&victim.key).is_some_and(|contract| contract.request.order.gang) {
+            return self.evict(desk, victim.key, victim.attempt);
+        }
         let slots = self.contracts.get_mut(&victim.key).into_iter().flat_map(|contract| &mut contract.slots);
         slots.filter(|slot| slot.attempt == Some(victim.attempt)).for_each(|slot| slot.suspended = true);
         self.machines

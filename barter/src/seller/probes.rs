@@ -138,6 +138,7 @@ fn launch(question: &Question, me: NodeId) -> Launch {
     let mut task = Task::new(Command::Shell(question.probe.command.as_str().into()));
     task.home.env = question.probe.home.clone();
     Launch {
+        buyer: me,
         attempt: AttemptId { job: JobId(0), task: 0, number: 1, nonce: 0, seal: 0 },
         task: Arc::new(task),
         needs: Amounts { disk: limits::PROBE_DISK_BYTES, ..Amounts::cpus(1) },

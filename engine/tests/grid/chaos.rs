@@ -26,13 +26,15 @@ fn run(seed: u64) -> Grid {
             _ => {
                 let (count, time) = (grid.rng.random_range(1..30), [0.01, 1.0, 7.0][action - 3]);
                 let (cpus, memory) = (grid.rng.random_range(1..3), grid.rng.random_range(0..70));
-                jobs.push(
-                    grid.submit(
-                        node,
-                        Job::of(count, time)
-                            .with(|terms| (terms.needs.cpus, terms.needs.memory) = (cpus, memory)),
-                    ),
-                );
+                let job = match grid.rng.random_range(0..8) {
+                    0 => Job::of(4, time).ranked(1),
+                    1 => Job::of(3, time).ranked(2),
+                    2 => Job::of(count, time).with(|terms| terms.replicas = 2),
+                    3 => Job::of(count, time).with(|terms| (terms.replicas, terms.agree) = (2, true)),
+                    _ => Job::of(count, time)
+                        .with(|terms| (terms.needs.cpus, terms.needs.memory) = (cpus, memory)),
+                };
+                jobs.push(grid.submit(node, job));
             }
         }
         grid.run_for(pause);

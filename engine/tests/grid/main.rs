@@ -8,6 +8,8 @@ mod harness;
 mod market;
 mod preemption;
 mod probes;
+mod ranks;
+mod replicas;
 mod scheduling;
 mod sharing;
 mod sites;

@@ -3,11 +3,12 @@
 use potluck_engine::barter::{self, Errand, WorkerStanding};
 use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{AttemptId, Blob, GPUS, NodeId, RunId, printable};
+use potluck_proto::{Amounts, AttemptId, Blob, GPUS, NodeId, RunId, printable};
 use potluck_resources::launcher;
 
 use super::Driver;
 use crate::network::{Event, Network, Stream};
+use crate::ranks;
 
 impl Driver {
     pub(super) fn take_event(&mut self, event: Event) {
@@ -35,6 +36,7 @@ impl Driver {
             }
             Event::Connected(card) => {
                 self.connected.insert(card.id, card.clone());
+                self.note_address();
                 self.handle(Input::Connected(card));
             }
             Event::Lost(peer) => {
@@ -43,6 +45,7 @@ impl Driver {
             }
             Event::Addresses(addresses) => {
                 self.parts.card.addresses = addresses;
+                self.note_address();
                 self.handle(Input::Introduce(self.parts.card.clone()));
             }
             Event::Service(event) => self.handle(Input::Service(event)),
@@ -75,6 +78,12 @@ impl Driver {
         }
     }
 
+    pub(super) fn note_address(&mut self) {
+        if let Some(address) = ranks::master_address(&self.parts.card, self.connected.values().next()) {
+            self.handle(barter::Input::Address(address));
+        }
+    }
+
     pub(super) fn on_network(&self, act: impl FnOnce(&Network)) {
         if let Some(grid) = &self.parts.grid {
             act(&grid.network);
@@ -85,24 +94,27 @@ impl Driver {
         let env = self.environment(&launch);
         let Launch { task, needs, time, network, guest, at_home, .. } = launch;
         let home = (at_home && !guest).then(|| task.home.clone());
+        // Rank 0 reserves nothing, but has the limits of a task with one CPU.
+        let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
         self.parts.pool.start(run, launcher::Launch { task, home, env, needs, time, guest, network });
     }
 
-    fn environment(&self, Launch { attempt, needs, units, .. }: &Launch) -> Vec<(String, String)> {
+    fn environment(&self, Launch { attempt, task, needs, units, .. }: &Launch) -> Vec<(String, String)> {
         let mut env = vec![
             ("POTLUCK_JOB".into(), attempt.job.to_string()),
             ("POTLUCK_TASK".into(), attempt.task.to_string()),
             ("POTLUCK_ATTEMPT".into(), attempt.number.to_string()),
             ("POTLUCK_NODE".into(), self.parts.card.name.clone()),
-            ("POTLUCK_CPUS".into(), needs.cpus.to_string()),
+            ("POTLUCK_CPUS".into(), needs.cpus.max(1).to_string()),
         ];
+        env.extend(task.seat.iter().flat_map(|seat| ranks::variables(task, seat)));
         let list = |units: &[u32]| units.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         for (name, units) in units {
             let name = name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
             env.push((format!("POTLUCK_USES_{name}"), list(units)));
         }
-        // Where GPUs are handed out, a task that asked for none sees none.
-        if self.parts.config.resources.counted.contains_key(GPUS) {
+        // Where GPUs are handed out, a task that asked for none sees none. Rank 0 could not ask.
+        if needs.cpus > 0 && self.parts.config.resources.counted.contains_key(GPUS) {
             let gpus = units.iter().find(|(name, _)| name == GPUS);
             env.push(("CUDA_VISIBLE_DEVICES".into(), gpus.map(|(_, units)| list(units)).unwrap_or_default()));
         }

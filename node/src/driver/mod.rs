@@ -117,6 +117,7 @@ impl Driver {
         let (finds, connected, contacts) = Default::default();
         let mut driver = Self { parts, finds, connected, contacts, stopping: false };
         driver.prepare_machine();
+        driver.note_address();
         if driver.parts.grid.is_some() {
             driver.handle(Input::Service(ServiceEvent::Started));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, AttemptId, Listing, Outcome, RunId, Task};
+use crate::{Amounts, AttemptId, Listing, NodeId, Outcome, RunId, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SiteMessage {
@@ -47,6 +47,7 @@ pub enum Wish {
 /// All that a machine needs to start an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
+    pub buyer: NodeId,
     pub attempt: AttemptId,
     pub task: Arc<Task>,
     pub needs: Amounts,

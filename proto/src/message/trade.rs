@@ -81,6 +81,9 @@ pub struct Order {
     pub home: bool,
     /// For copies of tasks that already run: only slots that nobody else wants.
     pub spare: bool,
+    /// For ranks. Their slots preempt nobody, stay theirs while they wait for the rest, and have the
+    /// network where the owner allows it.
+    pub gang: bool,
     pub avoid: BTreeSet<Place>,
 }
 

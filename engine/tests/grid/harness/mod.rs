@@ -68,6 +68,12 @@ impl Job {
         self
     }
 
+    /// Its tasks are ranks, with this many copies of each but the first.
+    pub fn ranked(self, copies: u32) -> Self {
+        let ranks = Some(self.count as u32);
+        self.with(|terms| (terms.ranks, terms.replicas) = (ranks, copies))
+    }
+
     pub fn requiring(self, requirement: &str) -> Self {
         self.with(|terms| terms.require = Some(requirement.parse().unwrap()))
     }
@@ -169,6 +175,16 @@ impl Grid {
         let mut shares = BTreeMap::new();
         self.results(job).iter().for_each(|result| *shares.entry(&*result.node).or_default() += 1);
         shares
+    }
+
+    /// Where each of the job's attempts at a task started, in order.
+    pub fn hosts(&self, job: Submitted, task: TaskNumber) -> Vec<Node> {
+        self.starts.iter().filter(|start| (start.0, start.1) == (job.id, task)).map(|start| start.2).collect()
+    }
+
+    /// The job's processes in the whole grid.
+    pub fn processes_of(&self, job: Submitted) -> usize {
+        self.nodes().map(|node| self.running(node, job)).sum()
     }
 
     pub fn cost(&self, job: Submitted) -> f64 {

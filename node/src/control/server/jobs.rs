@@ -23,6 +23,24 @@ fn check_terms(terms: &JobTerms) -> Result<()> {
     Ok(())
 }
 
+fn check_spread(Submission { terms, recipe, .. }: &Submission) -> Result<()> {
+    let (ranks, replicas) = (limits::RANKS, limits::REPLICAS);
+    ensure!(
+        terms.ranks.is_none_or(|count| (1..=ranks).contains(&count)),
+        "--ranks must be from 1 to {ranks}"
+    );
+    ensure!((1..=replicas).contains(&terms.replicas), "--replicas must be from 1 to {replicas}");
+    ensure!(
+        terms.ranks.is_none_or(|count| u64::from(count) == recipe.task_count()),
+        "a job with --ranks runs whole, and cannot be resumed"
+    );
+    ensure!(
+        terms.replicas == 1 || !terms.local && recipe.home_only().is_empty(),
+        "--replicas needs other nodes, but tasks of this job must stay on this one"
+    );
+    Ok(())
+}
+
 fn job_view(job: &JobRow, status: Option<&JobStatus>) -> JobView {
     let JobRow { total, succeeded, failed, .. } = *job;
     let mut tasks = TaskCounts { total, succeeded, failed, ..TaskCounts::default() };
@@ -79,6 +97,7 @@ impl Session<'_> {
         );
         submission.recipe.validate()?;
         check_terms(&submission.terms)?;
+        check_spread(&submission)?;
         let (tasks, most) = (submission.recipe.task_count(), limits::TASKS_PER_JOB);
         ensure!(tasks <= most, "the job has {tasks} tasks, over the limit of {most}");
         ensure!(

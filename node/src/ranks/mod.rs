@@ -1,0 +1,5 @@
+//! What the processes of a job with `--ranks` get from their nodes.
+
+mod environment;
+
+pub use environment::{master_address, variables};
