@@ -1,6 +1,7 @@
 //! End-to-end tests: the built binary, on real sockets, files and processes.
 
 mod compose;
+mod dashboard;
 mod discovery;
 mod harness;
 mod isolation;

@@ -13,7 +13,7 @@ mod site;
 pub mod timing;
 
 use buyer::Buyer;
-pub use buyer::{JobStatus, OpenTask};
+pub use buyer::{JobStatus, OpenTask, RunningAttempt};
 use desk::Desk;
 pub use interface::{
     Errand, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries,
@@ -237,6 +237,11 @@ impl Barter {
     /// The job's unfinished tasks that have had an attempt.
     pub fn open_tasks(&self, job: JobId, numbers: std::ops::Range<TaskNumber>) -> Vec<OpenTask> {
         self.buyer.open_tasks(job, numbers)
+    }
+
+    /// This node's attempts that run now, here or elsewhere, in the order of their jobs and tasks.
+    pub fn running_attempts(&self) -> impl Iterator<Item = RunningAttempt> {
+        self.buyer.running_attempts()
     }
 
     /// Why the job's tasks do not run at the offer's site. Empty if they can.

@@ -27,7 +27,7 @@ impl Embedded {
     /// Takes its settings from `config_home`, which it leaves untouched and which need not exist.
     pub fn start(config_home: &Path) -> Result<Self> {
         let mut config = Config::load(config_home)?;
-        (config.discovery.role, config.node.users) = (Role::Leaf, None);
+        (config.discovery.role, config.node.users, config.http.listen) = (Role::Leaf, None, None);
         config.grid.secret.take_if(|_| config.discovery.contacts.is_empty());
         let mut temporary = tempfile::Builder::new();
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);

@@ -10,6 +10,7 @@ mod clock;
 mod daemon;
 mod driver;
 mod embedded;
+mod http;
 mod ranks;
 mod startup;
 mod store;

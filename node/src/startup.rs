@@ -20,6 +20,7 @@ use crate::cache::{Cache, TRIM_INTERVAL};
 use crate::clock::Clock;
 use crate::control::server::{self, Server};
 use crate::driver::{Driver, Grid, Inboxes, Machine, Parts, Remote};
+use crate::http::{Facts, WebServer};
 use crate::network::{Admission, Network, NetworkSettings};
 use crate::store::{Durability, Fact, Journal, Store};
 use crate::transfer::Transfers;
@@ -96,6 +97,11 @@ impl Node {
             program: "/proc/self/exe".into(),
         })?;
 
+        let web = match &config.http.listen {
+            Some(address) => Some(WebServer::bind(&home, address).await?),
+            None => None,
+        };
+        let dashboard = web.as_ref().map(WebServer::url).transpose()?;
         let (grid, events) = match network_settings(&config, &key, site.is_none() && only_job.is_none()) {
             Some(settings) => {
                 let (network, events) = Network::start(settings).await?;
@@ -127,6 +133,9 @@ impl Node {
         let journal = Journal::start(store.clone(), on_durable)?;
         let cache = Cache::new(store.clone(), journal.clone(), remote.clone());
         let (jobs, listener) = (store.unfinished_jobs()?, server::bind(&home, config.node.users.as_deref())?);
+        if let Some(web) = web {
+            tokio::spawn(web.serve(Facts::new(home.clone(), remote.clone(), store.clone(), journal.clone())));
+        }
         let lifecycle = only_job.into();
         Server { store, journal: journal.clone(), cache: cache.clone(), driver: remote.clone(), lifecycle }
             .start(listener)?;
@@ -144,6 +153,7 @@ impl Node {
             journal,
             grid,
             remote: remote.clone(),
+            dashboard,
         };
         let mut driver = Driver::new(parts);
         jobs.into_iter().for_each(|job| driver.handle(barter::Input::Submit(Box::new(job))));

@@ -269,6 +269,21 @@ pub const REPLICAS: u32 = 16;
 /// Tasks of one job that some of their replicas have started, while the others wait for a seller.
 pub const PARTLY_REPLICATED_TASKS: usize = 256;
 
+// The dashboard
+
+/// Requests being served at once. Further ones wait in the kernel's queue.
+pub const HTTP_CONNECTIONS: usize = 32;
+/// A request's line and headers. Browsers send every cookie of `localhost`, whatever the port.
+pub const HTTP_HEAD_BYTES: usize = 64 * KIB;
+/// For a request and its answer, so that silent clients cannot keep the places.
+pub const HTTP_EXCHANGE: std::time::Duration = std::time::Duration::from_secs(20);
+/// An hour of the node's load, at one sample in two seconds.
+pub const LOAD_SAMPLES: usize = 1800;
+/// Ended tasks in a timeline, and separately running ones. More bars would be thinner than a pixel.
+pub const TIMELINE_TASKS: usize = 1000;
+/// Rows in one table of the page. The JSON routes give all.
+pub const DASHBOARD_ROWS: usize = 100;
+
 // The node
 
 /// Rows in one answer on the control socket.

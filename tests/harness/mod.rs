@@ -18,6 +18,7 @@ mod command;
 mod containers;
 mod folder;
 mod grid;
+mod http;
 mod node;
 mod port;
 
@@ -27,6 +28,7 @@ pub use command::{Command, Output, Running, potluck};
 pub use containers::{Container, Containers};
 pub use folder::Folder;
 pub use grid::{Grid, NodeBuilder};
+pub use http::Website;
 pub use node::Node;
 pub use port::Port;
 pub use rustix::process::Signal;

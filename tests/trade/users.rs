@@ -24,7 +24,7 @@ impl Users {
 #[ignore = "needs root, to act as other users"]
 fn members_of_the_group_see_and_control_only_their_own_jobs_and_share_the_slots() {
     let (market, users) = (Market::new(), Users::new());
-    let node = market.node("lab", 4).config("node.users = 'users'").start();
+    let node = market.node("lab", 4).config("node.users = 'users'\nhttp.listen = '127.0.0.1:0'").start();
     let (ada, bob) = (
         |args: &[&str]| users.potluck(61001, "users", &node, args),
         |args: &[&str]| users.potluck(61002, "users", &node, args),
@@ -38,6 +38,7 @@ fn members_of_the_group_see_and_control_only_their_own_jobs_and_share_the_slots(
         bob(&[command, &first]).fails("there is no job");
     }
     bob(&["pause"]).fails("only the node's owner");
+    assert!(bob(&["--json", "status"]).ok().json()["dashboard"].is_null());
     eventually("an equal share for each", || {
         node.json(["reservations"])
             .as_array()

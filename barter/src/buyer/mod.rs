@@ -29,7 +29,7 @@ use orders::OpenOrder;
 use potluck_proto::message::trade::{OrderId, Serial};
 use potluck_proto::{AttemptId, JobId, State, Time};
 use rand::Rng;
-pub use report::{JobStatus, OpenTask};
+pub use report::{JobStatus, OpenTask, RunningAttempt};
 
 use crate::desk::{Desk, is_due};
 use crate::timing::{HEARTBEAT, REVIEW};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use potluck_proto::message::trade::Place;
 use potluck_proto::units::{show_duration, show_size};
-use potluck_proto::{Amounts, JobId, JobTerms, Listing, Offer, TaskNumber, Time, printable};
+use potluck_proto::{Amounts, AttemptId, JobId, JobTerms, Listing, NodeId, Offer, TaskNumber, Time, printable};
 
 use super::Buyer;
 use super::attempts::{Attempt, Stage};
@@ -30,6 +30,13 @@ pub struct OpenTask {
     /// The machine's name and the start, if it is running.
     pub running: Option<(String, Time)>,
     pub is_suspended: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RunningAttempt {
+    pub attempt: AttemptId,
+    pub seller: NodeId,
+    pub cpus: u32,
 }
 
 /// To the user, a task whose files are still on their way is running.
@@ -118,6 +125,18 @@ impl Buyer {
             }
         });
         open.collect()
+    }
+
+    pub fn running_attempts(&self) -> impl Iterator<Item = RunningAttempt> {
+        let running =
+            self.attempts.iter().filter(|(_, it)| !it.withdrawn && matches!(it.stage, Stage::Running));
+        running.filter_map(|(&attempt, Attempt { seller, .. })| {
+            Some(RunningAttempt {
+                attempt,
+                seller: *seller,
+                cpus: self.jobs.get(&attempt.job)?.terms.needs.cpus,
+            })
+        })
     }
 
     pub fn unknown_names(&self, id: JobId, offers: &[Offer]) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Runs the engine against the real world, on one thread: events in, then outputs out.
 
+mod activity;
 mod effects;
 mod finds;
 mod idleness;
@@ -11,6 +12,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use activity::Activity;
+pub use activity::{LoadView, Totals, WorkView};
 use anyhow::{Context, Result};
 pub use finds::Feed;
 use finds::Finds;
@@ -63,10 +66,13 @@ pub struct Parts {
     pub journal: Journal,
     pub grid: Option<Grid>,
     pub remote: Remote,
+    /// The URL, with its token.
+    pub dashboard: Option<String>,
 }
 
 pub struct Driver {
     parts: Parts,
+    activity: Activity,
     finds: Finds,
     connected: BTreeMap<NodeId, Card>,
     /// How the last dial of each contact went.
@@ -115,7 +121,8 @@ impl Remote {
 impl Driver {
     pub fn new(parts: Parts) -> Self {
         let (finds, connected, contacts) = Default::default();
-        let mut driver = Self { parts, finds, connected, contacts, stopping: false };
+        let mut driver =
+            Self { parts, activity: Activity::default(), finds, connected, contacts, stopping: false };
         driver.prepare_machine();
         driver.note_address();
         if driver.parts.grid.is_some() {
@@ -176,6 +183,7 @@ impl Driver {
 
     fn take_exit(&mut self, run: RunId, outcome: Outcome) {
         self.parts.machine.count_run(&outcome);
+        self.activity.count_run(&outcome);
         self.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
     }
 
@@ -189,6 +197,7 @@ impl Driver {
         self.parts.clock.follow_wall_clock();
         let Parts { machine, config, card, pool, .. } = &mut self.parts;
         let listing = machine.describe(config, &card.name, pool);
+        self.sample_activity(listing.load);
         self.handle(barter::Input::Machine(Box::new(listing)));
     }
 

@@ -22,6 +22,7 @@ impl Driver {
             ("node.listen", keep(&mut new.node.listen, &old.node.listen)),
             ("node.advertise", keep(&mut new.node.advertise, &old.node.advertise)),
             ("node.users", keep(&mut new.node.users, &old.node.users)),
+            ("http.listen", keep(&mut new.http.listen, &old.http.listen)),
             ("the grid secret", keep(&mut new.grid.secret, &old.grid.secret)),
         ];
         self.on_network(|network| network.admit(admission(&new)));

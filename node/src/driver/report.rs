@@ -42,7 +42,7 @@ impl Driver {
             version: env!("CARGO_PKG_VERSION").into(),
             role: self.role().into(),
             addresses: card.addresses.iter().map(|address| format!("{address}/p2p/{}", card.id)).collect(),
-            dashboard: None,
+            dashboard: self.parts.dashboard.clone(),
             cpus: CpusView {
                 total: cpus.total,
                 own: cpus.own,

@@ -107,6 +107,12 @@ impl Store {
         self.read(|db| db.prepare_cached(&query)?.query_map(bounds, task_view)?.collect())
     }
 
+    /// The tasks that ended last, in no order.
+    pub fn latest_tasks(&self, job: JobId, most: usize) -> Result<Vec<TaskView>> {
+        let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? ORDER BY cursor DESC LIMIT ?");
+        self.read(|db| db.prepare(&query)?.query_map([job.0, most as u64].map(integer), task_view)?.collect())
+    }
+
     pub fn results_from(&self, job: JobId, task: TaskNumber) -> Result<Page> {
         self.page(job, "task >= ? ORDER BY task", integer(task))
     }

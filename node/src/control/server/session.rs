@@ -13,6 +13,7 @@ use super::Server;
 use super::grid::Lookout;
 use crate::cache::Uploads;
 use crate::control::protocol::{CONTROL_VERSION, Reply, Request};
+use crate::control::views::StatusView;
 
 pub struct Session<'a> {
     pub server: &'a Server,
@@ -55,7 +56,7 @@ impl Session<'_> {
     fn answer(&mut self, request: Request) -> io::Result<()> {
         let Server { driver, store, .. } = self.server;
         match request {
-            Request::Status => self.reply(driver.ask(|driver| driver.status())),
+            Request::Status => self.reply(self.status()),
             Request::Peers => self.reply(driver.ask(|driver| driver.peers())),
             Request::Find(find) => self.reply(self.find(&find)),
             Request::FindMore(find) => {
@@ -107,6 +108,13 @@ impl Session<'_> {
     fn as_owner(&self) -> Result<()> {
         ensure!(self.user == User::Owner, "only the node's owner may do that");
         Ok(())
+    }
+
+    /// The dashboard shows the owner's jobs, so its token is the owner's alone.
+    fn status(&self) -> Result<StatusView> {
+        let mut status = self.server.driver.ask(|driver| driver.status())?;
+        status.dashboard.take_if(|_| self.user != User::Owner);
+        Ok(status)
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {

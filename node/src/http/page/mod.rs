@@ -1,0 +1,145 @@
+//! The dashboard: one page of HTML and SVG, made here. `maud` escapes every text that goes into it, and
+//! the page's only script fetches it again.
+
+mod grid;
+mod load;
+mod tables;
+mod timeline;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use maud::{DOCTYPE, Markup, html};
+use potluck_proto::units::show_duration;
+use potluck_proto::{JobId, State, limits, printable};
+
+use super::facts::Facts;
+use crate::control::views::{FoundView, JobView, StatusView};
+use crate::driver::WorkView;
+
+/// The timeline is that of job `chosen`, or else of the newest job that runs.
+pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<String> {
+    let (nodes, mut node) = (facts.nodes(), facts.node()?);
+    let (status, work, mut jobs) = (node.status()?, facts.work()?, node.jobs()?);
+    jobs.sort_by_key(|job| (job.state.has_ended(), std::cmp::Reverse(job.id)));
+    let shown = jobs.iter().find(|job| Some(job.id) == chosen);
+    let shown = shown.or_else(|| jobs.iter().find(|job| job.state != State::Queued));
+    let name = printable(&status.name);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (name) " · Potluck" }
+                link rel="icon" href="icon.svg";
+                link rel="stylesheet" href="style.css";
+                script type="module" src="refresh.js" {}
+            }
+            body {
+                header {
+                    img src="icon.svg" alt="Potluck";
+                    h1 { (name) }
+                    span.quiet { (status.role) " · Potluck " (status.version) }
+                    span #link role="status" { "live" }
+                }
+                main {
+                    (overview(&status, &nodes, &work, &jobs))
+                    (panel("grid", "Who works for whom", grid::picture(&status, &node.peers()?, &nodes, &work)))
+                    (panel("load", "CPUs in use", load::chart(&facts.load()?)))
+                    (panel("jobs", "Jobs", tables::jobs(&jobs, shown.map(|job| job.id), token)))
+                    @match shown {
+                        Some(job) => (panel(
+                            "timeline",
+                            &format!("Tasks of job {} by node", job.id),
+                            timeline::chart(job, &facts.timeline(job.id)?),
+                        )),
+                        None => (panel("timeline", "Tasks by node", nothing("No task has run yet."))),
+                    }
+                    (panel("nodes", "Nodes", tables::nodes(&nodes)))
+                    (panel("ledger", "Ledger, in favours", tables::ledger(node.ledger()?)))
+                    (panel("reservations", "Reservations here", tables::reservations(&node.reservations()?)))
+                }
+            }
+        }
+    };
+    Ok(page.into_string())
+}
+
+fn overview(status: &StatusView, nodes: &[FoundView], work: &[WorkView], jobs: &[JobView]) -> Markup {
+    let cpus = status.cpus;
+    let in_grid = |count: fn(&FoundView) -> u32| nodes.iter().map(|node| u64::from(count(node))).sum::<u64>();
+    let (running, queued) = jobs
+        .iter()
+        .fold((0, 0), |(running, queued), job| (running + job.tasks.running, queued + job.tasks.queued));
+    let borrowed: u32 = work.iter().map(|peer| peer.borrowed).sum();
+    let peers =
+        |cpus: fn(&WorkView) -> u32| count(work.iter().filter(|peer| cpus(peer) > 0).count() as u64, "peer");
+    let free = format!("{} of {} CPUs free", in_grid(|node| node.free_cpus), in_grid(|node| node.cpus));
+    let tiles = [
+        ("", "Nodes", nodes.len() as u64, free),
+        ("", "Tasks running", running, format!("{queued} queued")),
+        ("own", "Own CPUs in use", cpus.own.into(), format!("of {}, with {} free", cpus.total, cpus.free)),
+        ("borrowed", "CPUs borrowed", borrowed.into(), format!("from {}", peers(|peer| peer.borrowed))),
+        ("lent", "CPUs lent", cpus.lent.into(), format!("to {}", peers(|peer| peer.lent))),
+    ];
+    let unreached = status.contacts.iter().filter_map(|it| Some((&it.address, it.error.as_ref()?)));
+    html! {
+        div #overview {
+            @if status.paused { p.warning { "lending is paused until `potluck resume`" } }
+            @for warning in &status.warnings { p.warning { (printable(warning)) } }
+            @for (address, cause) in unreached {
+                p.warning { (printable(&format!("cannot reach {address}: {cause}"))) }
+            }
+            dl {
+                @for (class, title, number, detail) in tiles {
+                    div class=(class) { dt { (title) } dd { b { (number) } " " span.quiet { (detail) } } }
+                }
+            }
+        }
+    }
+}
+
+fn panel(id: &str, title: &str, content: Markup) -> Markup {
+    html! { section id=(id) { h2 { (title) } (content) } }
+}
+
+fn nothing(text: &str) -> Markup {
+    html! { p.nothing { (text) } }
+}
+
+/// Each entry is a class, which gives its colour, and a name.
+fn legend(entries: &[(&str, &str)]) -> Markup {
+    html! { ul.legend { @for (class, name) in entries { li class=(class) { (name) } } } }
+}
+
+fn left_out(rows: usize) -> Markup {
+    html! { @if rows > limits::DASHBOARD_ROWS { p.quiet { "and " (rows - limits::DASHBOARD_ROWS) " more" } } }
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
+    end.duration_since(start).as_secs_f64().max(0.0)
+}
+
+fn show_seconds(seconds: f64) -> String {
+    let rounded = if seconds < 10.0 { (seconds * 10.0).round() / 10.0 } else { seconds.round() };
+    match Duration::try_from_secs_f64(rounded).unwrap_or_default() {
+        _ if rounded < 10.0 => format!("{rounded}s"),
+        duration => show_duration(duration),
+    }
+}
+
+fn time_of_day(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%T").to_string()
+}
+
+/// A share of the width of an SVG picture.
+fn percent(part: f64, whole: f64) -> String {
+    format!("{:.2}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+}
