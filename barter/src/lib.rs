@@ -244,6 +244,11 @@ impl Barter {
         self.buyer.running_attempts()
     }
 
+    /// The machine of this site that runs the buyer's attempt, and the run's id there.
+    pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, potluck_proto::RunId)> {
+        self.seller.run_of(buyer, attempt)
+    }
+
     /// Why the job's tasks do not run at the offer's site. Empty if they can.
     pub fn obstacles(&self, job: JobId, offer: &Offer) -> Vec<String> {
         let mut obstacles = self.buyer.obstacles(&self.desk, job, offer);

@@ -1,11 +1,11 @@
 //! `logs`: the output that the node holds for a job.
 
 use anyhow::ensure;
-use potluck_node::control::Cursor;
 use potluck_proto::{JobId, TaskNumber};
 
 use super::connection::Connection;
 use super::relay::Relay;
+use super::tail::Tail;
 use crate::{Context, output};
 
 pub fn logs(context: &Context, job: JobId, task: Option<TaskNumber>, follow: bool) -> anyhow::Result<()> {
@@ -16,7 +16,7 @@ pub fn logs(context: &Context, job: JobId, task: Option<TaskNumber>, follow: boo
     }
     let (connection, mut relay) = (Connection::new(client, &context.home, job), Relay::new(context.json));
     let printed = match follow {
-        true => as_they_end(connection.across_restarts(), &mut relay, task)?,
+        true => Tail::new(connection.across_restarts(), &mut relay, task).follow()?,
         false => in_task_order(connection, &mut relay, task)?,
     };
     relay.flush()?;
@@ -40,29 +40,4 @@ fn in_task_order(
         Ok(task.is_none())
     })?;
     Ok(printed)
-}
-
-fn as_they_end(
-    mut connection: Connection,
-    relay: &mut Relay,
-    task: Option<TaskNumber>,
-) -> anyhow::Result<bool> {
-    let mut cursor = Cursor::default();
-    loop {
-        let update = connection.ask(|client, job| client.watch(job, cursor))?;
-        cursor = update.cursor;
-        for result in &update.results {
-            match task {
-                None => relay.print(&mut connection, result, format!("{}\t", result.task.task).as_bytes())?,
-                Some(task) if task == result.task.task => {
-                    return relay.print(&mut connection, result, b"").map(|()| true);
-                }
-                Some(_) => {}
-            }
-        }
-        relay.flush()?;
-        if update.job.state.has_ended() {
-            return Ok(task.is_none());
-        }
-    }
 }

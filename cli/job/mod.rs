@@ -19,6 +19,7 @@ mod run;
 mod sources;
 mod submit;
 mod summary;
+mod tail;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -61,7 +62,7 @@ pub enum JobCommand {
     Logs {
         job: JobId,
         task: Option<TaskNumber>,
-        /// Go on until the job ends, with each line tagged by its task
+        /// Print output while tasks run, until the end. With no TASK, each line begins with its task's number
         #[arg(short, long)]
         follow: bool,
     },

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use potluck_node::control::views::{ResultView, TaskView};
+use potluck_proto::message::tail::{Offsets, Printed};
 use serde::Serialize;
 
 use super::connection::{Connection, WHOLE};
@@ -42,6 +43,17 @@ impl Relay {
         result: &ResultView,
         tag: &[u8],
     ) -> anyhow::Result<()> {
+        self.print_from(connection, result, [0; 2], tag)
+    }
+
+    /// Leaves out what has been printed before.
+    pub fn print_from(
+        &mut self,
+        connection: &mut Connection,
+        result: &ResultView,
+        from: Offsets,
+        tag: &[u8],
+    ) -> anyhow::Result<()> {
         if let Some(transcripts) = &mut self.transcripts {
             let [stdout, stderr] = [&result.stdout, &result.stderr].map(|content| {
                 let mut bytes = Vec::new();
@@ -52,12 +64,24 @@ impl Relay {
             transcripts.push(Transcript { task: result.task.clone(), stdout: stdout?, stderr: stderr? });
             return Ok(());
         }
-        connection.download(&result.stdout, WHOLE, self.stdout.begin(tag))?;
+        connection.download(&result.stdout, from[0]..WHOLE.end, self.stdout.begin(tag))?;
         if result.stderr.size() > 0 {
             self.flush()?;
-            connection.download(&result.stderr, WHOLE, self.stderr.begin(tag))?;
+            connection.download(&result.stderr, from[1]..WHOLE.end, self.stderr.begin(tag))?;
         }
         Ok(())
+    }
+
+    pub fn print_bytes(&mut self, [stdout, stderr]: &Printed, tag: &[u8]) -> io::Result<()> {
+        self.stdout.begin(tag).write_all(stdout)?;
+        self.flush()?;
+        self.stderr.begin(tag).write_all(stderr)
+    }
+
+    /// Ends a line that a task left open, so that another task's does not run into it.
+    pub fn end_lines(&mut self) -> io::Result<()> {
+        self.stdout.end_line()?;
+        self.stderr.end_line()
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -88,9 +112,13 @@ struct Stream<W> {
     mid_line: bool,
 }
 
-impl<W> Stream<W> {
+impl<W: Write> Stream<W> {
     fn new(into: W) -> Self {
         Self { into, tag: Vec::new(), owes_tag: true, mid_line: false }
+    }
+
+    fn end_line(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.mid_line) { self.into.write_all(b"\n") } else { Ok(()) }
     }
 
     fn begin(&mut self, tag: &[u8]) -> &mut Self {

@@ -269,6 +269,19 @@ pub const REPLICAS: u32 = 16;
 /// Tasks of one job that some of their replicas have started, while the others wait for a seller.
 pub const PARTLY_REPLICATED_TASKS: usize = 256;
 
+// Following running tasks
+
+/// Of each stream, in one answer. A longer line is broken when tasks' lines are interleaved.
+pub const TAIL_BYTES: usize = 32 * KIB;
+/// Answers that one launcher may owe. They fit its socket's buffer, so a frozen node cannot block it.
+pub const PEEKS_PER_LAUNCHER: usize = 2;
+/// Tasks that one `logs --follow` reads at once. The output of others comes when they end.
+pub const TAILED_TASKS: usize = 256;
+/// Questions that a node has put to others.
+pub const OPEN_TAILS: usize = 4 * TAILED_TASKS;
+/// How long one silent node holds up the output of the others.
+pub const TAIL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+
 // The dashboard
 
 /// Requests being served at once. Further ones wait in the kernel's queue.

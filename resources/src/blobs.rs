@@ -65,6 +65,10 @@ impl BlobWriter {
         Blob { hash: self.hasher.finalize().into(), size: self.hasher.count() }
     }
 
+    pub fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        std::os::unix::fs::FileExt::read_at(self.file.as_file(), into, offset)
+    }
+
     /// Does not sync: the node syncs a file before it commits a record that names it.
     pub fn finish(self) -> io::Result<Blob> {
         let blob = self.blob();

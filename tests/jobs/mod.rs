@@ -3,6 +3,7 @@
 mod arguments;
 mod files_in;
 mod files_out;
+mod following;
 mod gnu_parallel;
 mod output;
 mod steering;

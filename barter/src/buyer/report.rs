@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use potluck_proto::message::trade::Place;
 use potluck_proto::units::{show_duration, show_size};
-use potluck_proto::{Amounts, AttemptId, JobId, JobTerms, Listing, NodeId, Offer, TaskNumber, Time, printable};
+use potluck_proto::{
+    Amounts, AttemptId, JobId, JobTerms, Listing, NodeId, Offer, TaskNumber, Time, printable,
+};
 
 use super::Buyer;
 use super::attempts::{Attempt, Stage};

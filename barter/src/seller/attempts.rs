@@ -297,6 +297,14 @@ impl Seller {
         self.clients.retain(|&buyer, client| buyer != desk.me || !client.attempts.is_empty());
     }
 
+    /// The machine that runs the buyer's attempt, and the run's id there.
+    pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, RunId)> {
+        match &self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
+            Stage::Started { host, run, .. } => Some((host.machine, *run)),
+            _ => None,
+        }
+    }
+
     /// The blobs of a result that is held for `buyer`.
     pub fn result_blobs(&self, buyer: NodeId, attempt: AttemptId) -> Vec<Blob> {
         match self.clients.get(&buyer).and_then(|client| client.attempts.get(&attempt)) {

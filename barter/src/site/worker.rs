@@ -200,6 +200,10 @@ impl Worker {
         self.next_heartbeat
     }
 
+    pub fn peer(&self) -> Option<NodeId> {
+        self.peer
+    }
+
     pub fn standing(&self) -> WorkerStanding {
         self.standing
     }

@@ -1,5 +1,6 @@
 //! The CLI's end of the control socket. It blocks, so a short command starts no runtime.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::{CONTROL_VERSION, Reply, Request, socket_path, with_short_socket_path};
 use super::views::*;
-use super::{Cursor, Delivery, Find, Stamp, Submission};
+use super::{Bookmark, Cursor, Delivery, Find, Stamp, Submission};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -145,6 +146,16 @@ impl Client {
     /// second in any case.
     pub fn watch(&mut self, job: JobId, after: Cursor) -> Answer<ProgressView> {
         self.ask(Request::Watch { job, after })
+    }
+
+    /// The new output of the job's running tasks, or of `only` one.
+    pub fn tail(
+        &mut self,
+        job: JobId,
+        only: Option<TaskNumber>,
+        bookmarks: BTreeMap<TaskNumber, Bookmark>,
+    ) -> Answer<Vec<TailView>> {
+        self.ask(Request::Tail { job, only, bookmarks })
     }
 
     /// Returns once the marks are on disk.

@@ -7,5 +7,5 @@ mod stamp;
 pub mod views;
 
 pub use client::{Client, ClientError};
-pub use protocol::{Cursor, Delivery, Find, Submission};
+pub use protocol::{Bookmark, Cursor, Delivery, Find, Submission};
 pub use stamp::Stamp;

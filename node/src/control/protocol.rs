@@ -1,12 +1,14 @@
 //! The frames on the control socket. A connection opens with the client's [`CONTROL_VERSION`]; then
 //! each [`Request`] gets one [`Reply`].
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use potluck_proto::message::tail::Offsets;
 use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
 use serde::{Deserialize, Serialize};
@@ -56,6 +58,11 @@ pub enum Request {
         job: JobId,
         after: Cursor,
     },
+    Tail {
+        job: JobId,
+        only: Option<TaskNumber>,
+        bookmarks: BTreeMap<TaskNumber, Bookmark>,
+    },
     Delivered {
         job: JobId,
         files: Vec<(TaskNumber, RelativePath, Delivery)>,
@@ -87,6 +94,13 @@ pub struct Find {
 /// A place in the order in which a job's results were committed. It outlasts a restart of the node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor(pub i64);
+
+/// How far the output of a running attempt has been read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub attempt: u32,
+    pub offsets: Offsets,
+}
 
 /// How far a task's file has come on its way to the job's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

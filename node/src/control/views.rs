@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bstr::BString;
 use jiff::Timestamp;
+use potluck_proto::message::tail::Printed;
 use potluck_proto::{Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber};
 use serde::{Deserialize, Serialize};
 
@@ -232,6 +233,14 @@ pub struct ProgressView {
     pub cursor: Cursor,
     /// What stands in the job's way now, such as a limit that it cannot meet.
     pub notices: Vec<String>,
+}
+
+/// What a running attempt has printed past its bookmark, or from its start if the bookmark is another's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TailView {
+    pub task: TaskNumber,
+    pub attempt: u32,
+    pub printed: Printed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

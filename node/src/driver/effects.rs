@@ -3,7 +3,7 @@
 use potluck_engine::barter::{self, Errand, WorkerStanding};
 use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{Amounts, AttemptId, Blob, GPUS, NodeId, RunId, printable};
+use potluck_proto::{Amounts, AttemptId, Blob, GPUS, Message, NodeId, RunId, printable};
 use potluck_resources::launcher;
 
 use super::Driver;
@@ -13,6 +13,7 @@ use crate::ranks;
 impl Driver {
     pub(super) fn take_event(&mut self, event: Event) {
         match event {
+            Event::Message { from, message: Message::Tail(message) } => self.take_tail(from, message),
             Event::Message { from, message } => {
                 let before = self.worker_standing();
                 self.handle(Input::Message { from, message });

@@ -7,6 +7,7 @@ mod idleness;
 mod machine;
 mod reload;
 mod report;
+mod tails;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::{Engine, Input, barter};
 use potluck_proto::{Card, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
+use tails::Tails;
 use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
@@ -74,6 +76,7 @@ pub struct Driver {
     parts: Parts,
     activity: Activity,
     finds: Finds,
+    tails: Tails,
     connected: BTreeMap<NodeId, Card>,
     /// How the last dial of each contact went.
     contacts: BTreeMap<String, Result<NodeId, String>>,
@@ -121,8 +124,15 @@ impl Remote {
 impl Driver {
     pub fn new(parts: Parts) -> Self {
         let (finds, connected, contacts) = Default::default();
-        let mut driver =
-            Self { parts, activity: Activity::default(), finds, connected, contacts, stopping: false };
+        let mut driver = Self {
+            parts,
+            activity: Activity::default(),
+            tails: Tails::default(),
+            finds,
+            connected,
+            contacts,
+            stopping: false,
+        };
         driver.prepare_machine();
         driver.note_address();
         if driver.parts.grid.is_some() {

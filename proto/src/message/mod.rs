@@ -5,12 +5,14 @@ pub mod discovery;
 pub mod index;
 pub mod probe;
 pub mod site;
+pub mod tail;
 pub mod trade;
 
 use serde::{Deserialize, Serialize};
 
 pub use discovery::DiscoveryMessage;
 pub use site::SiteMessage;
+pub use tail::TailMessage;
 pub use trade::TradeMessage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,4 +20,5 @@ pub enum Message {
     Discovery(DiscoveryMessage),
     Trade(TradeMessage),
     Site(SiteMessage),
+    Tail(TailMessage),
 }

@@ -63,6 +63,7 @@ impl Attendant {
                     socket.read_exact(&mut frame).await?;
                     match codec::decode(&frame).map_err(io::Error::other)? {
                         Report::Holding(held) => self.roster.lock().note_holding(self.number, held),
+                        Report::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
                         Report::Ended { outcome, reusable: true } => {
                             self.roster.lock().finish(self.number, *outcome, true);
                         }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use potluck_proto::Content;
+use bstr::BString;
+use potluck_proto::{Content, limits};
 
 use super::cannot;
 use crate::blobs::{BlobStore, BlobWriter};
@@ -35,6 +36,16 @@ impl<'a> Capture<'a> {
                 writer.write_all(bytes)
             }
         }
+    }
+
+    /// Some of what has come after the first `from` bytes. Nothing if it cannot be read just now.
+    pub fn peek(&self, from: u64) -> BString {
+        let Some(writer) = &self.spilled else {
+            return self.inline.iter().skip(from as usize).take(limits::TAIL_BYTES).copied().collect();
+        };
+        let mut bytes = vec![0; limits::TAIL_BYTES];
+        let length = writer.read_at(&mut bytes, from).unwrap_or(0);
+        bytes[..length].into()
     }
 
     /// Keeps only the beginning.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
+use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::{Amounts, HomeContext, Outcome, Task};
 use serde::{Deserialize, Serialize};
 
@@ -86,11 +87,14 @@ pub enum Order {
     Resume,
     /// The machine is short of this, and the task is the furthest over its share.
     Evict(Store),
+    /// Answered by one `Printed`, unless the task ends first.
+    Peek(Offsets),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     Holding(Space),
+    Printed(Printed),
     /// A launcher that is not `reusable` quits after this.
     Ended {
         outcome: Box<Outcome>,

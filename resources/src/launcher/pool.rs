@@ -1,13 +1,15 @@
 //! The node's side of its launchers: starts them as needed, reuses them, and retires idle ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::{Amounts, Ending, Outcome, RunId, limits};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::attendant::Attendant;
@@ -129,6 +131,16 @@ impl Pool {
         self.roster.lock().order(run, Order::Resume);
     }
 
+    /// Asks for what a running task has printed. Nothing if its launcher has too many such questions.
+    pub fn peek(&mut self, run: RunId, from: Offsets) -> Option<oneshot::Receiver<Printed>> {
+        let mut roster = self.roster.lock();
+        let handle = roster.busy.get_mut(&run).filter(|it| it.readers.len() < limits::PEEKS_PER_LAUNCHER)?;
+        handle.orders.send(Order::Peek(from)).ok()?;
+        let (reader, answer) = oneshot::channel();
+        handle.readers.push_back(reader);
+        Some(answer)
+    }
+
     /// Stops every task, and waits until their outcomes are sent and their folders are gone.
     pub async fn shutdown(mut self) {
         let mut attendants = std::mem::take(&mut self.attendants);
@@ -148,7 +160,7 @@ impl Pool {
         let (orders, inbox) = unbounded_channel();
         let attendant = Attendant { number, roster: self.roster.clone(), inbox };
         self.attendants.spawn(attendant.attend(self.settings.program.clone(), setup));
-        Handle { number, role, orders }
+        Handle { number, role, orders, readers: VecDeque::new() }
     }
 }
 
@@ -167,6 +179,8 @@ struct Handle {
     number: u64,
     role: Role,
     orders: UnboundedSender<Order>,
+    /// Those who wait for its task's output, in the order in which they asked.
+    readers: VecDeque<oneshot::Sender<Printed>>,
 }
 
 #[derive(Clone)]
@@ -194,9 +208,17 @@ pub(super) struct Roster {
 impl Roster {
     pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
         let Some(run) = self.run_of(launcher) else { return };
-        let handle = self.busy.remove(&run);
+        let handle = self.busy.remove(&run).map(|handle| Handle { readers: VecDeque::new(), ..handle });
         self.idle.extend(handle.filter(|_| reusable));
         self.report(run, outcome);
+    }
+
+    pub fn pass_on(&mut self, launcher: u64, printed: Printed) {
+        if let Some(reader) =
+            self.run_of(launcher).and_then(|run| self.busy.get_mut(&run)?.readers.pop_front())
+        {
+            let _ = reader.send(printed);
+        }
     }
 
     pub fn retire_if_idle(&mut self, launcher: u64) {

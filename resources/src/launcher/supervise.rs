@@ -135,6 +135,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     }
                     Ok(Order::Suspend) => self.suspend(),
                     Ok(Order::Resume) => self.resume(),
+                    Ok(Order::Peek(from)) => {
+                        let printed = [0, 1].map(|index| self.streams[index].capture.peek(from[index]));
+                        codec::write_frame(node, &Report::Printed(printed))?;
+                    }
                     Ok(Order::Start { .. }) | Err(_) => return Ok(None),
                 }
             }

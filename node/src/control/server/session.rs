@@ -86,6 +86,9 @@ impl Session<'_> {
             Request::Tasks { job, from } => self.reply(self.tasks(job, from)),
             Request::Results { job, from } => self.reply(self.results(job, from)),
             Request::Watch { job, after } => self.reply(self.watch(job, after)),
+            Request::Tail { job, only, bookmarks } => {
+                self.reply(self.own_job(job).and_then(|_| driver.tail(job, only, bookmarks)))
+            }
             Request::Delivered { job, files } => {
                 self.reply(self.own_job(job).and_then(|_| store.mark_files(job, &files)))
             }
