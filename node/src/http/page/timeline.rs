@@ -79,7 +79,7 @@ pub fn chart(job: &JobView, tasks: &[TaskView]) -> Markup {
         (left_out(rows.len()))
         (legend(&[("succeeded", "succeeded"), ("running", "running"), ("failed", "failed")]))
         @for task in tasks.iter().rev().filter(|task| task.state == State::Failed).take(FAILURES_SHOWN) {
-            p.failure { (ending(task)) span.quiet { " · potluck logs " (job.id) " " (task.task) } }
+            p.failure { (ending(task)) " " code.quiet { "potluck logs " (job.id) " " (task.task) } }
         }
     }
 }
