@@ -39,6 +39,8 @@ pub struct Draft {
     pub caller_env: Vec<(BString, BString)>,
     /// The user said where tasks can run, so none is kept at home.
     pub placed: bool,
+    /// The job follows others, so an `--in` may name a file that is yet to be made.
+    pub inherits: bool,
 }
 
 #[derive(Debug)]
@@ -106,7 +108,7 @@ impl Draft {
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
         let Findings { snapshot, links, named_links, home_only, reason, warning } =
-            survey(&recipe, placement, upload)?;
+            survey(&recipe, placement, self.inherits, upload)?;
         notices.extend(warning);
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         if let Some(reason) = reason.filter(|_| !self.placed) {

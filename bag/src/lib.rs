@@ -8,6 +8,7 @@ mod disk;
 mod draft;
 mod field;
 mod glob;
+mod inherit;
 mod list;
 mod placement;
 mod quote;
@@ -21,6 +22,7 @@ mod survey;
 mod word;
 
 pub use draft::{Draft, DraftError, Sealed, Upload};
+pub use inherit::{InheritError, Legacy};
 pub use list::{Layout, List, ListError};
 pub use recipe::{Recipe, RecipeError};
 pub use source::{Array, ArrayError, Link, Source, Sources};

@@ -36,21 +36,34 @@ struct Survey<'a, 'u> {
     /// Folders that are in the snapshot with all that they hold.
     taken: HashSet<Vec<u8>>,
     findings: Findings,
+    inherits: bool,
 }
 
-pub fn survey(recipe: &Recipe, placement: Placement, upload: &mut Upload) -> Result<Findings, DraftError> {
+pub fn survey(
+    recipe: &Recipe,
+    placement: Placement,
+    inherits: bool,
+    upload: &mut Upload,
+) -> Result<Findings, DraftError> {
     let disk = Disk::new(as_path(&recipe.folder));
-    let mut survey =
-        Survey { recipe, disk, placement, upload, taken: HashSet::new(), findings: Findings::default() };
+    let mut survey = Survey {
+        recipe,
+        disk,
+        placement,
+        upload,
+        taken: HashSet::new(),
+        findings: Findings::default(),
+        inherits,
+    };
     survey.patterns()?;
     survey.commands()?;
     Ok(survey.findings)
 }
 
-impl Survey<'_, '_> {
+impl Recipe {
     /// How to expand the word, and the sources to go through, to meet every value that it can take.
-    fn variants(&self, word: &Word, fields: &[Field], exact: bool) -> (Numbers, Vec<usize>) {
-        let sources = &self.recipe.sources;
+    pub(crate) fn variants(&self, word: &Word, fields: &[Field], exact: bool) -> (Numbers, Vec<usize>) {
+        let sources = &self.sources;
         let used: Vec<_> = word.field_indices().map(|index| fields[index]).collect();
         if !exact && used.iter().all(|field| is_number(*field, sources)) {
             return (Numbers::Any, Vec::new());
@@ -62,14 +75,16 @@ impl Survey<'_, '_> {
         });
         (Numbers::AnySlot, varying.collect())
     }
+}
 
+impl Survey<'_, '_> {
     fn patterns(&mut self) -> Result<(), DraftError> {
         let (recipe, templates) = (self.recipe, self.recipe.templates());
         for (flag, words, reach) in
             [("--in", &templates.inputs, Reach::Asked), ("--out", &templates.outputs, Reach::Folders)]
         {
             for word in words {
-                let (numbers, varying) = self.variants(word, &templates.fields, reach == Reach::Asked);
+                let (numbers, varying) = recipe.variants(word, &templates.fields, reach == Reach::Asked);
                 for task in recipe.sources.tasks_varying(&varying) {
                     let expansion =
                         Expansion { fields: &templates.fields, values: recipe.values(task, 1), numbers };
@@ -77,7 +92,7 @@ impl Survey<'_, '_> {
                         if glob.leaves_its_start() {
                             return Err(DraftError::Outside { flag, path: shown(&glob.text()) });
                         }
-                        if !self.gather(&glob, reach)? && reach == Reach::Asked {
+                        if !self.gather(&glob, reach)? && reach == Reach::Asked && !self.inherits {
                             return Err(DraftError::MissingInput(shown(&glob.text())));
                         }
                     }
@@ -101,7 +116,7 @@ impl Survey<'_, '_> {
             return Ok(());
         };
         for word in script.words() {
-            let (numbers, varying) = self.variants(word, script.fields(), false);
+            let (numbers, varying) = recipe.variants(word, script.fields(), false);
             let (mut some_stay, mut all_stay) = (false, true);
             for task in recipe.sources.tasks_varying(&varying) {
                 let stays = self.word(word, script.fields(), task, numbers)?;

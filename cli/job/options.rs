@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 use potluck_bag::Array;
 use potluck_proto::units::{parse_duration, parse_size};
-use potluck_proto::{Amounts, Favours, GPUS, JobTerms, Requirement, limits};
+use potluck_proto::{Amounts, Favours, GPUS, JobId, JobTerms, Requirement, limits};
 
 use super::halt::HaltOption;
 
@@ -21,6 +21,10 @@ pub struct JobOptions {
     /// What `potluck jobs` calls the job [default: its command]
     #[arg(long)]
     pub name: Option<String>,
+
+    /// Start once these jobs have succeeded, and see their outputs as files in this folder
+    #[arg(long, value_name = "JOB", value_delimiter = ',')]
+    pub after: Vec<JobId>,
 
     /// Print each task's command, tell what would travel, and run nothing
     #[arg(long, alias = "dryrun")]

@@ -34,7 +34,7 @@ fn run_plan(
 ) -> anyhow::Result<ExitCode> {
     let embedded;
     let (mut client, home) = match context.connect() {
-        Err(ClientError::NotRunning(_)) => {
+        Err(ClientError::NotRunning(_)) if plan.after.is_empty() => {
             embedded = Embedded::start(&context.home)?;
             (Client::connect(embedded.home())?, embedded.home())
         }

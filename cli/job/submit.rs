@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use potluck_bag::{Draft, Recipe, Upload};
 use potluck_node::control::Submission;
 use potluck_proto::units::show_size;
-use potluck_proto::{Bag, Blob, Hash, JobTerms, printable};
+use potluck_proto::{Bag, Blob, Hash, JobId, JobTerms, printable};
 use serde_json::json;
 
 use super::options::{JobOptions, RunOptions, TermOptions};
@@ -26,6 +26,7 @@ pub struct Plan<'a> {
     draft: Draft,
     name: String,
     terms: &'a TermOptions,
+    pub after: &'a [JobId],
 }
 
 pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyhow::Result<()> {
@@ -60,13 +61,14 @@ impl<'a> Plan<'a> {
             folder: std::env::current_dir().context("cannot read the current folder")?,
             caller_env: ["PATH", "HOME"].into_iter().filter_map(from_caller).collect(),
             placed: options.terms.are_placed(),
+            inherits: !options.after.is_empty(),
             ..draft
         };
         let name = options.name.clone().unwrap_or_else(|| match &draft.command[..] {
             [] => "commands".into(),
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
         });
-        Ok(Self { draft, name, terms: &options.terms })
+        Ok(Self { draft, name, terms: &options.terms, after: &options.after })
     }
 
     /// Takes the snapshot of the job's files.
@@ -83,6 +85,7 @@ impl<'a> Plan<'a> {
             folder,
             terms: self.terms.terms(sealed.recipe.task_count()),
             recipe: sealed.recipe,
+            after: self.after.into(),
         })
     }
 

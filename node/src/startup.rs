@@ -137,8 +137,15 @@ impl Node {
             tokio::spawn(web.serve(Facts::new(home.clone(), remote.clone(), store.clone(), journal.clone())));
         }
         let lifecycle = only_job.into();
-        Server { store, journal: journal.clone(), cache: cache.clone(), driver: remote.clone(), lifecycle }
-            .start(listener)?;
+        Server {
+            store,
+            journal: journal.clone(),
+            cache: cache.clone(),
+            driver: remote.clone(),
+            lifecycle,
+            job_held: Default::default(),
+        }
+        .start(listener)?;
 
         let machine = Machine::new(&work);
         let parts = Parts {

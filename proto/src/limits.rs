@@ -40,6 +40,8 @@ pub const TOKEN_BYTES: usize = 16 * KIB;
 // Jobs and tasks
 
 pub const TASKS_PER_JOB: u64 = 1_000_000_000;
+/// Jobs that one `--after` may name.
+pub const EARLIER_JOBS: usize = 10_000;
 /// Linux's `PATH_MAX`.
 pub const PATH_BYTES: usize = 4096;
 /// Files and folders that go with one task, or come back from it.

@@ -1,11 +1,13 @@
 //! The job commands: syntax, files in and out, output, and steering a job.
 
+mod after;
 mod arguments;
 mod files_in;
 mod files_out;
 mod following;
 mod gnu_parallel;
 mod output;
+mod snakemake;
 mod steering;
 
 use std::ffi::OsStr;

@@ -81,6 +81,8 @@ pub struct Submission {
     pub terms: JobTerms,
     /// Every blob that it names has been uploaded on this connection.
     pub recipe: potluck_bag::Recipe,
+    /// The jobs that must succeed first.
+    pub after: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -11,8 +11,8 @@ use potluck_proto::message::trade::User;
 use potluck_proto::{Bag, Fate, Favours, Hash, JobId, RelativePath, State};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
-use super::Store;
 use super::columns::{Coded, decoded, integer, unsigned};
+use super::{Store, dependencies};
 use crate::clock::timestamp;
 use crate::control::Submission;
 
@@ -30,6 +30,8 @@ pub struct JobRow {
     pub round: u32,
     pub submitted: Timestamp,
     pub end: Option<JobEnd>,
+    /// It follows other jobs, and has not been given to the engine.
+    pub is_held: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +42,8 @@ pub struct JobEnd {
 }
 
 const SELECT_JOBS: &str = "SELECT id, user, name, folder, total, succeeded, failed, cost, round, submitted, \
-                           ended, state, reason, links FROM jobs";
+                           ended, state, reason, links, \
+                           EXISTS (SELECT 1 FROM dependencies WHERE job = id AND NOT met) AS is_held FROM jobs";
 
 fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     let end = |at| {
@@ -63,6 +66,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         round: row.get(8)?,
         submitted: timestamp(row.get(9)?),
         end: row.get::<_, Option<i64>>(10)?.map(end).transpose()?,
+        is_held: row.get("is_held")?,
     })
 }
 
@@ -83,7 +87,7 @@ pub(super) fn keep_blob(transaction: &Transaction, job: JobId, hash: Hash) -> ru
 impl Store {
     /// The job gets the next id, unless one is given.
     pub fn add_job(&self, id: Option<JobId>, user: User, submission: Submission) -> Result<NewJob> {
-        let Submission { name, folder, terms, recipe } = submission;
+        let Submission { name, folder, terms, recipe, after } = submission;
         let hashes: Vec<Hash> = recipe.blobs().map(|blob| blob.hash).collect();
         self.sync_blobs(&hashes)?;
         let links: Vec<_> = recipe.named_links().collect();
@@ -97,6 +101,7 @@ impl Store {
             let id = db.last_insert_rowid();
             db.execute("INSERT INTO recipes VALUES (?, ?, ?)", (id, Coded(&terms), Coded(&recipe)))?;
             let id = JobId(id.unsigned_abs());
+            dependencies::hold(db, id, &after)?;
             hashes.iter().try_for_each(|&hash| keep_blob(db, id, hash)).map(|()| id)
         })?;
         Ok(NewJob { id, user, terms, bag: Arc::new(recipe), past: JobPast::default() })
@@ -117,7 +122,8 @@ impl Store {
 
     pub fn unfinished_jobs(&self) -> Result<Vec<NewJob>> {
         self.read(|db| {
-            let mut jobs = db.prepare(&format!("{SELECT_JOBS} WHERE ended IS NULL ORDER BY id"))?;
+            let mut jobs =
+                db.prepare(&format!("{SELECT_JOBS} WHERE ended IS NULL AND NOT is_held ORDER BY id"))?;
             jobs.query_map([], job_row)?.map(|job| take_up(db, &job?)).collect()
         })
     }
@@ -161,7 +167,7 @@ impl Store {
     }
 }
 
-fn take_up(db: &Connection, job: &JobRow) -> rusqlite::Result<NewJob> {
+pub(super) fn take_up(db: &Connection, job: &JobRow) -> rusqlite::Result<NewJob> {
     let id = [integer(job.id.0)];
     let (terms, recipe): (_, Recipe) =
         db.query_row("SELECT terms, recipe FROM recipes WHERE job = ?", id, |row| {

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod columns;
+mod dependencies;
 mod jobs;
 mod journal;
 mod results;

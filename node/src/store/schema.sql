@@ -70,6 +70,15 @@ CREATE TABLE tries (
     PRIMARY KEY (job, task)
 ) STRICT, WITHOUT ROWID;
 
+-- A job is held while it has rows here that are not met. They outlast the earlier job.
+CREATE TABLE dependencies (
+    job     INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    earlier INTEGER NOT NULL,
+    met     INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (job, earlier)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX unmet_dependencies ON dependencies (job) WHERE NOT met;
+
 CREATE TABLE job_blobs (
     job  INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     hash BLOB NOT NULL,

@@ -54,7 +54,7 @@ fn job_view(job: &JobRow, status: Option<&JobStatus>) -> JobView {
             tasks.running = status.map_or(0, |status| status.running.min(rest));
             tasks.queued = rest - tasks.running;
             // With no status, its end is on the way to the disk.
-            if tasks.running > 0 || status.is_none() { State::Running } else { State::Queued }
+            if tasks.running > 0 || status.is_none() && !job.is_held { State::Running } else { State::Queued }
         }
     };
     let ended = job.end.as_ref().map(|end| end.at);
@@ -85,6 +85,9 @@ impl Session<'_> {
         };
         let view = job_view(job, status.as_ref());
         let mut status = status.unwrap_or_default();
+        if job.is_held && job.end.is_none() {
+            status.notices.extend(self.server.awaited_by(id)?);
+        }
         status.notices.extend(job.end.as_ref().and_then(|end| end.reason.clone()));
         Ok((view, status))
     }
@@ -106,15 +109,34 @@ impl Session<'_> {
         );
         submission.name.truncate(submission.name.floor_char_boundary(limits::JOB_NAME_BYTES));
         let mut next_id = self.server.lifecycle.lock();
+        ensure!(
+            submission.after.len() <= limits::EARLIER_JOBS,
+            "--after names over {} jobs",
+            limits::EARLIER_JOBS
+        );
+        submission.after.iter().try_for_each(|earlier| self.check_can_follow(*earlier))?;
+        let is_held = !submission.after.is_empty();
         let job = self.server.store.add_job(next_id.take(), self.user, submission)?;
         let id = job.id;
         tracing::info!(job = %id, tasks, "accepted a job");
-        self.queue(job);
+        self.queue(job, is_held);
         Ok(id)
     }
 
+    fn check_can_follow(&self, earlier: JobId) -> Result<()> {
+        let state = self.own_job(earlier).context("--after")?.end.map(|end| end.state);
+        let next = format!("so nothing can follow it; `potluck retry {earlier}` first");
+        ensure!(state != Some(State::Failed), "job {earlier} has failed, {next}");
+        ensure!(state != Some(State::Cancelled), "job {earlier} was cancelled, {next}");
+        Ok(())
+    }
+
     /// The job is on disk, so a node that is stopping takes it up at its next start.
-    fn queue(&self, job: NewJob) {
+    fn queue(&self, job: NewJob, is_held: bool) {
+        if is_held {
+            self.server.job_held.notify_one();
+            return;
+        }
         self.server.driver.tell(move |driver| driver.handle(barter::Input::Submit(Box::new(job))));
     }
 
@@ -181,7 +203,9 @@ impl Session<'_> {
 
     pub fn cancel(&self, id: JobId) -> Result<()> {
         let _lifecycle = self.server.lifecycle.lock();
-        self.own_job(id)?;
+        if self.own_job(id)?.is_held {
+            return self.server.store.end_held_job(id, State::Cancelled, None);
+        }
         self.server.driver.ask(move |driver| driver.handle(barter::Input::Cancel(id)))?;
         self.server.journal.flush()
     }
@@ -197,7 +221,8 @@ impl Session<'_> {
         let job = self.ended_job(id)?;
         let tasks = job.total - job.succeeded;
         if tasks > 0 {
-            self.queue(self.server.store.reopen_job(id)?);
+            self.server.check_earlier_jobs(id)?;
+            self.queue(self.server.store.reopen_job(id)?, job.is_held);
         }
         Ok(tasks)
     }
@@ -206,6 +231,11 @@ impl Session<'_> {
         let hashes = {
             let _lifecycle = self.server.lifecycle.lock();
             self.ended_job(id)?;
+            if let Some(follower) = self.server.store.follower_of(id)? {
+                anyhow::bail!(
+                    "job {follower} is waiting to use the outputs of job {id}; let it start, or cancel it"
+                );
+            }
             self.server.store.forget_job(id)?
         };
         self.server.cache.release(hashes)

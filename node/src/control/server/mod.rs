@@ -2,6 +2,7 @@
 //! upload or a long query holds up neither the engine nor another command.
 
 mod grid;
+mod held;
 mod jobs;
 mod probing;
 mod session;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use potluck_proto::{JobId, limits};
 pub use socket::{bind, close};
 
@@ -28,12 +29,19 @@ pub struct Server {
     /// Held while a job is added, cancelled, retried or forgotten, each of which changes the database
     /// and the engine in turn. It holds the id that the next job must have, if any.
     pub lifecycle: Mutex<Option<JobId>>,
+    /// Goes with `lifecycle`, and wakes the thread that attends to held jobs.
+    pub job_held: Condvar,
 }
 
 impl Server {
     /// Serves until the driver has stopped and [`close`] is called.
     pub fn start(self, listener: UnixListener) -> std::io::Result<()> {
         let server = Arc::new(self);
+        // A node that lives for one job has none to follow.
+        if server.lifecycle.lock().is_none() {
+            let server = server.clone();
+            thread::Builder::new().name("held-jobs".into()).spawn(move || server.attend_held_jobs())?;
+        }
         let accept = move || {
             for connection in listener.incoming().take_while(|_| !server.driver.is_stopped()) {
                 let (server, is_full) =
