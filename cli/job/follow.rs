@@ -192,11 +192,17 @@ impl<'a> Follower<'a> {
         let mut notices = self.summary.failures(self.connection, self.run.as_ref().map(|run| &run.recipe))?;
         notices.extend(self.courier.notices(job.id));
         notices.push(self.summary.closing_line(&job));
-        if job.tasks.failed > 0 && self.run.as_ref().is_none_or(|run| run.shelf.is_none()) {
-            notices.push(format!(
-                "to run the failed tasks again: potluck retry {0} && potluck wait {0}",
-                job.id
-            ));
+        if job.tasks.failed > 0 {
+            // A node inside this process takes its job with it.
+            let how = match self.run.as_ref().filter(|run| run.shelf.is_some()) {
+                None => format!("potluck retry {0} && potluck wait {0}", job.id),
+                Some(Run { joblog: Some(_), .. }) => "repeat the command with --resume-failed".into(),
+                Some(_) => {
+                    "repeat the command; with --joblog FILE --resume-failed it skips those that succeed"
+                        .into()
+                }
+            };
+            notices.push(format!("to run the failed tasks again: {how}"));
         }
         notices.iter().try_for_each(|notice| self.notice(notice))?;
         let halted = self.run.and_then(|run| run.halt.status(job.tasks, self.summary.first_failure()));

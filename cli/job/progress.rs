@@ -9,30 +9,33 @@ use potluck_proto::units::show_duration;
 
 use super::count;
 
-/// A short job never shows a bar, and a busy one does not flicker.
+/// A short job never shows a bar, and a busy one's figures can be read.
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Progress {
     bar: Option<ProgressBar>,
     drawn: Instant,
+    /// Output has wiped the bar, which comes back at once so that it does not flicker.
+    was_wiped: bool,
     /// When watching began, and how many tasks had ended by then.
     start: Option<(Instant, u64)>,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { bar: None, drawn: Instant::now(), start: None }
+        Self { bar: None, drawn: Instant::now(), was_wiped: false, start: None }
     }
 
     /// Call it before anything else is printed.
     pub fn clear(&mut self) {
-        self.bar = None;
+        self.was_wiped |= self.bar.take().is_some();
     }
 
     pub fn draw(&mut self, tasks: TaskCounts, nodes: usize) {
         let ended = tasks.succeeded + tasks.failed + tasks.cancelled;
         let (began, ended_before) = *self.start.get_or_insert((Instant::now(), ended));
-        if self.drawn.elapsed() < PAUSE || !io::stderr().is_terminal() {
+        if !std::mem::take(&mut self.was_wiped) && self.drawn.elapsed() < PAUSE || !io::stderr().is_terminal()
+        {
             return;
         }
         self.drawn = Instant::now();
