@@ -2,6 +2,7 @@
 
 mod demo;
 mod job;
+mod manual;
 mod node;
 mod output;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use potluck_node::control::{Client, ClientError};
 use potluck_resources::launcher;
 
@@ -51,6 +52,14 @@ enum Command {
     /// Run a real bag of tasks on four real nodes on this machine, and clean up
     #[command(after_help = "It leaves your own node and its home alone.\n\nExample:\n  potluck demo")]
     Demo,
+
+    /// Print the script that completes Potluck's commands in a shell
+    #[command(after_help = "Example:\n  source <(potluck completions bash)")]
+    Completions { shell: clap_complete::Shell },
+
+    /// Write a man page for each command to a folder
+    #[command(after_help = "Example:\n  potluck man ~/.local/share/man/man1 && man potluck-run")]
+    Man { dir: PathBuf },
 }
 
 /// What every command is given.
@@ -97,6 +106,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Job(command) => job::execute(command, &context),
         Command::Node(command) => command.run(&context),
         Command::Demo => demo::run(context.json),
+        Command::Completions { shell } => {
+            manual::completions(Cli::command(), shell).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Man { dir } => manual::man_pages(Cli::command(), &dir).map(|()| ExitCode::SUCCESS),
     }
 }
 

@@ -6,6 +6,7 @@ mod discovery;
 mod harness;
 mod isolation;
 mod jobs;
+mod manual;
 mod ranks;
 mod setup;
 mod trade;

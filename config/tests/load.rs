@@ -190,12 +190,18 @@ fn the_secret_is_never_shown() {
 
 #[test]
 fn every_example_in_the_manual_loads() {
-    for page in ["configuration.md", "deploying.md"] {
-        let page = fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let examples: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("toml\n")).collect();
-        assert!(!examples.is_empty());
-        for example in examples {
-            assert_ne!(load(example, &[]).unwrap(), Config::default());
+    let workspace = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let pages = fs::read_dir(workspace.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut examples = 0;
+    for page in
+        pages.chain([workspace.join("README.md")]).filter(|page| page.extension() == Some("md".as_ref()))
+    {
+        let text = fs::read_to_string(&page).unwrap();
+        for example in text.split("```").filter_map(|block| block.strip_prefix("toml\n")) {
+            let config = load(example, &[]).unwrap_or_else(|error| panic!("{}: {error}", page.display()));
+            assert_ne!(config, Config::default(), "{example}");
+            examples += 1;
         }
     }
+    assert!(examples >= 3);
 }

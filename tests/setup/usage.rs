@@ -3,18 +3,6 @@
 use crate::harness::{Command, Folder, potluck};
 
 #[test]
-fn every_help_page_has_an_example() {
-    let help = potluck(["--help"]).ok().stdout;
-    let list = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let commands: Vec<_> =
-        list.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
-    assert!(commands.contains(&"init") && commands.contains(&"demo"));
-    for command in commands.into_iter().filter(|command| !["", "help"].contains(command)) {
-        assert!(potluck([command, "--help"]).ok().stdout.contains("Example"), "{command}");
-    }
-}
-
-#[test]
 fn bad_usage_exits_255_and_names_the_cause() {
     potluck(["stauts"]).fails("status");
     potluck(["find", "--method", "shout"]).fails("flood");
