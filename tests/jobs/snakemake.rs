@@ -14,7 +14,7 @@ fn a_workflow_runs_on_another_node_and_a_failed_rule_leaves_its_log() {
     };
     desk.folder.write("Snakefile", include_str!("Snakefile"));
     desk.folder.write("texts/plain.txt", "one two\n");
-    desk.folder.write("texts/odd [1] {x} *.txt", "one two three\n");
+    desk.folder.write("texts/odd [1], *.txt", "one two three\n");
     desk.folder
         .script("count.sh", r#"echo "$(wc -w < "$1") words on $POTLUCK_NODE" > "$2"; echo counted >&2"#);
 

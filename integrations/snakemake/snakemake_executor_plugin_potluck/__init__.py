@@ -60,7 +60,9 @@ def arguments(job: Job, variables: Iterable[str]) -> list[str]:
     words += [f"--env={variable}" for variable in variables]
     words += [f"--in={literal(path)}" for path in inside(job.input)]
     # Snakemake makes a touch() output itself. With a wildcard, a missing file does not fail the task.
-    words += [f"--out={literal(path)}" for path in inside(o for o in job.output if not is_flagged(o, "touch"))]
+    words += [
+        f"--out={literal(path)}" for path in inside(o for o in job.output if not is_flagged(o, "touch"))
+    ]
     words += [f"--out={literal(path)}*" for path in inside(job.log)]
     return words
 

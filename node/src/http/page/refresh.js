@@ -14,9 +14,9 @@ function update(fresh) {
     const shown = document.getElementById(panel.id);
     if (!shown || shown.isEqualNode(panel) || shown.querySelector("a:focus-visible")) continue;
     if (selection && !selection.isCollapsed && selection.containsNode(shown, true)) continue;
-    const scrolled = shown.querySelector(".scroll")?.scrollTop ?? 0;
+    const scrolled = Array.from(shown.querySelectorAll(".scroll"), (table) => table.scrollTop);
     shown.replaceChildren(...panel.childNodes);
-    shown.querySelector(".scroll")?.scrollTo(0, scrolled);
+    shown.querySelectorAll(".scroll").forEach((table, index) => table.scrollTo(0, scrolled[index]));
   }
 }
 
