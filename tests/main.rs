@@ -7,6 +7,7 @@ mod harness;
 mod isolation;
 mod jobs;
 mod manual;
+mod network;
 mod ranks;
 mod setup;
 mod trade;

@@ -52,7 +52,7 @@ pub fn peers(context: &Context) -> anyhow::Result<()> {
     Ok(output::rows(context, &context.connect()?.peers()?, header, |peer| {
         [
             peer.name.clone(),
-            yes_or_no(peer.connected),
+            if peer.relayed { "relayed".into() } else { yes_or_no(peer.connected) },
             yes_or_no(peer.neighbour),
             format!("{:.2}", peer.rating),
             format!("{:.2}", peer.reliability),

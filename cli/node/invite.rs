@@ -67,10 +67,12 @@ fn configured(config: &Config) -> anyhow::Result<Vec<String>> {
     Ok(addresses)
 }
 
-/// Drops peer ids, and writes a port that has both TCP and QUIC as one `host:port`.
+/// Drops peer ids, and writes a port that has both TCP and QUIC as one `host:port`. A relayed
+/// address is left out: the relay itself is the better way in.
 fn shortened(addresses: &[String]) -> Vec<String> {
     let bare: Vec<&str> = addresses
         .iter()
+        .filter(|address| !address.contains("/p2p-circuit"))
         .map(|address| address.rsplit_once("/p2p/").map_or(&**address, |(bare, _)| bare))
         .collect();
     let shorten = |address: &&str| {

@@ -29,7 +29,7 @@ fn port(address: &str) -> Result<u16, String> {
 }
 
 fn multiaddr_port(address: &str) -> Result<u16, String> {
-    use Protocol::{Dns, Dns4, Dns6, Ip4, Ip6, P2p, QuicV1, Tcp, Udp};
+    use Protocol::{Dns, Dns4, Dns6, Ip4, Ip6, P2p, P2pCircuit, QuicV1, Tcp, Udp};
     let refuse = |cause: &dyn std::fmt::Display| {
         format!(
             "{address:?} is not a usable multiaddr ({cause}); write one like /ip4/192.0.2.7/tcp/7450 or \
@@ -37,9 +37,12 @@ fn multiaddr_port(address: &str) -> Result<u16, String> {
         )
     };
     let mut parsed: Multiaddr = address.parse().map_err(|cause| refuse(&cause))?;
-    if matches!(parsed.iter().last(), Some(P2p(_))) {
-        parsed.pop();
-    }
+    let ids = match parsed.iter().collect::<Vec<_>>()[..] {
+        [.., P2p(_), P2pCircuit, P2p(_)] => 3,
+        [.., P2p(_)] => 1,
+        _ => 0,
+    };
+    (0..ids).for_each(|_| drop(parsed.pop()));
     match parsed.iter().collect::<Vec<_>>()[..] {
         [Ip4(_) | Ip6(_) | Dns(_) | Dns4(_) | Dns6(_), Tcp(port)]
         | [Ip4(_) | Ip6(_) | Dns(_) | Dns4(_) | Dns6(_), Udp(port), QuicV1] => Ok(port),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use potluck_config::{Config, create_folder};
 use potluck_engine::barter::{self, Origin};
 use potluck_engine::{Engine, Peer, Settings, Worker};
+use potluck_proto::codec::PROTOCOL_VERSION;
 use potluck_proto::settings::Role;
 use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
@@ -68,6 +69,8 @@ pub fn network_settings(config: &Config, key: &Key, listens: bool) -> Option<Net
         advertise: if_listening(&config.node.advertise),
         admission: admission(config),
         serves: listens && config.discovery.role == Role::Peer,
+        relays: listens && (config.discovery.serve_contacts || config.discovery.role == Role::Contact),
+        versions: PROTOCOL_VERSION..=PROTOCOL_VERSION,
     })
 }
 
@@ -105,7 +108,10 @@ impl Node {
         let (grid, events) = match network_settings(&config, &key, site.is_none() && only_job.is_none()) {
             Some(settings) => {
                 let (network, events) = Network::start(settings).await?;
-                (Some(Grid { transfers: Transfers::new(network.clone(), blobs), network }), Some(events))
+                (
+                    Some(Grid { transfers: Transfers::new(network.clone(), blobs, key.clone()), network }),
+                    Some(events),
+                )
             }
             None => (None, None),
         };

@@ -141,6 +141,32 @@ pub const MARCO_REQUIREMENTS: usize = 4;
 pub const CONNECTIONS: u32 = 4096;
 /// Connections that have not yet proved the secret, and so may be anyone's.
 pub const UNPROVED_CONNECTIONS: u32 = 256;
+/// Of those, from one IP address: a classroom behind one NAT may start at once.
+pub const UNPROVED_CONNECTIONS_PER_HOST: usize = 64;
+/// Frames read from one peer, which may also run a second ahead. A task takes about three.
+pub const MESSAGES_PER_SECOND: u32 = 50_000;
+/// Relays that a node behind a NAT keeps: one to use, and one for when that goes.
+pub const RELAYS: usize = 2;
+/// Nodes that one relay takes calls for.
+pub const RELAYED_NODES: usize = 1024;
+/// Connections that one relay carries, however long they last and however much goes through them.
+pub const CIRCUITS: usize = 4096;
+/// Of those, for one peer. Each is a stream, and a connection has room for 256 or more.
+pub const CIRCUITS_PER_PEER: usize = 128;
+/// New circuits for one peer, after a burst of `CIRCUITS_PER_PEER`.
+pub const CIRCUITS_PER_SECOND: u32 = 20;
+/// How often a peer is asked to dial back.
+pub const DIAL_BACK_SECONDS: u64 = 300;
+/// The starts of a peer that are remembered, to tell a twin from a restart.
+pub const INCARNATIONS: usize = 8;
+/// How long two nodes with one key are reported after they were last seen.
+pub const TWIN_SECONDS: u64 = 120;
+/// The pause after a peer's second failed dial in a row. It doubles with each further one.
+pub const REDIAL_MILLIS: u64 = 125;
+/// Enough to hold back a storm of dials. A search that names a dead peer waits this long to hear so.
+pub const SLOWEST_REDIAL_MILLIS: u64 = 500;
+/// How often a quiet connection is tested. It also keeps a NAT's mapping open.
+pub const PING_SECONDS: u64 = 5;
 /// Two nodes that dial each other at once, on both transports, make four.
 pub const CONNECTIONS_PER_PEER: usize = 8;
 /// Peers that are connected or being dialled.
@@ -180,8 +206,39 @@ pub const STALL_SECONDS: u64 = 20;
 pub const FLUSH_SECONDS: u64 = 3;
 /// How long what has already arrived on a broken connection may take to be read.
 pub const LAST_WORDS_MILLIS: u64 = 1000;
-/// Streams of files from one peer: enough to hide the round trip of many small fetches.
+/// Streams of small files from one peer, and again of large ones: enough to hide their round trips.
 pub const TRANSFERS_PER_PEER: usize = 16;
+/// Requests for files that are answered for one peer at once. Its further ones wait.
+pub const ANSWERS_PER_PEER: usize = 4 * TRANSFERS_PER_PEER;
+/// A request that names the most files that a task may have.
+pub const FILE_REQUEST_BYTES: usize = 64 * FILES_PER_TASK;
+/// Small inputs that travel ahead of one task, each of at most `INLINE_BYTES`.
+pub const PARCEL_FILES: usize = 8;
+/// Such files that wait in memory for their task: those of a full queue of events.
+pub const HELD_PARCEL_FILES: usize = PARCEL_FILES * NETWORK_EVENTS / 2;
+/// Small inputs that a node remembers having sent, so as not to send them to the same peer again.
+pub const SENT_PARCEL_FILES: usize = 65_536;
+/// A receiver confirms a large file in slices of this size. At least one may be on its way.
+pub const SLICE_BYTES: usize = 64 * KIB;
+/// Slices on their way to one peer: 320 MiB/s over a 50 ms round trip.
+pub const SLICES_IN_FLIGHT: usize = 256;
+/// How much longer than on an idle link a slice may take. It is what files add to a message's delay.
+pub const TRANSFER_QUEUE_MILLIS: u64 = 25;
+/// Broken transfers whose beginnings are kept, and for how long.
+pub const PARTIAL_FILES: usize = 32;
+pub const PARTIAL_FILE_SECONDS: u64 = 1800;
+/// From this size on, sellers get a job's input from each other. Below it, the detour costs more.
+pub const SHARED_FILE_BYTES: u64 = 256 * KIB as u64;
+/// Sellers to which the submitter itself sends such an input.
+pub const SEEDS: usize = 2;
+/// Sellers to which each seller passes it on.
+pub const REFERRALS_PER_HOLDER: usize = 3;
+/// Such inputs whose holders a node remembers, and again those that it may pass on.
+pub const SHARED_FILES: usize = 4096;
+/// After this many sellers have failed to pass an input on, the submitter sends it.
+pub const DETOURS: usize = 2;
+/// A seller that passes an input on more slowly than this, its own wait included, has failed.
+pub const SLOWEST_DETOUR_BYTES_PER_SECOND: u64 = 64 * KIB as u64;
 /// A file moves in pieces of this size, two of which are in memory at once.
 pub const TRANSFER_PIECE_BYTES: usize = 256 * KIB;
 /// Up to this size, reading or writing a file costs less than handing it to another thread.

@@ -73,7 +73,7 @@ impl Command {
     }
 
     /// Gives the program a stdin that closes only when it is dropped, or the tests are killed.
-    pub(super) fn open_stdin(mut self) -> Self {
+    pub fn open_stdin(mut self) -> Self {
         self.inner.stdin(Stdio::piped());
         self
     }

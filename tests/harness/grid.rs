@@ -54,6 +54,12 @@ impl NodeBuilder {
         self
     }
 
+    /// Starts the daemon through a program that ends by executing it, such as `nsenter`.
+    pub fn under(mut self, wrapper: impl IntoIterator<Item = String>) -> Self {
+        self.0.wrapper = wrapper.into_iter().collect();
+        self
+    }
+
     /// Runs `potluck worker` for `site`'s peer, in place of `potluck node`.
     pub fn worker_of(mut self, site: &Node) -> Self {
         self.0.arguments = vec!["worker".into(), site.address()];

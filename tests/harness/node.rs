@@ -18,6 +18,7 @@ pub struct Node {
     pub(super) config: toml::Table,
     pub(super) environment: Vec<(String, String)>,
     pub(super) arguments: Vec<String>,
+    pub(super) wrapper: Vec<String>,
 }
 
 impl Node {
@@ -31,6 +32,7 @@ impl Node {
             config,
             environment: Vec::new(),
             arguments: vec!["node".into()],
+            wrapper: Vec::new(),
         }
     }
 
@@ -96,7 +98,10 @@ impl Node {
     /// Starts the daemon, and does not wait for it.
     pub fn launch(&mut self) {
         assert!(self.daemon.is_none(), "{} is already running", self.name);
-        let mut command = self.potluck(&self.arguments).args(["--stop-with-stdin"]).open_stdin();
+        let program = self.wrapper.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_potluck")]);
+        let program: Vec<_> = program.collect();
+        let command = Command::new(program[0]).args(&program[1..]).home(&self.home);
+        let mut command = command.args(&self.arguments).args(["--stop-with-stdin"]).open_stdin();
         if let Ok(filter) = std::env::var("POTLUCK_LOG") {
             command = command.env("POTLUCK_LOG", filter);
         }

@@ -10,8 +10,17 @@ use super::*;
 fn send_as_member(key: Key, node: &Node, messages: Vec<TradeMessage>) {
     let secret = potluck_config::Config::load(node.home()).unwrap().grid.secret.unwrap();
     let (listen, advertise, admission) = Default::default();
-    let settings =
-        NetworkSettings { key, name: "mallory".into(), secret, listen, advertise, admission, serves: false };
+    let settings = NetworkSettings {
+        key,
+        name: "mallory".into(),
+        secret,
+        listen,
+        advertise,
+        admission,
+        serves: false,
+        relays: false,
+        versions: 1..=1,
+    };
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let (network, mut events) = Network::start(settings).await.unwrap();
         network.reach(node.address());

@@ -212,6 +212,10 @@ impl Membership {
             return;
         }
         for card in welcome.peers.iter().chain(&welcome.anchor) {
+            // A dial may be under way at the addresses that it had before it found a relay.
+            if self.peers.get(card.id).is_some_and(|peer| peer.card != *card) {
+                local.learn(card);
+            }
             self.peers.hear_of(local, card);
         }
         welcome.peers.shuffle(&mut local.rng);

@@ -27,6 +27,9 @@ pub struct StatusView {
     pub paused: bool,
     pub isolation: String,
     pub contacts: Vec<ContactView>,
+    /// The content of files that went to peers, and came from them, since the node started.
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
     /// What the owner should know, such as why the node lends nothing.
     pub warnings: Vec<String>,
 }
@@ -52,6 +55,8 @@ pub struct PeerView {
     pub name: String,
     pub id: NodeId,
     pub connected: bool,
+    /// It is connected only through a relay.
+    pub relayed: bool,
     pub neighbour: bool,
     /// The estimated chance that a search through this peer leads to a sale.
     pub rating: f64,

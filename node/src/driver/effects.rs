@@ -3,6 +3,7 @@
 use potluck_engine::barter::{self, Errand, WorkerStanding};
 use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::{Amounts, AttemptId, Blob, GPUS, Message, NodeId, RunId, printable};
 use potluck_resources::launcher;
 
@@ -50,6 +51,11 @@ impl Driver {
                 self.handle(Input::Introduce(self.parts.card.clone()));
             }
             Event::Service(event) => self.handle(Input::Service(event)),
+            Event::Parcel(files) => {
+                if let Some(grid) = &self.parts.grid {
+                    grid.transfers.take_parcel(files);
+                }
+            }
             Event::Files { from, stream } => self.serve_files(from, stream),
         }
     }
@@ -57,7 +63,7 @@ impl Driver {
     pub(super) fn carry_out(&mut self) {
         while let Some(output) = self.parts.engine.poll_output() {
             match output {
-                Output::Send { to, message } => self.on_network(|network| network.send(to, message)),
+                Output::Send { to, message } => self.send(to, message),
                 Output::Reach(address) => self.on_network(|network| network.reach(address)),
                 Output::Learn(card) => self.on_network(|network| network.learn(card)),
                 Output::Found { id, offer } => self.finds.add(id, offer),
@@ -89,6 +95,16 @@ impl Driver {
         if let Some(grid) = &self.parts.grid {
             act(&grid.network);
         }
+    }
+
+    fn send(&self, to: NodeId, message: Message) {
+        let Some(grid) = &self.parts.grid else { return };
+        match &message {
+            Message::Trade(TradeMessage::Run { task, .. }) => grid.transfers.send_ahead(to, task),
+            Message::Site(SiteMessage::Start { launch, .. }) => grid.transfers.send_ahead(to, &launch.task),
+            _ => {}
+        }
+        grid.network.send(to, message);
     }
 
     fn start(&mut self, run: RunId, launch: Launch) {
@@ -125,9 +141,13 @@ impl Driver {
     fn fetch(&self, errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
         let Some(grid) = &self.parts.grid else { return };
         let (transfers, remote) = (grid.transfers.clone(), self.parts.remote.clone());
+        let report =
+            move |result| remote.tell(move |driver| driver.handle(barter::Input::Fetched { errand, result }));
+        if transfers.unpack(&blobs) {
+            return report(Ok(()));
+        }
         tokio::spawn(async move {
-            let result = transfers.fetch(from, attempt, blobs).await.map_err(|error| error.to_string());
-            remote.tell(move |driver| driver.handle(barter::Input::Fetched { errand, result }));
+            report(transfers.fetch(from, attempt, blobs).await.map_err(|error| error.to_string()));
         });
     }
 
@@ -137,6 +157,6 @@ impl Driver {
         let allowed = move |attempt| async move {
             remote.pose(move |driver| driver.engine().blobs_for(reader, attempt)).await.unwrap_or_default()
         };
-        tokio::spawn(async move { transfers.serve(stream, allowed).await });
+        tokio::spawn(async move { transfers.serve(reader, stream, allowed).await });
     }
 }

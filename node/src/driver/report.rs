@@ -36,6 +36,7 @@ impl Driver {
     pub fn status(&self) -> StatusView {
         let (card, cpus) = (&self.parts.card, self.parts.engine.cpus());
         let machines = self.barter().map(Barter::listings).unwrap_or_default();
+        let counters = self.parts.grid.as_ref().map(|grid| grid.transfers.counters()).unwrap_or_default();
         StatusView {
             name: card.name.clone(),
             id: card.id,
@@ -54,6 +55,8 @@ impl Driver {
             paused: self.parts.engine.is_paused(),
             isolation: self.isolation(),
             contacts: self.contact_views(),
+            bytes_sent: counters.bytes_sent,
+            bytes_received: counters.bytes_received,
             warnings: self.warnings(),
         }
     }
@@ -80,6 +83,7 @@ impl Driver {
 
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.parts.journal.fault());
+        self.on_network(|network| warnings.extend(network.warnings()));
         if self.parts.grid.is_none() {
             warnings.push("there is no grid secret, so this node works alone; `potluck init` or `potluck join` makes one".into());
         }
@@ -134,6 +138,7 @@ impl Driver {
                 name: card.name.clone(),
                 id,
                 connected: self.connected.contains_key(&id),
+                relayed: self.parts.grid.as_ref().is_some_and(|grid| grid.network.is_relayed(id)),
                 neighbour: known.get(&id).is_some_and(|peer| peer.neighbour),
                 rating: known.get(&id).map_or(0.0, |peer| peer.rating),
                 reliability: conduct.reliability(),

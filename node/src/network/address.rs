@@ -32,7 +32,11 @@ fn parse_multiaddr(text: &str) -> Result<Written, Failure> {
         peer = Some(node_id(id).ok_or_else(|| Failure::BadAddress("its peer id is not a node's".into()))?);
         address.pop();
     }
-    match address.iter().skip(1).collect::<Vec<_>>()[..] {
+    let relay = split_relay(&address);
+    if relay.is_some() && peer.is_none() {
+        return Err(Failure::BadAddress("a relayed address must end in the node's id".into()));
+    }
+    match relay.map_or(address.clone(), |(_, at)| at).iter().skip(1).collect::<Vec<_>>()[..] {
         [Protocol::Tcp(_)] | [Protocol::Udp(_), Protocol::QuicV1] => {
             Ok(Written { addresses: vec![address], peer })
         }
@@ -112,6 +116,19 @@ pub fn is_quic(address: &Multiaddr) -> bool {
     address.iter().any(|part| part == Protocol::QuicV1)
 }
 
+pub fn is_relayed(address: &Multiaddr) -> bool {
+    address.iter().any(|part| part == Protocol::P2pCircuit)
+}
+
+/// The relay in `ADDRESS/p2p/RELAY/p2p-circuit`, and its address.
+pub fn split_relay(address: &Multiaddr) -> Option<(NodeId, Multiaddr)> {
+    let mut rest = address.clone();
+    match (rest.pop()?, rest.pop()?) {
+        (Protocol::P2pCircuit, Protocol::P2p(relay)) if !is_relayed(&rest) => Some((node_id(relay)?, rest)),
+        _ => None,
+    }
+}
+
 pub fn is_loopback(address: &Multiaddr) -> bool {
     socket(address).is_some_and(|socket| socket.ip().is_loopback())
 }
@@ -144,6 +161,8 @@ mod tests {
         let text = format!("/ip4/127.0.0.1/tcp/1/p2p/{id}");
         assert_eq!(parse(&text).unwrap().peer, Some(id));
         assert_eq!(parsed(&text), ["/ip4/127.0.0.1/tcp/1"]);
+        assert_eq!(parsed(&format!("{text}/p2p-circuit/p2p/{id}")), [format!("{text}/p2p-circuit")]);
+        assert!(parse(&format!("{text}/p2p-circuit")).unwrap_err().to_string().contains("node's id"));
     }
 
     #[test]

@@ -2,16 +2,20 @@
 //! so that hearsay can never push out an address that works.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use hashlink::LruCache;
 use libp2p::Multiaddr;
 use potluck_proto::{NodeId, limits};
+use tokio::time::Instant;
 
 use super::address::{is_loopback, is_quic};
 
 pub struct AddressBook {
     met: LruCache<NodeId, Met>,
     heard: LruCache<NodeId, Vec<Multiaddr>>,
+    /// How many dials in a row have failed, and when the last did.
+    failed: LruCache<NodeId, (u32, Instant)>,
 }
 
 struct Met {
@@ -25,6 +29,7 @@ impl Default for AddressBook {
         Self {
             met: LruCache::new(limits::ADDRESS_BOOK_PEERS),
             heard: LruCache::new(limits::ADDRESS_BOOK_PEERS),
+            failed: LruCache::new(limits::ADDRESS_BOOK_PEERS),
         }
     }
 }
@@ -34,11 +39,33 @@ impl AddressBook {
         let dialled = dialled.or_else(|| self.met.remove(&peer)?.dialled);
         self.met.insert(peer, Met { dialled, own });
         self.heard.remove(&peer);
+        self.failed.remove(&peer);
+    }
+
+    /// What the peer last said itself.
+    pub fn own(&self, peer: NodeId) -> &[Multiaddr] {
+        self.met.peek(&peer).map_or(&[], |met| &met.own)
+    }
+
+    pub fn failed(&mut self, peer: NodeId) {
+        let failures = self.failed.get(&peer).map_or(0, |(failures, _)| *failures);
+        self.failed.insert(peer, (failures.saturating_add(1), Instant::now()));
+    }
+
+    /// The pause doubles with each failure after the first, which may be a node that restarts.
+    pub fn dial_at(&self, peer: NodeId) -> Option<Instant> {
+        let (failures, at) = self.failed.peek(&peer)?;
+        let pause = Duration::from_millis(limits::REDIAL_MILLIS)
+            .saturating_mul(2u32.saturating_pow(failures.checked_sub(2)?));
+        Some(*at + pause.min(Duration::from_millis(limits::SLOWEST_REDIAL_MILLIS)))
     }
 
     /// Older hearsay stays behind the new while there is room: either may be the stale one.
     pub fn heard(&mut self, peer: NodeId, addresses: Vec<Multiaddr>) {
         let older = self.heard.remove(&peer).unwrap_or_default();
+        if addresses.iter().any(|address| !older.contains(address) && !self.own(peer).contains(address)) {
+            self.failed.remove(&peer);
+        }
         let mut addresses = distinct(addresses.iter().chain(&older));
         addresses.truncate(limits::ADDRESSES_PER_NODE);
         self.heard.insert(peer, addresses);
@@ -82,6 +109,20 @@ mod tests {
         assert_eq!(book.addresses(ada), [tcp.clone(), quic.clone(), at(1)]);
         book.met(ada, Some(at(1)), card);
         assert_eq!(book.addresses(ada), [at(1), tcp, quic]);
+    }
+
+    #[test]
+    fn failed_dials_are_spaced_out_until_there_is_a_new_address() {
+        let (mut book, ada) = (AddressBook::default(), NodeId([1; 32]));
+        book.heard(ada, vec![at(1)]);
+        let pauses = [(); 40].map(|()| {
+            book.failed(ada);
+            book.heard(ada, vec![at(1)]);
+            book.dial_at(ada).map_or(0, |at| (at - book.failed.peek(&ada).unwrap().1).as_millis())
+        });
+        assert_eq!((&pauses[..5], pauses[39]), (&[0, 125, 250, 500, 500][..], 500));
+        book.heard(ada, vec![at(2)]);
+        assert_eq!(book.dial_at(ada), None);
     }
 
     #[test]

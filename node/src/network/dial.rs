@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use libp2p::Multiaddr;
 use potluck_proto::{NodeId, limits};
 use tokio::net::UdpSocket;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::failure::Failure;
 use super::switchboard::Report;
@@ -45,6 +46,10 @@ impl Dialler {
 
     /// Connects to a peer at the addresses in the book.
     pub async fn connect(self, peer: NodeId) {
+        let dial_at = self.shared.book.lock().dial_at(peer);
+        if let Some(dial_at) = dial_at {
+            sleep_until(dial_at).await;
+        }
         let mut failure = Some(Failure::NoAddress);
         let mut tried = Vec::new();
         // A second round takes in what was learned during the first.
@@ -55,6 +60,9 @@ impl Dialler {
                 tried.clone_from(&untried);
                 failure = self.race(untried, Some(peer)).await.err();
             }
+        }
+        if failure.is_some() {
+            self.shared.book.lock().failed(peer);
         }
         let _ = self.reports.send(Report::Dialled { peer, failure });
     }
@@ -68,7 +76,9 @@ impl Dialler {
     }
 
     async fn dial(&self, address: Multiaddr, peer: Option<NodeId>) -> Result<NodeId, Failure> {
-        if let Some(socket) = address::socket(&address).filter(|_| address::is_quic(&address))
+        if let Some((relay, at)) = address::split_relay(&address) {
+            self.connect_to_relay(relay, at).await.map_err(|failure| Failure::Relay(failure.to_string()))?;
+        } else if let Some(socket) = address::socket(&address).filter(|_| address::is_quic(&address))
             && is_udp_port_closed(socket).await
         {
             return Err(Failure::Refused);
@@ -76,6 +86,20 @@ impl Dialler {
         let (answer, answered) = oneshot::channel();
         let _ = self.reports.send(Report::Dial { address, peer, answer });
         answered.await.map_err(|error| Failure::broken(&error))?
+    }
+
+    /// The address that suited the relayed node may not suit this one, so the relay's others are tried too.
+    fn connect_to_relay(&self, relay: NodeId, at: Multiaddr) -> BoxFuture<'_, Result<NodeId, Failure>> {
+        let mut addresses = self.shared.book.lock().addresses(relay);
+        addresses.retain(|address| *address != at && !address::is_relayed(address));
+        addresses.insert(0, at);
+        Box::pin(async move {
+            if relay == self.shared.id {
+                Err(Failure::ThisNode)
+            } else {
+                self.race(addresses, Some(relay)).await
+            }
+        })
     }
 }
 

@@ -5,7 +5,6 @@ use std::io;
 
 use libp2p::TransportError;
 use libp2p::swarm::DialError;
-use potluck_proto::codec::PROTOCOL_VERSION;
 use potluck_proto::{NodeId, printable};
 
 use super::address::node_id;
@@ -18,10 +17,18 @@ pub enum Failure {
     )]
     WrongSecret(NodeId),
     #[error(
-        "node {0} speaks protocol version {1} and this node speaks {PROTOCOL_VERSION}; upgrade the \
-         node with the lower one"
+        "node {peer} speaks protocol version {theirs} and this node speaks {ours}; upgrade {}",
+        if theirs < ours { "that node" } else { "this node" }
     )]
-    Version(NodeId, u8),
+    Version { peer: NodeId, theirs: u8, ours: u8 },
+    #[error(
+        "two nodes have {}, as when a machine or a home is copied; on the copy, stop the node and \
+         remove node.key and potluck.db from its home",
+        if *is_own { "this node's key".into() } else { format!("the key of node {node}") }
+    )]
+    Twin { node: NodeId, is_own: bool },
+    #[error("its relay cannot be used: {0}")]
+    Relay(String),
     #[error("node {0} is refused by this node's `grid.allow` or `grid.deny`")]
     Barred(NodeId),
     #[error("this node is refused by the `grid.allow` or `grid.deny` of node {0}; ask its owner")]
@@ -53,7 +60,8 @@ impl Failure {
     pub fn refused_peer(&self) -> Option<NodeId> {
         match self {
             Self::WrongSecret(peer)
-            | Self::Version(peer, _)
+            | Self::Version { peer, .. }
+            | Self::Twin { node: peer, .. }
             | Self::Barred(peer)
             | Self::BarredBy(peer)
             | Self::BadHello(peer, _) => Some(*peer),

@@ -1,11 +1,15 @@
 //! The proof of the grid secret, which every connection gives before the swarm sees it.
 //!
-//! Each side opens a stream and sends its protocol version and a keyed hash of both ids, its own
-//! first. The transport has authenticated those ids, so a proof is useless to anyone else. The hash
-//! also covers whether the sender admits the receiver, which only a member can thus read. Both
-//! sides do the same, so it does not matter who dialled.
+//! Each side opens a stream and sends its terms, which are the protocol versions that it speaks and its
+//! incarnation, and a keyed hash of them and of both ids, its own first. The transport has authenticated
+//! those ids, so a proof is useless to anyone else. The hash also covers whether the sender admits the
+//! receiver, which only a member can thus read. Both sides do the same, so it does not matter who dialled.
+//!
+//! This layout must never change: it is how builds that share no version can still say so.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::ops::RangeInclusive;
 use std::task::Poll;
 
 use futures::future::poll_fn;
@@ -14,28 +18,39 @@ use libp2p::PeerId;
 use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use parking_lot::Mutex;
 use potluck_proto::NodeId;
-use potluck_proto::codec::PROTOCOL_VERSION;
 
 use super::Admission;
 use super::address::node_id;
 use super::failure::Failure;
 
-/// The version, then the hash.
-type Proof = [u8; 1 + blake3::OUT_LEN];
+/// The oldest version, the newest, and the incarnation.
+type Terms = [u8; TERMS];
+const TERMS: usize = 10;
+/// The terms, then the hash.
+type Proof = [u8; TERMS + blake3::OUT_LEN];
 
 pub struct Gate {
     id: NodeId,
     key: [u8; 32],
+    versions: RangeInclusive<u8>,
+    incarnation: u64,
     admission: Mutex<Admission>,
 }
 
 impl Gate {
-    pub fn new(id: NodeId, secret: &[u8; 32], admission: Admission) -> Self {
+    pub fn new(id: NodeId, secret: &[u8; 32], versions: RangeInclusive<u8>, admission: Admission) -> Self {
         Self {
             id,
             key: blake3::derive_key("potluck grid membership", secret),
+            versions,
+            incarnation: RandomState::new().hash_one(()),
             admission: Mutex::new(admission),
         }
+    }
+
+    /// Differs at each start, so that peers can tell a restart from a second connection.
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
     }
 
     pub fn admits(&self, peer: NodeId) -> bool {
@@ -49,9 +64,6 @@ impl Gate {
     pub async fn pass(&self, peer: PeerId, muxer: &mut StreamMuxerBox) -> Result<(), Failure> {
         let peer =
             node_id(peer).ok_or_else(|| Failure::Broken("the other side is not a Potluck node".into()))?;
-        if peer == self.id {
-            return Err(Failure::ThisNode);
-        }
         let admitted = self.admits(peer);
         let (mut outbound, mut inbound, theirs) =
             swap(muxer, self.proof(peer, admitted)).await.map_err(|error| Failure::of_io(&error))?;
@@ -66,19 +78,35 @@ impl Gate {
         verdict
     }
 
+    fn terms(&self) -> Terms {
+        let mut terms = [*self.versions.start(); _];
+        terms[1] = *self.versions.end();
+        terms[2..].copy_from_slice(&self.incarnation.to_be_bytes());
+        terms
+    }
+
     fn proof(&self, peer: NodeId, admitted: bool) -> Proof {
-        let mut proof = [PROTOCOL_VERSION; _];
-        proof[1..].copy_from_slice(self.hash(self.id, peer, admitted).as_bytes());
+        let (mut proof, terms) = ([0; _], self.terms());
+        proof[..TERMS].copy_from_slice(&terms);
+        proof[TERMS..].copy_from_slice(self.hash(self.id, peer, &terms, admitted).as_bytes());
         proof
     }
 
-    fn judge(&self, peer: NodeId, admitted: bool, [version, hash @ ..]: Proof) -> Result<(), Failure> {
+    fn judge(&self, peer: NodeId, admitted: bool, proof: Proof) -> Result<(), Failure> {
+        let (terms, hash) = proof.split_at(TERMS);
+        let (oldest, newest) = (terms[0], terms[1]);
         // `blake3::Hash` compares in constant time.
-        let says = |welcome| self.hash(peer, self.id, welcome) == hash;
+        let says = |welcome| self.hash(peer, self.id, terms, welcome) == *hash;
         if !says(true) && !says(false) {
             Err(Failure::WrongSecret(peer))
-        } else if version != PROTOCOL_VERSION {
-            Err(Failure::Version(peer, version))
+        } else if peer == self.id {
+            Err(if terms == self.terms() {
+                Failure::ThisNode
+            } else {
+                Failure::Twin { node: peer, is_own: true }
+            })
+        } else if newest < *self.versions.start() || oldest > *self.versions.end() {
+            Err(Failure::Version { peer, theirs: newest, ours: *self.versions.end() })
         } else if !admitted {
             Err(Failure::Barred(peer))
         } else if says(false) {
@@ -88,8 +116,8 @@ impl Gate {
         }
     }
 
-    fn hash(&self, sender: NodeId, receiver: NodeId, admitted: bool) -> blake3::Hash {
-        blake3::keyed_hash(&self.key, &[&sender.0[..], &receiver.0, &[admitted.into()]].concat())
+    fn hash(&self, sender: NodeId, receiver: NodeId, terms: &[u8], admitted: bool) -> blake3::Hash {
+        blake3::keyed_hash(&self.key, &[&sender.0[..], &receiver.0, terms, &[admitted.into()]].concat())
     }
 }
 
@@ -124,7 +152,7 @@ mod tests {
     const EVE: NodeId = NodeId([3; 32]);
 
     fn gate(id: NodeId) -> Gate {
-        Gate::new(id, &[7; 32], Admission::default())
+        Gate::new(id, &[7; 32], 1..=1, Admission::default())
     }
 
     #[test]
@@ -133,12 +161,5 @@ mod tests {
         assert_eq!(gate(BOB).judge(ADA, true, proof), Ok(()));
         assert_eq!(gate(ADA).judge(BOB, true, proof), Err(Failure::WrongSecret(BOB)));
         assert_eq!(gate(BOB).judge(EVE, true, proof), Err(Failure::WrongSecret(EVE)));
-    }
-
-    #[test]
-    fn another_version_is_told_from_a_wrong_secret() {
-        let mut proof = gate(ADA).proof(BOB, true);
-        proof[0] += 1;
-        assert_eq!(gate(BOB).judge(ADA, true, proof), Err(Failure::Version(ADA, PROTOCOL_VERSION + 1)));
     }
 }

@@ -1,28 +1,27 @@
 //! One connection's traffic. Each side opens one stream, and writes its hello and then its messages.
-//!
-//! An empty frame asks the reader to confirm, with one byte back on the same stream, that it has
-//! read this far. That serves to flush, to keep order across connections, and to notice a dead peer.
+//! A frame that begins with zero, which no protocol version is, holds an [`Aside`].
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bstr::BString;
+use futures::AsyncWriteExt;
 use futures::io::BufReader;
-use futures::{AsyncReadExt, AsyncWriteExt};
 use libp2p::Stream;
 use libp2p::swarm::ConnectionId;
 use potluck_proto::{Card, NodeId, codec, limits, printable};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::failure::Failure;
 use super::outbox::{Batch, Outbox, Route};
 use super::streams::{Connection, MESSAGES, Opener, Used};
 use super::switchboard::Report;
-use super::{Event, Shared, frame};
+use super::writer::Writer;
+use super::{Event, Shared, address, frame};
 
 const FLUSH: Duration = Duration::from_secs(limits::FLUSH_SECONDS);
 
@@ -32,10 +31,35 @@ pub struct Hello {
     pub incarnation: u64,
     /// Whether it answers Kademlia queries.
     pub serves: bool,
+    /// Where the receiver's connection comes from, unless it is relayed.
+    pub seen_at: Option<IpAddr>,
+    /// The sender has met two nodes with the receiver's key.
+    pub has_twin: bool,
 }
 
-pub fn new_incarnation() -> u64 {
-    RandomState::new().hash_one(())
+/// What travels among the messages, and is not for the engine.
+#[derive(Serialize, Deserialize)]
+pub enum Aside {
+    /// Something in the hello has changed.
+    Hello(Hello),
+    Parcel(Vec<BString>),
+}
+
+impl Aside {
+    const MARK: u8 = 0;
+
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut payload = codec::encode_for_peer(self).map_err(io::Error::other)?;
+        payload.insert(0, Self::MARK);
+        Ok(payload)
+    }
+}
+
+/// Why every link has something to do.
+#[derive(Clone, Copy, Default)]
+pub struct News {
+    /// How often this node has lost an IP address, and with it perhaps some connections.
+    pub moves: u64,
 }
 
 /// Runs until the connection is of no more use, and reports why.
@@ -45,10 +69,11 @@ pub async fn run(
     connection: Connection,
     reports: mpsc::UnboundedSender<Report>,
 ) {
-    let Connection { id, opener, messages, files, used, .. } = connection;
-    let link = Link { shared, peer, id, opener, used };
-    let Err(failure) = link.serve(messages, files, &reports).await;
-    let _ = reports.send(Report::Ended { peer, connection: id, failure });
+    let Connection { id, opener, messages, files, used, remote, .. } = connection;
+    let seen_at = address::socket(&remote).filter(|_| !opener.is_relayed).map(|socket| socket.ip());
+    let link = Link { shared, peer, id, opener, used, seen_at, reports };
+    let Err(failure) = link.serve(messages, files).await;
+    let _ = link.reports.send(Report::Ended { peer, connection: id, failure });
 }
 
 type Ended<E> = Result<std::convert::Infallible, E>;
@@ -59,6 +84,31 @@ struct Link {
     id: ConnectionId,
     opener: Opener,
     used: Used,
+    seen_at: Option<IpAddr>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+/// What the writing half of a link holds.
+struct Pen {
+    writer: Writer,
+    news: watch::Receiver<News>,
+    moves: u64,
+}
+
+enum Chore {
+    Ask,
+    TellNews,
+}
+
+impl Pen {
+    /// Safe to cancel.
+    async fn chore(&mut self) -> io::Result<Chore> {
+        tokio::select! {
+            biased;
+            due = self.writer.until_time_to_ask() => due.map(|()| Chore::Ask),
+            Ok(()) = self.news.changed() => Ok(Chore::TellNews),
+        }
+    }
 }
 
 impl Link {
@@ -66,19 +116,19 @@ impl Link {
         &self,
         inbound: oneshot::Receiver<Stream>,
         files: mpsc::UnboundedReceiver<Stream>,
-        reports: &mpsc::UnboundedSender<Report>,
     ) -> Ended<Failure> {
+        let news = self.shared.news.subscribe();
+        let moves = news.borrow().moves;
         let greeting = futures::future::try_join(self.say_hello(), self.hear_hello(inbound));
         let (outbound, (inbound, hello)) = timeout(Duration::from_secs(limits::HANDSHAKE_SECONDS), greeting)
             .await
             .map_err(|_| Failure::TimedOut)??;
-        let (start, started) = oneshot::channel();
-        let _ = reports.send(Report::Greeted { peer: self.peer, connection: self.id, hello, start });
-        let outbox = started.await.map_err(|error| Failure::broken(&error))?;
+        let outbox = self.report(hello).await?;
+        let pen = Pen { writer: Writer::new(outbound), news, moves };
 
         let writing = async {
             let Err(error) = tokio::select! {
-                ended = self.write(outbound, &outbox) => ended,
+                ended = self.write(pen, &outbox) => ended,
                 ended = self.hand_over_files(files) => ended,
             };
             // The reader may still hold the peer's last words.
@@ -87,19 +137,46 @@ impl Link {
         };
         let error = tokio::select! {
             biased;
-            Err(error) = self.read(inbound) => error,
+            Err(error) = self.read(inbound, &outbox) => error,
             error = writing => error,
         };
         Err(Failure::of_io(&error))
     }
 
-    async fn say_hello(&self) -> Result<Stream, Failure> {
-        let hello = Hello {
-            card: self.shared.card.lock().clone(),
-            incarnation: self.shared.incarnation,
+    /// Returns once the switchboard has taken the hello in.
+    async fn report(&self, hello: Hello) -> Result<Arc<Outbox>, Failure> {
+        let bad = |cause: String| Failure::BadHello(self.peer, cause);
+        if hello.card.id != self.peer {
+            return Err(bad(format!("its card is that of node {}", hello.card.id)));
+        } else if !hello.card.is_within_limits() {
+            return Err(bad("its name or addresses are over the limits".into()));
+        }
+        let (start, started) = oneshot::channel();
+        let _ = self.reports.send(Report::Greeted { peer: self.peer, connection: self.id, hello, start });
+        let outbox = started.await;
+        if outbox.is_err() {
+            // This node's own hello tells the peer why.
+            sleep(Duration::from_millis(limits::LAST_WORDS_MILLIS)).await;
+        }
+        outbox.map_err(|_| Failure::Broken("this node turned it away".into()))
+    }
+
+    fn hello(&self) -> Hello {
+        let mut card = self.shared.card.lock().clone();
+        if !self.seen_at.is_some_and(|ip| ip.is_loopback()) {
+            card.addresses.retain(|text| !text.parse().is_ok_and(|address| address::is_loopback(&address)));
+        }
+        Hello {
+            card,
+            incarnation: self.shared.gate.incarnation(),
             serves: self.shared.serves,
-        };
-        let hello = codec::encode_for_peer(&hello).map_err(|error| Failure::broken(&error))?;
+            seen_at: self.seen_at,
+            has_twin: self.shared.twins.lock().has_twin(self.peer),
+        }
+    }
+
+    async fn say_hello(&self) -> Result<Stream, Failure> {
+        let hello = codec::encode_for_peer(&self.hello()).map_err(|error| Failure::broken(&error))?;
         let said = async {
             let mut stream = self.opener.open(MESSAGES).await?;
             stream.ignore_for_keep_alive();
@@ -122,17 +199,10 @@ impl Link {
                 io::ErrorKind::InvalidData => bad(error.to_string()),
                 _ => Failure::of_io(&error),
             })?;
-        let hello: Hello = codec::decode_from_peer(&payload).map_err(|error| bad(error.to_string()))?;
-        if hello.card.id != self.peer {
-            Err(bad(format!("its card is that of node {}", hello.card.id)))
-        } else if !hello.card.is_within_limits() {
-            Err(bad("its name or addresses are over the limits".into()))
-        } else {
-            Ok((stream, hello))
-        }
+        Ok((stream, codec::decode_from_peer(&payload).map_err(|error| bad(error.to_string()))?))
     }
 
-    async fn read(&self, mut stream: BufReader<Stream>) -> Ended<io::Error> {
+    async fn read(&self, mut stream: BufReader<Stream>, outbox: &Outbox) -> Ended<io::Error> {
         let from = self.peer;
         loop {
             let payload = frame::read(&mut stream, limits::MESSAGE_BYTES).await.inspect_err(|error| {
@@ -141,30 +211,44 @@ impl Link {
                     self.shared.warnings.warn(from, "oversized", warning);
                 }
             })?;
-            self.used.mark();
             if payload.is_empty() {
                 // If the peer has gone, what it wrote after this is still worth reading.
                 let _ = frame::write(&mut stream, &[0]).await;
             } else {
-                match codec::decode_message(&payload) {
-                    Ok(message) => self.deliver(Event::Message { from, message }).await,
-                    Err(error) => {
-                        let topic = if matches!(error, codec::CodecError::Version(_)) {
-                            "version"
-                        } else {
-                            "malformed"
-                        };
-                        let cause = printable(&error.to_string());
-                        self.shared.warnings.warn(
-                            from,
-                            topic,
-                            format_args!("dropped a message from node {from}: {cause}"),
-                        );
-                    }
-                }
+                self.take(payload).await?;
             }
-            tokio::task::consume_budget().await;
+            outbox.pace().await;
         }
+    }
+
+    async fn take(&self, payload: Vec<u8>) -> io::Result<()> {
+        let from = self.peer;
+        let event = match &payload[..] {
+            [Aside::MARK, aside @ ..] => match codec::decode_from_peer(aside) {
+                Ok(Aside::Hello(hello)) => {
+                    return self.report(hello).await.map(drop).map_err(io::Error::other);
+                }
+                Ok(Aside::Parcel(files)) => Ok(Event::Parcel(files)),
+                Err(error) => Err(error),
+            },
+            message => codec::decode_message(message).map(|message| Event::Message { from, message }),
+        };
+        drop(payload);
+        self.used.mark();
+        match event {
+            Ok(event) => self.deliver(event).await,
+            Err(error) => {
+                let topic =
+                    if matches!(error, codec::CodecError::Version(_)) { "version" } else { "malformed" };
+                let cause = printable(&error.to_string());
+                self.shared.warnings.warn(
+                    from,
+                    topic,
+                    format_args!("dropped a message from node {from}: {cause}"),
+                );
+            }
+        }
+        Ok(())
     }
 
     async fn hand_over_files(&self, mut files: mpsc::UnboundedReceiver<Stream>) -> Ended<io::Error> {
@@ -180,18 +264,24 @@ impl Link {
     }
 
     /// Writes the peer's outbox whenever this is the connection that the peer is served over.
-    async fn write(&self, stream: Stream, outbox: &Outbox) -> Ended<io::Error> {
-        let mut writer = Writer { stream, asked: VecDeque::new(), unasked_since: None };
+    async fn write(&self, mut pen: Pen, outbox: &Outbox) -> Ended<io::Error> {
         let mut route = outbox.route.subscribe();
         loop {
-            self.until_chosen(&mut route, true).await;
+            tokio::select! {
+                biased;
+                () = self.until_chosen(&mut route, true) => {}
+                chore = pen.chore() => {
+                    self.do_chore(&mut pen, chore?).await?;
+                    continue;
+                }
+            }
             let _turn = outbox.turn.lock().await;
             let overdue = async {
                 self.until_chosen(&mut outbox.route.subscribe(), false).await;
                 sleep(FLUSH).await;
             };
             tokio::select! {
-                written = self.take_turn(&mut writer, outbox, &mut route) => written?,
+                written = self.take_turn(&mut pen, outbox, &mut route) => written?,
                 () = overdue => return Err(io::Error::other("a newer one replaced it")),
             }
         }
@@ -199,83 +289,35 @@ impl Link {
 
     async fn take_turn(
         &self,
-        writer: &mut Writer,
+        pen: &mut Pen,
         outbox: &Outbox,
         route: &mut watch::Receiver<Route>,
     ) -> io::Result<()> {
         loop {
-            let ask_at =
-                writer.unasked_since.map(|since| since + Duration::from_secs(limits::CONFIRM_SECONDS));
             tokio::select! {
                 biased;
-                () = self.until_chosen(route, false) => break,
-                confirmed = writer.confirmation() => confirmed?,
-                () = at(ask_at) => writer.ask(Vec::new()).await?,
+                () = self.until_chosen(route, false) => return pen.writer.drain().await,
+                chore = pen.chore() => self.do_chore(pen, chore?).await?,
                 batch = outbox.take() => {
                     self.used.mark();
-                    writer.write(batch).await?;
+                    pen.writer.write(batch).await?;
                 }
             }
         }
-        writer.ask(Vec::new()).await?;
-        while !writer.asked.is_empty() {
-            writer.confirmation().await?;
+    }
+
+    async fn do_chore(&self, pen: &mut Pen, chore: Chore) -> io::Result<()> {
+        if let Chore::Ask = chore {
+            return pen.writer.ask(Vec::new()).await;
         }
-        Ok(())
+        let frames = frame::of(&Aside::Hello(self.hello()).encode()?);
+        pen.writer.write(Batch { frames, waiters: Vec::new() }).await?;
+        let moves = pen.news.borrow().moves;
+        if std::mem::replace(&mut pen.moves, moves) == moves { Ok(()) } else { pen.writer.challenge().await }
     }
 
     async fn until_chosen(&self, route: &mut watch::Receiver<Route>, chosen: bool) {
         // The outbox, which holds the sender, outlives the wait.
         let _ = route.wait_for(|route| route.is_over(self.id) == chosen).await;
-    }
-}
-
-struct Writer {
-    stream: Stream,
-    /// Requests to confirm that have no answer yet: when each is overdue, and who waits for it.
-    asked: VecDeque<(Instant, Vec<oneshot::Sender<()>>)>,
-    /// When the first frame after the last such request was written.
-    unasked_since: Option<Instant>,
-}
-
-impl Writer {
-    async fn write(&mut self, Batch { frames, waiters }: Batch) -> io::Result<()> {
-        if !frames.is_empty() {
-            self.unasked_since.get_or_insert_with(Instant::now);
-            frame::write(&mut self.stream, &frames).await?;
-        }
-        if waiters.is_empty() { Ok(()) } else { self.ask(waiters).await }
-    }
-
-    async fn ask(&mut self, waiters: Vec<oneshot::Sender<()>>) -> io::Result<()> {
-        if self.unasked_since.take().is_some() {
-            frame::write(&mut self.stream, &frame::of(&[])).await?;
-            self.asked.push_back((Instant::now() + Duration::from_secs(limits::STALL_SECONDS), waiters));
-        } else if let Some((_, waiting)) = self.asked.back_mut() {
-            waiting.extend(waiters);
-        }
-        Ok(())
-    }
-
-    /// Waits for the oldest request's answer, or for the stream to break. Safe to cancel.
-    async fn confirmation(&mut self) -> io::Result<()> {
-        let overdue = self.asked.front().map(|(overdue, _)| *overdue);
-        let mut answer = [0];
-        tokio::select! {
-            biased;
-            read = self.stream.read_exact(&mut answer) => read?,
-            () = at(overdue) => return Err(frame::stalled()),
-        }
-        self.asked
-            .pop_front()
-            .map(drop)
-            .ok_or_else(|| io::Error::other("the peer confirmed without being asked"))
-    }
-}
-
-async fn at(instant: Option<Instant>) {
-    match instant {
-        Some(instant) => sleep_until(instant).await,
-        None => std::future::pending().await,
     }
 }

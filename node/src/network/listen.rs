@@ -46,13 +46,29 @@ impl Listeners {
         Ok(listeners)
     }
 
-    pub fn addresses(&self) -> Vec<String> {
-        let addresses = if self.advertised.is_empty() {
+    pub fn addresses(&self) -> Vec<Multiaddr> {
+        if self.advertised.is_empty() {
             expand(&self.bound, &interface_ips())
         } else {
             self.advertised.clone()
-        };
-        addresses.iter().take(limits::ADDRESSES_PER_NODE).map(Multiaddr::to_string).collect()
+        }
+    }
+
+    /// Whether the node listens, and its owner has not said where it can be reached.
+    pub fn are_guesses(&self) -> bool {
+        !self.bound.is_empty() && self.advertised.is_empty()
+    }
+
+    /// Whether `ip` is among the addresses.
+    pub fn cover(&self, ip: IpAddr) -> bool {
+        self.addresses().iter().filter_map(address::socket).any(|socket| socket.ip() == ip)
+    }
+
+    /// The ports that are open to other machines, as they would be on `ip`.
+    pub fn moved_to(&self, ip: IpAddr) -> impl Iterator<Item = Multiaddr> {
+        let fits = move |own: SocketAddr| own.is_ipv4() == ip.is_ipv4() && !own.ip().is_loopback();
+        let open = self.bound.iter().filter(move |address| address::socket(address).is_some_and(fits));
+        open.map(move |address| address::with_ip(address, ip))
     }
 }
 
@@ -142,7 +158,8 @@ fn interface_ips() -> Vec<IpAddr> {
     interfaces.iter().filter(|interface| interface.is_oper_up()).map(if_addrs::Interface::ip).collect()
 }
 
-/// Puts the machine's own addresses in place of wildcards, those that reach furthest first.
+/// Puts the machine's own addresses in place of wildcards, those that reach furthest first. To any
+/// other machine loopback means itself, so that is given only for want of better.
 fn expand(bound: &[Multiaddr], ips: &[IpAddr]) -> Vec<Multiaddr> {
     let mut expanded = Vec::new();
     for (address, socket) in bound.iter().filter_map(|address| Some((address, address::socket(address)?))) {
@@ -156,6 +173,9 @@ fn expand(bound: &[Multiaddr], ips: &[IpAddr]) -> Vec<Multiaddr> {
         } else {
             expanded.push((socket.ip(), address.clone()));
         }
+    }
+    if expanded.iter().any(|(ip, _)| !ip.is_loopback()) {
+        expanded.retain(|(ip, _)| !ip.is_loopback());
     }
     expanded.sort_by_key(|(ip, _)| (Scope::of(*ip), *ip));
     expanded.into_iter().map(|(_, address)| address).collect()
@@ -195,12 +215,8 @@ mod tests {
             .map(|ip| ip.parse().unwrap());
         assert_eq!(
             expand(&bound, &ips).iter().map(Multiaddr::to_string).collect::<Vec<_>>(),
-            [
-                "/ip6/2001:db8::1/tcp/2",
-                "/ip4/192.168.1.2/tcp/1",
-                "/ip4/172.17.0.1/tcp/1",
-                "/ip4/127.0.0.1/tcp/1"
-            ]
+            ["/ip6/2001:db8::1/tcp/2", "/ip4/192.168.1.2/tcp/1", "/ip4/172.17.0.1/tcp/1",]
         );
+        assert_eq!(expand(&bound, &ips[..1]), ["/ip4/127.0.0.1/tcp/1".parse().unwrap()]);
     }
 }

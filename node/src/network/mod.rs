@@ -12,34 +12,42 @@ mod gate;
 mod kademlia;
 mod link;
 mod listen;
+mod lobby;
 mod outbox;
+mod reachability;
 mod services;
 mod streams;
 mod switchboard;
 mod transport;
+mod twins;
 mod warnings;
+mod writer;
 
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bstr::BString;
 use futures::future::join_all;
 use libp2p::Multiaddr;
 pub use libp2p::Stream;
 use parking_lot::Mutex;
 use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
 use potluck_proto::{Card, Key, Message, NodeId, codec, limits};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use book::AddressBook;
 use gate::Gate;
+use link::{Aside, News};
 use listen::Listeners;
-use outbox::{Outbox, Outboxes};
+use outbox::{Outbox, Outboxes, Route};
 use switchboard::{Command, Switchboard};
+use twins::Twins;
 use warnings::Warnings;
 
 #[derive(Clone)]
@@ -55,6 +63,10 @@ pub struct NetworkSettings {
     pub admission: Admission,
     /// Whether to answer Kademlia queries and carry gossip, as a peer does.
     pub serves: bool,
+    /// Whether to carry connections to nodes that cannot be dialled.
+    pub relays: bool,
+    /// The versions of the protocol that it can speak.
+    pub versions: RangeInclusive<u8>,
 }
 
 /// Which holders of the secret may connect.
@@ -95,6 +107,8 @@ pub enum Event {
     /// This node's addresses changed.
     Addresses(Vec<String>),
     Service(ServiceEvent),
+    /// The content of small files that the sender's next task needs.
+    Parcel(Vec<BString>),
     /// The peer wants files.
     Files {
         from: NodeId,
@@ -128,8 +142,9 @@ pub struct Network {
 struct Shared {
     id: NodeId,
     card: Mutex<Card>,
-    /// Differs at each start, so that peers can tell a restart from a second connection.
-    incarnation: u64,
+    /// Changes when the links must say hello again.
+    news: watch::Sender<News>,
+    twins: Mutex<Twins>,
     serves: bool,
     gate: Arc<Gate>,
     book: Mutex<AddressBook>,
@@ -141,19 +156,21 @@ struct Shared {
 impl Network {
     /// Returns once the node listens and knows its addresses.
     pub async fn start(settings: NetworkSettings) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
-        let NetworkSettings { key, name, secret, listen, advertise, admission, serves } = settings;
+        let NetworkSettings { key, name, secret, listen, advertise, admission, serves, relays, versions } =
+            settings;
         if name.len() > limits::NAME_BYTES {
             return Err(NetworkError::LongName(name.len()));
         }
         let id = key.id();
-        let gate = Arc::new(Gate::new(id, &secret, admission));
-        let mut swarm = transport::swarm(&key, gate.clone(), serves);
+        let gate = Arc::new(Gate::new(id, &secret, versions, admission));
+        let mut swarm = transport::swarm(&key, gate.clone(), serves, relays);
         let listeners = Listeners::open(&mut swarm, &listen, &advertise).await?;
         let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
         let shared = Arc::new(Shared {
             id,
-            card: Mutex::new(Card { id, name, addresses: listeners.addresses() }),
-            incarnation: link::new_incarnation(),
+            card: Mutex::new(Card { id, name, addresses: card_addresses(&listeners.addresses(), &[]) }),
+            news: watch::Sender::default(),
+            twins: Mutex::default(),
             serves,
             gate,
             book: Mutex::default(),
@@ -184,6 +201,30 @@ impl Network {
         if let Err(cause) = queued {
             self.shared.warnings.warn(to, "unsent", format_args!("dropped a message for {to}: {cause}"));
         }
+    }
+
+    /// Sends small files, in order with the messages. The peer gets them as [`Event::Parcel`].
+    pub(crate) fn send_parcel(&self, to: NodeId, files: Vec<BString>) -> io::Result<()> {
+        let payload = Aside::Parcel(files).encode()?;
+        self.with_outbox(to, |outbox| outbox.push(&payload))?
+    }
+
+    /// Whether the peer is connected, and only through a relay.
+    pub fn is_relayed(&self, peer: NodeId) -> bool {
+        let outbox = self.shared.outboxes.get(peer);
+        outbox.is_some_and(
+            |outbox| matches!(&*outbox.route.borrow(), Route::Over(_, opener) if opener.is_relayed),
+        )
+    }
+
+    /// Where a peer has said that it can be dialled.
+    pub(crate) fn addresses_of(&self, peer: NodeId) -> Vec<String> {
+        self.shared.book.lock().own(peer).iter().map(Multiaddr::to_string).collect()
+    }
+
+    /// What the owner should put right.
+    pub fn warnings(&self) -> Vec<String> {
+        self.shared.twins.lock().warnings(self.shared.id)
     }
 
     /// Connects to whoever is at `address`, and answers with [`Event::Reached`] or [`Event::Unreached`].
@@ -234,6 +275,14 @@ impl Network {
         // The switchboard outlives every handle, unless the runtime is shutting down.
         let _ = self.commands.send(command);
     }
+}
+
+/// Those that peers found come last, but are never the ones left out.
+fn card_addresses(local: &[Multiaddr], found: &[Multiaddr]) -> Vec<String> {
+    let local = local.iter().filter(|address| found.is_empty() || !address::is_loopback(address));
+    let addresses =
+        local.take(limits::ADDRESSES_PER_NODE - found.len()).chain(found).map(Multiaddr::to_string);
+    addresses.filter(|address| address.len() <= limits::ADDRESS_BYTES).collect()
 }
 
 /// Skips what does not parse: a later release may know more kinds of address.

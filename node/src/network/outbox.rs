@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use libp2p::swarm::ConnectionId;
 use parking_lot::Mutex;
 use potluck_proto::{NodeId, limits};
 use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
 
 use super::failure::Failure;
 use super::frame;
@@ -70,6 +72,8 @@ pub struct Outbox {
     /// Held by the link that writes, until the peer has read all that it wrote. That keeps
     /// messages in order when they move to another connection.
     pub turn: tokio::sync::Mutex<()>,
+    /// When the peer will have paid off the frames that it has sent, over all its connections.
+    clear_at: Mutex<Option<Instant>>,
 }
 
 /// The connection that a peer is served over.
@@ -103,6 +107,20 @@ impl Outbox {
         frame::append(frames, payload);
         self.filled.notify_one();
         Ok(())
+    }
+
+    /// Counts a frame from the peer. One that sends too fast is read more slowly, and loses nothing.
+    pub async fn pace(&self) {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let clear_at = {
+            let mut clear_at = self.clear_at.lock();
+            let later = clear_at.unwrap_or(now).max(now) + second / limits::MESSAGES_PER_SECOND;
+            *clear_at.insert(later)
+        };
+        if clear_at > now + second {
+            tokio::time::sleep_until(clear_at - second).await;
+        }
+        tokio::task::consume_budget().await;
     }
 
     pub fn has_frames(&self) -> bool {

@@ -168,10 +168,12 @@ impl Services {
 
 /// Kademlia knows no names, and ends each address with the peer's id.
 pub fn nameless_card(peer: PeerId, addresses: Vec<Multiaddr>) -> Option<Card> {
-    let bare = |address: &Multiaddr| {
-        address.iter().filter(|part| !matches!(part, Protocol::P2p(_))).collect::<Multiaddr>()
-    };
-    let written = addresses.iter().map(|address| bare(address).to_string());
+    let written = addresses.into_iter().map(|mut address| {
+        if let Some(Protocol::P2p(_)) = address.iter().last() {
+            address.pop();
+        }
+        address.to_string()
+    });
     let addresses =
         written.filter(|address| address.len() <= limits::ADDRESS_BYTES).take(limits::ADDRESSES_PER_NODE);
     Some(Card { id: address::node_id(peer)?, name: String::new(), addresses: addresses.collect() })

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::{Ready, ready};
 use libp2p::core::transport::PortUse;
 use libp2p::core::upgrade::{InboundUpgrade, ReadyUpgrade, UpgradeInfo};
-use libp2p::core::{Endpoint, Multiaddr};
+use libp2p::core::{ConnectedPoint, Endpoint, Multiaddr};
 use libp2p::swarm::handler::{
     ConnectionEvent, DialUpgradeError, FullyNegotiatedInbound, FullyNegotiatedOutbound,
 };
@@ -35,6 +35,9 @@ type Opened = oneshot::Sender<io::Result<Stream>>;
 pub struct Connection {
     pub id: ConnectionId,
     pub peer: PeerId,
+    pub remote: Multiaddr,
+    /// This node dialled it, from a port of its own rather than the one that it listens on.
+    pub from_new_port: bool,
     pub opener: Opener,
     pub messages: oneshot::Receiver<Stream>,
     pub files: mpsc::UnboundedReceiver<Stream>,
@@ -42,13 +45,16 @@ pub struct Connection {
 }
 
 #[derive(Clone, Debug)]
-pub struct Opener(mpsc::UnboundedSender<(StreamProtocol, Opened)>);
+pub struct Opener {
+    wanted: mpsc::UnboundedSender<(StreamProtocol, Opened)>,
+    pub is_relayed: bool,
+}
 
 impl Opener {
     pub async fn open(&self, protocol: StreamProtocol) -> io::Result<Stream> {
         let closed = || io::Error::new(io::ErrorKind::ConnectionAborted, "the connection closed");
         let (opened, stream) = oneshot::channel();
-        self.0.send((protocol, opened)).map_err(|_| closed())?;
+        self.wanted.send((protocol, opened)).map_err(|_| closed())?;
         stream.await.map_err(|_| closed())?
     }
 }
@@ -69,7 +75,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    fn handler(&mut self, id: ConnectionId, peer: PeerId) -> Handler {
+    fn handler(&mut self, id: ConnectionId, peer: PeerId, endpoint: ConnectedPoint) -> Handler {
         let (opener, wanted) = mpsc::unbounded_channel();
         let (messages_in, messages) = oneshot::channel();
         let (files_in, files) = mpsc::unbounded_channel();
@@ -77,7 +83,9 @@ impl Streams {
         self.new.push_back(Connection {
             id,
             peer,
-            opener: Opener(opener),
+            remote: endpoint.get_remote_address().clone(),
+            from_new_port: matches!(endpoint, ConnectedPoint::Dialer { port_use: PortUse::New, .. }),
+            opener: Opener { wanted: opener, is_relayed: endpoint.is_relayed() },
             messages,
             files,
             used: used.clone(),
@@ -96,21 +104,29 @@ impl NetworkBehaviour for Streams {
         &mut self,
         id: ConnectionId,
         peer: PeerId,
-        _: &Multiaddr,
-        _: &Multiaddr,
+        local: &Multiaddr,
+        remote: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(self.handler(id, peer))
+        Ok(self.handler(
+            id,
+            peer,
+            ConnectedPoint::Listener { local_addr: local.clone(), send_back_addr: remote.clone() },
+        ))
     }
 
     fn handle_established_outbound_connection(
         &mut self,
         id: ConnectionId,
         peer: PeerId,
-        _: &Multiaddr,
-        _: Endpoint,
-        _: PortUse,
+        address: &Multiaddr,
+        role_override: Endpoint,
+        port_use: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
-        Ok(self.handler(id, peer))
+        Ok(self.handler(
+            id,
+            peer,
+            ConnectedPoint::Dialer { address: address.clone(), role_override, port_use },
+        ))
     }
 
     fn on_swarm_event(&mut self, _: FromSwarm) {}

@@ -1,4 +1,4 @@
-//! Builds the swarm: TCP and QUIC, both behind the gate, and the behaviours that run on them.
+//! Builds the swarm: TCP, QUIC and relayed connections, all behind the gate, and the behaviours that run on them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,47 +10,71 @@ use libp2p::core::transport::timeout::{TransportTimeout, TransportTimeoutError};
 use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
 use libp2p::swarm::NetworkBehaviour;
-use libp2p::{PeerId, Transport, gossipsub, noise, quic, tcp, yamux};
+use libp2p::{PeerId, Transport, autonat, dcutr, gossipsub, noise, quic, relay, tcp, yamux};
 use potluck_proto::{Key, limits};
 
 use super::failure::Failure;
 use super::gate::Gate;
 use super::kademlia::Kademlia;
-use super::services;
+use super::lobby::Lobby;
 use super::streams::Streams;
+use super::{reachability, services};
 
 pub type Swarm = libp2p::Swarm<Behaviour>;
 
 #[derive(NetworkBehaviour)]
 pub struct Behaviour {
     limits: connection_limits::Behaviour,
+    lobby: Lobby,
     streams: Streams,
     pub kademlia: Kademlia,
     pub gossip: gossipsub::Behaviour,
+    pub autonat: autonat::Behaviour,
+    relay: relay::Behaviour,
+    relayed: relay::client::Behaviour,
+    pub hole_punching: dcutr::Behaviour,
 }
 
-pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool) -> Swarm {
+pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).expect("any 32 bytes are an Ed25519 seed");
+    let id = keypair.public().to_peer_id();
+    let (circuits, relayed) = relay::client::new(id);
     let bounds = ConnectionLimits::default()
         .with_max_established(Some(limits::CONNECTIONS))
         .with_max_pending_incoming(Some(limits::UNPROVED_CONNECTIONS));
     let behaviour = Behaviour {
         limits: connection_limits::Behaviour::new(bounds),
+        lobby: Lobby::default(),
         streams: Streams::default(),
-        kademlia: services::kademlia(keypair.public().to_peer_id(), serves),
+        kademlia: services::kademlia(id, serves),
         gossip: services::gossipsub(serves),
+        autonat: reachability::autonat(id),
+        relay: reachability::relay(id, relays),
+        relayed,
+        hole_punching: dcutr::Behaviour::new(id),
     };
     let config = libp2p::swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(Duration::from_secs(limits::IDLE_SECONDS))
         // Saves a round trip on each stream.
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
-    Swarm::new(transport(&keypair, gate), behaviour, keypair.public().to_peer_id(), config)
+    Swarm::new(transport(&keypair, circuits, gate), behaviour, id, config)
 }
 
 /// Every error that comes out of it is a [`Failure`] inside an `io::Error`.
-fn transport(keypair: &Keypair, gate: Arc<Gate>) -> Boxed<(PeerId, StreamMuxerBox)> {
+fn transport(
+    keypair: &Keypair,
+    circuits: relay::client::Transport,
+    gate: Arc<Gate>,
+) -> Boxed<(PeerId, StreamMuxerBox)> {
     let handshake = Duration::from_secs(limits::HANDSHAKE_SECONDS);
-    let tcp = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
+    let circuits = circuits.map_err(|error| match Failure::broken(&error) {
+        Failure::Broken(cause) => Failure::Relay(cause),
+        other => other,
+    });
+    let tcp =
+        tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)).map_err(|error| Failure::of_io(&error));
+    let streamed = circuits
+        .or_transport(tcp)
         .upgrade(Version::V1)
         .authenticate(noise::Config::new(keypair).expect("an Ed25519 key can always sign"))
         .multiplex(yamux::Config::default())
@@ -58,7 +82,7 @@ fn transport(keypair: &Keypair, gate: Arc<Gate>) -> Boxed<(PeerId, StreamMuxerBo
         .map_err(|error| {
             let upgrade_failed = |error| Failure::broken(&error);
             error.either(
-                |error| error.either(|error| Failure::of_io(&error), upgrade_failed),
+                |error| error.either(|error| error.into_inner(), upgrade_failed),
                 |error| Failure::broken(&error),
             )
         });
@@ -75,7 +99,7 @@ fn transport(keypair: &Keypair, gate: Arc<Gate>) -> Boxed<(PeerId, StreamMuxerBo
             error => Failure::broken(&error),
         });
 
-    let gated = tcp.or_transport(quic).map_err(|error| error.into_inner()).and_then(
+    let gated = streamed.or_transport(quic).map_err(|error| error.into_inner()).and_then(
         move |connection, _| async move {
             let (peer, mut muxer) = connection.into_inner();
             gate.pass(peer, &mut muxer).await.map(|()| (peer, muxer))

@@ -1,33 +1,41 @@
-//! Who is fetching what: one fetch at a time for each blob, and a few at a time from each peer.
+//! Who is fetching what: one fetch at a time for each blob, which carries on where the last one broke off.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
+use hashlink::LruCache;
 use parking_lot::Mutex;
-use potluck_proto::{Blob, NodeId, limits};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use potluck_proto::{Blob, limits};
+use potluck_resources::blobs::BlobWriter;
+use tokio::sync::watch;
 
-#[derive(Default)]
 pub struct Claims {
     blobs: Mutex<HashMap<Blob, watch::Sender<()>>>,
-    peers: Mutex<HashMap<NodeId, Weak<Semaphore>>>,
+    beginnings: Mutex<LruCache<Blob, (BlobWriter, Instant)>>,
 }
 
 /// The right to fetch a blob. Dropping it, with or without the blob stored, wakes those who wait.
 pub struct Claim<'a> {
     pub blob: Blob,
+    /// What has arrived so far.
+    pub beginning: Option<BlobWriter>,
     claims: &'a Claims,
 }
 
 impl Claims {
+    pub fn new() -> Self {
+        Self { blobs: Mutex::default(), beginnings: Mutex::new(LruCache::new(limits::PARTIAL_FILES)) }
+    }
+
     /// `None` if another fetch has it.
     pub fn claim(&self, blob: Blob) -> Option<Claim<'_>> {
         match self.blobs.lock().entry(blob) {
             Entry::Occupied(_) => None,
             Entry::Vacant(free) => {
                 free.insert(watch::Sender::new(()));
-                Some(Claim { blob, claims: self })
+                let beginning = self.beginnings.lock().remove(&blob).map(|(beginning, _)| beginning);
+                Some(Claim { blob, beginning, claims: self })
             }
         }
     }
@@ -40,22 +48,27 @@ impl Claims {
         }
     }
 
-    pub async fn turn_with(&self, peer: NodeId) -> OwnedSemaphorePermit {
-        let turns = {
-            let mut peers = self.peers.lock();
-            peers.get(&peer).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let turns = Arc::new(Semaphore::new(limits::TRANSFERS_PER_PEER));
-                peers.retain(|_, turns| turns.strong_count() > 0);
-                peers.insert(peer, Arc::downgrade(&turns));
-                turns
-            })
-        };
-        turns.acquire_owned().await.expect("the semaphore is never closed")
+    /// Gives up the beginnings that nobody has come back for. Dropping them removes their files.
+    pub fn abandoned(&self, after: Duration) -> Vec<BlobWriter> {
+        let (mut beginnings, mut abandoned) = (self.beginnings.lock(), Vec::new());
+        while beginnings.iter().next().is_some_and(|(_, (_, kept))| kept.elapsed() >= after) {
+            abandoned.extend(beginnings.remove_lru().map(|(_, (beginning, _))| beginning));
+        }
+        abandoned
+    }
+}
+
+impl Claim<'_> {
+    pub fn arrived(&self) -> u64 {
+        self.beginning.as_ref().map_or(0, |beginning| beginning.blob().size)
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
+        if let Some(beginning) = self.beginning.take().filter(|beginning| beginning.blob().size > 0) {
+            self.claims.beginnings.lock().insert(self.blob, (beginning, Instant::now()));
+        }
         self.claims.blobs.lock().remove(&self.blob);
     }
 }

@@ -1,15 +1,22 @@
-//! The receiving side: a blob enters the store only if it has the size and hash that were asked for.
+//! The receiving side: what to ask whom for, and when to ask again.
 
-use std::io::{self, Write};
-use std::sync::atomic::Ordering;
+use std::collections::VecDeque;
+use std::time::Duration;
 
-use futures::io::BufReader;
-use futures::{AsyncReadExt, AsyncWriteExt};
-use potluck_proto::{AttemptId, Blob, NodeId, codec, limits};
+use potluck_proto::{AttemptId, Blob, Card, NodeId, limits};
+use tokio::time::Instant;
 
 use super::claims::Claim;
-use super::{FOLLOWS, MISSING, PeerFault, REFUSED, Request, TransferError, Transfers, on_disk, pieces};
-use crate::network::{Stream, frame};
+use super::download::Download;
+use super::spread::{Pass, Referral};
+use super::{PeerFault, Request, TransferError, Transfers, is_large};
+
+/// Tries in a row that bring nothing, after which a transfer that was under way has failed.
+const RESUME_TRIES: u32 = 3;
+/// Time for the network to see that the connection has gone, so that the next try dials.
+const RESUME_PAUSE: Duration = Duration::from_millis(limits::LAST_WORDS_MILLIS / 2);
+/// A referral ends a request, so one for large files names only the next few.
+const LARGE_FILES_PER_REQUEST: usize = 64;
 
 impl Transfers {
     /// Returns once all of `blobs` are in the store. A blob that another fetch is bringing is waited
@@ -18,31 +25,30 @@ impl Transfers {
         &self,
         from: NodeId,
         attempt: AttemptId,
-        mut blobs: Vec<Blob>,
+        blobs: Vec<Blob>,
     ) -> Result<(), TransferError> {
-        loop {
-            blobs = self.lacking(blobs).await;
-            if blobs.is_empty() {
-                return Ok(());
-            }
-            // The turn comes first, so that a fetch queued at a slow peer keeps no blob from others.
-            let turn = self.claims.turn_with(from).await;
-            let mut claims = Vec::new();
-            for &blob in &blobs {
-                if claims.len() < limits::FILES_PER_TASK {
-                    claims.extend(self.claims.claim(blob).filter(|_| !self.store.has(blob)));
-                    tokio::task::consume_budget().await;
+        // Small files have turns and streams of their own, and so never wait behind large ones.
+        let (large, small): (Vec<_>, _) = blobs.into_iter().partition(|blob| is_large(*blob));
+        for (mut blobs, turns) in [(small, &self.state.small_fetches), (large, &self.state.large_fetches)] {
+            loop {
+                blobs = self.lacking(blobs).await;
+                if blobs.is_empty() {
+                    break;
                 }
-            }
-            if claims.is_empty() {
-                drop(turn);
-                for &blob in &blobs {
-                    self.claims.until_unclaimed(blob).await;
+                // The turn comes first, so that a fetch queued at a slow peer keeps no blob from others.
+                let turn = turns.turn(from, limits::TRANSFERS_PER_PEER).await;
+                let claims = self.claim(&blobs).await;
+                if claims.is_empty() {
+                    drop(turn);
+                    for &blob in &blobs {
+                        self.state.claims.until_unclaimed(blob).await;
+                    }
+                } else {
+                    Fetch { transfers: self, from, attempt, claims, tried: Vec::new() }.run().await?;
                 }
-            } else {
-                self.download(from, attempt, claims).await?;
             }
         }
+        Ok(())
     }
 
     async fn lacking(&self, blobs: Vec<Blob>) -> Vec<Blob> {
@@ -56,71 +62,108 @@ impl Transfers {
         lacking
     }
 
-    async fn download(
-        &self,
-        peer: NodeId,
-        attempt: AttemptId,
-        claims: Vec<Claim<'_>>,
-    ) -> Result<(), TransferError> {
-        let request = Request { attempt, blobs: claims.iter().map(|claim| claim.blob).collect() };
-        let asked = async {
-            let request = codec::encode_for_peer(&request).map_err(io::Error::other)?;
-            let mut stream = self.network.open_files(peer).await?;
-            frame::write(&mut stream, &frame::of(&request)).await?;
-            frame::unless_stalled(stream.flush()).await?;
-            Ok(BufReader::with_capacity(limits::LINK_BUFFER_BYTES, stream))
-        };
-        let mut stream = asked.await.map_err(|fault| TransferError::Peer { peer, fault })?;
-        for claim in claims {
-            self.receive(peer, &mut stream, claim.blob).await?;
+    async fn claim(&self, blobs: &[Blob]) -> VecDeque<Claim<'_>> {
+        let mut claims = VecDeque::new();
+        for &blob in blobs {
+            if claims.len() < limits::FILES_PER_TASK {
+                claims.extend(self.state.claims.claim(blob).filter(|_| !self.store.has(blob)));
+                tokio::task::consume_budget().await;
+            }
+        }
+        claims
+    }
+}
+
+struct Fetch<'a> {
+    transfers: &'a Transfers,
+    from: NodeId,
+    attempt: AttemptId,
+    claims: VecDeque<Claim<'a>>,
+    /// The holders that have failed to send the first claim's blob.
+    tried: Vec<NodeId>,
+}
+
+impl Fetch<'_> {
+    async fn run(mut self) -> Result<(), TransferError> {
+        let mut tries_left = 0;
+        while !self.claims.is_empty() {
+            let before = self.progress();
+            match self.ask_owner().await {
+                Ok(None) => {}
+                Ok(Some(referral)) => self.take_detour(referral).await?,
+                // The beginning may have been another's doing. It is gone, so this is said only once.
+                Err(TransferError::Peer { fault: PeerFault::Mismatched(_), .. }) => {}
+                Err(error @ TransferError::Peer { fault: PeerFault::Connection(_), .. }) => {
+                    if self.progress() != before {
+                        tries_left = RESUME_TRIES;
+                    } else if tries_left <= 1 {
+                        return Err(error);
+                    } else {
+                        tries_left -= 1;
+                    }
+                    tracing::debug!("{error}; resuming");
+                    tokio::time::sleep(RESUME_PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }
 
-    async fn receive(
-        &self,
-        peer: NodeId,
-        stream: &mut BufReader<Stream>,
-        blob: Blob,
-    ) -> Result<(), TransferError> {
-        let theirs = |fault| TransferError::Peer { peer, fault };
-        let ours = |cause| TransferError::Disk { path: self.store.folder().into(), cause };
-        match read(stream, 1).await.map_err(theirs)?[0] {
-            FOLLOWS => {}
-            REFUSED => return Err(theirs(PeerFault::Refused(blob.hash))),
-            MISSING => return Err(theirs(PeerFault::Missing(blob.hash))),
-            _ => return Err(theirs(PeerFault::Corrupt(blob.hash))),
-        }
-        let store = self.store.clone();
-        let mut writer = on_disk(blob, move || store.writer()).await.map_err(ours)?;
-        // Each piece is written while the next is read.
-        let mut arrived = Vec::new();
-        for length in pieces(blob) {
-            let written = on_disk(blob, move || writer.write_all(&arrived).map(|()| writer));
-            arrived = read(stream, length).await.map_err(theirs)?;
-            self.received.fetch_add(length as u64, Ordering::Relaxed);
-            writer = written.await.map_err(ours)?;
-        }
-        let stored = on_disk(blob, move || {
-            writer.write_all(&arrived)?;
-            (writer.blob() == blob).then(|| writer.finish()).transpose()
-        });
-        stored.await.map_err(ours)?.map(drop).ok_or_else(|| theirs(PeerFault::Corrupt(blob.hash)))
+    fn progress(&self) -> (usize, Option<u64>) {
+        (self.claims.len(), self.claims.front().map(Claim::arrived))
     }
-}
 
-async fn read(stream: &mut BufReader<Stream>, length: usize) -> Result<Vec<u8>, PeerFault> {
-    let mut bytes = vec![0; length];
-    let mut filled = 0;
-    while filled < length {
-        match frame::unless_stalled(stream.read(&mut bytes[filled..])).await? {
-            0 => {
-                return Err(
-                    io::Error::new(io::ErrorKind::UnexpectedEof, "it stopped sending part-way").into()
-                );
-            }
-            count => filled += count,
-        }
+    fn request(&self, count: usize, pass: Option<Pass>) -> Request {
+        let wanted = self.claims.iter().take(count).map(|claim| (claim.blob, claim.arrived())).collect();
+        Request { attempt: self.attempt, wanted, tried: self.tried.clone(), pass }
     }
-    Ok(bytes)
+
+    async fn ask_owner(&mut self) -> Result<Option<Referral>, TransferError> {
+        let count = if is_large(self.claims[0].blob) { LARGE_FILES_PER_REQUEST } else { usize::MAX };
+        let request = self.request(count, None);
+        for (blob, _) in request.wanted.iter().filter(|(blob, _)| blob.size >= limits::SHARED_FILE_BYTES) {
+            self.transfers.state.spread.lock().hold(self.from, self.attempt.job, *blob);
+        }
+        let mut download = Download::ask(self.transfers, self.from, &request, None).await?;
+        for _ in &request.wanted {
+            if let Some(referral) = download.next(&mut self.claims[0]).await? {
+                return Ok(Some(referral));
+            }
+            self.advance();
+        }
+        Ok(None)
+    }
+
+    /// A holder's failure is no error: the owner is asked again, and told of it.
+    async fn take_detour(
+        &mut self,
+        Referral { holder, addresses, signature }: Referral,
+    ) -> Result<(), TransferError> {
+        let blob = self.claims[0].blob;
+        if self.tried.len() >= limits::DETOURS {
+            return Err(TransferError::Peer { peer: self.from, fault: PeerFault::Missing(blob.hash) });
+        }
+        self.transfers.network.learn(Card { id: holder, name: String::new(), addresses });
+        let request = self.request(1, Some(Pass { owner: self.from, signature }));
+        let seconds = limits::STALL_SECONDS + blob.size / limits::SLOWEST_DETOUR_BYTES_PER_SECOND;
+        let deadline = Instant::now().checked_add(Duration::from_secs(seconds));
+        let fetched = async {
+            Download::ask(self.transfers, holder, &request, deadline).await?.next(&mut self.claims[0]).await
+        };
+        match fetched.await {
+            Ok(None) => self.advance(),
+            Err(error @ TransferError::Disk { .. }) => return Err(error),
+            failed => {
+                tracing::debug!("node {holder} did not pass on file {}: {:?}", blob.hash, failed.err());
+                self.tried.push(holder);
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) {
+        self.claims.pop_front();
+        self.tried.clear();
+    }
 }

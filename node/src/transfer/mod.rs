@@ -1,35 +1,55 @@
 //! Moves files between nodes, by the hash of their content.
 //!
 //! The side that wants files opens a stream and writes one request. For each blob, in order, the
-//! other side writes one byte that says whether it follows, and then its bytes.
+//! other side writes one byte that says whether it follows, and then its bytes. Each slice of a large
+//! blob is confirmed with one byte back.
 
 mod claims;
+mod download;
 mod fetch;
+mod parcel;
+mod per_peer;
 mod serve;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use potluck_proto::{AttemptId, Blob, Hash, NodeId, limits};
+use parking_lot::Mutex;
+use potluck_proto::{AttemptId, Blob, Hash, Key, NodeId, limits};
 use potluck_resources::blobs::BlobStore;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use crate::network::Network;
 use claims::Claims;
+use parcel::Parcels;
+use per_peer::PerPeer;
+use spread::{Pass, Spread};
+use window::Window;
 
 #[derive(Serialize, Deserialize)]
 struct Request {
     attempt: AttemptId,
-    blobs: Vec<Blob>,
+    /// Each blob, and how much of it has already arrived.
+    wanted: Vec<(Blob, u64)>,
+    /// The holders that were named for the first blob, and failed.
+    tried: Vec<NodeId>,
+    /// Shown to a holder, which knows nothing of the attempt.
+    pass: Option<Pass>,
 }
 
 const FOLLOWS: u8 = 0;
 const REFUSED: u8 = 1;
 const MISSING: u8 = 2;
+/// A frame with a referral follows.
+const ELSEWHERE: u8 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {
@@ -49,6 +69,8 @@ pub enum PeerFault {
     Missing(Hash),
     #[error("what it sent for file {0} does not match that hash")]
     Corrupt(Hash),
+    #[error("the rest of file {0} does not fit the part that came earlier")]
+    Mismatched(Hash),
 }
 
 /// Bytes of files' content since the node started.
@@ -62,22 +84,61 @@ pub struct Counters {
 pub struct Transfers {
     network: Network,
     store: BlobStore,
-    claims: Arc<Claims>,
-    sent: Arc<AtomicU64>,
-    received: Arc<AtomicU64>,
+    key: Key,
+    state: Arc<State>,
+}
+
+struct State {
+    claims: Claims,
+    small_fetches: PerPeer<Semaphore>,
+    large_fetches: PerPeer<Semaphore>,
+    answers: PerPeer<Semaphore>,
+    windows: PerPeer<Window>,
+    spread: Mutex<Spread>,
+    parcels: Mutex<Parcels>,
+    sent: AtomicU64,
+    received: AtomicU64,
 }
 
 impl Transfers {
-    pub fn new(network: Network, store: BlobStore) -> Self {
-        Self { network, store, claims: Arc::default(), sent: Arc::default(), received: Arc::default() }
+    pub fn new(network: Network, store: BlobStore, key: Key) -> Self {
+        let state = Arc::new(State {
+            claims: Claims::new(),
+            small_fetches: PerPeer::default(),
+            large_fetches: PerPeer::default(),
+            answers: PerPeer::default(),
+            windows: PerPeer::default(),
+            spread: Mutex::new(Spread::new()),
+            parcels: Mutex::new(Parcels::new()),
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+        });
+        tokio::spawn(keep_sweeping(Arc::downgrade(&state)));
+        Self { network, store, key, state }
     }
 
     pub fn counters(&self) -> Counters {
         Counters {
-            bytes_sent: self.sent.load(Ordering::Relaxed),
-            bytes_received: self.received.load(Ordering::Relaxed),
+            bytes_sent: self.state.sent.load(Ordering::Relaxed),
+            bytes_received: self.state.received.load(Ordering::Relaxed),
         }
     }
+}
+
+async fn keep_sweeping(state: Weak<State>) {
+    let life = Duration::from_secs(limits::PARTIAL_FILE_SECONDS);
+    loop {
+        tokio::time::sleep(life / 10).await;
+        let Some(state) = state.upgrade() else { return };
+        let abandoned = state.claims.abandoned(life);
+        if !abandoned.is_empty() {
+            tokio::task::spawn_blocking(move || drop(abandoned));
+        }
+    }
+}
+
+fn is_large(blob: Blob) -> bool {
+    blob.size > limits::SMALL_FILE_BYTES as u64
 }
 
 /// Starts disk work for `blob` at once: on another thread, unless the blob is small.
@@ -85,11 +146,7 @@ fn on_disk<T: Send + 'static, W: FnOnce() -> io::Result<T> + Send + 'static>(
     blob: Blob,
     work: W,
 ) -> impl Future<Output = io::Result<T>> {
-    let started = if blob.size <= limits::SMALL_FILE_BYTES as u64 {
-        Ok(work())
-    } else {
-        Err(tokio::task::spawn_blocking(work))
-    };
+    let started = if is_large(blob) { Err(tokio::task::spawn_blocking(work)) } else { Ok(work()) };
     async move {
         tokio::task::consume_budget().await;
         match started {
@@ -99,8 +156,8 @@ fn on_disk<T: Send + 'static, W: FnOnce() -> io::Result<T> + Send + 'static>(
     }
 }
 
-/// The lengths of the pieces that a blob moves in.
-fn pieces(blob: Blob) -> impl Iterator<Item = usize> {
+/// The lengths of the pieces that so many bytes move in.
+fn pieces(bytes: u64) -> impl Iterator<Item = usize> {
     let piece = limits::TRANSFER_PIECE_BYTES;
-    (0..blob.size).step_by(piece).map(move |start| (blob.size - start).min(piece as u64) as usize)
+    (0..bytes).step_by(piece).map(move |start| (bytes - start).min(piece as u64) as usize)
 }

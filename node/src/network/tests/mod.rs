@@ -2,6 +2,7 @@
 
 mod delivery;
 mod dialling;
+mod overload;
 mod refusals;
 
 use std::cell::RefCell;
@@ -20,6 +21,7 @@ pub const QUIC: &str = "/ip4/127.0.0.1/udp/0/quic-v1";
 
 pub struct Node {
     pub id: NodeId,
+    pub key: Key,
     pub network: Network,
     pub events: mpsc::Receiver<Event>,
 }
@@ -33,6 +35,8 @@ pub fn settings(seed: u8, listen: &[&str]) -> NetworkSettings {
         advertise: Vec::new(),
         admission: Admission::default(),
         serves: false,
+        relays: true,
+        versions: 1..=1,
     }
 }
 
@@ -43,9 +47,9 @@ impl Node {
 
     async fn start(settings: NetworkSettings) -> Self {
         let _ = tracing_subscriber::fmt().with_writer(|| ThreadLog).with_ansi(false).try_init();
-        let id = settings.key.id();
+        let key = settings.key.clone();
         let (network, events) = Network::start(settings).await.unwrap();
-        Self { id, network, events }
+        Self { id: key.id(), key, network, events }
     }
 
     pub fn card(&self) -> Card {
@@ -56,7 +60,7 @@ impl Node {
         self.network.addresses().remove(0)
     }
 
-    fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         super::address::port(&self.address().parse().unwrap()).unwrap()
     }
 

@@ -97,3 +97,49 @@ async fn a_hello_with_anothers_id_or_an_overlong_name_is_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn builds_meet_if_they_share_a_version_and_otherwise_both_name_the_older() {
+    let speaking = |seed, versions| Node::start(NetworkSettings { versions, ..settings(seed, &[TCP]) });
+    let (mut old, mut between, mut new) =
+        (speaking(1, 1..=1).await, speaking(2, 1..=2).await, speaking(3, 2..=3).await);
+    assert_eq!(old.reach(&between.address()).await, Ok(between.id));
+    assert_eq!(between.reach(&new.address()).await, Ok(new.id));
+    let cause = old.reach(&new.address()).await.unwrap_err();
+    assert!(cause.contains("version 3 and this node speaks 1; upgrade this node"), "{cause}");
+    let cause = new.reach(&old.address()).await.unwrap_err();
+    assert!(cause.contains("version 1 and this node speaks 3; upgrade that node"), "{cause}");
+}
+
+#[tokio::test]
+async fn twins_that_meet_both_say_so() {
+    let (ada, mut copy) = (Node::listening(1, TCP).await, Node::listening(1, TCP).await);
+    let cause = copy.reach(&ada.address()).await.unwrap_err();
+    assert!(cause.contains("two nodes have this node's key"), "{cause}");
+    until(|| ada.network.warnings() == [cause.clone()]).await;
+}
+
+#[tokio::test]
+async fn of_twins_that_never_meet_a_peer_keeps_the_first_and_tells_both() {
+    let mut bob = Node::listening(2, TCP).await;
+    let (mut ada, mut copy) = (Node::listening(1, TCP).await, Node::listening(1, TCP).await);
+    for node in [&mut ada, &mut copy] {
+        assert_eq!(node.reach(&bob.address()).await, Ok(bob.id));
+    }
+    ada.expect_lost(bob.id).await;
+    assert_eq!(bob.network.warnings(), [""; 0], "so far it may be a restart");
+
+    assert_eq!(ada.reach(&bob.address()).await, Ok(bob.id));
+    copy.expect_lost(bob.id).await;
+    soon(async {
+        while copy.network.warnings().is_empty() {
+            let _ = copy.reach(&bob.address()).await;
+        }
+    })
+    .await;
+    until(|| ada.network.warnings().len() == 1).await;
+    assert!(bob.network.warnings()[0].contains(&format!("the key of node {}", ada.id)));
+    while bob.events.try_recv().is_ok() {}
+    bob.send(ada.id, [1]);
+    ada.expect(bob.id, [1]).await;
+}

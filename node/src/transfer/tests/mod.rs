@@ -1,11 +1,14 @@
 //! Transfers between real swarms on loopback.
 
+mod bad_links;
+mod sharing;
+
 use std::fs;
 use std::io::Write;
 
 use futures::AsyncWriteExt;
 use futures::future::{join_all, try_join_all};
-use potluck_proto::JobId;
+use potluck_proto::{Command, Input, InputKind, JobId, RelativePath, Task};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
@@ -27,7 +30,11 @@ impl Site {
         let folder = TempDir::new().unwrap();
         let store = BlobStore::at(folder.path());
         store.prepare().unwrap();
-        Self { id: node.id, transfers: Transfers::new(node.network.clone(), store), _folder: folder }
+        Self {
+            id: node.id,
+            transfers: Transfers::new(node.network.clone(), store, node.key.clone()),
+            _folder: folder,
+        }
     }
 
     fn add(&self, seed: usize, size: usize) -> Blob {
@@ -55,10 +62,10 @@ impl Site {
     fn serve(&self, mut events: mpsc::Receiver<Event>, blobs: &[Blob]) {
         let (transfers, blobs) = (self.transfers.clone(), blobs.to_vec());
         tokio::spawn(async move {
-            while let Some(stream) = next_stream(&mut events).await {
+            while let Some((reader, stream)) = next_stream(&mut events).await {
                 let (transfers, blobs) = (transfers.clone(), blobs.clone());
                 let allowed = async move |attempt| if attempt == ATTEMPT { blobs } else { Vec::new() };
-                tokio::spawn(async move { transfers.serve(stream, allowed).await });
+                tokio::spawn(async move { transfers.serve(reader, stream, allowed).await });
             }
         });
     }
@@ -75,10 +82,10 @@ impl Site {
     }
 }
 
-async fn next_stream(events: &mut mpsc::Receiver<Event>) -> Option<Stream> {
+async fn next_stream(events: &mut mpsc::Receiver<Event>) -> Option<(NodeId, Stream)> {
     loop {
-        if let Event::Files { stream, .. } = events.recv().await? {
-            return Some(stream);
+        if let Event::Files { from, stream } = events.recv().await? {
+            return Some((from, stream));
         }
     }
 }
@@ -95,18 +102,20 @@ fn fault(result: Result<(), TransferError>) -> PeerFault {
 }
 
 #[tokio::test]
-async fn files_of_every_size_arrive_whole_on_one_stream() {
+async fn files_of_every_size_arrive_whole_on_one_stream_for_the_small_and_one_for_the_large() {
     for transport in [TCP, QUIC] {
         let ada = receiver().await;
         let (bob, mut events) = ada.source(2, transport).await;
         let edges = [limits::SMALL_FILE_BYTES, limits::TRANSFER_PIECE_BYTES].map(|edge| [edge, edge + 1]);
         let sizes = (0..300).chain(edges.concat()).chain([LARGE]);
         let blobs: Vec<_> = sizes.map(|size| bob.add(size, size)).collect();
-        let serve_one = async {
-            let stream = next_stream(&mut events).await.unwrap();
-            bob.transfers.serve(stream, async |_| blobs.clone()).await;
+        let serve_two = async {
+            for _ in 0..2 {
+                let (reader, stream) = next_stream(&mut events).await.unwrap();
+                bob.transfers.serve(reader, stream, async |_| blobs.clone()).await;
+            }
         };
-        tokio::join!(ada.fetch(&bob, &blobs), serve_one).0.unwrap();
+        tokio::join!(ada.fetch(&bob, &blobs), serve_two).0.unwrap();
         assert!(blobs.iter().all(|blob| ada.holds(*blob)));
         let bytes = blobs.iter().map(|blob| blob.size).sum();
         assert_eq!(ada.transfers.counters(), Counters { bytes_sent: 0, bytes_received: bytes });
@@ -190,22 +199,6 @@ async fn a_corrupt_cut_or_missing_file_is_the_peers_fault_and_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn a_transfer_cut_part_way_fails_and_leaves_nothing() {
-    let ada = receiver().await;
-    let (bob, mut events) = ada.source(2, TCP).await;
-    let blob = [bob.add(0, LARGE)];
-    let send_half = async {
-        let mut stream = next_stream(&mut events).await.unwrap();
-        stream.write_all(&vec![FOLLOWS; LARGE / 2]).await.unwrap();
-        stream.close().await.unwrap();
-        stream
-    };
-    let cause = fault(tokio::join!(ada.fetch(&bob, &blob), send_half).0).to_string();
-    assert!(cause.contains("part-way"), "{cause}");
-    until(|| ada.files() == 0).await;
-}
-
-#[tokio::test]
 async fn a_malformed_request_is_logged_and_the_next_is_served() {
     let ada = receiver().await;
     let (bob, events) = ada.source(2, TCP).await;
@@ -228,4 +221,26 @@ async fn a_store_that_cannot_be_written_is_named() {
     fs::remove_dir_all(folder).unwrap();
     let error = ada.fetch(&bob, &[blob]).await.unwrap_err();
     assert!(matches!(&error, TransferError::Disk { path, .. } if path == folder), "{error}");
+}
+
+#[tokio::test]
+async fn small_inputs_go_ahead_once_and_reach_the_disk_only_when_asked_for() {
+    let ada = receiver().await;
+    let (bob, mut events) = ada.source(2, TCP).await;
+    let blobs @ [small, large] = [ada.add(1, limits::INLINE_BYTES), ada.add(2, limits::INLINE_BYTES + 1)];
+    let path = RelativePath::tidy(b"input").unwrap();
+    let input = |blob| Input { path: path.clone(), kind: InputKind::File { blob, executable: false } };
+    let task = Task { inputs: blobs.map(input).into(), ..Task::new(Command::Direct(Vec::new())) };
+    for _ in 0..2 {
+        ada.transfers.send_ahead(bob.id, &task);
+    }
+    assert_eq!(ada.transfers.counters().bytes_sent, small.size);
+    loop {
+        if let Some(Event::Parcel(files)) = soon(events.recv()).await {
+            break bob.transfers.take_parcel(files);
+        }
+    }
+    assert_eq!(bob.files(), 0);
+    assert!(!bob.transfers.unpack(&[large, small]) && bob.holds(small));
+    assert!(bob.transfers.unpack(&[small]));
 }

@@ -1,0 +1,74 @@
+//! Tells two nodes with one key, as on a cloned machine, from one node that restarts. Each start has a
+//! random incarnation, and only a twin brings back one that another has replaced.
+
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use potluck_proto::{NodeId, limits};
+
+use super::failure::Failure;
+
+pub struct Twins {
+    /// In the order that they were first seen.
+    incarnations: LruCache<NodeId, Vec<u64>>,
+    noticed: LruCache<NodeId, Instant>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Claimant {
+    Sole,
+    /// A twin that was here first, and takes its place back.
+    Elder,
+    /// A twin that came after the one that is connected. Letting it in would have them take turns for ever.
+    Younger,
+}
+
+impl Default for Twins {
+    fn default() -> Self {
+        Self {
+            incarnations: LruCache::new(limits::CONNECTIONS as usize),
+            noticed: LruCache::new(limits::WARNINGS),
+        }
+    }
+}
+
+impl Twins {
+    /// Judges a hello from `peer`, given the incarnation that is connected now.
+    pub fn judge(&mut self, peer: NodeId, incarnation: u64, connected: Option<u64>) -> Claimant {
+        let seen = self.incarnations.entry(peer).or_insert_with(Vec::new);
+        let place = |wanted| seen.iter().position(|seen| *seen == wanted);
+        match (place(incarnation), connected.and_then(place)) {
+            (None, _) => {
+                seen.drain(..seen.len().saturating_sub(limits::INCARNATIONS - 1));
+                seen.push(incarnation);
+                Claimant::Sole
+            }
+            (Some(own), Some(other)) if own < other => Claimant::Elder,
+            (Some(own), Some(other)) if own > other => Claimant::Younger,
+            _ => Claimant::Sole,
+        }
+    }
+
+    /// Returns whether it is time to tell the twins, whose own reports would otherwise lapse.
+    pub fn notice(&mut self, node: NodeId) -> bool {
+        let is_due =
+            self.noticed.peek(&node).is_none_or(|at| at.elapsed().as_secs() >= limits::TWIN_SECONDS / 2);
+        if is_due {
+            self.noticed.insert(node, Instant::now());
+        }
+        is_due
+    }
+
+    pub fn has_twin(&self, node: NodeId) -> bool {
+        self.noticed.peek(&node).is_some_and(|at| is_recent(*at))
+    }
+
+    pub fn warnings(&self, own: NodeId) -> Vec<String> {
+        let twins = self.noticed.iter().filter(|(_, at)| is_recent(**at));
+        twins.map(|(&node, _)| Failure::Twin { node, is_own: node == own }.to_string()).collect()
+    }
+}
+
+fn is_recent(at: Instant) -> bool {
+    at.elapsed() < Duration::from_secs(limits::TWIN_SECONDS)
+}
