@@ -64,6 +64,11 @@ impl Listeners {
         self.addresses().iter().filter_map(address::socket).any(|socket| socket.ip() == ip)
     }
 
+    /// Whether packets from any of the ports can get to `address`: those on loopback cannot leave it.
+    pub fn can_dial(&self, address: &Multiaddr) -> bool {
+        address::is_loopback(address) || !self.bound.iter().any(address::is_loopback)
+    }
+
     /// The ports that are open to other machines, as they would be on `ip`.
     pub fn moved_to(&self, ip: IpAddr) -> impl Iterator<Item = Multiaddr> {
         let fits = move |own: SocketAddr| own.is_ipv4() == ip.is_ipv4() && !own.ip().is_loopback();

@@ -55,14 +55,20 @@ impl Switchboard {
             return;
         }
         // From the listening port, two nodes that dial each other at once would share one TCP
-        // connection, with each taking itself for the dialler.
+        // connection, with each taking itself for the dialler. QUIC has no such trouble, and each
+        // further port of its own costs megabytes of buffers.
+        let new_port = !address::is_quic(&address) || !self.listeners.can_dial(&address);
         let options = match wanted {
-            Some(peer) => DialOpts::peer_id(address::peer_id(peer))
-                .condition(PeerCondition::Always)
-                .addresses(vec![address.clone()])
-                .allocate_new_port()
-                .build(),
-            None => DialOpts::unknown_peer_id().address(address.clone()).allocate_new_port().build(),
+            Some(peer) => {
+                let options = DialOpts::peer_id(address::peer_id(peer))
+                    .condition(PeerCondition::Always)
+                    .addresses(vec![address.clone()]);
+                if new_port { options.allocate_new_port() } else { options }.build()
+            }
+            None => {
+                let options = DialOpts::unknown_peer_id().address(address.clone());
+                if new_port { options.allocate_new_port() } else { options }.build()
+            }
         };
         let connection = options.connection_id();
         match self.swarm.dial(options) {

@@ -11,10 +11,10 @@ use futures::StreamExt;
 use libp2p::Multiaddr;
 use libp2p::swarm::{ConnectionId, ListenError, SwarmEvent};
 use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
-use potluck_proto::{NodeId, limits};
+use potluck_proto::{Card, NodeId, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::dial::Dialler;
 use super::failure::Failure;
@@ -180,11 +180,14 @@ impl Switchboard {
         match event {
             SwarmEvent::Behaviour(BehaviourEvent::Streams(connection)) => self.on_connection(connection),
             SwarmEvent::Behaviour(BehaviourEvent::Kademlia(KademliaEvent::Wants(peer, addresses))) => {
-                match nameless_card(peer, addresses) {
-                    Some(card) => {
-                        self.shared.book.lock().heard(card.id, addresses_on(&card));
-                        self.connect(card.id);
-                    }
+                // A query can do without a peer that has only just failed, and should not wait for it.
+                let is_worth_dialling = |card: &Card| {
+                    let mut book = self.shared.book.lock();
+                    book.heard(card.id, addresses_on(card));
+                    book.dial_at(card.id).is_none_or(|at| at <= Instant::now())
+                };
+                match nameless_card(peer, addresses).filter(is_worth_dialling) {
+                    Some(card) => self.connect(card.id),
                     None => self.swarm.behaviour_mut().kademlia.give_up_on(peer),
                 }
             }
