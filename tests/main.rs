@@ -1,5 +1,6 @@
 //! End-to-end tests: the built binary, on real sockets, files and processes.
 
+mod chaos;
 mod compose;
 mod dashboard;
 mod discovery;

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use super::{Command, Value, eventually, names};
+use super::{Command, Folder, Value, eventually, names};
 
 const BASE_IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/harness/base-image.sh");
 /// An ordinary user, as in the project's own image.
@@ -25,6 +25,8 @@ pub struct Containers {
     pub network: String,
     image: String,
     secret: String,
+    /// Holds a copy of the binary, so that a container that starts again does not pick up a later build.
+    folder: Folder,
 }
 
 impl Containers {
@@ -34,7 +36,9 @@ impl Containers {
         let secret = blake3::Hash::from(potluck_config::random_secret().unwrap()).to_string();
         let image = base_image();
         docker(["network", "create", "--internal", &network]).ok();
-        Self { network, image, secret }
+        let folder = Folder::new();
+        std::fs::copy(env!("CARGO_BIN_EXE_potluck"), folder.join("potluck")).unwrap();
+        Self { network, image, secret, folder }
     }
 
     /// Starts a peer whose host name is `name`, and returns once it serves. Each of `settings` is a
@@ -44,7 +48,7 @@ impl Containers {
         let container = Container { id: format!("{}-{name}", self.network), name: name.into() };
         let secret = format!("POTLUCK_GRID__SECRET={}", self.secret);
         let usual = [&secret, "POTLUCK_HOME=/tmp/node", "POTLUCK_LEND__ON_BATTERY=true"];
-        let binary = format!("{}:/usr/local/bin/potluck:ro", env!("CARGO_BIN_EXE_potluck"));
+        let binary = format!("{}:/usr/local/bin/potluck:ro", self.folder.join("potluck").display());
         docker(["run", "--detach", "--init", "--name", &container.id, "--hostname", name, "--user", USER])
             .args(["--network", &self.network, "--network-alias", name, "--volume", &binary])
             .args(usual.iter().chain(settings).flat_map(|setting| ["--env", setting]))
