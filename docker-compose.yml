@@ -1,7 +1,7 @@
 # A grid on one machine: a contact node and four peers. docs/deploying.md has more.
 #
 #   docker compose up -d
-#   docker compose exec peer1 potluck find
+#   docker compose exec peer1 potluck status    # prints the dashboard's address
 
 x-image: &image
   image: ${POTLUCK_IMAGE:-potluck:local}
@@ -17,12 +17,12 @@ x-node: &node
   healthcheck:
     test: ["CMD", "potluck", "status"]
     interval: 5s
-    timeout: 5s
+    timeout: 30s
     start_period: 30s
 
 x-peer: &peer
   <<: *node
-  environment:
+  environment: &peer-settings
     POTLUCK_GRID__SECRET_FILE: /grid/grid.secret
     POTLUCK_GRID__CONTACTS: contact:7450
     # The peers lend only to each other, so a laptop's battery is no reason to stop.
@@ -52,6 +52,10 @@ services:
   peer1:
     <<: *peer
     hostname: peer1
+    environment:
+      <<: *peer-settings
+      POTLUCK_HTTP__LISTEN: 0.0.0.0:7451
+    ports: ["${POTLUCK_DASHBOARD:-127.0.0.1:7451}:7451"]
     volumes: ["grid:/grid:ro", "peer1:/node"]
 
   peer2:
@@ -68,6 +72,36 @@ services:
     <<: *peer
     hostname: peer4
     volumes: ["grid:/grid:ro", "peer4:/node"]
+
+  # Any number of further peers: docker compose up -d --scale peer=6
+  peer:
+    <<: *peer
+    deploy:
+      replicas: 0
+    volumes: ["grid:/grid:ro", "/node"]
+
+  # Runs a job on the files of the host's current folder, as that folder's owner:
+  #   docker compose run --rm client run gzip ::: *.txt
+  client:
+    <<: *image
+    profiles: [client]
+    init: true
+    user: root
+    working_dir: /work
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        POTLUCK_GRID__SECRET=$$(cat /grid/grid.secret)
+        export POTLUCK_GRID__SECRET
+        exec setpriv --reuid "$$(stat -c %u .)" --regid "$$(stat -c %g .)" --clear-groups potluck "$$@"
+      - client
+    environment:
+      HOME: /tmp
+      POTLUCK_HOME: /tmp/node
+      POTLUCK_GRID__CONTACTS: contact:7450
+      POTLUCK_RESOURCES__CPUS: "0"
+    volumes: ["grid:/grid:ro", "${PWD:-.}:/work"]
 
 volumes:
   grid:

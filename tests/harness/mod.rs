@@ -25,7 +25,7 @@ mod port;
 use std::time::{Duration, Instant};
 
 pub use command::{Command, Output, Running, potluck};
-pub use containers::{Container, Containers, docker};
+pub use containers::{Container, Containers, base_image, docker};
 pub use folder::Folder;
 pub use grid::{Grid, NodeBuilder};
 pub use http::Website;
