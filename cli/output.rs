@@ -22,9 +22,29 @@ pub fn rows<T: Serialize, const N: usize>(
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut stdout, value)?;
+    serde_json::to_writer_pretty(WithoutControls(&mut stdout), value)?;
     writeln!(stdout)?;
     stdout.flush()
+}
+
+/// JSON may hold the controls from U+0080 to U+009F as they are, and a terminal obeys those too.
+/// serde_json never writes part of a character.
+struct WithoutControls<W>(W);
+
+impl<W: Write> Write for WithoutControls<W> {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        let mut rest = text;
+        while let Some(at) = rest.windows(2).position(|pair| matches!(pair, [0xc2, 0x80..0xa0])) {
+            self.0.write_all(&rest[..at])?;
+            write!(self.0, "\\u{:04x}", rest[at + 1])?;
+            rest = &rest[at + 2..];
+        }
+        self.0.write_all(rest).map(|()| text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 pub fn table<const N: usize>(

@@ -107,9 +107,8 @@ impl Draft {
         }
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
-        let Findings { snapshot, links, named_links, home_only, reason, warning } =
+        let Findings { snapshot, links, named_links, home_only, reason } =
             survey(&recipe, placement, self.inherits, upload)?;
-        notices.extend(warning);
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         if let Some(reason) = reason.filter(|_| !self.placed) {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();

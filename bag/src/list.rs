@@ -42,11 +42,15 @@ pub enum ListError {
     CsvSeparator,
     #[error("its cells seem to be parted by {0}, not commas; add --colsep '{0}', or else --colsep ,")]
     OtherSeparator(&'static str),
+    #[error("a quote in row {0} is never closed; write a quote inside a quoted cell as \"\"")]
+    OpenQuote(usize),
     #[error(transparent)]
     Csv(#[from] csv::Error),
 }
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
+/// A row put after a table. The CSV reader takes a quote that is left open to the end without a word.
+const END: &[u8] = b"\n\0";
 
 impl List {
     /// Arguments from the command line. Each is taken exactly, and split only into columns.
@@ -93,8 +97,13 @@ impl List {
     }
 
     fn from_csv(text: &[u8], layout: &Layout) -> Result<Self, ListError> {
+        // Excel names the separator on a line of its own.
+        let (declared, text) = match text.strip_prefix(BOM).unwrap_or(text) {
+            [b's', b'e', b'p', b'=', separator, b'\r' | b'\n', rest @ ..] => (Some(*separator), rest),
+            _ => (None, text),
+        };
         let separator = match layout.column_separator.as_deref().map(str::as_bytes) {
-            None => b',',
+            None => declared.unwrap_or(b','),
             Some(b"\\t") => b'\t',
             Some([separator] | [b'\\', separator]) => *separator,
             Some(_) => return Err(ListError::CsvSeparator),
@@ -103,9 +112,16 @@ impl List {
             .has_headers(false)
             .flexible(true)
             .delimiter(separator)
-            .from_reader(text);
+            .from_reader(text.chain(END));
         let (mut list, mut record) = (Self { is_table: true, ..Self::default() }, csv::ByteRecord::new());
         while reader.read_byte_record(&mut record)? {
+            if reader.position().byte() == (text.len() + END.len()) as u64 {
+                return if record.as_slice() == &END[1..] {
+                    Ok(list)
+                } else {
+                    Err(ListError::OpenQuote(list.len() + 1))
+                };
+            }
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
             }
@@ -162,6 +178,12 @@ impl List {
         names
     }
 
+    /// The number of the first row with a space at the end of a cell, or in a table at its start.
+    pub fn first_padded_row(&self) -> Option<usize> {
+        let is_padded = |cell: &[u8]| cell.ends_with(b" ") || self.is_table && cell.starts_with(b" ");
+        (1..=self.len()).find(|number| self.row(number - 1).split_str("\0").any(is_padded))
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         self.is_table
     }
@@ -202,6 +224,11 @@ mod tests {
         let layout = Layout { csv: true, ..Layout::default() };
         assert_eq!(rows("\u{feff}a,\"b,\"\"c\"\r\n,\r\nd,e".as_bytes(), &layout), ["a\0b,\"c", "d\0e"]);
         assert!(matches!(List::read(&b"a;b\n"[..], &layout), Err(ListError::OtherSeparator(";"))));
+        assert_eq!(rows("\u{feff}sep=;\r\na;b,c\r\n".as_bytes(), &layout), ["a\0b,c"]);
+        assert!(matches!(
+            List::read(&b"a,5\" disk\nb,\"c\nd,e\n"[..], &layout),
+            Err(ListError::OpenQuote(2))
+        ));
     }
 
     #[test]

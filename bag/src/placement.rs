@@ -47,18 +47,6 @@ pub fn link(folder: &Path, up: usize, name: &[u8]) -> Option<Outside> {
     })
 }
 
-/// A task's folder is not the user's, so a file straight above it can only be a link to the real one.
-pub fn link_warning(folder: &Path, glob: &Glob) -> Option<String> {
-    let (up, steps) = glob.resolve();
-    let path = glob.text();
-    (up > 0 && steps.len() == 1 && !glob.is_absolute() && !folder.join(as_path(&path)).is_dir()).then(|| {
-        format!(
-            "warning: a task sees {} as a link, and files that it makes beside it unnamed are lost; an absolute path avoids both",
-            shown(as_path(&path))
-        )
-    })
-}
-
 /// The links for a pattern such as `../*.txt`, which only a look at the disk can give.
 pub fn wild_links(folder: &Path, glob: &Glob) -> Vec<Outside> {
     let (up, steps) = glob.resolve();

@@ -265,6 +265,7 @@ impl Bag for Recipe {
             seat: None,
             home: HomeContext { env: self.caller_env.clone(), outside: self.links(&named) },
         }
+        .or_refusal()
     }
 
     fn uses_slot(&self) -> bool {

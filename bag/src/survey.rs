@@ -23,9 +23,8 @@ pub struct Findings {
     pub links: BTreeSet<Outside>,
     pub named_links: BTreeSet<RelativePath>,
     pub home_only: TaskSet,
-    /// The first of each.
+    /// The first that was found.
     pub reason: Option<Reason>,
-    pub warning: Option<String>,
 }
 
 struct Survey<'a, 'u> {
@@ -147,11 +146,6 @@ impl Survey<'_, '_> {
         let mut reason = None;
         for glob in word.file_names(Expansion { fields, values, numbers }) {
             if glob.leaves_its_start() {
-                self.findings.warning = self
-                    .findings
-                    .warning
-                    .take()
-                    .or_else(|| placement::link_warning(as_path(&self.recipe.folder), &glob));
                 self.findings.links.extend(placement::wild_links(as_path(&self.recipe.folder), &glob));
                 reason = reason.or_else(|| self.placement.of_path(&glob, word.under_home));
             } else if let Some(environment) = self.environment(&glob) {

@@ -26,6 +26,7 @@ fn output(command: Command) -> process::Output {
     let words = match command {
         Command::Direct(words) => words,
         Command::Shell(script) => vec!["bash".into(), "-c".into(), script],
+        Command::Refused(reason) => panic!("{reason}"),
     };
     let words: Vec<_> = words.iter().map(|word| OsStr::from_bytes(word)).collect();
     process::Command::new(words[0]).args(&words[1..]).env("LC_ALL", "C").output().unwrap()

@@ -60,6 +60,17 @@ pub enum Input {
         attempt: AttemptId,
         has_network: bool,
     },
+    /// Queues failed tasks of a job that has not ended, each with the attempts that it has had.
+    Retry {
+        job: JobId,
+        tasks: Vec<(TaskNumber, u32)>,
+    },
+    /// Starts no more tasks in this site. With `at_once`, guests are handed back too.
+    Drain {
+        at_once: bool,
+    },
+    /// While it is, no result could be kept, so no task is sent out.
+    DiskFull(bool),
     Pause(bool),
     Reconfigure(BarterSettings),
     Exited {
@@ -172,6 +183,12 @@ pub enum Record {
         job: JobId,
         task: TaskNumber,
         tries: Tries,
+    },
+    /// The task's failure no longer stands.
+    Reopened {
+        job: JobId,
+        task: TaskNumber,
+        attempts: u32,
     },
     /// A job's cost so far.
     Cost {

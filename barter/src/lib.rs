@@ -78,6 +78,9 @@ impl Barter {
             Input::Probe { seller, request } => desk.out.send(seller, TradeMessage::Probe(Box::new(request))),
             Input::Address(address) => buyer.address = address,
             Input::Mpi { attempt, has_network } => buyer.take_mpi(desk, attempt, has_network),
+            Input::Retry { job, tasks } => buyer.retry(desk, job, tasks),
+            Input::Drain { at_once } => seller.drain(desk, at_once),
+            Input::DiskFull(is_full) => desk.out.disk_is_full = is_full,
             Input::Pause(paused) => {
                 desk.out.record(Record::Paused(paused));
                 seller.set_paused(desk, paused);
@@ -223,6 +226,11 @@ impl Barter {
 
     pub fn is_paused(&self) -> bool {
         self.seller.is_paused()
+    }
+
+    /// Whether the site could stop now and waste no work.
+    pub fn is_drained(&self) -> bool {
+        self.seller.is_drained(self.desk.now)
     }
 
     /// Nothing once the job has ended.

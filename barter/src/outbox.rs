@@ -17,6 +17,7 @@ pub struct Outbox {
     promises: Vec<(NodeId, TradeMessage)>,
     uncommitted: VecDeque<Append>,
     uncommitted_records: usize,
+    pub disk_is_full: bool,
     sequence: u64,
 }
 
@@ -37,6 +38,7 @@ impl Outbox {
             promises: Vec::new(),
             uncommitted: VecDeque::new(),
             uncommitted_records: 0,
+            disk_is_full: false,
             sequence: 0,
         }
     }
@@ -106,7 +108,7 @@ impl Outbox {
     }
 
     pub fn disk_is_behind(&self) -> bool {
-        self.uncommitted_records > limits::UNCOMMITTED_RECORDS
+        self.disk_is_full || self.uncommitted_records > limits::UNCOMMITTED_RECORDS
     }
 
     pub fn pop(&mut self) -> Option<Output> {

@@ -3,7 +3,7 @@
 //! Under a lock on the job's folder, the node is first told where each piece will begin. Whoever later
 //! finds a piece in that state compares it with what is there, and adds only what is missing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
@@ -11,6 +11,7 @@ use potluck_node::control::{ClientError, Delivery};
 use potluck_proto::{OutputFile, RelativePath, TaskNumber};
 
 use super::connection::Connection;
+use super::deliver::of_one_file;
 use super::destination::Destination;
 
 pub struct Piece<'a> {
@@ -55,10 +56,9 @@ pub fn append<'a>(
     let mut settle = |piece: Piece<'a>, outcome| {
         match outcome {
             Ok(()) => done.push(piece.mark(Delivery::Done)),
-            Err(ClientError::Local(cause)) => failed.push((piece, cause)),
-            Err(error) => return Err(error),
+            Err(error) => failed.push((piece, of_one_file(error)?)),
         }
-        Ok(())
+        Ok::<_, ClientError>(())
     };
     for piece in pieces {
         match states.get(&(piece.task, piece.file.path.clone())) {
@@ -82,13 +82,27 @@ pub fn append<'a>(
         piece.mark(Delivery::Appending { at: std::mem::replace(length, *length + piece.size()) })
     });
     let intents: Vec<_> = intents.collect();
-    connection.ask(|client, job| client.mark(job, intents.clone()))?;
+    let refusal = match connection.ask(|client, job| client.mark(job, intents.clone())) {
+        Err(ClientError::Refused(cause)) => Some(cause),
+        marked => marked.map(|()| None)?,
+    };
     for piece in fresh {
-        let outcome = write(connection, destination, &piece, 0);
+        let outcome = match &refusal {
+            None => write(connection, destination, &piece, 0),
+            Some(cause) => Err(ClientError::Refused(cause.clone())),
+        };
         settle(piece, outcome)?;
     }
+    // Pieces that stay marked as begun are compared with the file by the next `wait`.
+    let paths: BTreeSet<_> = done.iter().map(|(_, path, _)| path).collect();
+    let sync = |path: &&RelativePath| destination.open_to_append(path)?.sync_data();
+    if paths.iter().try_for_each(sync).and_then(|()| destination.sync_names(paths)).is_err() {
+        done.clear();
+    }
     done.extend(failed.iter().map(|(piece, _)| piece.mark(Delivery::Waiting)));
-    connection.ask(|client, job| client.mark(job, done.clone()))?;
+    if let Err(error) = connection.ask(|client, job| client.mark(job, done.clone())) {
+        of_one_file(error)?;
+    }
     Ok(failed)
 }
 

@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use potluck_node::control::views::{ProgressView, ResultView};
+use potluck_node::control::views::{FileView, ProgressView, ResultView};
 use potluck_node::control::{ClientError, Delivery};
-use potluck_proto::{Fate, JobId, OutputFile, TaskNumber};
+use potluck_proto::{Fate, JobId, OutputFile, TaskNumber, limits};
 
 use super::append::{Piece, append};
 use super::connection::{Connection, WHOLE};
@@ -35,7 +35,17 @@ pub fn stage(
 ) -> Result<Staged, ClientError> {
     let mut staged = destination.stage(&file.path, file.executable).map_err(ClientError::Local)?;
     connection.download(&file.content, WHOLE, staged.file())?;
+    staged.start_sync();
     Ok(staged)
+}
+
+/// Tells what fails one file from what ends the whole delivery.
+pub fn of_one_file(error: ClientError) -> Result<io::Error, ClientError> {
+    match error {
+        ClientError::Local(cause) => Ok(cause),
+        ClientError::Refused(cause) => Ok(io::Error::other(cause)),
+        error => Err(error),
+    }
 }
 
 impl Courier {
@@ -46,43 +56,66 @@ impl Courier {
     pub fn deliver(&mut self, connection: &mut Connection, progress: &ProgressView) -> anyhow::Result<()> {
         let folder = OsStr::from_bytes(&progress.folder).into();
         let destination = Destination::new(folder, progress.links.clone());
-        let (mut done, mut pieces) = (Vec::new(), Vec::new());
+        let (mut whole, mut pieces) = (Vec::new(), Vec::new());
         for ResultView { task, files, .. } in &progress.results {
             for view in files.iter().filter(|view| view.delivery != Delivery::Done) {
                 let (task, file) = (task.task, &view.file);
-                let outcome = match view.fate {
-                    Fate::Append { skip } => {
-                        pieces.push(Piece { task, file, skip });
-                        continue;
-                    }
-                    Fate::Keep => {
-                        self.keep(connection, task, file, "")?;
-                        continue;
-                    }
-                    Fate::Replace => {
-                        stage(connection, &destination, file).map(|staged| staged.replace().map(|()| true))
-                    }
-                    Fate::Arrive => stage(connection, &destination, file).map(Staged::add),
-                };
-                match outcome {
-                    Ok(Ok(true)) => done.push((task, file.path.clone(), Delivery::Done)),
-                    Ok(Ok(false)) => {
-                        self.keep(connection, task, file, " (one of that name is here; --out replaces it)")?
-                    }
-                    Ok(Err(cause)) | Err(ClientError::Local(cause)) => {
-                        self.fail(connection, &destination, task, file, &cause)?;
-                    }
-                    Err(error) => return Err(error.into()),
+                match view.fate {
+                    Fate::Append { skip } => pieces.push(Piece { task, file, skip }),
+                    Fate::Keep => self.keep(connection, task, file, ""),
+                    Fate::Replace | Fate::Arrive => whole.push((task, view)),
                 }
             }
         }
-        if !done.is_empty() {
-            connection.ask(|client, job| client.mark(job, done.clone()))?;
+        let mut done = Vec::new();
+        for batch in whole.chunks(limits::FILES_PER_SYNC) {
+            done.extend(self.put_in_place(connection, &destination, batch)?);
+        }
+        // A file that is not marked is only delivered once more, so neither failure ends the job.
+        if !done.is_empty() && destination.sync_names(done.iter().map(|(_, path, _)| path)).is_ok() {
+            match connection.ask(|client, job| client.mark(job, done.clone())) {
+                Ok(()) | Err(ClientError::Refused(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
         for (piece, cause) in append(connection, &destination, pieces)? {
-            self.fail(connection, &destination, piece.task, piece.file, &cause)?;
+            self.fail(connection, &destination, piece.task, piece.file, &cause);
         }
         Ok(())
+    }
+
+    /// Returns the marks of the files that arrived.
+    fn put_in_place(
+        &mut self,
+        connection: &mut Connection,
+        destination: &Destination,
+        batch: &[(TaskNumber, &FileView)],
+    ) -> Result<Vec<(TaskNumber, potluck_proto::RelativePath, Delivery)>, ClientError> {
+        let staged: Vec<_> =
+            batch.iter().map(|(_, view)| stage(connection, destination, &view.file)).collect();
+        let mut done = Vec::new();
+        for (&(task, FileView { file, fate, .. }), staged) in batch.iter().zip(staged) {
+            let arrived = match staged {
+                Ok(staged) if *fate == Fate::Arrive => staged.add(),
+                Ok(staged) => staged.replace().map(|()| true),
+                Err(error) => Err(of_one_file(error)?),
+            };
+            match arrived {
+                Ok(true) => done.push((task, file.path.clone(), Delivery::Done)),
+                Ok(false) => {
+                    self.keep(connection, task, file, " (one of that name is here; --out replaces it)")
+                }
+                Err(cause) => self.fail(connection, destination, task, file, &cause),
+            }
+        }
+        Ok(done)
+    }
+
+    fn note_error(&mut self, error: String) {
+        self.errors += 1;
+        if self.error_examples.len() < EXAMPLES {
+            self.error_examples.push(error);
+        }
     }
 
     fn fail(
@@ -92,30 +125,20 @@ impl Courier {
         task: TaskNumber,
         file: &OutputFile,
         cause: &io::Error,
-    ) -> anyhow::Result<()> {
-        self.errors += 1;
-        if self.error_examples.len() < EXAMPLES {
-            self.error_examples.push(format!(
-                "cannot write {}/{}: {cause}",
-                destination.folder().display(),
-                file.path
-            ));
-        }
-        self.keep(connection, task, file, "")
+    ) {
+        self.note_error(format!("cannot write {}/{}: {cause}", destination.folder().display(), file.path));
+        self.keep(connection, task, file, "");
     }
 
-    fn keep(
-        &mut self,
-        connection: &mut Connection,
-        task: TaskNumber,
-        file: &OutputFile,
-        why: &str,
-    ) -> anyhow::Result<()> {
+    fn keep(&mut self, connection: &mut Connection, task: TaskNumber, file: &OutputFile, why: &str) {
+        if let Some(Err(error)) = self.shelf.as_ref().map(|shelf| kept::shelve(connection, shelf, task, file))
+        {
+            return self.note_error(format!("{} of task {task} is lost: {error:#}", file.path));
+        }
         self.kept += 1;
         if self.kept_examples.len() < EXAMPLES {
             self.kept_examples.push(format!("{}{why}", file.path));
         }
-        self.shelf.as_ref().map_or(Ok(()), |shelf| kept::shelve(connection, shelf, task, file))
     }
 
     pub fn has_failed(&self) -> bool {

@@ -1,13 +1,16 @@
 //! A folder that files are written under, each whole or not at all, and never through a link that
 //! leads out of it unless the user named that link.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use potluck_proto::RelativePath;
-use tempfile::NamedTempFile;
+use rustix::fs::{Advice, AtFlags, CWD, Mode, OFlags};
+use tempfile::TempPath;
 
 pub struct Destination {
     folder: PathBuf,
@@ -16,7 +19,9 @@ pub struct Destination {
 
 /// A file that nobody sees until it is put in place.
 pub struct Staged {
-    file: NamedTempFile,
+    file: File,
+    /// Only on a file system that has no unnamed files, such as NFS. A killed process leaves it behind.
+    name: Option<TempPath>,
     target: PathBuf,
 }
 
@@ -58,12 +63,25 @@ impl Destination {
     }
 
     pub fn stage(&self, path: &RelativePath, executable: bool) -> io::Result<Staged> {
-        let mode = Permissions::from_mode(if executable { 0o777 } else { 0o666 });
-        let file = tempfile::Builder::new()
-            .prefix(".potluck-")
-            .permissions(mode)
-            .tempfile_in(self.make_parent(path)?)?;
-        Ok(Staged { file, target: self.folder.join(path) })
+        let (mode, parent) = (if executable { 0o777 } else { 0o666 }, self.make_parent(path)?);
+        let unnamed = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let (file, name) = match rustix::fs::open(&parent, unnamed, Mode::from(mode)) {
+            Ok(file) => (file.into(), None),
+            Err(_) => {
+                let named = hidden().permissions(Permissions::from_mode(mode)).tempfile_in(parent);
+                // Its own text would name the hidden file.
+                let (file, name) = named.map_err(|error| io::Error::from(error.kind()))?.into_parts();
+                (file, Some(name))
+            }
+        };
+        Ok(Staged { file, name, target: self.folder.join(path) })
+    }
+
+    /// Makes the names of these files outlast a power cut.
+    pub fn sync_names<'a>(&self, paths: impl IntoIterator<Item = &'a RelativePath>) -> io::Result<()> {
+        let folders: BTreeSet<_> =
+            paths.into_iter().flat_map(|path| path.as_path().ancestors().skip(1)).collect();
+        folders.into_iter().try_for_each(|folder| File::open(self.folder.join(folder))?.sync_all())
     }
 
     pub fn open_to_append(&self, path: &RelativePath) -> io::Result<File> {
@@ -73,29 +91,69 @@ impl Destination {
     }
 }
 
+fn hidden() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".potluck-");
+    builder
+}
+
 impl Staged {
     pub fn file(&mut self) -> &mut File {
-        self.file.as_file_mut()
+        &mut self.file
+    }
+
+    /// Starts the writing to disk, so that many files share the wait for it.
+    pub fn start_sync(&self) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
+    }
+
+    fn link(&self, name: &Path) -> io::Result<()> {
+        let open = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        Ok(rustix::fs::linkat(CWD, open, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    /// Syncs it, and gives it the target's name if that is free.
+    fn take_free_name(&mut self) -> io::Result<bool> {
+        self.file.sync_data()?;
+        let taken = match self.name.take() {
+            None => self.link(&self.target),
+            Some(name) => name.persist_noclobber(&self.target).map_err(|failure| {
+                self.name = Some(failure.path);
+                failure.error
+            }),
+        };
+        match taken {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            taken => taken.map(|()| true),
+        }
     }
 
     /// A file that was private stays so.
-    pub fn replace(self) -> io::Result<()> {
-        if let Some(old) = fs::symlink_metadata(&self.target).ok().filter(fs::Metadata::is_file) {
-            let (old, new) = (old.permissions().mode(), self.file.as_file().metadata()?.permissions().mode());
-            let run_bits = if new & 0o100 == 0 { 0 } else { (old & 0o444) >> 2 };
-            self.file.as_file().set_permissions(Permissions::from_mode(old & 0o666 | run_bits))?;
+    pub fn replace(mut self) -> io::Result<()> {
+        if self.take_free_name()? {
+            return Ok(());
         }
-        self.file.persist(self.target).map(drop).map_err(|failure| failure.error)
+        if let Some(old) = fs::symlink_metadata(&self.target).ok().filter(fs::Metadata::is_file) {
+            let (old, new) = (old.permissions().mode(), self.file.metadata()?.permissions().mode());
+            let run_bits = if new & 0o100 == 0 { 0 } else { (old & 0o444) >> 2 };
+            self.file.set_permissions(Permissions::from_mode(old & 0o666 | run_bits))?;
+        }
+        let name = match self.name.take() {
+            Some(name) => name,
+            None => {
+                hidden().make_in(self.target.with_file_name("."), |name| self.link(name))?.into_temp_path()
+            }
+        };
+        name.persist(self.target).map_err(|failure| failure.error)
     }
 
     /// Returns false if something else has the name. The same content under that name is as good as done.
-    pub fn add(self) -> io::Result<bool> {
-        let hash =
-            |path: &Path| io::Result::Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
-        match self.file.persist_noclobber(&self.target) {
-            Ok(_) => Ok(true),
-            Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-            Err(failure) => Ok(self.target.is_file() && hash(&self.target)? == hash(failure.file.path())?),
+    pub fn add(mut self) -> io::Result<bool> {
+        if self.take_free_name()? {
+            return Ok(true);
         }
+        let hash = |file: File| io::Result::Ok(blake3::Hasher::new().update_reader(file)?.finalize());
+        self.file.rewind()?;
+        Ok(self.target.is_file() && hash(File::open(&self.target)?)? == hash(self.file)?)
     }
 }

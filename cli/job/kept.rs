@@ -43,7 +43,7 @@ fn copy_from_node(
     let target = destination.folder().join(&file.path);
     let staged = deliver::stage(connection, &destination, file).map_err(anyhow::Error::from);
     staged
-        .and_then(|staged| Ok(staged.replace()?))
+        .and_then(|staged| Ok(staged.replace().and_then(|()| destination.sync_names([&file.path]))?))
         .with_context(|| format!("cannot write {}", target.display()))?;
     Ok(target)
 }
@@ -58,7 +58,7 @@ fn copy_from_shelf(shelf: &Path, folder: &Path) -> anyhow::Result<Vec<PathBuf>> 
                 let mut staged =
                     destination.stage(&path, entry.metadata()?.permissions().mode() & 0o100 != 0)?;
                 io::copy(&mut File::open(entry.path())?, staged.file())?;
-                staged.replace()
+                staged.replace().and_then(|()| destination.sync_names([&path]))
             };
             let target = folder.join(&path);
             copy().with_context(|| format!("cannot write {}", target.display()))?;

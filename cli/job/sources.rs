@@ -102,6 +102,14 @@ impl Reader<'_> {
             let list = File::open(path).map_err(Into::into).and_then(|file| List::read(file, &self.layout));
             list.with_context(|| format!("cannot read arguments from {}", path.display()))?
         };
+        if let Some(row) =
+            list.first_padded_row().filter(|_| !self.options.null && !self.draft.command.is_empty())
+        {
+            let source = if path == "-" { "stdin".as_ref() } else { path }.display();
+            output::notice(format_args!(
+                "warning: row {row} of {source} has spaces around a value, and they are kept"
+            ));
+        }
         self.add(Source::List(list), linked);
         Ok(())
     }

@@ -19,6 +19,10 @@ pub struct DaemonArgs {
     #[arg(long, env = "POTLUCK_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
 
+    /// On SIGTERM or Ctrl-C, give running tasks this long to end; a second signal stops at once
+    #[arg(long, env = "POTLUCK_DRAIN", value_name = "DURATION", value_parser = potluck_proto::units::parse_duration)]
+    drain: Option<std::time::Duration>,
+
     /// Also stop when stdin closes, so that the node cannot outlive the program that started it
     #[arg(long)]
     stop_with_stdin: bool,
@@ -42,7 +46,7 @@ pub fn run(context: &Context, args: DaemonArgs, site: Option<String>) -> anyhow:
             signal_hook::low_level::raise(SIGTERM)
         });
     }
-    match potluck_node::run(&context.home, site) {
+    match potluck_node::run(&context.home, site, args.drain) {
         // A log collector expects every line to be JSON, the last one most of all.
         Err(error) if args.log_format == LogFormat::Json => {
             tracing::error!("{error:#}");

@@ -82,6 +82,14 @@ pub enum NodeCommand {
     #[command(after_help = "Example:\n  potluck resume")]
     Resume,
 
+    /// Stop the node once its running tasks have ended, and start no more meanwhile
+    #[command(after_help = "Example:\n  potluck drain --timeout 30m && sudo reboot")]
+    Drain {
+        /// Hand back the tasks that still run after this long
+        #[arg(long, value_name = "DURATION", value_parser = potluck_proto::units::parse_duration)]
+        timeout: Option<std::time::Duration>,
+    },
+
     /// Apply config.toml to the running node; a bad file changes nothing
     #[command(after_help = "Example:\n  $EDITOR ~/.local/share/potluck/config.toml && potluck reload")]
     Reload,
@@ -103,6 +111,7 @@ impl NodeCommand {
             Self::Reservations => inspect::reservations(context)?,
             Self::Pause => steer::set_paused(context, true)?,
             Self::Resume => steer::set_paused(context, false)?,
+            Self::Drain { timeout } => steer::drain(context, timeout)?,
             Self::Reload => steer::reload(context)?,
         }
         Ok(ExitCode::SUCCESS)

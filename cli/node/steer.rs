@@ -1,4 +1,6 @@
-//! Changes what a running node does: `pause`, `resume` and `reload`.
+//! Changes what a running node does: `pause`, `resume`, `drain` and `reload`.
+
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -12,6 +14,18 @@ pub fn set_paused(context: &Context, paused: bool) -> anyhow::Result<()> {
         output::notice("paused: this node lends nothing until `potluck resume`");
     } else {
         output::notice("resumed: this node lends again, within its [lend] limits");
+    }
+    Ok(())
+}
+
+pub fn drain(context: &Context, timeout: Option<Duration>) -> anyhow::Result<()> {
+    context.connect()?.drain(timeout)?;
+    output::notice("draining: waiting for the running tasks to end; the node stops even if you leave now");
+    potluck_node::wait_until_stopped(&context.home)?;
+    if context.json {
+        output::json(&json!({ "stopped": true }))?;
+    } else {
+        output::notice("the node has stopped");
     }
     Ok(())
 }

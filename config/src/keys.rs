@@ -73,6 +73,9 @@ pub const KEYS: &[Key] = keys! { config, value;
     lend.isolate => config.lend.isolate = value.flag()?,
     lend.probes => config.lend.probes = value.flag()?,
 
+    storage.cache => config.storage.cache = value.optional(size)?,
+    storage.keep_jobs => config.storage.keep_jobs = value.optional(|time| period(time, 1..=3650 * DAY))?,
+
     barter.scheduler => config.barter.scheduler = value.choice()?,
     barter.negotiator => config.barter.negotiator = value.choice()?,
     barter.accountant => config.barter.accountant = value.choice()?,

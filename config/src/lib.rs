@@ -17,7 +17,7 @@ pub use keys::{check_name, parse_ttl};
 pub use secret::{create_folder, create_private_file, load_or_create_key, random_secret};
 pub use settings::{
     Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig,
-    ResourcesConfig, Share, When,
+    ResourcesConfig, Share, StorageConfig, When,
 };
 
 pub const CONFIG_FILE: &str = "config.toml";

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use potluck_proto::NodeId;
 use potluck_proto::settings::{BarterSettings, DiscoverySettings};
+use potluck_proto::{NodeId, limits};
 
 use crate::Hours;
 
@@ -21,6 +22,7 @@ pub struct Config {
     pub barter: BarterSettings,
     pub discovery: DiscoverySettings,
     pub http: HttpConfig,
+    pub storage: StorageConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -130,6 +132,20 @@ pub enum When {
     Always,
     Idle,
     Hours(Hours),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StorageConfig {
+    /// `None` goes by the size of the disk.
+    pub cache: Option<u64>,
+    /// `None` keeps ended jobs until `forget`.
+    pub keep_jobs: Option<Duration>,
+}
+
+impl Default for StorageConfig {
+    fn default() -> Self {
+        Self { cache: None, keep_jobs: Some(Duration::from_secs(limits::JOB_DAYS * 24 * 3600)) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

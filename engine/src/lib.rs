@@ -73,6 +73,13 @@ impl Engine {
         }
     }
 
+    pub fn is_drained(&self) -> bool {
+        match self {
+            Self::Peer(peer) => peer.barter().is_drained(),
+            Self::Worker(worker) => worker.site().is_drained(),
+        }
+    }
+
     pub fn is_paused(&self) -> bool {
         match self {
             Self::Peer(peer) => peer.barter().is_paused(),

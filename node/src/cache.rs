@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use hashlink::LruCache;
@@ -15,8 +16,6 @@ use crate::control::Stamp;
 use crate::driver::Remote;
 use crate::store::{Journal, Store};
 
-pub const TRIM_INTERVAL: Duration = Duration::from_secs(60);
-
 #[derive(Clone)]
 pub struct Cache {
     store: Arc<Store>,
@@ -25,8 +24,11 @@ pub struct Cache {
     /// How many connections have uploaded each blob.
     pins: Arc<Mutex<HashMap<Hash, usize>>>,
     /// What each user's files held when they were last uploaded. A stamp is no proof that another may read them.
-    stamps: Arc<Mutex<LruCache<(User, Stamp), Blob>>>,
+    stamps: Arc<Mutex<LruCache<(User, Stamp), Remembered>>>,
 }
+
+/// A blob, and the journal's count of host faults at its upload. After one more, the stored copy is in doubt.
+type Remembered = (Blob, u64);
 
 /// Keeps one connection's uploads until a job names them or the connection closes.
 pub struct Uploads {
@@ -50,12 +52,17 @@ impl Cache {
     }
 
     /// Removes those of `hashes` that nothing needs.
-    pub fn release(&self, hashes: impl IntoIterator<Item = Hash>) -> Result<()> {
-        // In this order: a blob that has just left an attempt is then in a committed record.
+    pub fn release(&self, hashes: Vec<Hash>) -> Result<()> {
+        if hashes.is_empty() {
+            return Ok(());
+        }
+        // In this order: a blob that has just left an attempt is then in a record.
         let in_use = self.driver.ask(|driver| driver.engine().blobs_in_use())?;
         let in_use: HashSet<Hash> = in_use.into_iter().map(|blob| blob.hash).collect();
-        self.journal.flush()?;
-        for hash in hashes.into_iter().filter(|hash| !in_use.contains(hash)) {
+        // A full disk fails the commit, and is just when files must go.
+        let _ = self.journal.flush();
+        let uncommitted = self.journal.uncommitted_blobs();
+        for hash in hashes.into_iter().filter(|hash| !in_use.contains(hash) && !uncommitted.contains(hash)) {
             let (pins, path) = (self.pins.lock(), self.store.blobs().path(hash));
             if !pins.contains_key(&hash) && !self.store.keeps(None, hash)? && path.exists() {
                 fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
@@ -64,9 +71,9 @@ impl Cache {
         Ok(())
     }
 
-    /// Brings the files that are only cached within their limit, the least recently used first.
-    pub fn trim(&self, disk: u64) -> Result<()> {
-        let (folder, limit) = (self.store.blobs().folder(), limits::FILE_CACHE_BYTES.min(disk / 10));
+    /// Brings the files that are only cached within `limit` bytes of disk, the least recently used first.
+    pub fn trim(&self, limit: u64) -> Result<()> {
+        let folder = self.store.blobs().folder();
         let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let mut cached: Vec<(SystemTime, u64, Hash)> = Vec::new();
         for entry in entries.flatten() {
@@ -74,7 +81,8 @@ impl Cache {
                 && !self.store.keeps(None, hash)?
                 && let Ok(metadata) = entry.metadata()
             {
-                cached.push((metadata.accessed()?.max(metadata.modified()?), metadata.len(), hash));
+                let size = metadata.len().max(metadata.blocks() * 512);
+                cached.push((metadata.accessed()?.max(metadata.modified()?), size, hash));
             }
         }
         cached.sort_by(|a, b| b.cmp(a));
@@ -83,7 +91,7 @@ impl Cache {
             kept += size;
             kept > limit
         });
-        if cached.is_empty() { Ok(()) } else { self.release(cached.into_iter().map(|(.., hash)| hash)) }
+        self.release(cached.into_iter().map(|(.., hash)| hash).collect())
     }
 }
 
@@ -95,14 +103,15 @@ impl Uploads {
     }
 
     pub fn recall(&mut self, user: User, stamp: Stamp) -> Option<Blob> {
-        let blob = *self.cache.stamps.lock().get(&(user, stamp))?;
+        let (blob, host_faults) = *self.cache.stamps.lock().get(&(user, stamp))?;
         self.pin(blob.hash);
-        self.cache.store.blobs().has(blob).then_some(blob)
+        (host_faults == self.cache.journal.host_faults() && self.cache.store.blobs().has(blob))
+            .then_some(blob)
     }
 
     pub fn remember(&self, user: User, stamp: Stamp, blob: Blob) {
         if self.contains(blob.hash) {
-            self.cache.stamps.lock().insert((user, stamp), blob);
+            self.cache.stamps.lock().insert((user, stamp), (blob, self.cache.journal.host_faults()));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use potluck_config::{Config, create_folder, load_or_create_key};
@@ -14,7 +15,8 @@ use crate::network::{Event, Network};
 use crate::startup::{Node, Plan, network_settings, runtime};
 
 /// Runs a peer, or with `site` a worker of the peer at that address, until SIGTERM or SIGINT.
-pub fn run(home: &Path, site: Option<String>) -> Result<()> {
+/// With `drain`, the first such signal gives running tasks that long to end.
+pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result<()> {
     let home = std::path::absolute(home)?;
     let config = Config::load(&home)?;
     create_folder(&home)?;
@@ -29,11 +31,15 @@ pub fn run(home: &Path, site: Option<String>) -> Result<()> {
         let addresses = status.addresses.join(" ");
         tracing::info!(name = status.name, id = %status.id, role = status.role, addresses, "the node is serving");
         status.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let stop = move |driver: &mut Driver| match drain {
+            Some(_) if !driver.is_draining() => driver.drain(drain),
+            _ => driver.stop(),
+        };
         tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    _ = terminate.recv() => remote.tell(Driver::stop),
-                    _ = interrupt.recv() => remote.tell(Driver::stop),
+                    _ = terminate.recv() => remote.tell(stop),
+                    _ = interrupt.recv() => remote.tell(stop),
                     _ = hangup.recv() => remote.tell(reload),
                 }
             }

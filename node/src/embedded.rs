@@ -1,7 +1,9 @@
 //! A node inside one command. It has a key and a home of its own, so several can run at once; it
 //! borrows through the user's contacts, and never lends.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
@@ -18,7 +20,9 @@ use crate::startup::{Node, Plan, runtime};
 const JOB_IDS: u64 = 1_000_000_000;
 
 pub struct Embedded {
+    // Dropped in this order, so that the janitor outlasts the home.
     home: TempDir,
+    _janitor: Option<Janitor>,
     remote: Remote,
     thread: Option<JoinHandle<()>>,
 }
@@ -32,7 +36,9 @@ impl Embedded {
         let mut temporary = tempfile::Builder::new();
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let home = temporary.prefix("potluck-run-").permissions(private).tempdir();
-        let home = home.context("cannot make a temporary folder; set TMPDIR to one that can be written")?;
+        let home = home.with_context(unusable_temporary_folder)?;
+        // Without a shell there is only the normal way of cleaning up.
+        let janitor = Janitor::of(home.path()).ok();
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)?;
         let only_job = Some(JobId(JOB_IDS + getrandom::u64()? % JOB_IDS));
@@ -57,7 +63,9 @@ impl Embedded {
             });
             runtime.shutdown_background();
         })?;
-        Ok(Self { home, remote: result.recv()??, thread: Some(thread) })
+        let remote =
+            result.recv()?.with_context(|| format!("cannot start a node in {}", home.path().display()))?;
+        Ok(Self { home, _janitor: janitor, remote, thread: Some(thread) })
     }
 
     /// Where its control socket is.
@@ -72,5 +80,31 @@ impl Drop for Embedded {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
+    }
+}
+
+fn unusable_temporary_folder() -> String {
+    format!(
+        "cannot make a folder in {}; set TMPDIR to one that can be written",
+        std::env::temp_dir().display()
+    )
+}
+
+/// Removes a folder if this process is killed, which closes the janitor's stdin.
+struct Janitor(Child);
+
+impl Janitor {
+    fn of(folder: &Path) -> std::io::Result<Self> {
+        // The pause lets the launchers end their tasks, and the second try covers slow ones.
+        let script = r#"read _; sleep 1; rm -rf -- "$0" || { sleep 10; rm -rf -- "$0"; }"#;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", script]).arg(std::path::absolute(folder)?).current_dir("/").process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }

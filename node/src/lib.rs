@@ -17,3 +17,4 @@ mod store;
 
 pub use daemon::{run, try_contacts};
 pub use embedded::Embedded;
+pub use startup::wait_until_stopped;

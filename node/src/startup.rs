@@ -17,14 +17,16 @@ use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
 
-use crate::cache::{Cache, TRIM_INTERVAL};
+use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::control::server::{self, Server};
 use crate::driver::{Driver, Grid, Inboxes, Machine, Parts, Remote};
 use crate::http::{Facts, WebServer};
 use crate::network::{Admission, Network, NetworkSettings};
-use crate::store::{Durability, Fact, Journal, Store};
+use crate::store::{DATABASE_FILE, Durability, Fact, Journal, Store};
 use crate::transfer::Transfers;
+
+const LOCK_FILE: &str = "node.lock";
 
 pub struct Plan {
     /// Absolute.
@@ -42,7 +44,7 @@ pub struct Node {
     driver: Driver,
     inboxes: Inboxes,
     remote: Remote,
-    cache: Cache,
+    server: Arc<Server>,
     _lock: File,
 }
 
@@ -93,7 +95,7 @@ impl Node {
         create_folder(blobs.folder())?;
         blobs.prepare().with_context(|| format!("cannot write to {}", blobs.folder().display()))?;
         let durability = if only_job.is_some() { Durability::Scratch } else { Durability::Synced };
-        let store = Arc::new(Store::open(&home.join("potluck.db"), blobs.clone(), durability)?);
+        let store = Arc::new(Store::open(&home.join(DATABASE_FILE), blobs.clone(), durability)?);
         let (pool, exits) = Pool::new(PoolSettings {
             work: work.clone(),
             blobs: blobs.clone(),
@@ -143,15 +145,9 @@ impl Node {
             tokio::spawn(web.serve(Facts::new(home.clone(), remote.clone(), store.clone(), journal.clone())));
         }
         let lifecycle = only_job.into();
-        Server {
-            store,
-            journal: journal.clone(),
-            cache: cache.clone(),
-            driver: remote.clone(),
-            lifecycle,
-            job_held: Default::default(),
-        }
-        .start(listener)?;
+        let (driver, job_held) = (remote.clone(), Default::default());
+        let server = Arc::new(Server { store, journal: journal.clone(), cache, driver, lifecycle, job_held });
+        server.start(listener)?;
 
         let machine = Machine::new(&work);
         let parts = Parts {
@@ -170,7 +166,7 @@ impl Node {
         };
         let mut driver = Driver::new(parts);
         jobs.into_iter().for_each(|job| driver.handle(barter::Input::Submit(Box::new(job))));
-        Ok(Self { home, driver, inboxes: Inboxes { calls, exits, events }, remote, cache, _lock: lock })
+        Ok(Self { home, driver, inboxes: Inboxes { calls, exits, events }, remote, server, _lock: lock })
     }
 
     pub fn remote(&self) -> Remote {
@@ -182,20 +178,9 @@ impl Node {
     }
 
     pub async fn run(self) {
-        tokio::spawn(keep_trimming(self.cache, self.remote));
+        tokio::spawn(server::keep_sweeping(self.server));
         self.driver.run(self.inboxes).await;
         server::close(&self.home);
-    }
-}
-
-async fn keep_trimming(cache: Cache, remote: Remote) {
-    loop {
-        tokio::time::sleep(TRIM_INTERVAL).await;
-        let (cache, remote) = (cache.clone(), remote.clone());
-        let trim = move || cache.trim(remote.ask(|driver| driver.disk())?);
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(trim).await {
-            tracing::warn!("{error:#}");
-        }
     }
 }
 
@@ -209,7 +194,7 @@ fn book(store: &Store) -> Result<u64> {
 }
 
 fn lock_home(home: &Path) -> Result<File> {
-    let path = home.join("node.lock");
+    let path = home.join(LOCK_FILE);
     let failed = || format!("cannot lock {}", path.display());
     let mut file = File::options().create(true).append(true).mode(0o600).open(&path).with_context(failed)?;
     match file.try_lock() {
@@ -226,4 +211,11 @@ fn lock_home(home: &Path) -> Result<File> {
         }
     }
     Ok(file)
+}
+
+/// Blocks while a node holds the home.
+pub fn wait_until_stopped(home: &Path) -> Result<()> {
+    let path = home.join(LOCK_FILE);
+    let lock = File::open(&path).and_then(|file| file.lock_shared());
+    lock.with_context(|| format!("cannot lock {}", path.display()))
 }

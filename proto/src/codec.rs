@@ -29,6 +29,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
         .expect("Potluck's types have a known length, and a Vec takes any")
 }
 
+/// With integers at their full width, so it bounds both a value's bytes and what decoding it counts.
+pub fn widest_size(value: &impl Serialize) -> usize {
+    let mut size = bincode::enc::write::SizeWriter::default();
+    let config = bincode::config::standard().with_fixed_int_encoding();
+    bincode::serde::encode_into_writer(value, &mut size, config).map_or(usize::MAX, |()| size.bytes_written)
+}
+
 /// Decodes what this node or its owner's CLI wrote.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     decode_within::<T, { limits::LOCAL_FRAME_BYTES }>(bytes)

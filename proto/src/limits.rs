@@ -46,6 +46,11 @@ pub const EARLIER_JOBS: usize = 10_000;
 pub const PATH_BYTES: usize = 4096;
 /// Files and folders that go with one task, or come back from it.
 pub const FILES_PER_TASK: usize = 100_000;
+/// A task's command, variables and file names, with integers at their full width. It leaves room in a
+/// message for what travels with the task.
+pub const TASK_BYTES: usize = MESSAGE_BYTES - MIB;
+/// The names of the files that a task leaves. The rest of a message is for their hashes and sizes.
+pub const OUTPUT_NAME_BYTES: usize = MESSAGE_BYTES / 2;
 /// Output up to this size rides in the result, and saves a transfer.
 pub const INLINE_BYTES: usize = 16 * KIB;
 /// All that one result carries inline.
@@ -252,6 +257,8 @@ pub const QUIC_CONNECTION_BYTES: u32 = (TRANSFERS_PER_PEER as u32 + 2) * QUIC_ST
 
 /// Long enough to span the gaps in a stream of tasks, short enough that an idle node is one process.
 pub const LAUNCHER_IDLE: std::time::Duration = std::time::Duration::from_secs(10);
+/// Idle launchers that stay when none of them suits the next task. Each holds a descriptor.
+pub const UNSUITED_LAUNCHERS: usize = 16;
 /// How long a node that is stopping waits for its launchers to clean up. They go on without it.
 pub const LAUNCHER_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(10);
 /// How long a starting node waits for the guest that tries out the sandbox.
@@ -364,10 +371,22 @@ pub const PAGE_ROWS: usize = 1000;
 pub const PAGE_BYTES: u64 = 4 * MIB as u64;
 /// Commands that may talk to a node at once. Each has a thread.
 pub const CONTROL_CONNECTIONS: usize = 512;
-/// Files that no job or attempt needs stay cached up to this size, or a tenth of the disk if that is less.
+/// The default size of the cache: files that no job or attempt needs. A tenth of the disk, if that is less.
 pub const FILE_CACHE_BYTES: u64 = 10 << 30;
-/// How long the ledger's history is kept. The totals are kept for ever.
+/// By default, the days of the node's running time for which an ended job is kept.
+pub const JOB_DAYS: u64 = 30;
+/// The ledger's history is kept for this many days on which there was trade. The totals are kept for ever.
 pub const HISTORY_DAYS: i64 = 90;
 /// Inputs that a running node knows again by their size and times, without reading them.
 pub const REMEMBERED_UPLOADS: usize = 16_384;
+/// With less room than this a disk counts as full: the database can no longer be sure of a commit.
+pub const FULL_DISK_BYTES: u64 = MIB as u64;
+/// The same for a disk's inodes: enough to set up a few slots.
+pub const FULL_DISK_FILES: u64 = 32;
+/// A larger database would delay the start by seconds, so only `doctor` reads it through.
+pub const CHECKED_DATABASE_BYTES: u64 = 64 * MIB as u64;
+/// Descriptors kept for the database, connections and transfers. Each slot takes one of the rest.
+pub const SPARE_DESCRIPTORS: u64 = 100;
+/// Delivered files that are written, and held open, before all are synced together.
+pub const FILES_PER_SYNC: usize = 64;
 pub const JOB_NAME_BYTES: usize = 256;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, RelativePath};
+use crate::units::show_size;
+use crate::{Hash, RelativePath, codec, limits};
 
 /// A file's content, kept in a node's file store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub enum Command {
     Direct(Vec<BString>),
     /// A script for bash.
     Shell(BString),
+    /// Starts nothing: the task fails for this reason.
+    Refused(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +51,27 @@ impl Task {
             seat: None,
             home: HomeContext::default(),
         }
+    }
+
+    /// A task that no node would accept becomes one that fails and says why, so that its job can end.
+    pub fn or_refusal(self) -> Self {
+        let (files, size) = (self.inputs.len(), codec::widest_size(&self));
+        let reason = if files > limits::FILES_PER_TASK {
+            format!(
+                "it has {files} input files and folders, over the limit of {}; pack them in an archive",
+                limits::FILES_PER_TASK
+            )
+        } else if size > limits::TASK_BYTES {
+            format!(
+                "its command, variables and file names come to {}, over the limit of {}; pass long text in a \
+                 file, and pack many files in an archive",
+                show_size(size as u64),
+                show_size(limits::TASK_BYTES as u64)
+            )
+        } else {
+            return self;
+        };
+        Self::new(Command::Refused(reason))
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {

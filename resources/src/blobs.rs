@@ -2,7 +2,7 @@
 //! launchers. A file appears under its name only when it is whole.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use potluck_proto::{Blob, Hash};
@@ -42,6 +42,16 @@ impl BlobStore {
         File::open(self.path(hash))
     }
 
+    /// Reads the file through first. A damaged one is removed, so that a sound copy can take its place.
+    pub fn open_checked(&self, hash: Hash) -> io::Result<File> {
+        let mut file = self.open(hash)?;
+        if Hash::from(blake3::Hasher::new().update_reader(&file)?.finalize()) != hash {
+            fs::remove_file(self.path(hash))?;
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it was damaged on the disk"));
+        }
+        file.rewind().map(|()| file)
+    }
+
     pub fn writer(&self) -> io::Result<BlobWriter> {
         let file = NamedTempFile::new_in(self.incoming())?;
         Ok(BlobWriter { store: self.clone(), file, hasher: blake3::Hasher::new() })
@@ -73,7 +83,7 @@ impl BlobWriter {
     pub fn finish(self) -> io::Result<Blob> {
         let blob = self.blob();
         // Replacing a file that is already synced with one that is not could lose both in a power cut.
-        if !self.store.has(blob) {
+        if self.store.open_checked(blob.hash).is_err() {
             self.file.persist(self.store.path(blob.hash))?;
         }
         Ok(blob)

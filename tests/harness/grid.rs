@@ -60,6 +60,11 @@ impl NodeBuilder {
         self
     }
 
+    /// Starts the daemon from a line of bash, which must `exec` it with `"$@"`.
+    pub fn through(self, script: &str) -> Self {
+        self.under(["bash", "-c", script].map(String::from))
+    }
+
     /// Runs `potluck worker` for `site`'s peer, in place of `potluck node`.
     pub fn worker_of(mut self, site: &Node) -> Self {
         self.0.arguments = vec!["worker".into(), site.address()];

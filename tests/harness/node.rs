@@ -156,6 +156,11 @@ impl Node {
     #[track_caller]
     fn end(&mut self, signal: Signal) -> Output {
         self.daemon().signal(signal);
+        self.wait_for_end()
+    }
+
+    #[track_caller]
+    pub fn wait_for_end(&mut self) -> Output {
         let output = self.daemon.take().unwrap().wait();
         self.earlier_logs += &output.stderr;
         output

@@ -118,7 +118,7 @@ fn at_home_a_path_that_climbs_means_what_it_meant_to_the_caller() {
         name: relative(name),
         target: bench.path(target).to_str().unwrap().into(),
     };
-    let outside = vec![link(1, "data/y", "data/y"), link(1, "data", "data"), link(3, "tmp/x", "data/x")];
+    let outside = vec![link(1, "data/y", "data"), link(1, "data", "data"), link(3, "tmp", "data")];
     let home = Some(HomeContext { env: Vec::new(), outside });
     let outcome = bench.run(Launch { home, ..shell("cat ../data/x ../../../tmp/x >both") });
     assert_eq!(bench.text(&outcome.files[0].content), "found\nfound\n");

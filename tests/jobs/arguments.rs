@@ -39,6 +39,10 @@ fn lists_from_files_and_stdin_are_cleaned_unless_nul_parts_them() {
     {
         assert_eq!(command.dir(&folder).ok().lines(), ["x 'a b'", "x c"]);
     }
+    assert_eq!(
+        dry_run(&["x"]).stdin("a\nb \n").ok().says("row 2 of stdin has spaces").lines(),
+        ["x a", "x 'b '"]
+    );
     assert_eq!(dry_run(&["-0", "x"]).stdin("a\r\n\0\0").ok().stdout, "x 'a\r\n'\nx ''\n");
     let table = "\u{feff}name,n\r\n\"Doe, J\",1\r\n,\r\n";
     assert_eq!(

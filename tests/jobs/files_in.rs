@@ -82,9 +82,21 @@ fn a_task_that_names_a_file_outside_the_folder_stays_at_home() {
     for path in [outside.to_str().unwrap(), "../outside.txt"] {
         assert_eq!(run(&[path; 6]).says("the job stays on this node").says(path).lines(), ["ada far"; 6]);
     }
-    run(&["inside.txt", "../outside.txt", "/dev/null"])
-        .says("1 of 3 tasks will stay on this node")
-        .says("sees ../outside.txt as a link");
+    run(&["inside.txt", "../outside.txt", "/dev/null"]).says("1 of 3 tasks will stay on this node");
+}
+
+#[test]
+fn a_file_above_the_folder_is_the_real_one() {
+    let desk = Desk::without_node();
+    for name in ["a", "top/b", "top/c", "top/data/d", "top/work/e"] {
+        desk.folder.write(name, "old\n");
+    }
+    let run = |command| desk.potluck(["run", command]).dir(desk.folder.join("top/work")).ok();
+    run("gzip ../b && sed -i s/old/new/ ../c ../../a && mkdir ../made && cat e ../c >out");
+    assert_eq!(run("sed -i s/new/newer/ ../../a; cat ../data/d").stdout, "old\n");
+    assert_eq!([desk.folder.read("a"), desk.folder.read("top/work/out")], ["newer\n", "old\nnew\n"]);
+    assert_eq!(desk.shell("ls -A top").ok().lines(), ["b.gz", "c", "data", "made", "work"]);
+    assert_eq!(desk.folder.list(), ["a", "top"]);
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 mod after;
 mod arguments;
+mod extremes;
 mod files_in;
 mod files_out;
 mod following;
+mod full_disk;
 mod gnu_parallel;
 mod output;
 mod snakemake;
 mod steering;
+mod storage;
 
 use std::ffi::OsStr;
 

@@ -59,6 +59,24 @@ fn retry_runs_only_the_failed_tasks_again() {
 }
 
 #[test]
+fn retry_reaches_a_job_that_is_still_running_and_outlasts_a_kill() {
+    let mut desk = Desk::at_home();
+    let task =
+        "if [ {} = 1 ]; then test -e $GATES/mended; else until [ -e $GATES/end ]; do sleep 0.05; done; fi";
+    let job = desk.submit(&format!("--env GATES=$PWD --array 1-2 '{task}'"));
+    let first = |desk: &Desk| desk.node.json(["tasks", &job])[0].clone();
+    eventually("the first task to fail", || first(&desk)["state"] == "failed");
+    desk.folder.write("mended", "");
+    desk.potluck(["retry", &job]).ok().says("queued 1 task again");
+    desk.node.restart();
+    eventually("it to succeed", || first(&desk)["state"] == "succeeded");
+    desk.potluck(["retry", &job]).ok().says("no failed task");
+    desk.folder.write("end", "");
+    desk.potluck(["wait", &job]).ok().says("2 tasks succeeded in");
+    assert_eq!(first(&desk)["attempts"], 2);
+}
+
+#[test]
 fn a_job_that_cannot_run_says_why_and_can_be_cancelled() {
     let desk = Desk::borrowing();
     let job = desk.submit("--require 'memory > 900TiB' true ::: a b");

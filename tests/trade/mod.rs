@@ -1,11 +1,13 @@
 //! Real nodes borrowing from each other: scheduling, crashes, favours, the market and sites.
 
 mod crashes;
+mod hosts;
 mod market;
 mod owners;
 mod probes;
 mod sharing;
 mod sites;
+mod stopping;
 mod strangers;
 mod users;
 

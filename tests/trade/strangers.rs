@@ -7,12 +7,14 @@ use potluck_proto::{AttemptId, Ending, Favours, JobId, Key, Message, NodeId, Out
 
 use super::*;
 
+const HOSTILE_NAME: &str = "mal\x1b[2J\u{9b}31m\r\nlory";
+
 fn send_as_member(key: Key, node: &Node, messages: Vec<TradeMessage>) {
     let secret = potluck_config::Config::load(node.home()).unwrap().grid.secret.unwrap();
     let (listen, advertise, admission) = Default::default();
     let settings = NetworkSettings {
         key,
-        name: "mallory".into(),
+        name: HOSTILE_NAME.into(),
         secret,
         listen,
         advertise,
@@ -59,4 +61,19 @@ fn forged_receipts_and_results_are_logged_and_change_nothing() {
     ada.wait_for_log("refused a receipt");
     ada.wait_for_log("refused an attempt that was never sent");
     assert_eq!((ada.json(["ledger"]), count(&ada, &job, "queued")), (json!([]), 1));
+}
+
+#[test]
+fn a_members_name_puts_no_control_code_on_a_terminal() {
+    let ada = Market::new().node("ada", 0).env("POTLUCK_LOG", "potluck=trace").start();
+    let (key, to): (Key, NodeId) = (Key::from_seed([9; 32]), ada.id().parse().unwrap());
+    let receipt = Receipt::signed(&key, to, 1, Totals { work: Favours::ONE, fees: Favours::ONE });
+    send_as_member(key, &ada, vec![TradeMessage::Receipt(receipt.into())]);
+    eventually("the receipt", || names(&ada.json(["ledger", "--history"])) == [HOSTILE_NAME]);
+    let commands = [&["peers"][..], &["ledger"], &["ledger", "--history"], &["--json", "peers"]];
+    let shown = commands.map(|command| ada.potluck(command).ok().stdout);
+    assert!(shown.iter().all(|text| text.contains("lory")));
+    for text in shown.into_iter().chain([ada.log()]) {
+        assert!(!text.contains(|letter: char| letter.is_control() && letter != '\n'), "{text:?}");
+    }
 }

@@ -226,6 +226,19 @@ impl Job {
         }
     }
 
+    /// Queues a failed task with its retries renewed. Returns false if it is open already.
+    pub fn reopen(&mut self, task: TaskNumber, attempts: u32) -> bool {
+        if self.open.contains(task) {
+            return false;
+        }
+        self.open.insert(task);
+        self.failed = self.failed.saturating_sub(1);
+        let tries = Tries { attempts, failures: 0 };
+        self.progress.insert(task, Progress { tries, settled: attempts, ..Progress::default() });
+        self.requeue(task);
+        true
+    }
+
     /// Counts an attempt as in flight, and returns its task's progress.
     pub fn take_off(&mut self, task: TaskNumber) -> &mut Progress {
         self.dequeue(task);

@@ -27,7 +27,7 @@ use liveness::Watch;
 use market::Market;
 use orders::OpenOrder;
 use potluck_proto::message::trade::{OrderId, Serial};
-use potluck_proto::{AttemptId, JobId, State, Time};
+use potluck_proto::{AttemptId, JobId, State, TaskNumber, Time};
 use rand::Rng;
 pub use report::{JobStatus, OpenTask, RunningAttempt};
 
@@ -95,6 +95,16 @@ impl Buyer {
 
     pub fn cancel(&mut self, desk: &mut Desk, id: JobId) {
         self.end_job(desk, id, State::Cancelled, None);
+    }
+
+    pub fn retry(&mut self, desk: &mut Desk, id: JobId, tasks: Vec<(TaskNumber, u32)>) {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
+        for (task, attempts) in tasks {
+            if job.reopen(task, attempts) {
+                desk.out.record(Record::Reopened { job: id, task, attempts });
+            }
+        }
+        self.touched_jobs.insert(id);
     }
 
     /// Takes in a change of the owner's settings.

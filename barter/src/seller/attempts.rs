@@ -305,6 +305,17 @@ impl Seller {
         }
     }
 
+    /// No task runs, and no result waits for a buyer that is there to take it.
+    pub fn is_drained(&self, now: Time) -> bool {
+        self.clients.values().all(|client| {
+            client.attempts.values().all(|hosted| match hosted.stage {
+                Stage::Started { wish, .. } => wish != Wish::Run,
+                Stage::Ended { .. } => now - client.heard >= LEASE,
+                Stage::Waiting { .. } => true,
+            })
+        })
+    }
+
     /// The blobs of a result that is held for `buyer`.
     pub fn result_blobs(&self, buyer: NodeId, attempt: AttemptId) -> Vec<Blob> {
         match self.clients.get(&buyer).and_then(|client| client.attempts.get(&attempt)) {

@@ -39,6 +39,7 @@ pub struct Seller {
     last_run: u64,
     probes: Probes,
     paused: bool,
+    draining: bool,
     instructions: Vec<Instruction>,
     /// Demand or supply has changed, so slots must be dealt again.
     stale_targets: bool,
@@ -89,6 +90,13 @@ impl Seller {
         self.probes.forget(|_| true);
     }
 
+    pub fn drain(&mut self, desk: &mut Desk, at_once: bool) {
+        self.draining = true;
+        self.reconsider(desk);
+        let me = desk.me;
+        self.evict_all(desk, |buyer, _| at_once && buyer != me);
+    }
+
     pub fn is_paused(&self) -> bool {
         self.paused
     }
@@ -104,6 +112,9 @@ impl Seller {
             .collect();
         for (id, machine) in &mut self.machines {
             machine.apply_terms(desk.settings.price, desk.trades() && !paused.contains(id));
+            if self.draining {
+                machine.book.set_limits(Default::default(), Default::default());
+            }
         }
         self.evict_all(desk, |buyer, machine| buyer != me && paused.contains(&machine));
         self.step_aside(desk);

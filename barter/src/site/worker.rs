@@ -212,6 +212,11 @@ impl Worker {
         self.paused
     }
 
+    /// No task runs, and the peer has collected every result.
+    pub fn is_drained(&self) -> bool {
+        self.runs.values().all(|run| run.wish != Wish::Run)
+    }
+
     pub fn cpus(&self) -> crate::SiteCpus {
         let active =
             self.runs.values().filter(|run| run.wish == Wish::Run && !matches!(run.stage, Stage::Ended(_)));

@@ -91,6 +91,11 @@ impl Client {
         self.ask(Request::Reload)
     }
 
+    /// Returns as the drain begins.
+    pub fn drain(&mut self, patience: Option<std::time::Duration>) -> Answer<()> {
+        self.ask(Request::Drain(patience))
+    }
+
     /// Stores `size` bytes of the file, unless the node has it from before and it has not changed.
     /// They stay at least as long as this connection.
     pub fn upload(&mut self, file: &mut File, size: u64) -> Answer<Blob> {

@@ -146,8 +146,14 @@ impl Driver {
         if transfers.unpack(&blobs) {
             return report(Ok(()));
         }
+        let driver = self.parts.remote.clone();
         tokio::spawn(async move {
-            report(transfers.fetch(from, attempt, blobs).await.map_err(|error| error.to_string()));
+            report(loop {
+                match transfers.fetch(from, attempt, blobs.clone()).await {
+                    Err(error) if driver.wait_for_room(errand, &error, &blobs).await => {}
+                    result => break result.map_err(|error| error.to_string()),
+                }
+            });
         });
     }
 

@@ -25,6 +25,7 @@ pub struct Machine {
     started: Instant,
     failure_rate: f64,
     disk: u64,
+    cpus: u32,
     score: u32,
     /// Why it lends nothing at present, though its owner has offered it.
     withheld: Option<&'static str>,
@@ -38,6 +39,7 @@ impl Machine {
             started: Instant::now(),
             failure_rate: 0.0,
             disk: 0,
+            cpus: 0,
             score: 0,
             withheld: None,
         }
@@ -49,6 +51,17 @@ impl Machine {
 
     pub fn withheld(&self) -> Option<&'static str> {
         self.withheld
+    }
+
+    pub fn shortage_of_descriptors(&self, config: &Config) -> Option<String> {
+        let cpus = config.resources.cpus.unwrap_or(self.cpus).min(limits::CPUS_PER_MACHINE);
+        (cpus > most_slots()).then(|| {
+            format!(
+                "the limit on open files allows {} of {cpus} slots; raise it to {} with `ulimit -n` or LimitNOFILE",
+                most_slots(),
+                u64::from(cpus) + limits::SPARE_DESCRIPTORS
+            )
+        })
     }
 
     pub fn count_run(&mut self, outcome: &Outcome) {
@@ -73,6 +86,7 @@ impl Machine {
     pub fn describe(&mut self, config: &Config, name: &str, pool: &Pool) -> Listing {
         let (sample, lend) = (self.monitor.sample(), &config.lend);
         let role = config.discovery.role;
+        self.cpus = sample.cpus;
         let (total, offered) = amounts(config, &sample);
         (self.disk, self.withheld) =
             (total.disk, self.reason_to_withhold(config, &sample, &pool.hosting().isolation));
@@ -131,10 +145,17 @@ impl Machine {
     }
 }
 
+/// The limit is left as it is, since tasks inherit it.
+fn most_slots() -> u32 {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let slots = descriptors.map_or(u64::MAX, |most| most.saturating_sub(limits::SPARE_DESCRIPTORS));
+    slots.clamp(1, limits::CPUS_PER_MACHINE.into()) as u32
+}
+
 /// What tasks may use here, and the part of it that the owner offers to guests.
 fn amounts(config: &Config, sample: &Sample) -> (Amounts, Amounts) {
     let (resources, lend) = (&config.resources, &config.lend);
-    let cpus = resources.cpus.unwrap_or(sample.cpus).min(limits::CPUS_PER_MACHINE);
+    let cpus = resources.cpus.unwrap_or(sample.cpus).min(most_slots());
     let total = Amounts {
         cpus: if config.discovery.role == Role::Contact { 0 } else { cpus },
         memory: resources.memory.unwrap_or(sample.memory),

@@ -1,12 +1,14 @@
 //! Runs the engine against the real world, on one thread: events in, then outputs out.
 
 mod activity;
+mod drain;
 mod effects;
 mod finds;
 mod idleness;
 mod machine;
 mod reload;
 mod report;
+mod room;
 mod tails;
 
 use std::collections::BTreeMap;
@@ -24,6 +26,7 @@ use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::{Engine, Input, barter};
 use potluck_proto::{Card, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
+use room::Room;
 use tails::Tails;
 use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -81,6 +84,8 @@ pub struct Driver {
     /// How the last dial of each contact went.
     contacts: BTreeMap<String, Result<NodeId, String>>,
     stopping: bool,
+    draining: bool,
+    room: Room,
 }
 
 impl Remote {
@@ -95,7 +100,7 @@ impl Remote {
     }
 
     /// The answer comes after the engine has acted on whatever the question gave it.
-    fn pose<T: Send + 'static>(
+    pub fn pose<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Driver) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
@@ -132,6 +137,8 @@ impl Driver {
             connected,
             contacts,
             stopping: false,
+            draining: false,
+            room: Room::default(),
         };
         driver.prepare_machine();
         driver.note_address();
@@ -191,7 +198,10 @@ impl Driver {
         }
     }
 
-    fn take_exit(&mut self, run: RunId, outcome: Outcome) {
+    fn take_exit(&mut self, run: RunId, mut outcome: Outcome) {
+        if !outcome.succeeded() {
+            self.blame_a_full_disk(&mut outcome);
+        }
         self.parts.machine.count_run(&outcome);
         self.activity.count_run(&outcome);
         self.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
@@ -205,13 +215,15 @@ impl Driver {
 
     fn describe_machine(&mut self) {
         self.parts.clock.follow_wall_clock();
+        self.check_room();
         let Parts { machine, config, card, pool, .. } = &mut self.parts;
         let listing = machine.describe(config, &card.name, pool);
         self.sample_activity(listing.load);
-        self.handle(barter::Input::Machine(Box::new(listing)));
+        self.handle(barter::Input::Machine(Box::new(self.unless_closed(listing))));
     }
 
     async fn finish(mut self, mut inboxes: Inboxes) {
+        self.handle(barter::Input::Drain { at_once: true });
         self.carry_out();
         let journal = self.parts.journal.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.flush()).await {

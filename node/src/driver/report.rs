@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use potluck_engine::Engine;
 use potluck_engine::barter::{Account, Barter, JobStatus, WorkerStanding};
 use potluck_proto::settings::Role;
-use potluck_proto::{Card, Favours, JobId, NodeId, TaskNumber, printable};
+use potluck_proto::{Card, Favours, JobId, NodeId, TaskNumber, limits, printable};
 use potluck_resources::sandbox::Isolation;
 
 use super::Driver;
@@ -16,8 +16,14 @@ impl Driver {
         self.parts.engine.as_peer().map(|peer| peer.barter())
     }
 
-    pub fn disk(&self) -> u64 {
-        self.parts.machine.disk()
+    /// The most that the file cache may hold now.
+    pub fn cache_size(&self) -> u64 {
+        let default = limits::FILE_CACHE_BYTES.min(self.parts.machine.disk() / 10);
+        if self.room.is_full { 0 } else { self.parts.config.storage.cache.unwrap_or(default) }
+    }
+
+    pub fn config(&self) -> &potluck_config::Config {
+        &self.parts.config
     }
 
     pub fn role(&self) -> &'static str {
@@ -84,6 +90,9 @@ impl Driver {
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.parts.journal.fault());
         self.on_network(|network| warnings.extend(network.warnings()));
+        warnings.extend(self.lack_of_room());
+        warnings.extend(self.draining.then(|| "draining: the node stops when its running tasks end".into()));
+        warnings.extend(self.parts.machine.shortage_of_descriptors(&self.parts.config));
         if self.parts.grid.is_none() {
             warnings.push("there is no grid secret, so this node works alone; `potluck init` or `potluck join` makes one".into());
         }
@@ -207,6 +216,7 @@ impl Driver {
     pub fn job_status(&self, job: JobId) -> Option<JobStatus> {
         let mut status = self.barter()?.job(job)?;
         status.notices.extend(self.parts.journal.fault());
+        status.notices.extend(self.lack_of_room());
         let contacts = self.contact_views();
         if contacts.iter().all(|contact| contact.error.is_some()) && self.neighbours().is_empty() {
             let failure = |ContactView { address, error, .. }| {

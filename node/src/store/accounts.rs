@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use potluck_engine::barter::Account;
-use potluck_proto::{Favours, limits};
+use potluck_proto::Favours;
 use rusqlite::{OptionalExtension, Row, Transaction};
 
 use super::Store;
@@ -30,10 +30,8 @@ pub(super) fn save(db: &Transaction, account: &Account) -> rusqlite::Result<()> 
         "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE \
          SET given = CAST(given + ?3 AS INTEGER), received = CAST(received + ?4 AS INTEGER), fees = fees + ?5",
     )?
-    .execute((minute, peer, integer(given.0), integer(received.0), fees))?;
-    db.prepare_cached("DELETE FROM history WHERE minute < ?")?
-        .execute([minute - limits::HISTORY_DAYS * 24 * 60])
-        .map(drop)
+    .execute((minute, peer, integer(given.0), integer(received.0), fees))
+    .map(drop)
 }
 
 impl Store {

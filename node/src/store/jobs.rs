@@ -137,7 +137,7 @@ impl Store {
                 "REPLACE INTO tries SELECT job, task, attempts, 0 FROM results WHERE job = ?1 AND NOT succeeded",
                 "DELETE FROM files WHERE job = ?1 AND task IN (SELECT task FROM results WHERE job = ?1 AND NOT succeeded)",
                 "DELETE FROM results WHERE job = ?1 AND NOT succeeded",
-                "UPDATE jobs SET failed = 0, round = round + 1, ended = NULL, state = NULL, reason = NULL WHERE id = ?1",
+                "UPDATE jobs SET failed = 0, round = round + 1, ended = NULL, shelved = NULL, state = NULL, reason = NULL WHERE id = ?1",
             ] {
                 db.execute(change, id)?;
             }

@@ -1,7 +1,7 @@
 //! Commits the engine's records on a thread of its own, many at a time, so that no task waits for
 //! the disk and the disk is not synced for each task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
-use potluck_engine::barter::Record;
+use potluck_engine::barter::{Record, TaskResult};
 use potluck_engine::discovery::Remembered;
-use potluck_proto::{Hash, JobId};
+use potluck_proto::{Ending, Hash, JobId};
 use rusqlite::Transaction;
 
 use super::columns::{Coded, integer};
@@ -39,8 +39,12 @@ pub struct Journal {
 #[derive(Default)]
 struct State {
     commits: u64,
+    /// Results that no machine could produce, which a damaged input would explain.
+    host_faults: u64,
     /// Why commits fail at present.
     fault: Option<String>,
+    /// The files that the records of a failed commit name.
+    uncommitted_blobs: HashSet<Hash>,
 }
 
 impl Journal {
@@ -88,6 +92,14 @@ impl Journal {
         !changed.wait_while_until(&mut state.lock(), |state| state.commits <= commits, deadline).timed_out()
     }
 
+    pub fn uncommitted_blobs(&self) -> HashSet<Hash> {
+        self.state.0.lock().uncommitted_blobs.clone()
+    }
+
+    pub fn host_faults(&self) -> u64 {
+        self.state.0.lock().host_faults
+    }
+
     pub fn fault(&self) -> Option<String> {
         self.state.0.lock().fault.clone()
     }
@@ -122,6 +134,8 @@ fn commit_all(
             thread::park_timeout(earliest.saturating_duration_since(Instant::now()));
             batch.extend(inbox.try_iter());
         }
+        let is_fault = |result: &&TaskResult| matches!(result.outcome.ending, Ending::HostFault(_));
+        state.0.lock().host_faults += results_of(&batch).filter(is_fault).count() as u64;
         let result = commit(store, &batch).map_err(|error| format!("{error:#}"));
         earliest = Instant::now() + GROUP_COMMIT;
         if result.is_ok() {
@@ -137,6 +151,7 @@ fn commit_all(
             tracing::error!("{fault}; nothing is lost, and the node will keep trying");
         }
         (shared.commits, shared.fault) = (shared.commits + 1, result.clone().err());
+        shared.uncommitted_blobs = if result.is_ok() { HashSet::new() } else { blobs_of(&batch).collect() };
         drop(shared);
         state.1.notify_all();
         batch.retain(|entry| match entry {
@@ -152,18 +167,22 @@ fn commit_all(
     }
 }
 
+fn results_of(batch: &[Entry]) -> impl Iterator<Item = &TaskResult> {
+    let records = batch.iter().flat_map(Entry::records);
+    records.filter_map(|record| if let Record::Result(result) = record { Some(&**result) } else { None })
+}
+
+fn blobs_of(batch: &[Entry]) -> impl Iterator<Item = Hash> {
+    results_of(batch).flat_map(|result| result.outcome.blobs()).map(|blob| blob.hash)
+}
+
 fn commit(store: &Store, batch: &[Entry]) -> Result<()> {
-    let records = || batch.iter().flat_map(Entry::records);
-    let results = || {
-        records().filter_map(|record| if let Record::Result(result) = record { Some(result) } else { None })
-    };
-    let hashes: Vec<Hash> =
-        results().flat_map(|result| result.outcome.blobs()).map(|blob| blob.hash).collect();
-    store.sync_blobs(&hashes)?;
+    store.sync_blobs(&blobs_of(batch).collect::<Vec<_>>())?;
     // Only the last state of each account and each job's counters need be written.
     let (mut latest_accounts, mut costs) = (BTreeMap::new(), BTreeMap::new());
     let mut counts = BTreeMap::<JobId, [i64; 2]>::new();
-    results().for_each(|result| counts.entry(result.job).or_default()[usize::from(result.succeeded)] += 1);
+    results_of(batch)
+        .for_each(|result| counts.entry(result.job).or_default()[usize::from(result.succeeded)] += 1);
     store.write(|db| {
         for entry in batch {
             match entry {
@@ -203,6 +222,7 @@ fn write_record(db: &Transaction, clock: &Clock, record: &Record) -> rusqlite::R
             let row = (integer(job.0), integer(*task), tries.attempts, tries.failures);
             db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
         }
+        Record::Reopened { job, task, attempts } => results::reopen(db, *job, *task, *attempts),
         Record::JobEnded { job, state, reason } => {
             let end = (Timestamp::now().as_microsecond(), Coded(state), reason, integer(job.0));
             db.prepare_cached("UPDATE jobs SET ended = ?, state = ?, reason = ? WHERE id = ?")?

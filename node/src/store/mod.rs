@@ -6,10 +6,11 @@ mod columns;
 mod dependencies;
 mod jobs;
 mod journal;
+mod open;
 mod results;
+mod retention;
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,11 +22,10 @@ use potluck_proto::Hash;
 use potluck_resources::blobs::BlobStore;
 
 use rusqlite::{Connection, OptionalExtension, Transaction};
-use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql"))];
+pub const DATABASE_FILE: &str = "potluck.db";
 
 /// Past this many new files, one sync of the file system is quicker than one of each.
 const FILES_SYNCED_SINGLY: usize = 32;
@@ -44,6 +44,7 @@ pub struct Store {
     reader: Mutex<Connection>,
     blobs: BlobStore,
     durability: Durability,
+    age: Mutex<retention::Age>,
 }
 
 /// Something that the node remembers one of.
@@ -52,6 +53,7 @@ pub enum Fact {
     Book,
     Paused,
     Peers,
+    RunningTime,
 }
 
 impl Fact {
@@ -60,6 +62,7 @@ impl Fact {
             Self::Book => "book",
             Self::Paused => "paused",
             Self::Peers => "peers",
+            Self::RunningTime => "running time",
         }
     }
 
@@ -70,30 +73,9 @@ impl Fact {
 
 impl Store {
     pub fn open(path: &Path, blobs: BlobStore, durability: Durability) -> Result<Self> {
-        let open = || -> Result<Self> {
-            // SQLite gives its side files the mode of this one.
-            File::options().create(true).append(true).mode(0o600).open(path)?;
-            let mut writer = Connection::open(path)?;
-            writer.pragma_update(
-                None,
-                "synchronous",
-                if durability == Durability::Synced { "FULL" } else { "OFF" },
-            )?;
-            writer.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
-            writer.pragma_update(None, "journal_mode", "WAL")?;
-            writer.pragma_update(None, "journal_size_limit", 8 << 20)?;
-            writer.pragma_update(None, "foreign_keys", true)?;
-            let version: usize =
-                writer.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
-            anyhow::ensure!(
-                version <= MIGRATIONS.len(),
-                "a newer Potluck wrote it (format {version}); upgrade this one"
-            );
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
-            let reader = Connection::open(path)?.into();
-            Ok(Self { path: path.into(), writer: writer.into(), reader, blobs, durability })
-        };
-        open().with_context(|| format!("cannot open the database {}", path.display()))
+        let (writer, reader) = open::connect(path, durability)?;
+        let age = retention::Age::start().into();
+        Ok(Self { path: path.into(), writer: writer.into(), reader: reader.into(), blobs, durability, age })
     }
 
     pub fn blobs(&self) -> &BlobStore {

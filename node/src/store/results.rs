@@ -29,6 +29,8 @@ pub(super) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
         Ending::Exited(code) => (Some(code), None),
         Ending::BadOutput(_) => (Some(0), None),
         Ending::Signalled(signal) => (None, Some(signal)),
+        // Refused before it had a process.
+        Ending::OverLimit(_) if outcome.usage.wall.is_zero() => (None, None),
         Ending::OverLimit(_) => (None, Some(rustix::process::Signal::KILL.as_raw())),
         Ending::Stopped | Ending::HostFault(_) => (None, None),
     };
@@ -66,6 +68,14 @@ pub(super) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
         ))?;
     }
     outcome.blobs().try_for_each(|blob| keep_blob(db, result.job, blob.hash))
+}
+
+pub(super) fn reopen(db: &Transaction, job: JobId, task: TaskNumber, attempts: u32) -> rusqlite::Result<()> {
+    let (job, task) = (integer(job.0), integer(task));
+    db.prepare_cached("DELETE FROM files WHERE job = ? AND task = ?")?.execute([job, task])?;
+    db.prepare_cached("DELETE FROM results WHERE job = ? AND task = ?")?.execute([job, task])?;
+    db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, 0)")?.execute((job, task, attempts))?;
+    db.prepare_cached("UPDATE jobs SET failed = failed - 1 WHERE id = ?")?.execute([job]).map(drop)
 }
 
 fn task_view(row: &Row) -> rusqlite::Result<TaskView> {
@@ -111,6 +121,13 @@ impl Store {
     pub fn latest_tasks(&self, job: JobId, most: usize) -> Result<Vec<TaskView>> {
         let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? ORDER BY cursor DESC LIMIT ?");
         self.read(|db| db.prepare(&query)?.query_map([job.0, most as u64].map(integer), task_view)?.collect())
+    }
+
+    /// Each with the attempts that it has had.
+    pub fn failed_tasks(&self, job: JobId) -> Result<Vec<(TaskNumber, u32)>> {
+        let query = "SELECT task, attempts FROM results WHERE job = ? AND NOT succeeded";
+        let task = |row: &Row| Ok((unsigned(row, 0)?, row.get(1)?));
+        self.read(|db| db.prepare(query)?.query_map([integer(job.0)], task)?.collect())
     }
 
     pub fn results_from(&self, job: JobId, task: TaskNumber) -> Result<Page> {

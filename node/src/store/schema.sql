@@ -18,6 +18,7 @@ CREATE TABLE jobs (
     round     INTEGER NOT NULL DEFAULT 0,
     submitted INTEGER NOT NULL,
     ended     INTEGER,
+    shelved   INTEGER,            -- the node's running time when a sweep first found it ended
     state     BLOB,               -- NULL until it ends; tasks with no result share it
     reason    TEXT,
     links     BLOB NOT NULL       -- those in `folder` that files may be delivered through

@@ -18,6 +18,8 @@ use crate::blobs::BlobStore;
 pub enum CollectError {
     #[error("the task left more than {} files; pack them into an archive", limits::FILES_PER_TASK)]
     TooMany,
+    #[error("the names of the task's files come to over {} MiB; pack them into an archive", limits::OUTPUT_NAME_BYTES >> 20)]
+    LongNames,
     #[error("the task left a path too long to bring back; pack its files into an archive")]
     TooDeep,
     #[error("the task left {0} bytes of files or more, which it has no room for")]
@@ -65,8 +67,10 @@ pub fn changed_files(
             }
             // The result must fit in one message.
             name_bytes += name.as_bytes().len();
-            if files.len() == limits::FILES_PER_TASK || name_bytes > limits::MESSAGE_BYTES / 2 {
+            if files.len() == limits::FILES_PER_TASK {
                 return Err(CollectError::TooMany);
+            } else if name_bytes > limits::OUTPUT_NAME_BYTES {
+                return Err(CollectError::LongNames);
             }
             // By length, since a copy of a sparse file has no holes.
             file_bytes = file_bytes.saturating_add(metadata.len());

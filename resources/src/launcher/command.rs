@@ -23,6 +23,7 @@ const PRELUDE: &str = include_str!("prelude.bash");
 
 /// Why a task has no process.
 pub enum StartError {
+    OverLimit(String),
     NotFound { program: String, message: String },
     CannotRun { message: String },
     Host(io::Error),
@@ -77,6 +78,7 @@ impl Invocation<'_> {
         match command {
             Command::Direct(words) => self.start_direct(words),
             Command::Shell(script) => self.start_shell(script),
+            Command::Refused(reason) => Err(StartError::OverLimit(reason.clone())),
         }
     }
 
@@ -187,6 +189,10 @@ fn refusal(name: &[u8], errno: Errno) -> StartError {
             message: format!("{program}: its interpreter was not found; check its #! line and line endings"),
             program,
         },
+        Errno::TOOBIG => StartError::OverLimit(format!(
+            "Linux refuses {program} arguments and variables this long (at most {} KiB each); pass long text in a file",
+            limits::EXEC_ARGUMENT_BYTES >> 10
+        )),
         Errno::NOMEM | Errno::AGAIN | Errno::NFILE | Errno::IO => StartError::Host(errno.into()),
         _ => StartError::CannotRun { message: format!("{program}: {}", io::Error::from(errno)) },
     }

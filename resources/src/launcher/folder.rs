@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use potluck_proto::Hash;
@@ -19,18 +19,22 @@ const PASSABLE: u32 = 0o711;
 const PUBLIC: &str = "/var/tmp";
 /// The file for a script that is too long to be an argument.
 pub const LONG_SCRIPT: &str = "script";
+/// A link in a slot to its task's folder, while that is among the user's own files.
+const VISIT: &str = "visit";
+const VISIT_PREFIX: &str = ".potluck-task-";
 
 /// Holds a task's folder, its home and its temporary folder. They are emptied between tasks rather
 /// than made anew, which would cost a tenth of a short task.
 pub struct Slot {
     root: PathBuf,
     tasks_run: u64,
+    visit: Option<PathBuf>,
 }
 
 impl Slot {
     /// `identity` is that of the tasks.
     pub fn create(root: &Path, identity: Identity) -> io::Result<Self> {
-        let slot = Self { root: root.into(), tasks_run: 0 };
+        let slot = Self { root: root.into(), tasks_run: 0, visit: None };
         root.parent().map_or(Ok(()), make_all)?;
         make(root, PASSABLE)?;
         make(&slot.scripts(), PASSABLE)?;
@@ -46,7 +50,18 @@ impl Slot {
     }
 
     pub fn task(&self) -> PathBuf {
-        self.root.join(format!("task-{}", self.tasks_run))
+        self.visit.clone().unwrap_or_else(|| self.root.join(format!("task-{}", self.tasks_run)))
+    }
+
+    /// Gives the next task a hidden folder in `parent`, so that its `..` is the real one. The link is
+    /// made first, so that whoever removes the slot after a crash finds the folder.
+    pub fn visit(&mut self, parent: &Path) -> io::Result<()> {
+        let unique = Hash::of(format!("{:?} {:?}", self.task(), std::time::Instant::now()).as_bytes());
+        let (folder, link) = (parent.join(format!("{VISIT_PREFIX}{unique:?}")), self.root.join(VISIT));
+        symlink(&folder, &link)?;
+        make(&folder, OWNER_ONLY).inspect_err(|_| drop(fs::remove_file(&link)))?;
+        self.visit = Some(folder);
+        Ok(())
     }
 
     pub fn home(&self) -> PathBuf {
@@ -69,6 +84,9 @@ impl Slot {
 
     /// Removes every trace of a task, or else tells that the slot is no longer fit for use.
     pub fn clear(&mut self) -> bool {
+        if self.visit.take().is_some() && end_visit(&self.root).is_err() {
+            return false;
+        }
         let used = self.task();
         let emptied = self.writable().iter().try_for_each(|folder| empty(folder));
         let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
@@ -118,7 +136,22 @@ pub fn prepare_work(work: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub fn remove(path: &Path) -> io::Result<()> {
+/// Removes a slot.
+pub fn remove(slot: &Path) -> io::Result<()> {
+    end_visit(slot).and(remove_tree(slot))
+}
+
+fn end_visit(slot: &Path) -> io::Result<()> {
+    let link = slot.join(VISIT);
+    let Ok(folder) = fs::read_link(&link) else { return Ok(()) };
+    // A task without a sandbox could have made such a link by chance.
+    if folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(VISIT_PREFIX.as_bytes())) {
+        remove_tree(&folder)?;
+    }
+    remove_tree(&link)
+}
+
+fn remove_tree(path: &Path) -> io::Result<()> {
     let removed = match fs::symlink_metadata(path) {
         Ok(metadata) if metadata.is_dir() => empty(path).and_then(|()| fs::remove_dir(path)),
         _ => fs::remove_file(path),

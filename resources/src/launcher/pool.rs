@@ -107,7 +107,11 @@ impl Pool {
         };
         let handle = match roster.idle.iter().rposition(|handle| handle.role == role) {
             Some(at) => roster.idle.remove(at),
-            None => self.add_launcher(role),
+            None => {
+                let surplus = roster.idle.len().saturating_sub(limits::UNSUITED_LAUNCHERS);
+                roster.idle.drain(..surplus);
+                self.add_launcher(role)
+            }
         };
         let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
         let reserves = Space::of(&launch.needs) != Space::default();

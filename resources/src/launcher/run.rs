@@ -72,14 +72,8 @@ impl Launcher {
         let home = launch.home.as_ref().filter(|_| self.sandbox.is_none());
         let outside = home.map_or(&[][..], |home| &home.outside);
         let task = &launch.task;
-        let staged = Staged::new(
-            self.slot.task(),
-            &task.inputs,
-            outside,
-            self.identity,
-            &self.blobs,
-            &mut self.buffer,
-        )?;
+        let staged =
+            Staged::new(&mut self.slot, &task.inputs, outside, self.identity, &self.blobs, &mut self.buffer)?;
 
         let limits = Limits::new(&launch.needs, ceiling);
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
@@ -103,6 +97,7 @@ impl Launcher {
                 return Ok(Some(Outcome { missing_program: Some(program), ..refused(127, message) }));
             }
             Err(StartError::CannotRun { message }) => return Ok(Some(refused(126, message))),
+            Err(StartError::OverLimit(reason)) => return Ok(Some(Outcome::bare(Ending::OverLimit(reason)))),
             Err(StartError::Host(error)) => return Err(error),
         };
 

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use potluck_proto::{Blob, Hash, Input, InputKind, Outside, RelativePath, limits};
 use walkdir::WalkDir;
 
+use super::folder::Slot;
 use super::{cannot, path};
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
@@ -33,17 +34,20 @@ pub fn is_executable(metadata: &Metadata) -> bool {
 }
 
 impl<'a> Staged<'a> {
-    /// The task's folder is `top`, or lies as far below it as the task's words climb with `..`.
+    /// The task's folder is the slot's, or lies as far below it as the task's words climb with `..`.
     pub fn new(
-        top: PathBuf,
+        slot: &mut Slot,
         inputs: &'a [Input],
         outside: &[Outside],
         identity: Identity,
         blobs: &BlobStore,
         buffer: &mut [u8],
     ) -> io::Result<Self> {
-        let mut folder = top;
-        for _ in 0..outside.iter().map(|link| link.up).max().unwrap_or(0) {
+        // Where the user cannot write, the task could not either, and links serve for reading.
+        let real = nearest_file_above(outside).filter(|(_, parent)| slot.visit(parent).is_ok());
+        let depth = real.map_or(outside.iter().map(|link| link.up).max().unwrap_or(0), |(up, _)| up - 1);
+        let mut folder = slot.task();
+        for _ in 0..depth {
             folder.push(".potluck");
             fs::create_dir(&folder).map_err(cannot("make", &folder))?;
         }
@@ -73,7 +77,7 @@ impl<'a> Staged<'a> {
             }
         }
         // After the inputs, so that none is written through a link.
-        link_outside(&folder, outside)?;
+        link_outside(&folder, outside.iter().filter(|link| link.up <= depth))?;
         Ok(Self { folder, files })
     }
 
@@ -119,9 +123,16 @@ fn copy(blobs: &BlobStore, blob: Blob, target: &mut File, buffer: &mut [u8]) -> 
     Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged", stored.display())))
 }
 
-fn link_outside(folder: &Path, outside: &[Outside]) -> io::Result<()> {
+/// How far up, and in which folder, the task names a file or something yet to be made. A link would not
+/// do for those: `gzip` refuses one, `sed -i` replaces it, and what is made beside it is lost.
+fn nearest_file_above(outside: &[Outside]) -> Option<(u8, &Path)> {
+    let files = outside.iter().filter(|link| link.up > 0 && !path(&link.target).is_dir());
+    let nearest = files.min_by_key(|link| link.up)?;
+    Some((nearest.up, path(&nearest.target).ancestors().nth(nearest.name.as_path().iter().count())?))
+}
+
+fn link_outside<'a>(folder: &Path, outside: impl Iterator<Item = &'a Outside>) -> io::Result<()> {
     let mut links: Vec<_> = outside
-        .iter()
         .filter_map(|link| Some((folder.ancestors().nth(link.up.into())?.join(&link.name), &link.target)))
         .collect();
     links.sort();

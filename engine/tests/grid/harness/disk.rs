@@ -37,6 +37,11 @@ impl Disk {
             Record::Retrying { job, task, tries } => {
                 self.jobs.get_mut(&job).unwrap().tries.insert(task, tries);
             }
+            Record::Reopened { job, task, attempts } => {
+                let job = self.jobs.get_mut(&job).unwrap();
+                assert!(job.results.remove(&task).is_some_and(|result| !result.succeeded));
+                job.tries.insert(task, Tries { attempts, failures: 0 });
+            }
             Record::Cost { job, cost } => self.jobs.get_mut(&job).unwrap().cost = cost,
             Record::JobEnded { job, state, reason } => {
                 self.jobs.get_mut(&job).unwrap().end = Some((state, reason))

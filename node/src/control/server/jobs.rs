@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use potluck_engine::barter::{self, JobStatus, NewJob};
 use potluck_proto::{Bag, JobId, JobTerms, State, TaskNumber, limits};
 
+use super::Server;
 use super::session::Session;
 use crate::control::views::{JobView, ProgressView, ResultView, TaskCounts, TaskView};
 use crate::control::{Cursor, Submission};
@@ -218,6 +219,19 @@ impl Session<'_> {
 
     pub fn retry(&self, id: JobId) -> Result<u64> {
         let _lifecycle = self.server.lifecycle.lock();
+        self.own_job(id)?;
+        let Server { store, journal, driver, .. } = self.server;
+        journal.flush()?;
+        let tasks = store.failed_tasks(id)?;
+        let count = tasks.len() as u64;
+        let is_open = driver.ask(move |driver| {
+            driver.handle(barter::Input::Retry { job: id, tasks });
+            driver.barter().is_some_and(|barter| barter.job(id).is_some())
+        })?;
+        journal.flush()?;
+        if is_open {
+            return Ok(count);
+        }
         let job = self.ended_job(id)?;
         let tasks = job.total - job.succeeded;
         if tasks > 0 {

@@ -7,6 +7,7 @@ mod jobs;
 mod probing;
 mod session;
 mod socket;
+mod sweep;
 
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use potluck_proto::{JobId, limits};
 pub use socket::{bind, close};
+pub use sweep::keep_sweeping;
 
 use crate::cache::Cache;
 use crate::driver::Remote;
@@ -35,8 +37,8 @@ pub struct Server {
 
 impl Server {
     /// Serves until the driver has stopped and [`close`] is called.
-    pub fn start(self, listener: UnixListener) -> std::io::Result<()> {
-        let server = Arc::new(self);
+    pub fn start(self: &Arc<Self>, listener: UnixListener) -> std::io::Result<()> {
+        let server = self.clone();
         // A node that lives for one job has none to follow.
         if server.lifecycle.lock().is_none() {
             let server = server.clone();

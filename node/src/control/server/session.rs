@@ -67,8 +67,9 @@ impl Session<'_> {
             Request::LedgerHistory => self.reply(store.history()),
             Request::Reservations => self.reply(driver.ask(|driver| driver.reservations())),
             Request::Pause(paused) => self.reply(self.set_paused(paused)),
-            Request::Reload => {
-                self.reply(self.as_owner().and_then(|()| driver.ask(|driver| driver.reload())?))
+            Request::Reload => self.reply(self.reload()),
+            Request::Drain(patience) => {
+                self.reply(self.as_owner().and_then(|()| driver.ask(move |driver| driver.drain(patience))))
             }
             Request::Upload { size } => self.upload(size),
             Request::Recall(stamp) => {
@@ -120,6 +121,13 @@ impl Session<'_> {
         Ok(status)
     }
 
+    fn reload(&self) -> Result<Vec<String>> {
+        self.as_owner()?;
+        let mut notices = self.server.driver.ask(|driver| driver.reload())??;
+        notices.extend(self.server.sweep().err().map(|error| format!("{error:#}")));
+        Ok(notices)
+    }
+
     fn set_paused(&self, paused: bool) -> Result<()> {
         self.as_owner()?;
         self.server.driver.ask(move |driver| driver.handle(barter::Input::Pause(paused)))?;
@@ -147,8 +155,10 @@ impl Session<'_> {
         let file = self.own_job(job).and_then(|_| {
             let path = store.blobs().path(blob.hash);
             ensure!(store.keeps(Some(job), blob.hash)?, "job {job} has no such file");
-            ensure!(store.blobs().has(blob), "{} is missing or damaged", path.display());
-            store.blobs().open(blob.hash).with_context(|| format!("cannot read {}", path.display()))
+            let file = store.blobs().open_checked(blob.hash);
+            let file = file.with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(file.metadata()?.len() == blob.size, "job {job} has no file of that size");
+            Ok(file)
         });
         match file {
             Ok(file) => {
