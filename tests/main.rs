@@ -7,6 +7,7 @@ mod discovery;
 mod harness;
 mod isolation;
 mod jobs;
+mod limits;
 mod manual;
 mod network;
 mod ranks;

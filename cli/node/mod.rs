@@ -1,6 +1,7 @@
 //! The commands that set up, run, inspect and steer a node.
 
 mod daemon;
+mod diagnose;
 pub mod find;
 mod home;
 mod inspect;
@@ -93,6 +94,16 @@ pub enum NodeCommand {
     /// Apply config.toml to the running node; a bad file changes nothing
     #[command(after_help = "Example:\n  $EDITOR ~/.local/share/potluck/config.toml && potluck reload")]
     Reload,
+
+    /// Print the settings in force, and where each came from
+    #[command(after_help = "With no node running, they are those that one would start with.\n\n\
+        Example:\n  potluck config | grep -v '# default'")]
+    Config,
+
+    /// Check the config, contacts, ports, sandbox, disk and clock, and say how to mend each fault
+    #[command(after_help = "It exits 1 if it finds a problem. The node need not be running.\n\n\
+        Example:\n  potluck doctor")]
+    Doctor,
 }
 
 impl NodeCommand {
@@ -112,6 +123,8 @@ impl NodeCommand {
             Self::Pause => steer::set_paused(context, true)?,
             Self::Resume => steer::set_paused(context, false)?,
             Self::Drain { timeout } => steer::drain(context, timeout)?,
+            Self::Config => diagnose::config(context)?,
+            Self::Doctor => return diagnose::doctor(context),
             Self::Reload => steer::reload(context)?,
         }
         Ok(ExitCode::SUCCESS)

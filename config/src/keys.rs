@@ -12,6 +12,7 @@ use potluck_proto::{GPUS, NodeId, limits, printable, units};
 
 use crate::address::{check_dial_address, check_listen_address, host_port};
 use crate::secret::parse_secret;
+use crate::show::{CpuShare, Show};
 use crate::value::Value;
 use crate::{Config, ConfigError, Share, When};
 
@@ -21,23 +22,31 @@ pub struct Key {
     pub section: &'static str,
     pub name: &'static str,
     pub apply: fn(&mut Config, &Value) -> Read<()>,
+    pub show: fn(&Config) -> toml::Value,
 }
 
-/// Each row is `section.key => field = how to read it`.
+/// Each row is `section.key => field = how to read it`. After a `;` comes what to show, if not the field.
 macro_rules! keys {
-    ($config:ident, $value:ident; $($section:ident.$name:ident => $apply:expr,)*) => {
+    ($value:ident; $($section:ident.$name:ident => $config:ident $(.$field:ident)+ = $read:expr $(; $shown:expr)?,)*) => {
         &[$(Key {
             section: stringify!($section),
             name: stringify!($name),
             apply: |$config, $value| {
-                $apply;
+                $config$(.$field)+ = $read;
                 Ok(())
             },
+            show: |$config| first!($($shown,)? $config$(.$field)+).show(),
         }),*]
     };
 }
 
-pub const KEYS: &[Key] = keys! { config, value;
+macro_rules! first {
+    ($first:expr $(, $rest:expr)?) => {
+        $first
+    };
+}
+
+pub const KEYS: &[Key] = keys! { value;
     node.name => config.node.name = value.optional(|name| name.checked(check_name))?,
     node.role => config.discovery.role = value.choice()?,
     node.listen => config.node.listen = addresses(value, OWN_ADDRESSES, check_listen_address)?,
@@ -60,10 +69,10 @@ pub const KEYS: &[Key] = keys! { config, value;
     resources.cpus => config.resources.cpus = value.optional(cpus)?,
     resources.memory => config.resources.memory = value.optional(size)?,
     resources.disk => config.resources.disk = value.optional(size)?,
-    resources.gpus => config.resources.counted.insert(GPUS.into(), count(value)?),
-    resources.counted => set_counted(&mut config.resources.counted, value)?,
+    resources.gpus => config.resources.counted = with_gpus(&config.resources.counted, value)?; gpus(config),
+    resources.counted => config.resources.counted = with_others(&config.resources.counted, value)?; others(config),
 
-    lend.cpus => config.lend.cpus = share(value, |value| cpus(value).map(u64::from))?,
+    lend.cpus => config.lend.cpus = share(value, |value| cpus(value).map(u64::from))?; CpuShare(config.lend.cpus),
     lend.memory => config.lend.memory = share(value, size)?,
     lend.disk => config.lend.disk = share(value, size)?,
     lend.software => config.lend.software = software(value)?,
@@ -84,7 +93,7 @@ pub const KEYS: &[Key] = keys! { config, value;
     barter.max_price => config.barter.max_price = value.read(str::parse)?,
 
     discovery.method => config.discovery.method = value.choice()?,
-    discovery.ttl => config.discovery.ttl = value.read(auto_or_ttl)?,
+    discovery.ttl => config.discovery.ttl = value.read(auto_or_ttl)?; config.discovery.ttl.map_or("auto".into(), |hops| hops.show()),
     discovery.evolution => config.discovery.evolution = value.choice()?,
     discovery.gossip_limit => config.discovery.gossip_limit = number(value, 0..=limits::GOSSIP_NODES)?,
     discovery.lease => config.discovery.lease = period(value, 10..=limits::LEASE_SECONDS)?,
@@ -232,12 +241,24 @@ fn named<T>(value: &Value, most: usize, read: fn(&Value) -> Read<T>) -> Read<BTr
     value.entries(most)?.into_iter().map(entry).collect()
 }
 
-fn set_counted(counted: &mut BTreeMap<String, u32>, value: &Value) -> Read<()> {
+type Counted = BTreeMap<String, u32>;
+
+fn gpus(config: &Config) -> u32 {
+    config.resources.counted.get(GPUS).copied().unwrap_or(0)
+}
+
+fn others(config: &Config) -> Counted {
+    config.resources.counted.clone().into_iter().filter(|(name, _)| name != GPUS).collect()
+}
+
+fn with_gpus(counted: &Counted, value: &Value) -> Read<Counted> {
+    Ok(counted.clone().into_iter().chain([(GPUS.into(), count(value)?)]).collect())
+}
+
+fn with_others(counted: &Counted, value: &Value) -> Read<Counted> {
     // One place is kept for GPUs, which have a key of their own.
     let others = named(value, limits::LABELS_PER_NODE - 1, count)?;
-    counted.retain(|name, _| name == GPUS);
-    counted.extend(others);
-    Ok(())
+    Ok(counted.clone().into_iter().filter(|(name, _)| name == GPUS).chain(others).collect())
 }
 
 fn software(value: &Value) -> Read<Vec<PathBuf>> {

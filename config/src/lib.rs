@@ -8,6 +8,7 @@ mod keys;
 mod load;
 mod secret;
 mod settings;
+mod show;
 mod value;
 
 pub use address::{check_dial_address, check_listen_address};
@@ -19,6 +20,7 @@ pub use settings::{
     Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig,
     ResourcesConfig, Share, StorageConfig, When,
 };
+pub use show::Origins;
 
 pub const CONFIG_FILE: &str = "config.toml";
 pub const KEY_FILE: &str = "node.key";

@@ -35,6 +35,7 @@ impl Config {
         let (mut config, secret_setting) = Self::gather(&path, &text, environment)?;
         if let (Some(file), Some(setting)) = (&mut config.grid.secret_file, secret_setting) {
             *file = home.join(&file);
+            config.origins.0.insert("grid.secret".into(), Origin::File { path: file.clone(), line: 1 });
             config.grid.secret = Some(read_secret(file).map_err(|problem| setting.fault(problem))?);
         }
         Ok(config)
@@ -57,10 +58,12 @@ impl Config {
         for source in [Document::new(path, text).settings()?, variables(environment)?] {
             if let Some(setting) = the_secret(&source)? {
                 (config.grid.secret, config.grid.secret_file) = (None, None);
+                config.origins.0.retain(|key, _| !key.starts_with("grid.secret"));
                 secret_setting = Some(setting.clone());
             }
             for (key, value) in &source {
                 (key.apply)(&mut config, value)?;
+                config.origins.0.insert(format!("{}.{}", key.section, key.name), value.origin.clone());
                 if matches!(key.name, "f_min" | "f_max") {
                     shape_setting = Some(value.clone());
                 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use potluck_proto::settings::{BarterSettings, DiscoverySettings};
 use potluck_proto::{NodeId, limits};
 
-use crate::Hours;
+use crate::{Hours, Origins};
 
 pub const DEFAULT_LISTEN: &str = "0.0.0.0:7450";
 pub const DEFAULT_HTTP_LISTEN: &str = "127.0.0.1:7451";
@@ -23,6 +23,7 @@ pub struct Config {
     pub discovery: DiscoverySettings,
     pub http: HttpConfig,
     pub storage: StorageConfig,
+    pub origins: Origins,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

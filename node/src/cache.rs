@@ -9,12 +9,18 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use hashlink::LruCache;
 use parking_lot::Mutex;
+use potluck_config::Config;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Hash, limits};
 
 use crate::control::Stamp;
 use crate::driver::Remote;
 use crate::store::{Journal, Store};
+
+/// The most that is cached, where tasks may use `disk` bytes.
+pub fn size(config: &Config, disk: u64) -> u64 {
+    config.storage.cache.unwrap_or(limits::FILE_CACHE_BYTES.min(disk / 10))
+}
 
 #[derive(Clone)]
 pub struct Cache {

@@ -1,18 +1,14 @@
 //! A node in the foreground, steered by signals.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use potluck_config::{Config, create_folder, load_or_create_key};
-use potluck_proto::Key;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::control::views::ContactView;
 use crate::driver::Driver;
-use crate::network::{Event, Network};
-use crate::startup::{Node, Plan, network_settings, runtime};
+use crate::startup::{Node, Plan, runtime};
 
 /// Runs a peer, or with `site` a worker of the peer at that address, until SIGTERM or SIGINT.
 /// With `drain`, the first such signal gives running tasks that long to end.
@@ -57,29 +53,4 @@ fn reload(driver: &mut Driver) {
         Ok(notices) => notices.iter().for_each(|notice| tracing::warn!("{notice}")),
         Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
     }
-}
-
-/// Dials each configured contact once, without starting a node.
-pub fn try_contacts(config: &Config, key: Key) -> Result<Vec<ContactView>> {
-    let settings = network_settings(config, &key, false).context("there is no grid secret")?;
-    let (contacts, runtime) = (&config.discovery.contacts, runtime()?);
-    let views = runtime.block_on(async {
-        let (network, mut events) = Network::start(settings).await?;
-        contacts.iter().for_each(|address| network.reach(address.clone()));
-        let mut results = BTreeMap::new();
-        while !contacts.iter().all(|address| results.contains_key(address)) {
-            match events.recv().await.context("the network stopped")? {
-                Event::Reached { address, peer } => results.insert(address, (Some(peer), None)),
-                Event::Unreached { address, cause } => results.insert(address, (None, Some(cause))),
-                _ => None,
-            };
-        }
-        let view = |address: &String| {
-            let (id, error) = results[address].clone();
-            ContactView { address: address.clone(), id, error }
-        };
-        Ok(contacts.iter().map(view).collect())
-    });
-    runtime.shutdown_background();
-    views
 }

@@ -2,12 +2,15 @@
 //! through which the CLI reaches it.
 
 pub mod control;
+pub mod doctor;
 pub mod network;
+pub mod settings;
 pub mod transfer;
 
 mod cache;
 mod clock;
 mod daemon;
+mod dialling;
 mod driver;
 mod embedded;
 mod http;
@@ -15,6 +18,7 @@ mod ranks;
 mod startup;
 mod store;
 
-pub use daemon::{run, try_contacts};
+pub use daemon::run;
+pub use dialling::try_contacts;
 pub use embedded::Embedded;
 pub use startup::wait_until_stopped;

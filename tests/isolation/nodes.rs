@@ -57,6 +57,11 @@ fn a_node_that_cannot_isolate_says_why_and_lends_only_once_its_owner_opts_out() 
         let status = bob.json(["status"]);
         assert!(status["isolation"].as_str().unwrap().starts_with("none: Landlock is missing"), "{status}");
         assert!(status["warnings"].to_string().contains("[lend] isolate = false"), "{status}");
+        for node in [&bob, &grid.node("stopped").create()] {
+            assert!(
+                node.potluck(["doctor"]).run().exits(1).stdout.contains("lends nothing: Landlock is missing")
+            );
+        }
         assert_eq!(run(&bob, &[], "echo own").exits(0).lines(), ["own"]);
 
         ada.wait_to_find(&["bob"]);

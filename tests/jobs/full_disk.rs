@@ -144,6 +144,7 @@ fn a_node_or_a_run_that_starts_on_a_full_disk_names_it_and_starts_once_there_is_
             );
         }
     }
+    assert!(ada.potluck(["doctor"]).run().exits(1).stdout.contains(&format!("{home} is full")));
     disk.make_room();
     ada.start();
 }

@@ -32,7 +32,7 @@ fn the_cache_keeps_to_its_size_and_spares_what_is_in_use() {
     desk.submit("--no-copies 'wc {}; sleep 600' ::: d");
     let held = |node: &Node| ["a", "b", "c", "d"].map(|name| stored(node, &large(name)).exists());
     eventually("bob to hold every input", || held(&bob) == [true; 4]);
-    bob.configure("storage.cache = '250kB'");
+    bob.configure("storage.cache = '350kB'");
     eventually("one input to go", || {
         sweep(&bob);
         held(&bob)[..3].iter().filter(|held| **held).count() == 2
@@ -54,7 +54,7 @@ fn old_jobs_are_forgotten_unless_they_run_or_have_files_to_deliver() {
     desk.shell("potluck run wc ::: in").ok();
     let jobs = |node: &Node| -> Vec<String> {
         sweep(node);
-        node.json(["jobs"]).as_array().unwrap().iter().map(|job| job["id"].to_string()).collect()
+        column(&node.json(["jobs"]), "id")
     };
     assert_eq!(jobs(&desk.node).len(), 3);
     desk.node.configure("storage.keep_jobs = '1s'");
@@ -140,7 +140,7 @@ fn a_missing_temporary_folder_and_a_home_that_cannot_be_made_are_named() {
         .says("No such file");
     potluck(["--home", "/proc/potluck", "node"]).fails("/proc/potluck");
     let run =
-        desk.potluck(["--home", "/proc/potluck", "run", "touch scratch; echo {} > {}.out", ":::", "a", "b"]);
-    run.fails("scratch of task 1 is lost").says("/proc/potluck");
+        desk.potluck(["--home", "/proc/potluck", "run", "touch $RANDOM; echo {} > {}.out", ":::", "a", "b"]);
+    run.fails("of task 1 is lost").says("/proc/potluck");
     assert_eq!(desk.folder.list(), ["a.out", "b.out"]);
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod daemon;
 mod demo;
+mod doctor;
 mod homes;
 mod membership;
 mod usage;

@@ -91,6 +91,10 @@ impl Client {
         self.ask(Request::Reload)
     }
 
+    pub fn settings(&mut self) -> Answer<Vec<SettingView>> {
+        self.ask(Request::Settings)
+    }
+
     /// Returns as the drain begins.
     pub fn drain(&mut self, patience: Option<std::time::Duration>) -> Answer<()> {
         self.ask(Request::Drain(patience))

@@ -31,6 +31,7 @@ pub enum Request {
     Reservations,
     Pause(bool),
     Reload,
+    Settings,
     Drain(Option<std::time::Duration>),
     /// Followed by `size` raw bytes.
     Upload {

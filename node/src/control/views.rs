@@ -263,3 +263,13 @@ pub struct NearestView {
     /// Why the job's tasks do not run there. Empty if they can.
     pub obstacles: Vec<String>,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingView {
+    /// `section.key`.
+    pub key: String,
+    /// As TOML.
+    pub value: String,
+    /// `default`, `this machine`, a line of a file, or a variable.
+    pub source: String,
+}

@@ -27,6 +27,7 @@ use potluck_engine::{Engine, Input, barter};
 use potluck_proto::{Card, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
 use room::Room;
+pub use room::free_space;
 use tails::Tails;
 use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;

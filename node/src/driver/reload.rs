@@ -23,8 +23,12 @@ impl Driver {
             ("node.advertise", keep(&mut new.node.advertise, &old.node.advertise)),
             ("node.users", keep(&mut new.node.users, &old.node.users)),
             ("http.listen", keep(&mut new.http.listen, &old.http.listen)),
-            ("the grid secret", keep(&mut new.grid.secret, &old.grid.secret)),
+            ("grid.secret", keep(&mut new.grid.secret, &old.grid.secret)),
         ];
+        for (key, _) in deferred.iter().filter(|(_, changed)| *changed) {
+            new.origins.0.remove(*key);
+            new.origins.0.extend(old.origins.0.get(*key).map(|origin| (key.to_string(), origin.clone())));
+        }
         self.on_network(|network| network.admit(admission(&new)));
         self.contacts
             .retain(|address, _| new.discovery.contacts.contains(address) || self.parts.site.is_some());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use potluck_engine::Engine;
 use potluck_engine::barter::{Account, Barter, JobStatus, WorkerStanding};
 use potluck_proto::settings::Role;
-use potluck_proto::{Card, Favours, JobId, NodeId, TaskNumber, limits, printable};
+use potluck_proto::{Card, Favours, JobId, NodeId, TaskNumber, printable};
 use potluck_resources::sandbox::Isolation;
 
 use super::Driver;
@@ -18,8 +18,11 @@ impl Driver {
 
     /// The most that the file cache may hold now.
     pub fn cache_size(&self) -> u64 {
-        let default = limits::FILE_CACHE_BYTES.min(self.parts.machine.disk() / 10);
-        if self.room.is_full { 0 } else { self.parts.config.storage.cache.unwrap_or(default) }
+        if self.room.is_full { 0 } else { crate::cache::size(&self.parts.config, self.parts.machine.disk()) }
+    }
+
+    pub fn settings(&self) -> Vec<SettingView> {
+        crate::settings::views(&self.parts.config, &self.parts.home)
     }
 
     pub fn config(&self) -> &potluck_config::Config {

@@ -3,7 +3,7 @@
 //! [`Network`] is a handle that never blocks. One task, the switchboard, owns the swarm; each
 //! connection has a task of its own, its link, so that a slow peer holds up no other.
 
-mod address;
+pub(crate) mod address;
 mod book;
 mod dial;
 mod failure;

@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use columns::Coded;
 pub use jobs::JobRow;
 pub use journal::Journal;
+pub use open::check as check_database;
 use parking_lot::Mutex;
 use potluck_proto::Hash;
 use potluck_resources::blobs::BlobStore;

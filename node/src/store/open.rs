@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode};
 use rusqlite_migration::{M, Migrations};
 
 use super::Durability;
+use crate::driver::free_space;
 
 const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql"))];
 
@@ -23,7 +24,15 @@ pub fn connect(path: &Path, durability: Durability) -> Result<(Connection, Conne
         }
         anyhow::Ok((writer(path, durability)?, Connection::open(path)?))
     };
-    connect().with_context(|| format!("cannot open the database {}", path.display()))
+    connect().with_context(|| {
+        // SQLite calls some writes to a full disk an I/O error.
+        let is_full = free_space(path).is_some_and(|free| free < limits::FULL_DISK_BYTES);
+        format!(
+            "cannot open the database {}{}",
+            path.display(),
+            if is_full { ", whose disk is full" } else { "" }
+        )
+    })
 }
 
 /// It gets its name only when it is whole, so an empty file of that name is always a damaged one.

@@ -68,6 +68,9 @@ impl Session<'_> {
             Request::Reservations => self.reply(driver.ask(|driver| driver.reservations())),
             Request::Pause(paused) => self.reply(self.set_paused(paused)),
             Request::Reload => self.reply(self.reload()),
+            Request::Settings => {
+                self.reply(self.as_owner().and_then(|()| driver.ask(|driver| driver.settings())))
+            }
             Request::Drain(patience) => {
                 self.reply(self.as_owner().and_then(|()| driver.ask(move |driver| driver.drain(patience))))
             }

@@ -1,0 +1,34 @@
+//! Holds `docs/limits.md` to the limits that the code has.
+
+use std::collections::BTreeMap;
+
+use potluck_proto::{limits, units};
+
+macro_rules! values {
+    ($($count:ident)*; $($time:ident)*) => {
+        BTreeMap::from([$((stringify!($count), limits::$count as u64),)* $((stringify!($time), limits::$time.as_secs()),)*])
+    };
+}
+
+#[test]
+fn the_manual_states_the_true_limits() {
+    let stated = include_str!("../docs/limits.md").lines().filter_map(|line| {
+        let [_, _, limit, _, name, _] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let limit = limit.replace(',', "").replace(" bytes", "").replace(" s", "");
+        Some((name.strip_prefix('`')?.strip_suffix('`')?, units::parse_size(&limit).unwrap()))
+    });
+    let real = values! {
+        TASKS_PER_JOB ARGUMENT_LIST_BYTES LOCAL_FRAME_BYTES SHELL_NESTING EXEC_ARGUMENT_BYTES TASK_BYTES
+        FILES_PER_TASK OUTPUT_NAME_BYTES PATH_BYTES PRINTED_BYTES PROCESSES_PER_CPU THREADS_PER_CPU
+        JOB_NAME_BYTES REQUIREMENT_BYTES REQUIREMENT_DEPTH PROBE_BYTES CONFIG_BYTES TOKEN_BYTES NAME_BYTES
+        LABELS_PER_NODE LABEL_BYTES CONFIGURED_CONTACTS CONFIGURED_PEERS CPUS_PER_MACHINE SPARE_DESCRIPTORS
+        MACHINES_PER_SITE CONTROL_CONNECTIONS MESSAGE_BYTES OUTBOX_BYTES CONNECTIONS UNPROVED_CONNECTIONS
+        CONNECTIONS_PER_PEER HANDSHAKE_SECONDS STALL_SECONDS REQUESTS_PER_SECOND REQUEST_BURST TTL
+        CONTRACTS_PER_BUYER ATTEMPTS_PER_BUYER REGISTERED_NODES ACCOUNTS FILE_CACHE_BYTES JOB_DAYS
+        HISTORY_DAYS FULL_DISK_BYTES CHECKED_DATABASE_BYTES;
+        PROBE_TIME
+    };
+    assert_eq!(BTreeMap::from_iter(stated), real);
+}
