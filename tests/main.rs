@@ -1,6 +1,7 @@
 //! End-to-end tests: the built binary, on real sockets, files and processes.
 
 mod chaos;
+mod compatibility;
 mod compose;
 mod dashboard;
 mod discovery;
@@ -10,6 +11,7 @@ mod jobs;
 mod limits;
 mod manual;
 mod network;
+mod parsers;
 mod ranks;
 mod setup;
 mod trade;

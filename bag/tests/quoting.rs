@@ -128,6 +128,24 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_line_that_starts_without_a_shell_is_split_as_bash_splits_it(
+        pieces in prop::collection::vec(prop::sample::select(&[
+            "{}", "a", "é", " ", "\t", "'", "''", "' a '", "\"", "\"\"", "\"a\\\"\"", "\\", "\\ ", "\\\n", "#", "~", "=", "!", ",", "%",
+        ][..]), 0..7),
+        argument in awkward_text(),
+    ) {
+        let recipe = seal(draft(&[&format!("/usr/bin/printf '<%s>' {}", pieces.concat())], &[&argument]));
+        if let direct @ Command::Direct(_) = recipe.task(1, 1).command {
+            let by_bash = output(Command::Shell(recipe.command_line(1, 1))).stdout;
+            prop_assert_eq!(BString::from(output(direct).stdout), BString::from(by_bash));
+        }
+    }
+}
+
+proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]

@@ -3,12 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, ensure};
-use potluck_config::Config;
+use potluck_config::{Config, Invitation};
 use potluck_node::control::ClientError;
 use potluck_proto::limits;
 use serde_json::json;
 
-use super::token::Invitation;
 use crate::{Context, output};
 
 pub fn invite(context: &Context) -> anyhow::Result<()> {

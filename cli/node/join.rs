@@ -3,14 +3,13 @@
 use std::io::{self, Read};
 
 use anyhow::Context as _;
-use potluck_config::{CONFIG_FILE, Config, LendConfig, Share, When};
+use potluck_config::{CONFIG_FILE, Config, Invitation, LendConfig, Share, When};
 use potluck_proto::limits;
 use potluck_proto::units::show_size;
 use serde_json::json;
 
 use super::home::{self, HomeArgs};
 use super::inspect::show_contact;
-use super::token::Invitation;
 use crate::{Context, output};
 
 #[derive(clap::Args)]

@@ -8,7 +8,6 @@ mod inspect;
 mod invite;
 mod join;
 mod steer;
-mod token;
 
 use std::process::ExitCode;
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use multiaddr::{Multiaddr, Protocol};
-use potluck_proto::limits;
+use potluck_proto::{limits, printable};
 
 /// `host:port` or a multiaddr, where port 0 picks a free one.
 pub fn check_listen_address(address: &str) -> Result<(), String> {
@@ -21,6 +21,8 @@ pub fn check_dial_address(address: &str) -> Result<(), String> {
 fn port(address: &str) -> Result<u16, String> {
     if address.len() > limits::ADDRESS_BYTES {
         Err(format!("an address is at most {} bytes long", limits::ADDRESS_BYTES))
+    } else if printable(address) != address {
+        Err(format!("{address:?} holds a control character; remove it"))
     } else if address.starts_with('/') {
         multiaddr_port(address)
     } else {

@@ -1,5 +1,5 @@
 //! What a node's home says about it: `config.toml` and its overrides in the environment, checked and
-//! turned into typed settings, and the node's key.
+//! turned into typed settings, the node's key, and the invitation that a home is made from.
 
 mod address;
 mod error;
@@ -9,6 +9,7 @@ mod load;
 mod secret;
 mod settings;
 mod show;
+mod token;
 mod value;
 
 pub use address::{check_dial_address, check_listen_address};
@@ -21,6 +22,7 @@ pub use settings::{
     ResourcesConfig, Share, StorageConfig, When,
 };
 pub use show::Origins;
+pub use token::{Invitation, TokenError};
 
 pub const CONFIG_FILE: &str = "config.toml";
 pub const KEY_FILE: &str = "node.key";

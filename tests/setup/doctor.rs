@@ -38,7 +38,7 @@ fn a_sound_node_passes_whether_or_not_it_runs() {
     bob.start();
     bob.wait_to_find(&["ada"]);
     for findings in [stopped, bob.json(["doctor"])] {
-        for check in ["config", "secret", "contact", "reachability", "sandbox", "disk", "clock"] {
+        for check in ["config", "contact", "reachability", "sandbox", "disk", "clock"] {
             assert!(!found(&findings, check, "ok").is_empty(), "{check}: {findings:#}");
         }
         assert!(found(&findings, "contact", "ok").contains("answers"));

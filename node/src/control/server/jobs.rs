@@ -219,7 +219,7 @@ impl Session<'_> {
 
     pub fn retry(&self, id: JobId) -> Result<u64> {
         let _lifecycle = self.server.lifecycle.lock();
-        self.own_job(id)?;
+        let is_held = self.own_job(id).map(|job| job.is_held && job.end.is_none())?;
         let Server { store, journal, driver, .. } = self.server;
         journal.flush()?;
         let tasks = store.failed_tasks(id)?;
@@ -229,7 +229,7 @@ impl Session<'_> {
             driver.barter().is_some_and(|barter| barter.job(id).is_some())
         })?;
         journal.flush()?;
-        if is_open {
+        if is_open || is_held {
             return Ok(count);
         }
         let job = self.ended_job(id)?;

@@ -21,6 +21,9 @@ impl Server {
         {
             let _lifecycle = self.lifecycle.lock();
             for job in self.store.expired_jobs(retention)? {
+                if self.store.follower_of(job)?.is_some() {
+                    continue;
+                }
                 hashes.extend(self.store.forget_job(job)?);
                 tracing::info!(%job, "forgot a job that is past [storage] keep_jobs");
             }

@@ -1,6 +1,5 @@
 //! An invitation as one word that survives mail, chat and a terminal's line wrapping.
 
-use anyhow::{Context as _, bail, ensure};
 use potluck_proto::{Hash, limits};
 
 const PREFIX: &str = "potluck1";
@@ -12,6 +11,20 @@ pub struct Invitation {
     pub addresses: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("that is too long to be a token; give only the token")]
+    TooLong,
+    #[error("that is not a token, which begins with {PREFIX}; a member gets one from `potluck invite`")]
+    NoToken,
+    #[error("the token is cut short or mistyped; copy all of it again")]
+    Misprinted,
+    #[error("the token has too many addresses")]
+    TooManyAddresses,
+    #[error("in the token: {0}")]
+    Address(String),
+}
+
 impl Invitation {
     /// Letters and digits only, so a double click selects all of it and no shell needs it quoted.
     pub fn to_token(&self) -> String {
@@ -19,22 +32,18 @@ impl Invitation {
         format!("{PREFIX}{}", bs58::encode([&checksum(&body)[..], &body].concat()).into_string())
     }
 
-    pub fn from_token(text: &str) -> anyhow::Result<Self> {
+    pub fn from_token(text: &str) -> Result<Self, TokenError> {
         let token: String = text.chars().filter(|c| !c.is_whitespace() && *c != '\u{feff}').collect();
-        ensure!(token.len() <= limits::TOKEN_BYTES, "that is too long to be a token; give only the token");
-        let Some(digits) = token.strip_prefix(PREFIX) else {
-            bail!("that is not a token, which begins with {PREFIX}; a member gets one from `potluck invite`");
-        };
-        let invitation =
-            Self::decode(digits).context("the token is cut short or mistyped; copy all of it again")?;
-        ensure!(
-            invitation.addresses.len() <= limits::CONFIGURED_CONTACTS,
-            "the token has too many addresses"
-        );
+        if token.len() > limits::TOKEN_BYTES {
+            return Err(TokenError::TooLong);
+        }
+        let digits = token.strip_prefix(PREFIX).ok_or(TokenError::NoToken)?;
+        let invitation = Self::decode(digits).ok_or(TokenError::Misprinted)?;
+        if invitation.addresses.len() > limits::CONFIGURED_CONTACTS {
+            return Err(TokenError::TooManyAddresses);
+        }
         for address in &invitation.addresses {
-            potluck_config::check_dial_address(address)
-                .map_err(anyhow::Error::msg)
-                .context("in the token")?;
+            crate::check_dial_address(address).map_err(TokenError::Address)?;
         }
         Ok(invitation)
     }

@@ -1,0 +1,28 @@
+#!/bin/bash
+# Usage: fuzz/run.sh [SECONDS [TARGET...]]
+# Needs stable Rust and a C++ compiler. A failing input is saved in fuzz/target/findings/.
+set -euo pipefail
+cd "$(dirname "$0")"
+seconds=${1:-60}
+targets=("${@:2}")
+((${#targets[@]})) || targets=(messages expression template arguments token hours)
+
+host=$(rustc --print host-tuple)
+coverage=(-Cpasses=sancov-module)
+for option in level=4 inline-8bit-counters pc-table trace-compares; do
+    coverage+=("-Cllvm-args=-sanitizer-coverage-$option")
+done
+# Naming the target keeps the flags off build scripts.
+RUSTFLAGS=${coverage[*]} CARGO_BUILD_BUILD_DIR=target cargo build --target "$host" --target-dir target
+
+status=0
+for target in "${targets[@]}"; do
+    mkdir -p "target/corpus/$target" target/findings
+    options=(-max_total_time="$seconds" -timeout=5 -rss_limit_mb=1024 -max_len=2048 -verbosity=0 -print_final_stats=1)
+    words=../tests/parsers/words/$target.txt
+    [[ ! -e $words ]] || options+=(-dict="$words")
+    echo "=== $target"
+    FUZZ_TARGET=$target "target/$host/debug/fuzz" "${options[@]}" \
+        -artifact_prefix="target/findings/$target-" "target/corpus/$target" || status=1
+done
+exit $status

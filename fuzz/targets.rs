@@ -1,0 +1,21 @@
+//! libFuzzer on the checks that the property tests use. `FUZZ_TARGET` names one.
+#![no_main]
+
+#[path = "../tests/parsers/checks.rs"]
+mod checks;
+
+use std::sync::LazyLock;
+
+use bstr::ByteSlice;
+
+static CHECK: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("messages") => |bytes| checks::messages(bytes.split_str("\n\n")),
+    Ok("expression") => checks::expression,
+    Ok("template") => checks::template,
+    Ok("arguments") => checks::arguments,
+    Ok("token") => checks::token,
+    Ok("hours") => checks::hours,
+    other => panic!("FUZZ_TARGET is {other:?}; run.sh lists the targets"),
+});
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| CHECK(bytes));

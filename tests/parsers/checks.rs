@@ -1,0 +1,163 @@
+//! What must hold for each parser on any bytes. The property tests and the fuzzers both call these.
+
+use std::time::Duration;
+
+use bstr::{BString, ByteSlice};
+use potluck_bag::{Array, Draft, Layout, Link, List, Recipe, Source};
+use potluck_config::{Hours, Invitation};
+use potluck_engine::barter::{self, Origin};
+use potluck_engine::{Engine, Input, Peer, Settings};
+use potluck_proto::settings::Workers;
+use potluck_proto::{
+    Amounts, Bag, Card, Key, Listing, NodeId, RelativePath, Requirement, Time, codec, printable, units,
+};
+
+pub const SENDER: NodeId = NodeId([1; 32]);
+
+fn machine() -> Listing {
+    let amounts = Amounts { memory: 1 << 30, disk: 1 << 30, ..Amounts::cpus(8) };
+    let labels = [("gpu".into(), "a100".into()), ("a".into(), "2.5".into())].into();
+    Listing { total: amounts.clone(), free: amounts.clone(), lendable: amounts, labels, ..Listing::default() }
+}
+
+/// An error may quote its input, but never a control code from it.
+fn assert_harmless(error: impl ToString) {
+    error.to_string().lines().for_each(|line| assert_eq!(printable(line), line));
+}
+
+/// A message that decodes encodes to itself, and a node that gets a series of them goes on working.
+pub fn messages<'a>(frames: impl IntoIterator<Item = &'a [u8]>) {
+    let mut messages = Vec::new();
+    for message in frames.into_iter().filter_map(|frame| codec::decode_message(frame).ok()) {
+        let bytes = codec::encode_for_peer(&message).unwrap();
+        assert_eq!(codec::encode_for_peer(&codec::decode_message(&bytes).unwrap()).unwrap(), bytes);
+        messages.push(Input::Message { from: SENDER, message });
+    }
+    if messages.is_empty() {
+        return;
+    }
+    let (key, mut now) = (Key::from_seed([7; 32]), Time::ZERO + Duration::from_secs(1000));
+    let card = |id| Card { id, name: "ada".into(), addresses: vec!["/ip4/127.0.0.1/tcp/1".into()] };
+    let mut settings = Settings { barter: Default::default(), discovery: Default::default() };
+    settings.barter.workers = Workers::Any;
+    let origin = Origin { networked: true, ..Origin::default() };
+    let mut node =
+        Engine::Peer(Peer::new(now, key.clone(), card(key.id()), settings, origin, Vec::new(), 1).into());
+    let start = [barter::Input::Machine(machine().into()).into(), Input::Connected(card(SENDER))];
+    for input in start.into_iter().chain(messages).chain((0..6).map(|_| Input::Tick)) {
+        now = now + Duration::from_secs(2);
+        for input in [input, Input::Tick] {
+            node.handle(now, input);
+            assert!(std::iter::from_fn(|| node.poll_output()).nth(100_000).is_none(), "a flood of outputs");
+        }
+        assert!(node.next_deadline().is_none_or(|deadline| deadline > now), "a busy loop");
+    }
+}
+
+/// It survives the wire, and its explanation and its negation agree with its verdict.
+pub fn expression(text: &[u8]) {
+    let text = text.to_str_lossy();
+    let requirement = match text.parse::<Requirement>() {
+        Ok(requirement) => requirement,
+        Err(error) => return assert_harmless(error),
+    };
+    let (machine, received) =
+        (machine(), codec::decode::<Requirement>(&codec::encode(&requirement)).unwrap());
+    let matches = requirement.matches(&machine);
+    assert_eq!(received.matches(&machine), matches);
+    assert_eq!(requirement.unmet(&machine).is_empty(), matches);
+    assert!(requirement.could_match(&machine) || !matches);
+    requirement.warnings(["gpu"]).iter().for_each(assert_harmless);
+    if let Ok(negation) = format!("!({text})").parse::<Requirement>() {
+        assert_ne!(negation.matches(&machine), matches);
+    }
+}
+
+/// Tabs part a template, an `--out` pattern and the arguments. A job that is accepted makes every task,
+/// and the same ones after it has been stored.
+pub fn template(text: &[u8]) {
+    // Sealing reads the first line of a program that a template names, which must be no kernel file.
+    if text.contains(&0) || ["proc", "sys", "dev"].iter().any(|folder| text.contains_str(folder)) {
+        return;
+    }
+    let mut parts = text.split_str("\t");
+    let [command, outputs] =
+        [(); 2].map(|()| Vec::from_iter(parts.next().filter(|part| !part.is_empty()).map(BString::from)));
+    let layout = Layout { column_separator: text.ends_with(b",").then(|| ",".into()), ..Layout::default() };
+    let mut draft = Draft {
+        command,
+        outputs,
+        quoted: text.starts_with(b"q"),
+        folder: "/nonexistent/job".into(),
+        ..Draft::default()
+    };
+    draft
+        .sources
+        .push(Source::List(List::of(parts.chain([&b"a"[..]]).take(4), &layout).unwrap()), Link::Crossed);
+    let recipe = match draft.seal(&mut |_, _| unreachable!("the folder holds no file")) {
+        Ok(sealed) => sealed.recipe,
+        Err(error) => return assert_harmless(error),
+    };
+    let stored: Recipe = codec::decode(&codec::encode(&recipe)).unwrap();
+    stored.validate().unwrap();
+    for number in 1..=recipe.task_count() {
+        let task = recipe.task(number, 1);
+        assert!(task.inputs.is_empty() && stored.task(number, 1) == task);
+        assert_eq!(recipe.fates(number, 1, &[&RelativePath::tidy(b"a/b").unwrap()]).len(), 1);
+        recipe.command_line(number, 1);
+    }
+}
+
+/// A list has the same rows as Windows saves it, and a range counts its own.
+pub fn arguments(text: &[u8]) {
+    for csv in [false, true] {
+        let rows =
+            |text: &[u8]| List::read(text, &Layout { csv, ..Layout::default() }).map(|list| list.len()).ok();
+        if text.first().is_some_and(u8::is_ascii) {
+            assert_eq!(rows(&["\u{feff}".as_bytes(), &text.replace("\n", "\r\n")].concat()), rows(text));
+        }
+    }
+    match text.to_str_lossy().parse::<Array>() {
+        Ok(array) => assert!(Source::Array(array).rows() > 0),
+        Err(error) => assert_harmless(error),
+    }
+}
+
+/// The bytes are tried as a token, and as the addresses in a well-formed one.
+pub fn token(text: &[u8]) {
+    let text = text.to_str_lossy();
+    let invitation = Invitation { secret: [3; 32], addresses: text.lines().map(Into::into).collect() };
+    for token in [invitation.to_token(), format!("potluck1{text}"), text.into()] {
+        match Invitation::from_token(&token) {
+            Ok(read) => {
+                read.addresses.iter().for_each(|address| assert_eq!(&printable(address), address));
+                assert!(Invitation::from_token(&read.to_token()).unwrap() == read);
+            }
+            Err(error) => assert_harmless(error),
+        }
+    }
+}
+
+/// Hours read back from their text, and each part of them holds the minute at which it begins.
+pub fn hours(text: &[u8]) {
+    let text = text.to_str_lossy();
+    let _ = (
+        units::parse_size(&text).map(units::show_size),
+        units::parse_duration(&text).map(units::show_duration),
+    );
+    let hours = match text.parse::<Hours>() {
+        Ok(hours) => hours,
+        Err(error) => return assert_harmless(error),
+    };
+    assert_eq!(hours.to_string().parse().as_ref(), Ok(&hours));
+    for part in text.split(',') {
+        let mut numbers = part
+            .split(|letter: char| !letter.is_ascii_digit())
+            .filter_map(|digits| digits.parse::<i8>().ok());
+        let (hour, minute) = (numbers.next().unwrap_or(0) % 24, numbers.next().unwrap_or(0));
+        let on = |day| {
+            jiff::civil::date(2024, 1, day).at(hour, minute, 0, 0).to_zoned_datetime(jiff::tz::TimeZone::UTC)
+        };
+        assert!((1..=7).any(|day| hours.contains(&on(day).unwrap())));
+    }
+}

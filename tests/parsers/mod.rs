@@ -1,0 +1,85 @@
+//! Seeded property tests of the parsers. `fuzz/` runs the same checks under coverage guidance.
+
+mod checks;
+pub mod sampler;
+
+use potluck_proto::{Message, codec};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use sampler::Sampler;
+
+/// Text made of a parser's own words, which are the lines of its fuzzing dictionary.
+fn text_of(dictionary: &'static str, most: usize) -> impl Strategy<Value = Vec<u8>> {
+    let unescape = |line: &str| {
+        let word = line[1..line.len() - 1].replace("\\\"", "\"").replace("\\\\", "\\");
+        word.replace("\\x09", "\t").replace("\\x0a", "\n").replace("\\x1b", "\x1b").into_bytes()
+    };
+    let word = prop_oneof![19 => select(Vec::from_iter(dictionary.lines().map(unescape))), 1 => any::<u8>().prop_map(|byte| vec![byte])];
+    prop::collection::vec(word, 0..most).prop_map(|words| words.concat())
+}
+
+fn frames(seed: u64, count: usize) -> Vec<Vec<u8>> {
+    let mut sampler = Sampler::new(seed);
+    sampler.extremes = true;
+    let messages = std::iter::repeat_with(|| sampler.sample::<Message>()).flatten();
+    messages.take(count).map(|message| codec::encode_for_peer(&message).unwrap()).collect()
+}
+
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(11),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn no_series_of_well_formed_messages_upsets_a_node(seed: u64) {
+        checks::messages(frames(seed, 20).iter().map(Vec::as_slice));
+    }
+
+    #[test]
+    fn a_message_that_is_cut_or_padded_is_refused_and_a_changed_one_is_harmless(seed: u64, at: Index, byte: u8) {
+        let mut frame = frames(seed, 1).remove(0);
+        let at = at.index(frame.len());
+        prop_assert!(codec::decode_message(&frame).is_ok());
+        prop_assert!(codec::decode_message(&frame[..at]).is_err());
+        prop_assert!(codec::decode_message(&[&frame[..], &[byte]].concat()).is_err());
+        frame[at] = byte;
+        checks::messages([&frame[..]]);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn expressions(text in text_of(include_str!("words/expression.txt"), 6)) {
+        checks::expression(&text);
+    }
+
+    #[test]
+    fn templates(text in text_of(include_str!("words/template.txt"), 16)) {
+        checks::template(&text);
+    }
+
+    #[test]
+    fn lists_and_ranges(text in text_of(include_str!("words/arguments.txt"), 8)) {
+        checks::arguments(&text);
+    }
+
+    #[test]
+    fn tokens(text in text_of(include_str!("words/token.txt"), 5)) {
+        checks::token(&text);
+    }
+
+    #[test]
+    fn lending_hours(text in text_of(include_str!("words/hours.txt"), 5)) {
+        checks::hours(&text);
+    }
+}
