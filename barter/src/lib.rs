@@ -135,6 +135,7 @@ impl Barter {
     }
 
     fn decide(&mut self) {
+        self.desk.out.send_overdue(self.desk.now);
         self.foreman.check_heartbeats(&mut self.desk, &mut self.seller);
         loop {
             self.seller.decide(&mut self.desk);
@@ -169,6 +170,7 @@ impl Barter {
             seller.next_deadline(),
             foreman.next_deadline(),
             desk.ledger.next_deadline(),
+            desk.out.next_deadline(),
         ])
     }
 

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use potluck_proto::message::{SiteMessage, TradeMessage};
-use potluck_proto::{AttemptId, Message, NodeId, limits};
+use potluck_proto::{AttemptId, Message, NodeId, Time, limits};
 
+use crate::desk::is_due;
+use crate::timing::NEWS_BATCH;
 use crate::{ForDiscovery, Output, Record};
 
 pub struct Outbox {
@@ -12,6 +14,9 @@ pub struct Outbox {
     ready: VecDeque<Output>,
     /// Messages between this node's buyer and its own seller.
     to_self: VecDeque<TradeMessage>,
+    /// Messages that are in no hurry, and when the oldest must go.
+    unhurried: BTreeMap<NodeId, Vec<TradeMessage>>,
+    unhurried_due: Option<Time>,
     records: Vec<Record>,
     settled: BTreeMap<NodeId, Vec<AttemptId>>,
     promises: Vec<(NodeId, TradeMessage)>,
@@ -33,6 +38,8 @@ impl Outbox {
             me,
             ready: VecDeque::new(),
             to_self: VecDeque::new(),
+            unhurried: BTreeMap::new(),
+            unhurried_due: None,
             records: Vec::new(),
             settled: BTreeMap::new(),
             promises: Vec::new(),
@@ -52,6 +59,31 @@ impl Outbox {
     }
 
     pub fn send(&mut self, to: NodeId, message: TradeMessage) {
+        for earlier in self.unhurried.remove(&to).unwrap_or_default() {
+            self.send_alone(to, earlier);
+        }
+        self.send_alone(to, message);
+    }
+
+    /// Goes with the next message to that peer, or soon. Waking the peer costs more than the message.
+    pub fn send_unhurried(&mut self, now: Time, to: NodeId, message: TradeMessage) {
+        self.unhurried.entry(to).or_default().push(message);
+        self.unhurried_due.get_or_insert(now + NEWS_BATCH);
+    }
+
+    pub fn send_overdue(&mut self, now: Time) {
+        if is_due(&mut self.unhurried_due, now) {
+            for (to, messages) in std::mem::take(&mut self.unhurried) {
+                messages.into_iter().for_each(|message| self.send_alone(to, message));
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.unhurried_due
+    }
+
+    fn send_alone(&mut self, to: NodeId, message: TradeMessage) {
         if to == self.me {
             self.to_self.push_back(message);
         } else {

@@ -36,3 +36,5 @@ pub const LONGEST_RESERVING: Duration = Duration::from_secs(1024);
 /// After a reservation has run out, the next comes at a random time within a window, which doubles.
 pub const BACK_OFF: Duration = Duration::from_millis(125);
 pub const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+/// How long news of very short tasks may wait for more, while the seller has others to go on with.
+pub const NEWS_BATCH: Duration = Duration::from_millis(5);

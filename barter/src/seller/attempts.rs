@@ -134,7 +134,7 @@ impl Seller {
         else {
             return;
         };
-        let order = &contract.request.order;
+        let (order, is_stocked) = (&contract.request.order, contract.is_well_stocked());
         for slot in contract.slots.iter_mut().filter(|slot| slot.attempt.is_none()) {
             let ready = contract.queue.iter().enumerate().find_map(|(index, attempt)| {
                 match &client.attempts.get(attempt)?.stage {
@@ -169,7 +169,12 @@ impl Seller {
                 run,
                 launch: Box::new(launch),
             });
-            desk.out.send(key.buyer, TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) });
+            tell(
+                desk,
+                key.buyer,
+                TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) },
+                is_stocked,
+            );
             let stage = Stage::Started { task, run, host, since: desk.now, wish: Wish::Run };
             client.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
         }
@@ -217,8 +222,10 @@ impl Seller {
     fn report(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, host: Host, outcome: Outcome) {
         let Some(hosted) = self.hosted(buyer, attempt) else { return };
         let report = Box::new(Report { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
-        desk.out.send(buyer, TradeMessage::Ended(report.clone()));
+        let (key, news) =
+            (ContractKey { buyer, id: report.ticket.order }, TradeMessage::Ended(report.clone()));
         hosted.stage = Stage::Ended { report, at: desk.now, sent: desk.now };
+        tell(desk, buyer, news, self.contracts.get(&key).is_some_and(|contract| contract.is_well_stocked()));
     }
 
     /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
@@ -332,6 +339,10 @@ impl Seller {
             }
         }
     }
+}
+
+fn tell(desk: &mut Desk, buyer: NodeId, news: TradeMessage, can_wait: bool) {
+    if can_wait { desk.out.send_unhurried(desk.now, buyer, news) } else { desk.out.send(buyer, news) }
 }
 
 impl Client {

@@ -60,6 +60,11 @@ impl Contract {
         lasting.sum::<u32>().min(self.request.slots)
     }
 
+    /// Whether its slots have work for some turns, so that the buyer need not hear of each task at once.
+    pub fn is_well_stocked(&self) -> bool {
+        self.queue.len() > 2 * self.slots.len()
+    }
+
     pub fn asking_price(&self, desk: &Desk) -> Favours {
         if self.holder == Holder::Owner { Favours::ZERO } else { desk.settings.price }
     }

@@ -1,11 +1,13 @@
 //! Turns a task's command into a program, arguments and an environment, as a shell would.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CString, NulError};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::{Command, limits, printable};
@@ -19,6 +21,7 @@ use super::{bytes, cannot, path};
 use crate::sandbox::Sandbox;
 
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const PROGRAM_MEMORY: Duration = Duration::from_millis(50);
 const PRELUDE: &str = include_str!("prelude.bash");
 
 /// Why a task has no process.
@@ -66,11 +69,20 @@ fn seen(sandbox: Option<&Sandbox>, path: &Path) -> BString {
     sandbox.map_or_else(|| bytes(path), |sandbox| bytes(sandbox.seen(path)))
 }
 
+/// Where `PATH` last led. Like a shell's hash, it spares a stream of short tasks the search.
+pub struct FoundProgram {
+    name: BString,
+    search_path: BString,
+    program: PathBuf,
+    at: Instant,
+}
+
 pub struct Invocation<'a> {
     pub slot: &'a Slot,
     pub folder: &'a Path,
     pub env: Environment,
     pub spawner: &'a Spawner<'a>,
+    pub last_program: &'a Cell<Option<FoundProgram>>,
 }
 
 impl Invocation<'_> {
@@ -84,7 +96,7 @@ impl Invocation<'_> {
 
     fn start_direct(&self, words: &[BString]) -> Result<Pid, StartError> {
         let name = words.first().map_or(&[][..], |name| name);
-        let program = self.find(name, &self.env[b"PATH".as_bstr()]).ok_or_else(|| not_found(name))?;
+        let program = self.find_again(name).ok_or_else(|| not_found(name))?;
         match self.spawn(&program, words)? {
             Err(Errno::NOEXEC) if is_text(&program) => {
                 let script = if name.contains(&b'/') { name.into() } else { self.seen(&program) };
@@ -104,6 +116,7 @@ impl Invocation<'_> {
         if script.len() < limits::EXEC_ARGUMENT_BYTES {
             self.start_bash(vec!["-c".into(), "--".into(), script.clone()])
         } else {
+            self.slot.has_long_script.set(true);
             self.start_bash(vec![self.write(LONG_SCRIPT, script)?])
         }
     }
@@ -142,6 +155,29 @@ impl Invocation<'_> {
 
     fn is_in_sight(&self, path: &Path) -> bool {
         self.spawner.sandbox.is_none_or(|sandbox| sandbox.shows(path))
+    }
+
+    fn find_again(&self, name: &[u8]) -> Option<PathBuf> {
+        let search_path = &self.env[b"PATH".as_bstr()];
+        // What is found from the task's folder differs from task to task.
+        if name.contains(&b'/') || !search_path.split_str(":").all(|entry| entry.starts_with(b"/")) {
+            return self.find(name, search_path);
+        }
+        let last = self.last_program.take().filter(|last| {
+            last.name == name && last.search_path == *search_path && last.at.elapsed() < PROGRAM_MEMORY
+        });
+        let found = last.or_else(|| {
+            let program = self.find(name, search_path)?;
+            Some(FoundProgram {
+                name: name.into(),
+                search_path: search_path.clone(),
+                program,
+                at: Instant::now(),
+            })
+        })?;
+        let program = found.program.clone();
+        self.last_program.set(Some(found));
+        Some(program)
     }
 
     /// The first executable file of that name, or else the first file, which will be refused.

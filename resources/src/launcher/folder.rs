@@ -1,5 +1,6 @@
 //! A launcher's folders on disk, and their removal whatever a task did to them.
 
+use std::cell::Cell;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,15 +8,18 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use potluck_proto::Hash;
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::untouched::HeldFolder;
 use super::{bytes, cannot};
 use crate::sandbox::Identity;
 
 const OWNER_ONLY: u32 = 0o700;
 const PASSABLE: u32 = 0o711;
+const HOME: &str = "home";
+const TEMPORARY: &str = "tmp";
 const PUBLIC: &str = "/var/tmp";
 /// The file for a script that is too long to be an argument.
 pub const LONG_SCRIPT: &str = "script";
@@ -29,17 +33,26 @@ pub struct Slot {
     root: PathBuf,
     tasks_run: u64,
     visit: Option<PathBuf>,
+    held_root: HeldFolder,
+    /// In the order of [`Slot::writable`].
+    held: Vec<HeldFolder>,
+    is_clean: Cell<bool>,
+    pub has_long_script: Cell<bool>,
 }
 
 impl Slot {
     /// `identity` is that of the tasks.
     pub fn create(root: &Path, identity: Identity) -> io::Result<Self> {
-        let slot = Self { root: root.into(), tasks_run: 0, visit: None };
         root.parent().map_or(Ok(()), make_all)?;
         make(root, PASSABLE)?;
+        let held_root = HeldFolder::open(root).map_err(cannot("open", root))?;
+        let (held, is_clean, has_long_script) = Default::default();
+        let mut slot =
+            Self { root: root.into(), tasks_run: 0, visit: None, held_root, held, is_clean, has_long_script };
         make(&slot.scripts(), PASSABLE)?;
         for folder in slot.writable() {
             make(&folder, OWNER_ONLY)?;
+            slot.held.push(HeldFolder::open(&folder).map_err(cannot("open", &folder))?);
             identity.give(&folder).map_err(cannot("give a guest", &folder))?;
         }
         Ok(slot)
@@ -50,7 +63,7 @@ impl Slot {
     }
 
     pub fn task(&self) -> PathBuf {
-        self.visit.clone().unwrap_or_else(|| self.root.join(format!("task-{}", self.tasks_run)))
+        self.visit.clone().unwrap_or_else(|| self.root.join(&self.writable_names()[0]))
     }
 
     /// Gives the next task a hidden folder in `parent`, so that its `..` is the real one. The link is
@@ -65,11 +78,11 @@ impl Slot {
     }
 
     pub fn home(&self) -> PathBuf {
-        self.root.join("home")
+        self.root.join(HOME)
     }
 
     pub fn temporary(&self) -> PathBuf {
-        self.root.join("tmp")
+        self.root.join(TEMPORARY)
     }
 
     /// What the launcher writes for bash to read.
@@ -82,22 +95,39 @@ impl Slot {
         [self.task(), self.home(), self.temporary()]
     }
 
+    fn writable_names(&self) -> [String; 3] {
+        [format!("task-{}", self.tasks_run), HOME.into(), TEMPORARY.into()]
+    }
+
+    /// Whether the task's folders are all empty, and as they were made. Ask once its processes are gone.
+    pub fn is_untouched(&self) -> bool {
+        let names = self.writable_names();
+        let mut folders = self.held.iter().zip(&names);
+        self.is_clean
+            .set(folders.all(|(folder, name)| folder.is_untouched(&self.held_root, name, OWNER_ONLY)));
+        self.is_clean.get()
+    }
+
     /// Removes every trace of a task, or else tells that the slot is no longer fit for use.
-    pub fn clear(&mut self) -> bool {
+    pub fn clear(&mut self, was_confined: bool) -> bool {
         if self.visit.take().is_some() && end_visit(&self.root).is_err() {
             return false;
         }
-        let used = self.task();
-        let emptied = self.writable().iter().try_for_each(|folder| empty(folder));
-        let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
+        let [used, ..] = self.writable_names();
+        let emptied = self.is_clean.take() || self.writable().iter().all(|folder| empty(folder).is_ok());
+        if self.has_long_script.take() {
+            let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
+        }
         self.tasks_run += 1;
+        let ([next, ..], root) = (self.writable_names(), self.held_root.descriptor());
         // An owner's task is free to write in `..` too.
-        let entries = fs::read_dir(&self.root).map_or(0, Iterator::count);
-        emptied.is_ok()
-            && entries == self.writable().len() + 1
-            && fs::symlink_metadata(&self.root)
-                .is_ok_and(|root| root.permissions().mode() & 0o777 == PASSABLE)
-            && fs::rename(used, self.task()).is_ok()
+        let root_is_whole = || {
+            let expected = self.held.len() + 1;
+            self.held_root.entries(expected + 1) == Some(expected)
+                && fs::symlink_metadata(&self.root)
+                    .is_ok_and(|root| root.permissions().mode() & 0o777 == PASSABLE)
+        };
+        emptied && (was_confined || root_is_whole()) && renameat(root, used, root, next).is_ok()
     }
 }
 

@@ -22,6 +22,7 @@ mod spawn;
 mod stage;
 mod supervise;
 mod tree;
+mod untouched;
 
 use std::ffi::OsStr;
 use std::io;

@@ -3,7 +3,7 @@
 //! Linux shares the CPU between sessions first, and applies a process's `nice` only within its
 //! session. So guests get a session of their own, and that is made nice too.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setpriority_process};
@@ -15,6 +15,7 @@ const AT_FIRST: i32 = 10;
 const LOWEST: i32 = 19;
 /// A task that has computed for this long drops to the lowest priority.
 const SHORT_TASK: Duration = Duration::from_secs(1);
+const COUNT_LIFE: Duration = Duration::from_millis(50);
 
 pub struct Priority {
     /// Of the launcher's session.
@@ -61,12 +62,21 @@ fn renice_session(member: Pid, nice: i32) -> bool {
     !written.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
-/// A limit that stops a fork bomb between two counts of a task's processes. The kernel counts all of
-/// the user's threads against it, so it starts from how many the machine has now.
-pub fn user_threads(allowed: u64) -> Rlimit {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let present = load.split(['/', ' ']).nth(4).and_then(|count| count.parse::<u64>().ok());
-    let wanted = present.map(|present| present + allowed + allowed / 4);
-    let limit = [wanted, getrlimit(Resource::Nproc).current].into_iter().flatten().min();
-    Rlimit { current: limit, maximum: limit }
+/// How many threads the machine has, as of a moment ago.
+#[derive(Default)]
+pub struct ThreadCount(Option<(Option<u64>, Instant)>);
+
+impl ThreadCount {
+    /// A limit that stops a fork bomb between two counts of a task's processes. The kernel counts all of
+    /// the user's threads against it, so it starts from how many the machine has.
+    pub fn limit(&mut self, allowed: u64) -> Rlimit {
+        self.0.take_if(|(_, counted)| counted.elapsed() > COUNT_LIFE);
+        let (present, _) = self.0.get_or_insert_with(|| {
+            let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+            (load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()), Instant::now())
+        });
+        let wanted = present.map(|present| present + allowed + allowed / 4);
+        let limit = [wanted, getrlimit(Resource::Nproc).current].into_iter().flatten().min();
+        Rlimit { current: limit, maximum: limit }
+    }
 }

@@ -1,5 +1,6 @@
 //! One task in a launcher, from its inputs to its outcome.
 
+use std::cell::Cell;
 use std::io;
 use std::os::unix::net::UnixStream;
 
@@ -7,12 +8,12 @@ use potluck_proto::{Content, Ending, Outcome, limits};
 
 use super::cgroup::Cgroup;
 use super::collect::{self, CollectError};
-use super::command::{self, Environment, Invocation, StartError};
+use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::enforce::{Enforcer, Limits};
 use super::folder::Slot;
 use super::orders::{Launch, Setup, Space};
 use super::path;
-use super::priority::{self, Priority};
+use super::priority::{Priority, ThreadCount};
 use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
@@ -32,6 +33,8 @@ pub struct Launcher {
     /// Only for tasks that yield.
     priority: Option<Priority>,
     env: Environment,
+    last_program: Cell<Option<FoundProgram>>,
+    thread_count: ThreadCount,
     buffer: Vec<u8>,
 }
 
@@ -52,12 +55,23 @@ impl Launcher {
             role.sandbox.as_ref().map(|terms| Sandbox::build(terms, identity, &folders)).transpose()?;
         let env = command::base_environment(&slot, &role.software, sandbox.as_ref());
         let blobs = BlobStore::at(path(&setup.blobs));
-        Ok(Self { slot, blobs, sandbox, identity, cgroup, priority, env, buffer: vec![0; BUFFER_BYTES] })
+        Ok(Self {
+            slot,
+            blobs,
+            sandbox,
+            identity,
+            cgroup,
+            priority,
+            env,
+            last_program: Cell::default(),
+            thread_count: ThreadCount::default(),
+            buffer: vec![0; BUFFER_BYTES],
+        })
     }
 
     /// Removes the last task's files, and tells whether another task may follow.
     pub fn clear(&mut self) -> bool {
-        self.slot.clear()
+        self.slot.clear(self.sandbox.is_some())
     }
 
     /// Leaves no process behind. With no outcome, the launcher must quit.
@@ -85,12 +99,18 @@ impl Launcher {
             stderr: stderr_end,
             sandbox: self.sandbox.as_ref(),
             nice: self.priority.as_mut().map(Priority::begin_task),
-            user_threads: launch.guest.then(|| priority::user_threads(limits.threads)),
+            user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),
         };
         let mut env = self.env.clone();
         env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
         env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
-        let invocation = Invocation { slot: &self.slot, folder: &staged.folder, env, spawner: &spawner };
+        let invocation = Invocation {
+            slot: &self.slot,
+            folder: &staged.folder,
+            env,
+            spawner: &spawner,
+            last_program: &self.last_program,
+        };
         let main = match invocation.start(&task.command) {
             Ok(main) => main,
             Err(StartError::NotFound { program, message }) => {
@@ -106,6 +126,9 @@ impl Launcher {
         let supervisor =
             Supervisor::new(main, launch.time, &mut enforcer, [stdout, stderr], &mut self.buffer);
         let Some(mut outcome) = supervisor.see_through(node, signals)? else { return Ok(None) };
+        if task.inputs.is_empty() && task.required.is_empty() && self.slot.is_untouched() {
+            return Ok(Some(outcome));
+        }
         outcome.missing_program = command::missing_program(&self.slot);
         if outcome.ending == Ending::Stopped || enforcer.is_out_of_disk() {
             return Ok(Some(outcome));
