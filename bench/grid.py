@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import time
@@ -88,7 +89,8 @@ class Node:
 class Grid:
     """Nodes with default settings, but for their CPUs and addresses. The first is the others' contact."""
 
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, folder: Path, settings: str = "") -> None:
+        self.settings = settings
         self.binary, self.folder = binary, folder / f"grid-{secrets.token_hex(4)}"
         self.secret = secrets.token_hex(32)
         self.nodes: list[Node] = []
@@ -104,7 +106,7 @@ class Grid:
         (home / "config.toml").write_text(
             f"node = {{ name = {name!r}, listen = {[listen]}, advertise = {advertise} }}\n"
             f"grid = {{ secret = {self.secret!r}, contacts = {self.contact} }}\n"
-            f"resources.cpus = {cpus}\n"
+            f"resources.cpus = {cpus}\n{self.settings}\n"
         )
         self.contact = self.contact or advertise or [listen]
         self.nodes.append(Node(self.binary, home, port))
@@ -127,3 +129,4 @@ class Grid:
             node.process.terminate()
         for node in self.nodes:
             node.process.wait()
+        shutil.rmtree(self.folder)

@@ -19,8 +19,8 @@ class Bench:
     shrink: int
     long: bool
 
-    def grid(self) -> Grid:
-        return Grid(self.binary, self.folder)
+    def grid(self, settings: str = "") -> Grid:
+        return Grid(self.binary, self.folder, settings)
 
     def size(self, full: int, least: int = 4) -> int:
         return max(full // self.shrink, least)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import files
 import scale
 import tasks
 from measure import Bench, Row
@@ -17,10 +18,14 @@ WORKSPACE = Path(__file__).resolve().parent.parent
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "overhead": tasks.overhead,
     "no-node": tasks.no_node,
+    "sandbox": tasks.sandbox,
     "wide": tasks.wide,
     "far": tasks.far,
     "submit": scale.submit,
     "restart": scale.restart,
+    "large": files.large,
+    "small": files.small,
+    "shared": files.shared,
     "idle": scale.idle,
     "growth": scale.growth,
 }

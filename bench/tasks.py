@@ -75,3 +75,12 @@ def far(bench: Bench) -> Iterator[Row]:
         times = bench.interleave({name: partial(run_sleeps, buyer, count, 0.01) for name, buyer in buyers.items()})
     work = f"{count:,} sleeps of 10 ms over a 50 ms round trip"
     yield Row(work, "of the loopback rate", ratios(times["near"], times["far"]), at_least=0.9)
+
+
+def sandbox(bench: Bench) -> Iterator[Row]:
+    """On one slot, so that the launcher's work is not hidden behind the other's."""
+    count = bench.size(3000)
+    with bench.grid() as confined, bench.grid("lend.isolate = false") as free:
+        buyers = {"confined": confined.buyer_with(1), "free": free.buyer_with(1)}
+        times = bench.interleave({name: partial(run_true, buyer, count) for name, buyer in buyers.items()})
+    yield Row("`true` in the sandbox", "times without", ratios(times["confined"], times["free"]), at_most=1.25)

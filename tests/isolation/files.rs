@@ -100,6 +100,21 @@ fn each_task_finds_nothing_of_the_one_before() {
 }
 
 #[test]
+fn a_folder_that_many_tasks_left_alone_is_still_cleared_when_one_hides_its_traces() {
+    let mut bench = Bench::new();
+    for mess in [
+        "touch -r ~ $TMPDIR/then; touch ~/b; touch -r $TMPDIR/then ~; rm $TMPDIR/then",
+        "mv ~ ../../moved; mkdir -m 700 ~; touch ~/b",
+    ] {
+        for _ in 0..2 {
+            bench.output(direct(&["sleep", "0.05"]));
+        }
+        bench.output(shell(mess));
+        assert_eq!(bench.output(shell("find . ~ $TMPDIR -mindepth 1")), "", "{mess}");
+    }
+}
+
+#[test]
 fn what_a_crash_left_is_cleared_at_the_start() {
     let bench = Bench::with_program(|folder| {
         fs::create_dir_all(folder.path().join("work/1-1/task-0/left")).unwrap();
