@@ -25,5 +25,8 @@ cat >"$root/.cargo/config.toml" <<TOML
 source.crates-io.replace-with = "vendored"
 source.vendored.directory = "/crates"
 build.jobs = ${CARGO_BUILD_JOBS:-$(nproc)}
+# An optimised build would take a third of the time that CI has.
+profile.release.opt-level = 0
+profile.release.package.curve25519-dalek.opt-level = 1
 TOML
 import "$name-rust" --change 'ENV PATH=/rust/bin:/usr/sbin:/usr/bin' --change "LABEL potluck.base=$name"
