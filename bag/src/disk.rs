@@ -54,6 +54,12 @@ impl Disk {
         self.entries.get(path).is_some_and(|entry| entry.is_link)
     }
 
+    /// Whether a path that a search has found is a link to something outside the job's folder.
+    pub fn leads_out(&self, path: &[u8]) -> bool {
+        let resolved = || Some((self.path(path).canonicalize().ok()?, self.root.canonicalize().ok()?));
+        self.is_link(path) && resolved().is_none_or(|(target, root)| !target.starts_with(root))
+    }
+
     /// Whether `folder` is, through a link, a folder that leads to it.
     fn loops(&self, folder: &[u8]) -> bool {
         let identity =

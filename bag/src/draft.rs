@@ -60,6 +60,10 @@ pub enum DraftError {
     MissingInput(String),
     #[error("{flag} {path} is outside the current folder; run from a folder that holds it")]
     Outside { flag: &'static str, path: String },
+    #[error(
+        "{flag}: {path} is a link that leads out of the current folder; copy it here, or run from a folder that holds both"
+    )]
+    OutsideLink { flag: &'static str, path: String },
     #[error("cannot send {path}: {cause}")]
     Unreadable { path: String, cause: io::Error },
     #[error(

@@ -14,7 +14,7 @@ use crate::field::Field;
 use crate::glob::Glob;
 use crate::placement::{self, Placement, Reason};
 use crate::recipe::{Reach, Recipe};
-use crate::snapshot::{Snapshot, Tree, join, search};
+use crate::snapshot::{Found, Snapshot, Tree, join, search};
 use crate::word::{Expansion, Numbers, Role, Word, is_number};
 
 #[derive(Default)]
@@ -36,6 +36,8 @@ struct Survey<'a, 'u> {
     taken: HashSet<Vec<u8>>,
     findings: Findings,
     inherits: bool,
+    /// Links out of the job's folder that lie within folders that were taken whole.
+    exits: BTreeSet<Vec<u8>>,
 }
 
 pub fn survey(
@@ -53,6 +55,7 @@ pub fn survey(
         taken: HashSet::new(),
         findings: Findings::default(),
         inherits,
+        exits: BTreeSet::new(),
     };
     survey.patterns()?;
     survey.commands()?;
@@ -91,7 +94,21 @@ impl Survey<'_, '_> {
                         if glob.leaves_its_start() {
                             return Err(DraftError::Outside { flag, path: shown(&glob.text()) });
                         }
-                        if !self.gather(&glob, reach)? && reach == Reach::Asked && !self.inherits {
+                        let found = self.search(&glob);
+                        // What a wildcard in `--out` matches today says nothing of what the task will make.
+                        let reached = if reach == Reach::Asked {
+                            [&found.folders[..], &found.matches].concat()
+                        } else {
+                            found.named.clone()
+                        };
+                        let mut exit = reached.into_iter().find(|path| self.disk.leads_out(path));
+                        if exit.is_none() {
+                            exit = self.gather(&glob, &found, reach)?;
+                        }
+                        if let Some(exit) = exit {
+                            return Err(DraftError::OutsideLink { flag, path: shown(&exit) });
+                        }
+                        if found.matches.is_empty() && reach == Reach::Asked && !self.inherits {
                             return Err(DraftError::MissingInput(shown(&glob.text())));
                         }
                     }
@@ -153,7 +170,12 @@ impl Survey<'_, '_> {
                 reason = Some(format!("{} is a virtual environment", shown(&environment)));
                 continue;
             }
-            self.gather(&glob, Reach::of(word))?;
+            let found = self.search(&glob);
+            if let Some(exit) = self.gather(&glob, &found, Reach::of(word))? {
+                reason.get_or_insert_with(|| {
+                    format!("{} is a link that leads out of the current folder", shown(&exit))
+                });
+            }
         }
         if word.role == Role::Program && word.is_known() && reason.is_none() {
             reason =
@@ -170,18 +192,24 @@ impl Survey<'_, '_> {
         placement::is_environment(&self.disk.path(&folder)).then_some(folder)
     }
 
-    /// Returns whether anything matched.
-    fn gather(&mut self, glob: &Glob, reach: Reach) -> Result<bool, DraftError> {
+    fn search(&mut self, glob: &Glob) -> Found {
         // Most words name no file, and a list may hold millions.
         let first = glob.steps().next().filter(|step| !step.is_wild());
         if first.is_some_and(|step| self.disk.is_folder(&step.text()).is_none()) {
-            return Ok(false);
+            return Found::default();
         }
-        let found = search(&mut self.disk, glob);
+        search(&mut self.disk, glob)
+    }
+
+    /// Returns a link out of the job's folder that lies within a folder that it took, if there is one.
+    fn gather(&mut self, glob: &Glob, found: &Found, reach: Reach) -> Result<Option<Vec<u8>>, DraftError> {
         for path in found.named.iter().filter(|path| self.disk.is_link(path)) {
             self.findings.named_links.extend(RelativePath::tidy(path));
         }
-        self.findings.snapshot.0.extend(found.folders.into_iter().map(|folder| (folder, InputKind::Folder)));
+        self.findings
+            .snapshot
+            .0
+            .extend(found.folders.iter().map(|folder| (folder.clone(), InputKind::Folder)));
         let mut open: Vec<_> = found.matches.iter().filter(|path| reach.takes(path)).cloned().collect();
         let (mut files, mut count) = (Vec::new(), 0);
         while let Some(path) = open.pop() {
@@ -193,7 +221,12 @@ impl Survey<'_, '_> {
                 Some(true) if self.taken.insert(path.clone()) => {
                     let unreadable = |cause| DraftError::Unreadable { path: shown(&path), cause };
                     std::fs::read_dir(self.disk.path(&path)).map_err(unreadable)?;
-                    open.extend(self.disk.names(&path, b"").iter().map(|name| join(&path, name)));
+                    for inner in self.disk.names(&path, b"").iter().map(|name| join(&path, name)) {
+                        if self.disk.is_folder(&inner).is_some() && self.disk.leads_out(&inner) {
+                            self.exits.insert(inner.clone());
+                        }
+                        open.push(inner);
+                    }
                     self.findings.snapshot.0.extend((!path.is_empty()).then_some((path, InputKind::Folder)));
                 }
                 Some(false) if !self.findings.snapshot.0.contains_key(&path) => files.push(path),
@@ -205,7 +238,11 @@ impl Survey<'_, '_> {
                 self.store(&path).map_err(|cause| DraftError::Unreadable { path: shown(&path), cause })?;
             self.findings.snapshot.0.insert(path, kind);
         }
-        Ok(!found.matches.is_empty())
+        let within = |folder: &Vec<u8>| {
+            let prefix = join(folder, b"");
+            self.exits.range(prefix.clone()..).next().filter(|exit| exit.starts_with(&prefix)).cloned()
+        };
+        Ok(found.matches.iter().filter(|path| reach.takes(path)).find_map(within))
     }
 
     fn store(&mut self, path: &[u8]) -> io::Result<InputKind> {

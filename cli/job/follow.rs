@@ -120,7 +120,9 @@ impl<'a> Follower<'a> {
         if state != State::Queued {
             return self.notice(&notice);
         }
-        let nearest = self.connection.ask(|client, job| client.why(job))?.nearest;
+        let why = self.connection.ask(|client, job| client.why(job))?;
+        why.warnings.iter().try_for_each(|warning| self.notice(warning))?;
+        let nearest = why.nearest;
         let is_stuck = nearest.iter().all(|node| !node.obstacles.is_empty());
         for node in nearest.iter().take(NEAREST_SHOWN).filter(|_| is_stuck) {
             notice += &format!("\n  {}", printable(&format!("{}: {}", node.name, node.obstacles.join("; "))));

@@ -35,7 +35,7 @@ fn run_plan(
     let embedded;
     let (mut client, home) = match context.connect() {
         Err(ClientError::NotRunning(_)) if plan.after.is_empty() => {
-            embedded = Embedded::start(&context.home)?;
+            embedded = Embedded::start(&context.home, plan.cpus_wanted())?;
             (Client::connect(embedded.home())?, embedded.home())
         }
         client => (client?, context.home.as_path()),

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context as _, bail, ensure};
 use bstr::{BString, ByteSlice};
 use potluck_bag::{Draft, Recipe, Upload};
-use potluck_node::control::Submission;
+use potluck_node::control::{Find, Submission};
 use potluck_proto::units::show_size;
 use potluck_proto::{Bag, Blob, Hash, JobId, JobTerms, printable};
 use serde_json::json;
@@ -39,11 +39,18 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
     }
     let mut client = context.connect()?;
     let submission = plan.seal(run, &mut |file, size| client.upload(file, size).map_err(io::Error::other))?;
+    let requirement = submission.terms.require.clone().filter(|require| !require.labels().is_empty());
     let job = client.submit(submission)?;
     if context.json {
         output::json(&json!({ "id": job }))?
     } else {
         output::line(job)?
+    }
+    // The job is accepted, so a search that fails now is no error.
+    if requirement.is_some()
+        && let Ok(found) = client.find(Find { requirement, ..Find::default() })
+    {
+        found.warnings.iter().for_each(output::notice);
     }
     Ok(())
 }
@@ -69,6 +76,12 @@ impl<'a> Plan<'a> {
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
         });
         Ok(Self { draft, name, terms: &options.terms, after: &options.after })
+    }
+
+    /// The CPUs that `-j` asks to keep busy.
+    pub fn cpus_wanted(&self) -> Option<u32> {
+        let terms = self.terms.terms(1);
+        Some(terms.at_once?.saturating_mul(terms.needs.cpus))
     }
 
     /// Takes the snapshot of the job's files.

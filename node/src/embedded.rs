@@ -29,10 +29,13 @@ pub struct Embedded {
 
 impl Embedded {
     /// Takes its settings from `config_home`, which it leaves untouched and which need not exist.
-    pub fn start(config_home: &Path) -> Result<Self> {
+    /// Outside a grid it makes room for `cpus_wanted`, as GNU parallel does for `-j`.
+    pub fn start(config_home: &Path, cpus_wanted: Option<u32>) -> Result<Self> {
         let mut config = Config::load(config_home)?;
         (config.discovery.role, config.node.users, config.http.listen) = (Role::Leaf, None, None);
         config.grid.secret.take_if(|_| config.discovery.contacts.is_empty());
+        config.resources.cpus =
+            config.resources.cpus.or(cpus_wanted.filter(|_| config.grid.secret.is_none()));
         let mut temporary = tempfile::Builder::new();
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let home = temporary.prefix("potluck-run-").permissions(private).tempdir();

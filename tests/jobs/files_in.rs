@@ -144,3 +144,29 @@ fn an_unchanged_input_is_not_read_again_but_one_that_only_looks_unchanged_is() {
     desk.shell("printf b | dd of=big conv=notrunc; touch -d 2001-01-01 big").ok();
     assert_eq!(first_letter(), "b");
 }
+
+#[test]
+fn a_link_that_leads_out_is_followed_only_if_a_word_names_it() {
+    let (folder, elsewhere) = (Folder::new(), Folder::new());
+    project(&folder);
+    let outside = elsewhere.write("private", "text");
+    for (target, link) in [
+        (&*outside, "named"),
+        (&outside, "data/hidden"),
+        (&*elsewhere, "away"),
+        ("../a.txt".as_ref(), "lib/near"),
+    ] {
+        std::os::unix::fs::symlink(target, folder.join(link)).unwrap();
+    }
+    for [flag, path] in [
+        ["--in", "named"],
+        ["--in", "data"],
+        ["--in", "aw*/private"],
+        ["--out", "away/new"],
+        ["--out", "named"],
+    ] {
+        dry_run(&[flag, path, "x"]).dir(&folder).fails("is a link that leads out");
+    }
+    dry_run(&["x data"]).dir(&folder).ok().says("because data/hidden is a link").says("on this node only");
+    dry_run(&["x named lib"]).dir(&folder).ok().says("  named").says("  lib/near").says("on any node");
+}

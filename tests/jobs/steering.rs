@@ -168,3 +168,24 @@ fn every_job_command_shows_an_example() {
         assert!(help.split("Example").nth(1).is_some_and(|example| example.contains(command)), "{help}");
     }
 }
+
+#[test]
+fn alone_it_runs_as_many_at_once_as_asked_whatever_the_cpus() {
+    let (meeting, count) =
+        (crate::harness::Folder::new(), std::thread::available_parallelism().unwrap().get() + 3);
+    let all_meet =
+        format!("touch $MEETING/{{}}; until [ $(ls $MEETING | wc -l) = {count} ]; do sleep 0.1; done");
+    let place = format!("MEETING={}", meeting.display());
+    potluck(["run", "-j", &count.to_string(), "--env", &place, "--array", &format!("1-{count}"), &all_meet])
+        .ok();
+}
+
+#[test]
+fn a_mistyped_name_in_a_requirement_gets_a_suggestion_and_the_job_waits() {
+    let desk = Desk::at_home();
+    let job = ["--require", "memroy > 1G", "--once", "true"];
+    desk.potluck(["submit"]).args(job).ok().says("did you mean");
+    let mut run = desk.potluck(["run"]).args(job).spawn();
+    eventually("the suggestion", || run.stderr().contains("did you mean"));
+    assert!(run.is_running());
+}

@@ -127,3 +127,30 @@ fn a_straggler_is_copied_and_its_first_attempt_is_ended() {
     assert_eq!(by_machine(&ada, &job, "succeeded"), [("quick".into(), 4)].into());
     wait_until_nothing_is_reserved(&[&slow]);
 }
+
+#[test]
+fn tasks_take_turns_on_gpus_and_licences_and_learn_which_they_got() {
+    let market = Market::new();
+    let ada = market.node("ada", 0).start();
+    let _bob = market
+        .node("bob", 4)
+        .config("resources = { gpus = 2, counted = { matlab = 1 } }")
+        .contact(&ada)
+        .start();
+    let submit = ada.potluck(["submit", "--gpus", "1", "--array", "1-3"]);
+    let job = job_id(submit.args(market.gated("gate", "echo $CUDA_VISIBLE_DEVICES # {}")));
+    wait_until_running(&ada, &job, 2);
+    let licensed = ada.potluck([
+        "run",
+        "--uses",
+        "matlab=1",
+        "--once",
+        "echo $POTLUCK_USES_MATLAB,$CUDA_VISIBLE_DEVICES",
+    ]);
+    assert_eq!((licensed.ok().stdout.as_str(), count(&ada, &job, "queued")), ("0,\n", 1));
+    market.open("gate");
+    ada.potluck(["wait", &job]).ok();
+    let mut first_two = ada.potluck(["logs", &job]).ok().lines()[..2].concat().into_bytes();
+    first_two.sort();
+    assert_eq!(first_two, b"01");
+}

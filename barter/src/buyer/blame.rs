@@ -130,7 +130,8 @@ impl Buyer {
             }
         }
         let was_moved = progress.held.is_some();
-        let fault = machine_fault(outcome).filter(|_| may_move);
+        // A task with side effects that got by without a program must not run twice.
+        let fault = machine_fault(outcome).filter(|_| may_move && (job.terms.copies || !outcome.succeeded()));
         let is_doubtful = may_move
             && !outcome.succeeded()
             && outcome.usage.wall < QUICK

@@ -162,7 +162,7 @@ impl Buyer {
             self.dispatch(desk, order);
             self.negotiate(desk, order);
         }
-        if !self.orders.is_empty() {
+        if !self.orders.is_empty() || self.jobs.values().any(|job| job.blame.has_doubts()) {
             self.next_review.get_or_insert(desk.now + desk.stretched(REVIEW));
         }
         if !self.orders.is_empty()

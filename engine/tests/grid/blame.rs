@@ -40,6 +40,37 @@ fn a_task_that_fails_by_itself_fails_at_once() {
 }
 
 #[test]
+fn a_small_bag_ends_whichever_of_its_tasks_fail() {
+    let mut grid = Grid::new(1);
+    let ada = grid.peer("ada", 0);
+    for (name, cpus) in [("bob", 2), ("cy", 1)] {
+        grid.peer(name, cpus);
+    }
+    grid.run_for(5.0);
+    for (count, failing) in (1..=6).flat_map(|count| (0..1u64 << count).map(move |failing| (count, failing)))
+    {
+        let job = grid.submit(
+            ada,
+            Job::scripted(count, move |_, task| (0.01, exit((failing >> (task - 1) & 1) as i32))),
+        );
+        assert!(grid.finish(job) < 2.5, "{count} tasks, failing {failing:b}");
+        assert_eq!(
+            grid.results(job).iter().filter(|result| !result.succeeded).count() as u32,
+            failing.count_ones()
+        );
+    }
+}
+
+#[test]
+fn a_task_with_side_effects_that_gets_by_without_a_program_runs_once() {
+    let (mut grid, ada) = three_sellers();
+    let got_by = |_: &str, _| (0.01, Outcome { ending: Ending::Exited(0), ..missing("optional") });
+    let job = grid.submit(ada, Job::scripted(1, got_by).with(|terms| terms.copies = false));
+    grid.succeed(job);
+    assert_eq!(grid.starts.len(), 1);
+}
+
+#[test]
 fn a_program_that_no_node_has_fails_every_task_and_says_so() {
     let (mut grid, ada) = three_sellers();
     let job = grid.submit(ada, Job::scripted(300, |_, _| (0.001, missing("blsat"))));

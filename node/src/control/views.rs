@@ -252,6 +252,8 @@ pub struct TailView {
 pub struct WhyView {
     pub state: State,
     pub reasons: Vec<String>,
+    /// Those of the reasons that point at a mistake in the job.
+    pub warnings: Vec<String>,
     /// Nearest first.
     pub nearest: Vec<NearestView>,
 }

@@ -103,8 +103,10 @@ impl Slot {
     pub fn is_untouched(&self) -> bool {
         let names = self.writable_names();
         let mut folders = self.held.iter().zip(&names);
-        self.is_clean
-            .set(folders.all(|(folder, name)| folder.is_untouched(&self.held_root, name, OWNER_ONLY)));
+        self.is_clean.set(
+            self.visit.is_none()
+                && folders.all(|(folder, name)| folder.is_untouched(&self.held_root, name, OWNER_ONLY)),
+        );
         self.is_clean.get()
     }
 

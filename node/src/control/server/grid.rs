@@ -144,7 +144,12 @@ impl Session<'_> {
         nearest.sort_by(|a, b| (a.obstacles.len(), &a.name).cmp(&(b.obstacles.len(), &b.name)));
         nearest.truncate(NEAREST);
         self.add_failed_probes(id, &mut nearest, candidates)?;
-        Ok(WhyView { state: view.state, reasons: [notices, waits, warnings].concat(), nearest })
+        Ok(WhyView {
+            state: view.state,
+            reasons: [notices, waits, warnings.clone()].concat(),
+            warnings,
+            nearest,
+        })
     }
 
     /// Probes the other nodes that nothing else rules out.
