@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
+use potluck_proto::{Amounts, AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
 
 use crate::timing::{HEARTBEAT, MISSED_BEATS};
 use crate::{Errand, Input, Output, Record};
@@ -39,7 +39,10 @@ struct Run {
 
 enum Stage {
     Fetching,
+    /// It has its inputs, and waits for room.
+    Ready,
     Started,
+    Suspended,
     Ended(Box<Outcome>),
 }
 
@@ -95,6 +98,46 @@ impl Worker {
             }
             self.heartbeat();
         }
+        self.run_what_fits();
+    }
+
+    /// The peer books the slots, but its word to stop or suspend one run may come later than its word to
+    /// start the next, and after a restart it knows nothing of the old runs.
+    fn run_what_fits(&mut self) {
+        let is_waiting =
+            |run: &Run| run.wish == Wish::Run && matches!(run.stage, Stage::Ready | Stage::Suspended);
+        for id in self.runs.iter().filter(|(_, run)| is_waiting(run)).map(|(&id, _)| id).collect::<Vec<_>>() {
+            let has_room = self.has_room_for(id);
+            let Some(run) = self.runs.get_mut(&id).filter(|_| has_room) else { continue };
+            self.outputs.push_back(match std::mem::replace(&mut run.stage, Stage::Started) {
+                Stage::Ready => Output::Start { run: id, launch: run.launch.clone() },
+                _ => Output::Steer { run: id, wish: Wish::Run },
+            });
+        }
+    }
+
+    fn has_room_for(&self, id: RunId) -> bool {
+        let (Some(listing), Some(run)) = (&self.listing, self.runs.get(&id)) else { return false };
+        let others = || {
+            self.runs
+                .iter()
+                .filter(|(other, _)| **other != id)
+                .filter_map(|(_, run)| Some((run, run.holds()?)))
+        };
+        let is_lent = |run: &Run| Some(run.launch.buyer) != self.peer;
+        let (mut free, mut lendable) = (listing.total.clone(), listing.lendable.clone());
+        for (other, holds) in others() {
+            free.subtract(&holds);
+            if is_lent(other) {
+                lendable.subtract(&holds);
+            }
+        }
+        let needs = run.launch.needs.less(&run.holds().unwrap_or_default());
+        // One that was dealt before a limit was lowered would otherwise wait for ever.
+        let fits = |room: &Amounts, limit: &Amounts| room.fits(&needs) > 0 || limit.fits(&needs) == 0;
+        fits(&free, &listing.total)
+            && (!is_lent(run) || fits(&lendable, &listing.lendable))
+            && !others().any(|(other, _)| other.units().any(|unit| run.units().any(|ours| ours == unit)))
     }
 
     fn heartbeat(&mut self) {
@@ -163,9 +206,7 @@ impl Worker {
             let ending = Ending::HostFault(format!("its inputs did not reach the worker: {cause}"));
             return self.end(id, Box::new(Outcome::bare(ending)));
         }
-        run.stage = Stage::Started;
-        self.outputs.push_back(Output::Start { run: id, launch: run.launch.clone() });
-        self.outputs.extend((run.wish != Wish::Run).then_some(Output::Steer { run: id, wish: run.wish }));
+        run.stage = Stage::Ready;
     }
 
     fn steer(&mut self, id: RunId, wish: Wish) {
@@ -174,9 +215,17 @@ impl Worker {
             return;
         };
         run.wish = wish;
-        match run.stage {
-            Stage::Started => self.outputs.push_back(Output::Steer { run: id, wish }),
-            Stage::Fetching if wish == Wish::Stop => self.end(id, Box::new(Outcome::bare(Ending::Stopped))),
+        match (&run.stage, wish) {
+            (Stage::Started, Wish::Suspend) => {
+                run.stage = Stage::Suspended;
+                self.outputs.push_back(Output::Steer { run: id, wish });
+            }
+            (Stage::Started | Stage::Suspended, Wish::Stop) => {
+                self.outputs.push_back(Output::Steer { run: id, wish })
+            }
+            (Stage::Fetching | Stage::Ready, Wish::Stop) => {
+                self.end(id, Box::new(Outcome::bare(Ending::Stopped)))
+            }
             _ => {}
         }
     }
@@ -239,6 +288,20 @@ impl Worker {
 }
 
 impl Run {
+    /// Nothing unless it has a process that is to go on.
+    fn holds(&self) -> Option<Amounts> {
+        let needs = (self.wish != Wish::Stop).then(|| self.launch.needs.clone());
+        match self.stage {
+            Stage::Started => needs,
+            Stage::Suspended => needs.map(|needs| Amounts { cpus: 0, ..needs }),
+            _ => None,
+        }
+    }
+
+    fn units(&self) -> impl Iterator<Item = (&String, &u32)> {
+        self.launch.units.iter().flat_map(|(name, units)| units.iter().map(move |unit| (name, unit)))
+    }
+
     fn result_blobs(&self) -> Vec<Blob> {
         match &self.stage {
             Stage::Ended(outcome) => outcome.blobs().collect(),
