@@ -9,6 +9,8 @@ use crate::{FindId, Input, Output, Settings};
 pub struct Peer {
     now: Time,
     discovery: Discovery,
+    /// Its next deadline, kept because most inputs and ticks are for barter alone.
+    discovery_due: Option<Time>,
     barter: Barter,
 }
 
@@ -28,6 +30,7 @@ impl Peer {
     ) -> Self {
         Self {
             now,
+            discovery_due: Some(now),
             discovery: Discovery::new(now, key.clone(), card, settings.discovery, seed, remembered),
             barter: Barter::new(now, key, settings.barter, origin, !seed),
         }
@@ -45,7 +48,9 @@ impl Peer {
         self.now = now;
         match input {
             Input::Tick => {
-                self.tell_discovery(discovery::Input::Tick);
+                if self.discovery_due.is_some_and(|due| due <= now) {
+                    self.tell_discovery(discovery::Input::Tick);
+                }
                 self.tell_barter(barter::Input::Tick);
             }
             Input::Message { from, message: Message::Discovery(message) } => {
@@ -98,7 +103,7 @@ impl Peer {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.discovery.next_deadline(), self.barter.next_deadline()])
+        Time::earliest([self.discovery_due, self.barter.next_deadline()])
     }
 
     fn route_discovery(&mut self, output: discovery::Output) -> Option<Output> {
@@ -132,6 +137,7 @@ impl Peer {
 
     fn tell_discovery(&mut self, input: discovery::Input) {
         self.discovery.handle(self.now, input);
+        self.discovery_due = self.discovery.next_deadline();
     }
 
     fn tell_barter(&mut self, input: barter::Input) {

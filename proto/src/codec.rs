@@ -25,8 +25,11 @@ pub enum CodecError {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, bincode::config::standard())
-        .expect("Potluck's types have a known length, and a Vec takes any")
+    // Room for most values, which spares a handful of reallocations.
+    let mut bytes = Vec::with_capacity(256);
+    bincode::serde::encode_into_std_write(value, &mut bytes, bincode::config::standard())
+        .expect("Potluck's types have a known length, and a Vec takes any");
+    bytes
 }
 
 /// With integers at their full width, so it bounds both a value's bytes and what decoding it counts.

@@ -1,5 +1,6 @@
 //! What names a node, a job, an attempt and a file's content.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -14,13 +15,34 @@ pub enum IdError {
 }
 
 /// A node's Ed25519 public key. It is written as the libp2p peer id of that key.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 pub struct NodeId(pub [u8; 32]);
+
+/// The order of the bytes. Nearly every table is keyed by id, and comparing numbers spares a call to `memcmp`.
+impl Ord for NodeId {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.halves().cmp(&other.halves())
+    }
+}
+
+impl PartialOrd for NodeId {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 /// An identity multihash around the protobuf form of an Ed25519 public key.
 const PEER_ID_PREFIX: [u8; 6] = [0x00, 0x24, 0x08, 0x01, 0x12, 0x20];
 
 impl NodeId {
+    #[inline]
+    fn halves(&self) -> (u128, u128) {
+        let (halves, _) = self.0.as_chunks();
+        (u128::from_be_bytes(halves[0]), u128::from_be_bytes(halves[1]))
+    }
+
     pub fn to_peer_id_bytes(self) -> Vec<u8> {
         [&PEER_ID_PREFIX[..], &self.0].concat()
     }

@@ -40,6 +40,19 @@ impl Amounts {
             .map_or(u32::MAX, |times| times.try_into().unwrap_or(u32::MAX))
     }
 
+    pub fn times(&self, count: u32) -> Self {
+        Self {
+            cpus: self.cpus.saturating_mul(count),
+            memory: self.memory.saturating_mul(count.into()),
+            disk: self.disk.saturating_mul(count.into()),
+            counted: self
+                .counted
+                .iter()
+                .map(|(name, each)| (name.clone(), each.saturating_mul(count)))
+                .collect(),
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.cpus = self.cpus.saturating_add(other.cpus);
         self.memory = self.memory.saturating_add(other.memory);

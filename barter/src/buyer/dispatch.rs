@@ -26,12 +26,13 @@ impl Buyer {
         if awaits_gang || self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
             return;
         }
+        if open.lanes.is_empty() && open.deals.values().all(|deal| deal.waiting.is_empty()) {
+            return;
+        }
         let (ceiling, borrows, mut purse) =
             (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
-        let mut sellers = self.sellers_for(desk, id);
-        sellers.retain(|seller| {
-            let deal = &open.deals[seller];
-            deal.granted > 0 && (*seller == desk.me || (borrows && deal.price <= ceiling))
+        let sellers = self.sellers_for(desk, id, |seller, deal| {
+            deal.granted > 0 && (seller == desk.me || (borrows && deal.price <= ceiling))
         });
         let mut idle = 0;
         for &seller in &sellers {

@@ -123,18 +123,25 @@ impl Market {
     }
 
     /// This node first, then the lowest price for work that is likely to get done.
-    pub fn by_preference(&self, desk: &Desk, order: &OpenOrder, input: Option<Hash>) -> Vec<NodeId> {
+    pub fn by_preference<'a>(
+        &self,
+        desk: &Desk,
+        deals: impl Iterator<Item = (&'a NodeId, &'a Deal)>,
+        input: Option<Hash>,
+    ) -> Vec<NodeId> {
         let worth = |(&id, deal): (&NodeId, &Deal)| {
             let conduct = desk.ledger.conduct(id);
-            let has_input =
-                self.seller(id).zip(input).is_some_and(|(seller, input)| seller.inputs.contains(&input));
+            let has_input = input
+                .is_some_and(|input| self.seller(id).is_some_and(|seller| seller.inputs.contains(&input)));
             let discount = if has_input { HAS_INPUT_DISCOUNT } else { 1.0 };
             // The added hundredth lets speed and reliability rank sellers that ask nothing.
             let dearness = (deal.price.as_f64() + 0.01) * discount / (conduct.speed * conduct.reliability());
             let tie = u64::from_le_bytes(std::array::from_fn(|index| id.0[index])) ^ self.salt;
-            (id != desk.me, dearness, tie, id)
+            // Among equals, one that was lately full is asked last, but keeps its place while it is waited for.
+            let is_awaited = deal.is_short && deal.wanted > 0;
+            (id != desk.me, dearness, (!is_awaited, deal.fell_short, tie), id)
         };
-        let mut ranked: Vec<_> = order.deals.iter().map(worth).collect();
+        let mut ranked: Vec<_> = deals.map(worth).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
         ranked.into_iter().map(|(.., id)| id).collect()
     }

@@ -5,7 +5,7 @@ use potluck_proto::message::trade::{Contract, Grant, OrderId, Request, Serial};
 use potluck_proto::{Favours, NodeId, limits};
 
 use super::Buyer;
-use super::orders::OpenOrder;
+use super::orders::{Deal, OpenOrder};
 use crate::ForDiscovery;
 use crate::desk::Desk;
 use crate::timing::PATIENCE;
@@ -22,11 +22,21 @@ impl Buyer {
         let supply = open.deals.values().fold(1, |sum: u32, deal| sum.saturating_add(deal.capacity));
         let backlog: u32 =
             open.deals.values().map(|deal| deal.backlog() + deal.retracting.len() as u32).sum();
-        let mut unplaced = self.ready(open, supply).saturating_add(backlog);
+        let is_gathering = self.market.is_gathering(desk.now, &open.order.require);
+        let enough = if is_gathering { supply } else { open.most_to_ask_for() };
+        let mut unplaced = self.ready(open, enough).saturating_add(backlog);
+        // A seller needs the age only to rank this order against our others.
+        let has_rival =
+            self.orders.values().filter(|other| other.order.spare == open.order.spare).nth(1).is_some();
+        let is_elastic = open.sole_job.or(open.spread_job).is_none();
         let (requirement, roams) = (open.order.require.clone(), !open.order.home && self.borrows(desk));
         let (ceiling, mut may_ask_others) = (self.price_ceiling(desk, open), roams);
         let (mut purse, oldest_job) = (self.purse(desk, open), open.oldest_job());
-        for seller in self.sellers_for(desk, id) {
+        // With room for everything at home, the only others that matter are those already dealt with.
+        let fits_at_home = unplaced == 0
+            || (is_elastic && open.deals.get(&desk.me).is_some_and(|own| own.hoped_for() >= unplaced));
+        let matters = |seller, deal: &Deal| !fits_at_home || seller == desk.me || !deal.is_unused();
+        for seller in self.sellers_for(desk, id, matters) {
             let deal = &self.orders[&id].deals[&seller];
             let (busy, suspended) = (deal.busy(), deal.suspended.len() as u32);
             // Even a seller with nothing to give is asked for one, so that it says when that changes.
@@ -36,13 +46,13 @@ impl Buyer {
                 more =
                     if may_ask_others && deal.price <= ceiling { purse.affords(deal.price, more) } else { 0 };
             }
-            let expected =
-                more.min(if deal.is_short { deal.granted } else { deal.capacity }.saturating_sub(busy));
+            let expected = more.min(deal.hoped_for());
             purse.spend(deal.price, expected);
             unplaced -= expected;
             let wanted = (busy + suspended + more).min(limits::SLOTS_PER_REQUEST);
-            // A seller needs the age only to rank this order against our others.
-            if wanted != deal.wanted || (wanted > 0 && oldest_job != deal.oldest_job && self.orders.len() > 1)
+            let may_stand = is_elastic && seller != desk.me && more > 0 && deal.is_waiting_for_about(wanted);
+            if (wanted != deal.wanted && !may_stand)
+                || (wanted > 0 && oldest_job != deal.oldest_job && has_rival)
             {
                 self.ask(desk, id, seller, wanted);
             }
@@ -62,9 +72,16 @@ impl Buyer {
     }
 
     fn conclude(&mut self, desk: &mut Desk, id: OrderId, lacking: bool, roams: bool) {
+        // A second opinion that the budget will never pay for is not worth waiting for.
+        let is_idle = |job| self.attempts_in(job, ..).next().is_none();
+        let avoiding = self.orders.get(&id).filter(|open| !open.order.avoid.is_empty());
+        let purse =
+            avoiding.filter(|open| open.sole_job.is_some_and(is_idle)).map(|open| self.purse(desk, open));
         let Some(open) = self.orders.get_mut(&id) else { return };
-        let could_serve = |(&seller, deal): (&NodeId, &super::orders::Deal)| {
-            deal.capacity > 0 && (seller == desk.me || (roams && deal.price <= open.max_price))
+        let could_serve = |(&seller, deal): (&NodeId, &Deal)| {
+            let is_affordable = purse.as_ref().is_none_or(|purse| purse.affords(deal.price, 1) > 0);
+            deal.capacity > 0
+                && (seller == desk.me || (roams && deal.price <= open.max_price && is_affordable))
         };
         open.is_hopeless = lacking
             && !open.deals.iter().any(could_serve)
@@ -78,10 +95,19 @@ impl Buyer {
         }
     }
 
-    pub(super) fn sellers_for(&self, desk: &Desk, id: OrderId) -> Vec<NodeId> {
+    pub(super) fn sellers_for(
+        &self,
+        desk: &Desk,
+        id: OrderId,
+        matters: impl Fn(NodeId, &Deal) -> bool,
+    ) -> Vec<NodeId> {
         let Some(open) = self.orders.get(&id) else { return Vec::new() };
         let input = open.lanes.first().and_then(|(job, _)| self.jobs.get(job)?.large_input);
-        self.market.by_preference(desk, open, input)
+        self.market.by_preference(
+            desk,
+            open.deals.iter().filter(|(seller, deal)| matters(**seller, deal)),
+            input,
+        )
     }
 
     /// The dearest slot that the order may take now. A job with a deadline starts with the cheapest
@@ -171,6 +197,7 @@ impl Buyer {
         if is_answer {
             deal.asked = None;
             deal.is_short = slots < deal.wanted;
+            deal.fell_short = if deal.is_short { Some(desk.now) } else { deal.fell_short };
         }
     }
 }

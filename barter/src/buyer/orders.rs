@@ -22,6 +22,8 @@ pub struct OpenOrder {
     pub deals: BTreeMap<NodeId, Deal>,
     /// Its tasks wait, and no machine that is known could run them.
     pub is_hopeless: bool,
+    /// Whether it has had a job whose queued tasks may have to wait although there is a slot.
+    holds_back: bool,
 }
 
 /// One order at one seller.
@@ -37,6 +39,8 @@ pub struct Deal {
     pub asked: Option<Time>,
     /// It granted less than was asked, or was slow to answer, so others should be asked as well.
     pub is_short: bool,
+    /// When it last granted less than was asked.
+    pub fell_short: Option<Time>,
     pub our_signature: Option<Signature>,
     pub their_signature: Option<Signature>,
     pub waiting: BTreeSet<AttemptId>,
@@ -66,6 +70,18 @@ impl Deal {
 
     pub fn idle(&self) -> u32 {
         self.granted.min(self.wanted.saturating_sub(self.suspended.len() as u32)).saturating_sub(self.sent())
+    }
+
+    /// The further slots that the seller can be expected to give.
+    pub fn hoped_for(&self) -> u32 {
+        if self.is_short { self.granted } else { self.capacity }.saturating_sub(self.busy())
+    }
+
+    /// Whether the request that stands, and is not met, is near enough to one for `wanted` slots.
+    /// Otherwise every change in the length of a queue would go to every busy seller.
+    pub fn is_waiting_for_about(&self, wanted: u32) -> bool {
+        let (old, new) = (self.wanted.saturating_sub(self.granted), wanted.saturating_sub(self.granted));
+        self.is_short && new > 0 && new <= 2 * old && old <= 2 * new
     }
 
     pub fn is_unused(&self) -> bool {
@@ -116,7 +132,14 @@ impl OpenOrder {
             lanes: BTreeSet::new(),
             deals: BTreeMap::new(),
             is_hopeless: false,
+            holds_back: false,
         }
+    }
+
+    /// With more tasks queued than this, no request would be any different.
+    pub fn most_to_ask_for(&self) -> u32 {
+        let largest = self.deals.values().map(|deal| deal.capacity.saturating_sub(deal.busy())).max();
+        self.deals.values().map(Deal::hoped_for).chain(largest).fold(1, u32::saturating_add)
     }
 
     pub fn oldest_job(&self) -> Option<JobId> {
@@ -157,12 +180,19 @@ impl Buyer {
                 self.market.seed(desk, &mut wanted);
                 wanted
             });
+            order.holds_back |= job.terms.at_once.is_some()
+                || job.terms.halt.is_some()
+                || job.gang.is_some()
+                || job.replicates(&lane);
             order.lanes.insert((id, lane));
         }
     }
 
     /// How many of the order's tasks could start now, counted no further than `enough`.
     pub(super) fn ready(&self, order: &OpenOrder, enough: u32) -> u32 {
+        if !order.holds_back && order.lanes.len() >= enough as usize {
+            return enough;
+        }
         let mut ready = 0;
         for (job, lane) in &order.lanes {
             ready += self.jobs.get(job).map_or(0, |job| job.ready(lane));

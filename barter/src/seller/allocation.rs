@@ -65,7 +65,7 @@ impl Seller {
                 parties.entry(key.buyer).or_default().add(contract, slots);
             }
         }
-        while owner.take_slot(desk.me, &mut rooms).is_some() {}
+        while owner.take_slots(desk.me, &mut rooms, u32::MAX).is_some() {}
         firsts.values_mut().for_each(|party| party.keep_gang_slots(desk.me, &mut rooms));
         let contended = deal_among(desk, firsts, &mut rooms);
         deal_among(desk, copies, &mut rooms);
@@ -79,7 +79,7 @@ fn deal_among(
     rooms: &mut BTreeMap<NodeId, Room>,
 ) -> bool {
     if let Some(mut owner) = parties.remove(&desk.me) {
-        while owner.take_slot(desk.me, rooms).is_some() {}
+        while owner.take_slots(desk.me, rooms, u32::MAX).is_some() {}
     }
     let several = parties.len() > 1;
     let mut claims: Vec<Claim> = parties
@@ -91,11 +91,20 @@ fn deal_among(
         })
         .collect();
     let mut guests: Vec<Party> = parties.into_values().collect();
+    let mut demand = Amounts::default();
+    guests.iter().flat_map(Party::wanting).for_each(|wanting| demand.add(&wanting.demand()));
+    let is_ample = rooms.values().all(|room| room.total.least(&room.lendable).fits(&demand) > 0);
     let (mut lent, mut unsatisfied) = (false, false);
     while let Some(index) = negotiator::of(desk.settings.negotiator).pick(&claims) {
-        if let Some(cpus) = guests[index].take_slot(desk.me, rooms) {
+        // Where no guest's slot can cost another one, the order of the picks makes no difference.
+        let most = if is_ample || claims.len() == 1 { u32::MAX } else { 1 };
+        if let Some(cpus) = guests[index].take_slots(desk.me, rooms, most) {
             claims[index].cpus += cpus;
             lent = true;
+        } else if rooms.values().all(|room| room.total.cpus.min(room.lendable.cpus) == 0) {
+            unsatisfied |=
+                guests.iter().any(|guest| guest.unsatisfied || guest.wanting().any(|its| its.slots > 0));
+            break;
         } else {
             claims.swap_remove(index);
             unsatisfied |= guests.swap_remove(index).unsatisfied;
@@ -107,11 +116,15 @@ fn deal_among(
 impl<'a> Party<'a> {
     fn add(&mut self, contract: &'a mut Contract, slots: u32) {
         let mut held = BTreeMap::new();
-        for slot in &contract.slots {
-            *held.entry(slot.machine).or_default() += 1;
+        for slots in contract.slots.chunk_by(|a, b| a.machine == b.machine) {
+            *held.entry(slots[0].machine).or_default() += slots.len() as u32;
         }
         let (_, queue) = self.users.entry(contract.request.order.user).or_default();
         queue.push_back(Wanting { contract, slots, held });
+    }
+
+    fn wanting(&self) -> impl Iterator<Item = &Wanting<'a>> {
+        self.users.values().flat_map(|(_, queue)| queue)
     }
 
     fn cpus(&self) -> u32 {
@@ -123,7 +136,7 @@ impl<'a> Party<'a> {
         for (cpus, queue) in self.users.values_mut() {
             for wanting in queue.iter_mut().filter(|wanting| wanting.contract.request.order.gang) {
                 for _ in 0..wanting.slots.min(wanting.contract.slots.len() as u32) {
-                    if wanting.place(me, rooms) {
+                    if wanting.place(me, rooms, 1) > 0 {
                         *cpus += wanting.contract.request.order.needs.cpus;
                     }
                 }
@@ -131,14 +144,17 @@ impl<'a> Party<'a> {
         }
     }
 
-    /// Deals this buyer one slot, and returns its CPUs. A contract that does not fit is passed over.
-    fn take_slot(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) -> Option<u32> {
+    /// Deals this buyer up to `most` slots, and returns their CPUs. A contract that does not fit is passed over.
+    fn take_slots(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> Option<u32> {
+        let most = if self.users.len() > 1 { 1 } else { most };
         loop {
             let waiting = self.users.values_mut().filter(|(_, queue)| !queue.is_empty());
             let (cpus, queue) = waiting.min_by_key(|(cpus, _)| *cpus)?;
             let wanting = queue.front_mut()?;
-            if wanting.slots > 0 && wanting.place(me, rooms) {
-                let dealt = wanting.contract.request.order.needs.cpus;
+            if wanting.slots > 0
+                && let placed @ 1.. = wanting.place(me, rooms, most)
+            {
+                let dealt = wanting.contract.request.order.needs.cpus * placed;
                 *cpus += dealt;
                 return Some(dealt);
             }
@@ -149,9 +165,13 @@ impl<'a> Party<'a> {
 }
 
 impl Wanting<'_> {
+    fn demand(&self) -> Amounts {
+        self.contract.request.order.needs.times(self.slots)
+    }
+
     /// Prefers a machine where it already has the slot, then one where nobody need give way, then
-    /// the peer's own.
-    fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+    /// the peer's own. Takes up to `most` slots there, for as long as that machine stays the best.
+    fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> u32 {
         let Contract { request, holder, machines, targets, .. } = &mut *self.contract;
         let (needs, guest) = (&request.order.needs, *holder == Holder::Guest);
         let is_held = |id: &NodeId| self.held.get(id).is_some_and(|&held| held > 0);
@@ -160,17 +180,28 @@ impl Wanting<'_> {
             .filter(|(id, room)| machines.contains(id) && room.total.fits(needs) > 0)
             .filter(|(_, room)| !guest || room.lendable.fits(needs) > 0)
             .max_by_key(|(id, room)| (is_held(id), room.idle.fits(needs) > 0, **id == me));
-        let Some((&id, room)) = best else { return false };
-        room.total.subtract(needs);
+        let Some((&id, room)) = best else { return 0 };
+        let held = self.held.get_mut(&id).filter(|held| **held > 0);
+        let mut count = most.min(self.slots);
+        if count > 1 {
+            let alike = held.as_deref().copied().unwrap_or_else(|| room.idle.fits(needs));
+            let lendable = guest.then(|| room.lendable.fits(needs));
+            count = lendable
+                .into_iter()
+                .chain((alike > 0).then_some(alike))
+                .fold(count.min(room.total.fits(needs)), u32::min);
+        }
+        let taken = needs.times(count);
+        room.total.subtract(&taken);
         if guest {
-            room.lendable.subtract(needs);
+            room.lendable.subtract(&taken);
         }
-        match self.held.get_mut(&id) {
-            Some(held) if *held > 0 => *held -= 1,
-            _ => room.idle.subtract(needs),
+        match held {
+            Some(held) => *held -= count,
+            None => room.idle.subtract(&taken),
         }
-        *targets.entry(id).or_default() += 1;
-        self.slots -= 1;
-        true
+        *targets.entry(id).or_default() += count;
+        self.slots -= count;
+        count
     }
 }

@@ -30,7 +30,7 @@ struct Hosted {
 
 enum Stage {
     Waiting { task: Arc<Task>, time: Option<Duration>, has_inputs: bool },
-    Started { task: Arc<Task>, run: RunId, host: Host, since: Time, wish: Wish },
+    Started { task: Arc<Task>, run: RunId, host: Host, wish: Wish },
     Ended { report: Box<Report>, at: Time, sent: Time },
 }
 
@@ -54,13 +54,6 @@ impl Seller {
 
     fn hosted(&mut self, buyer: NodeId, attempt: AttemptId) -> Option<&mut Hosted> {
         self.clients.get_mut(&buyer)?.attempts.get_mut(&attempt)
-    }
-
-    pub(super) fn started(&self, buyer: NodeId, attempt: AttemptId) -> Option<Time> {
-        match self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
-            Stage::Started { since, .. } => Some(since),
-            _ => None,
-        }
     }
 
     pub fn machine_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<NodeId> {
@@ -145,10 +138,11 @@ impl Seller {
                 }
             });
             let Some((index, attempt, task, time)) = ready else { break };
-            let Some(machine) = self.machines.get(&slot.machine) else { continue };
+            let Some(machine) = self.machines.get_mut(&slot.machine) else { continue };
+            machine.book.renew(slot.reservation, contract.expires);
             let Some(units) = machine.book.admit(slot.reservation, desk.now) else { continue };
             contract.queue.remove(index);
-            slot.attempt = Some(attempt);
+            (slot.attempt, slot.since) = (Some(attempt), desk.now);
             self.last_run = self.last_run.wrapping_add(1);
             let (run, host) =
                 (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
@@ -175,7 +169,7 @@ impl Seller {
                 TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) },
                 is_stocked,
             );
-            let stage = Stage::Started { task, run, host, since: desk.now, wish: Wish::Run };
+            let stage = Stage::Started { task, run, host, wish: Wish::Run };
             client.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
         }
     }

@@ -127,11 +127,6 @@ impl Seller {
         contract.request = request;
         contract.expires = desk.now + desk.stretched(LEASE);
         contract.repeat_grant();
-        for slot in &contract.slots {
-            self.machines
-                .entry(slot.machine)
-                .and_modify(|machine| machine.book.renew(slot.reservation, contract.expires));
-        }
         self.match_machines(desk, key);
     }
 

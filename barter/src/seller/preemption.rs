@@ -40,7 +40,7 @@ impl Seller {
     /// Suspends the guests of machines that yield. Those lend nothing meanwhile, so none resumes.
     pub(super) fn step_aside(&mut self, desk: &mut Desk) {
         let yielding = self.machines.iter().filter(|(_, machine)| machine.is_yielding());
-        let guests: Vec<Candidate> = yielding.flat_map(|(&id, _)| self.guests_on(desk, id)).collect();
+        let guests: Vec<Candidate> = yielding.flat_map(|(&id, _)| self.guests_on(desk, id, true)).collect();
         for guest in guests.iter().filter(|guest| !guest.slot.suspended) {
             self.suspend(desk, guest);
         }
@@ -55,9 +55,12 @@ impl Seller {
         let contract = self.contracts.get(&key)?;
         let needs = &contract.request.order.needs;
         let order = &contract.request.order;
-        let preempts = contract.holder == Holder::Owner && !order.spare && !order.gang;
+        let preempts = contract.holder == Holder::Owner
+            && !order.spare
+            && !order.gang
+            && scheduler::of(desk.settings.scheduler).preempts();
         let mut room = self.machines.get(&machine)?.book.room(contract.holder);
-        let mut candidates = self.guests_on(desk, machine);
+        let mut candidates = self.guests_on(desk, machine, preempts);
         candidates
             .retain(|guest| guest.key != key && (preempts || (guest.slot.suspended && !guest.entitled)));
         let mut plan = Vec::new();
@@ -81,17 +84,20 @@ impl Seller {
         Some(plan)
     }
 
-    fn guests_on(&self, desk: &Desk, machine: NodeId) -> Vec<Candidate> {
+    fn guests_on(&self, desk: &Desk, machine: NodeId, also_running: bool) -> Vec<Candidate> {
         let mut guests = Vec::new();
         for (&key, contract) in self.contracts.iter().filter(|(_, contract)| contract.holder == Holder::Guest)
         {
+            if !also_running && !contract.slots.iter().any(|slot| slot.suspended) {
+                continue;
+            }
             let (rank, needs) = (desk.ledger.rank(key.buyer), &contract.request.order.needs);
             let held = contract.slots.iter().filter(|slot| slot.machine == machine);
             let entitled = held.clone().count() as u32 <= contract.target(machine);
             guests.extend(held.filter_map(|&slot| {
                 let attempt = slot.attempt?;
                 let holds = Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() };
-                let guest = Guest { rank, started: self.started(key.buyer, attempt)? };
+                let guest = Guest { rank, started: slot.since };
                 Some(Candidate { key, slot, attempt, holds, guest, entitled })
             }));
         }

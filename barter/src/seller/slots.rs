@@ -2,7 +2,7 @@
 //! one changes hands when its task ends.
 
 use potluck_proto::message::site::Wish;
-use potluck_proto::{AttemptId, NodeId};
+use potluck_proto::{AttemptId, NodeId, Time};
 use potluck_resources::reservations::{Holder, ReservationId};
 
 use super::Seller;
@@ -14,6 +14,8 @@ pub struct Slot {
     pub machine: NodeId,
     pub reservation: ReservationId,
     pub attempt: Option<AttemptId>,
+    /// When its attempt started.
+    pub since: Time,
     pub suspended: bool,
 }
 
@@ -81,7 +83,13 @@ impl Seller {
             let Some(reservation) = machine.book.reserve(contract.holder, needs, contract.expires) else {
                 return false;
             };
-            contract.slots.push(Slot { machine: id, reservation, attempt: None, suspended: false });
+            contract.slots.push(Slot {
+                machine: id,
+                reservation,
+                attempt: None,
+                since: desk.now,
+                suspended: false,
+            });
         }
         self.stale_listings = true;
         true

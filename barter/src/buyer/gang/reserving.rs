@@ -128,7 +128,7 @@ impl Buyer {
         // A seller's slots are consecutive and no more than the ranks, so they get different ones.
         let tasks = (LEADER + 1..=TaskNumber::from(gang.ranks)).cycle().take(gang.slots() as usize);
         let mut sellers = Vec::new();
-        for seller in order.map(|order| self.sellers_for(desk, order)).unwrap_or_default() {
+        for seller in order.map(|order| self.sellers_for(desk, order, |_, _| true)).unwrap_or_default() {
             let slots = offered.iter().find(|(other, _)| *other == seller).map_or(0, |(_, slots)| *slots);
             sellers.extend(std::iter::repeat_n(seller, slots as usize));
         }

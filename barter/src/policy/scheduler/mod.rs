@@ -18,8 +18,15 @@ pub trait Scheduler {
     /// Whether this peer borrows and lends.
     fn trades(&self) -> bool;
 
+    /// Whether a running guest ever yields.
+    fn preempts(&self) -> bool {
+        false
+    }
+
     /// The index of the guest to suspend, or `None` to let them all finish their tasks.
-    fn victim(&self, guests: &[Guest]) -> Option<usize>;
+    fn victim(&self, _guests: &[Guest]) -> Option<usize> {
+        None
+    }
 }
 
 pub fn of(kind: SchedulerKind) -> &'static dyn Scheduler {

@@ -1,15 +1,11 @@
 //! Neither borrows nor lends. Guests from before a reload finish their tasks.
 
-use super::{Guest, Scheduler};
+use super::Scheduler;
 
 pub struct Alone;
 
 impl Scheduler for Alone {
     fn trades(&self) -> bool {
         false
-    }
-
-    fn victim(&self, _: &[Guest]) -> Option<usize> {
-        None
     }
 }

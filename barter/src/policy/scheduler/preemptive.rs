@@ -10,6 +10,10 @@ impl Scheduler for Preemptive {
         true
     }
 
+    fn preempts(&self) -> bool {
+        true
+    }
+
     fn victim(&self, guests: &[Guest]) -> Option<usize> {
         let order = |a: &Guest, b: &Guest| a.rank.total_cmp(&b.rank).then(b.started.cmp(&a.started));
         (0..guests.len()).min_by(|&a, &b| order(&guests[a], &guests[b]))
