@@ -14,7 +14,7 @@ use crate::gossip::Gossip;
 use crate::index::Index;
 use crate::local::Local;
 use crate::membership::{Membership, rating};
-use crate::own_site::OwnSite;
+use crate::own_site::{OwnSite, terms_of};
 use crate::search::{Means, Searches};
 use crate::{Input, KnownPeer, Output, Remembered, ServiceEvent, ServiceRequest};
 
@@ -66,7 +66,10 @@ impl Discovery {
 
     pub fn handle(&mut self, now: Time, input: Input) {
         // These are most inputs, and say nothing about the grid as a whole.
-        let is_traffic = matches!(&input, Input::Message { message, .. } if is_flood_traffic(message));
+        let is_traffic = match &input {
+            Input::Message { message, .. } => is_flood_traffic(message),
+            other => matches!(other, Input::Describe(_) | Input::Sold { .. }),
+        };
         self.local.now = now;
         self.route(input);
         if !is_traffic {
@@ -132,7 +135,7 @@ impl Discovery {
                 self.republish();
             }
             Input::Describe(machines) => {
-                self.flood.site_changed(local.now);
+                self.flood.site_changed(local.now, || terms_of(&machines).ne(terms_of(self.site.machines())));
                 if self.site.describe(machines) {
                     self.republish();
                 } else {

@@ -65,9 +65,9 @@ impl Local {
         self.now + period.mul_f64(self.rng.random_range(0.8..1.0))
     }
 
-    /// When a lease that a peer asks for ends.
+    /// When a lease that a peer asks for ends. Only a simulation sets its own above the limit.
     pub fn lease_end(&self, lease: Duration) -> Time {
-        self.now + lease.min(Duration::from_secs(limits::LEASE_SECONDS))
+        self.now + lease.min(self.settings.lease.max(Duration::from_secs(limits::LEASE_SECONDS)))
     }
 
     /// When to next drop lapsed listings, and try again the nodes that are gone.

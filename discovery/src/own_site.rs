@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use potluck_proto::message::discovery::{Leased, SignedSite, Site};
-use potluck_proto::{Listing, Requirement, Time};
+use potluck_proto::{Amounts, Favours, Listing, Requirement, Time};
 
 use crate::local::Local;
 
@@ -67,12 +67,16 @@ pub(crate) fn matching<'a>(
 /// A digest of the matching machines' terms, which changes when a buyer should hear of them again.
 /// `None` if no machine matches.
 pub(crate) fn terms(machines: &[Listing], requirement: Option<&Requirement>) -> Option<u64> {
-    let terms: Vec<_> = matching(machines, requirement)
-        .map(|machine| {
-            (&machine.name, &machine.lendable, machine.price, machine.network, machine.refuses_probes)
-        })
-        .collect();
+    let terms: Vec<_> = terms_of(matching(machines, requirement)).collect();
     (!terms.is_empty()).then(|| digest(&terms))
+}
+
+pub(crate) fn terms_of<'a>(
+    machines: impl IntoIterator<Item = &'a Listing>,
+) -> impl Iterator<Item = (&'a String, &'a Amounts, Favours, bool, bool)> {
+    machines.into_iter().map(|machine| {
+        (&machine.name, &machine.lendable, machine.price, machine.network, machine.refuses_probes)
+    })
 }
 
 pub(crate) fn digest(value: &impl serde::Serialize) -> u64 {

@@ -118,8 +118,8 @@ impl Flood {
         self.watches.pass_to(local, newcomer);
     }
 
-    pub fn site_changed(&mut self, now: Time) {
-        self.watches.site_changed(now);
+    pub fn site_changed(&mut self, now: Time, has_new_terms: impl FnOnce() -> bool) {
+        self.watches.site_changed(now, has_new_terms);
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

@@ -49,8 +49,10 @@ impl Watches {
         }
     }
 
-    pub fn site_changed(&mut self, now: Time) {
-        if !self.watches.is_empty() {
+    /// A query with no requirement cares only for the terms, not for what is free.
+    pub fn site_changed(&mut self, now: Time, has_new_terms: impl FnOnce() -> bool) {
+        let is_particular = self.watches.iter().any(|watch| watch.query.requirement.is_some());
+        if is_particular || (!self.watches.is_empty() && has_new_terms()) {
             self.review_at = Some(self.next_review.max(now));
         }
     }

@@ -34,8 +34,8 @@ pub(super) struct Publisher {
 
 #[derive(Default)]
 struct Place {
-    /// Whether `holders` has been checked against the cell's owners since they may have changed.
-    is_settled: bool,
+    /// When `holders` was checked against the cell's owners, unless they may have changed since.
+    settled_at: Option<Time>,
     holders: Vec<Holder>,
 }
 
@@ -80,7 +80,9 @@ impl Publisher {
                 .filter(|_| local.is_peer())
                 .map(|extent| Update { listing: site.renewed(local), extent });
             let cells = self.update.iter().flat_map(|update| space::update_cells(shape, None, update.extent));
-            self.places = cells.map(|cell| (cell, Place::default())).collect();
+            let mut old = std::mem::take(&mut self.places);
+            self.places =
+                cells.map(|cell| (cell, old.remove(&cell).unwrap_or_default().again(local))).collect();
             self.place_within(local.now);
             self.recheck_at = recheck_at(local);
         }
@@ -98,7 +100,7 @@ impl Publisher {
         let Some(update) = &self.update else { return };
         let mut batches: BTreeMap<NodeId, Vec<Cell>> = BTreeMap::new();
         for (cell, place) in &mut self.places {
-            if !place.is_settled {
+            if place.settled_at.is_none() {
                 let owners: Vec<Card> = if Gossip::is_on(local) {
                     gossip.closest(Position::of_cell(*cell), replicas(local)).into_iter().cloned().collect()
                 } else {
@@ -115,7 +117,7 @@ impl Publisher {
                 }
                 sent.take_if(|(tries, _)| *tries >= TRIES);
             }
-            if !place.is_settled || place.holders.iter().any(|holder| holder.sent.is_some()) {
+            if place.settled_at.is_none() || place.holders.iter().any(|holder| holder.sent.is_some()) {
                 self.place_at = Some(local.now + RETRY);
             }
         }
@@ -161,14 +163,14 @@ impl Publisher {
     }
 
     pub fn located(&mut self, now: Time) {
-        if self.places.values().any(|place| !place.is_settled) {
+        if self.places.values().any(|place| place.settled_at.is_none()) {
             self.place_within(now);
         }
     }
 
     /// Any cell may have new owners.
     pub fn reshuffle(&mut self, now: Time) {
-        self.places.values_mut().for_each(|place| place.is_settled = false);
+        self.places.values_mut().for_each(|place| place.settled_at = None);
         self.place_within(now + GATHER);
     }
 
@@ -179,7 +181,7 @@ impl Publisher {
             self.places.values_mut().filter(|place| place.holders.iter().any(|holder| holder.node == node))
         {
             place.holders.retain(|holder| holder.node != node);
-            (place.is_settled, was_holder) = (false, true);
+            (place.settled_at, was_holder) = (None, true);
         }
         if was_holder {
             self.place_within(now + RETRY / 2);
@@ -193,9 +195,17 @@ fn recheck_at(local: &Local) -> Option<Time> {
 }
 
 impl Place {
+    /// For the next update. Finding owners costs several times what telling them does, so a change goes to
+    /// those that are known. A renewal always comes late enough to find them afresh.
+    fn again(mut self, local: &Local) -> Self {
+        self.holders.iter_mut().for_each(|holder| holder.sent = Some((0, local.now)));
+        let is_recent = self.settled_at.is_some_and(|at| local.now - at < local.settings.lease / 4);
+        if is_recent { self } else { Self::default() }
+    }
+
     fn settle(&mut self, local: &mut Local, owners: &[Card]) {
-        self.is_settled = !owners.is_empty();
-        if self.is_settled {
+        self.settled_at = (!owners.is_empty()).then_some(local.now);
+        if self.settled_at.is_some() {
             self.holders.retain(|holder| owners.iter().any(|owner| owner.id == holder.node));
         }
         for owner in owners {
