@@ -5,6 +5,7 @@ mod job;
 mod manual;
 mod node;
 mod output;
+mod sim;
 
 use std::io;
 use std::path::PathBuf;
@@ -60,6 +61,9 @@ enum Command {
     /// Write a man page for each command to a folder
     #[command(after_help = "Example:\n  potluck man ~/.local/share/man/man1 && man potluck-run")]
     Man { dir: PathBuf },
+
+    /// Run this same engine on a simulated grid of up to thousands of nodes
+    Sim(Box<sim::SimArgs>),
 }
 
 /// What every command is given.
@@ -105,6 +109,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Job(command) => job::execute(command, &context),
         Command::Node(command) => command.run(&context),
+        Command::Sim(args) => sim::run(*args, context.json),
         Command::Demo => demo::run(context.json),
         Command::Completions { shell } => {
             manual::completions(Cli::command(), shell).map(|()| ExitCode::SUCCESS)

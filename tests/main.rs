@@ -14,4 +14,5 @@ mod network;
 mod parsers;
 mod ranks;
 mod setup;
+mod simulation;
 mod trade;

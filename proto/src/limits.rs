@@ -363,6 +363,24 @@ pub const TIMELINE_TASKS: usize = 1000;
 /// Rows in one table of the page. The JSON routes give all.
 pub const DASHBOARD_ROWS: usize = 100;
 
+// Simulations
+
+/// Each costs about 100 KiB, and a contact node registers only a few more.
+pub const SIM_NODES: u32 = 16_000;
+/// Sites or peers that trade. Each may deal with every other.
+pub const SIM_TRADERS: u32 = 500;
+/// Searches in one run, chaos runs, or turns.
+pub const SIM_REPEATS: u32 = 1_000_000;
+/// Tasks in a trace. Each of its jobs costs about a kilobyte.
+pub const SIM_TASKS: u64 = 10_000_000;
+/// Rows of one sweep.
+pub const SIM_ROWS: usize = 1000;
+/// A trace or a list of machines, once unpacked.
+pub const SIM_INPUT_BYTES: u64 = 1 << 30;
+pub const SIM_LINE_BYTES: u64 = 64 * KIB as u64;
+/// A trace's span, or one job's run time: ten years.
+pub const SIM_SECONDS: f64 = 3.2e8;
+
 // The node
 
 /// Rows in one answer on the control socket.

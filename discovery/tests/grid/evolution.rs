@@ -1,21 +1,9 @@
-//! PLUM, Wave and Undertow.
+//! PLUM, Wave and Undertow. What they gain is measured in the `sim` crate.
 
 use potluck_discovery::{Aim, Input, Search};
 use potluck_proto::settings::{DiscoverySettings, Evolution, EvolutionSettings};
-use rand::RngExt;
 
 use crate::harness::*;
-
-const KINDS: usize = 6;
-const SELLERS_OF_A_KIND: usize = 3;
-const BUYERS: usize = 12;
-const NODES: usize = 300;
-
-#[derive(Debug)]
-struct Score {
-    success: f64,
-    successes_per_message: f64,
-}
 
 /// One search that buys from its nearest seller. Returns whether there was any.
 fn buy(grid: &mut Grid, buyer: usize, requirement: &str, ttl: u8) -> bool {
@@ -26,52 +14,6 @@ fn buy(grid: &mut Grid, buyer: usize, requirement: &str, ttl: u8) -> bool {
     nearest
         .map(|offer| grid.give(buyer, Input::Sold { seller: offer.seller.id, finders: offer.finders }))
         .is_some()
-}
-
-/// A few sellers of each kind, and buyers that each mostly want one kind. Every node forwards to four others.
-fn trade(evolution: Evolution) -> Score {
-    let (register_period, heartbeat) = (600 * SECOND, 600 * SECOND);
-    let settings = DiscoverySettings {
-        evolution,
-        directed: true,
-        register_period,
-        heartbeat,
-        search_period: SECOND,
-        ..peer(&[])
-    };
-    let mut grid = Grid::settled(1, NODES, &settings);
-    grid.run(600 * SECOND);
-    for seller in 0..KINDS * SELLERS_OF_A_KIND {
-        grid.label(NODES - 1 - seller, &format!("kind{}", seller / SELLERS_OF_A_KIND));
-    }
-    let (before, mut successes, rounds) = (grid.messages, 0, 60);
-    for _ in 0..rounds {
-        for buyer in 1..=BUYERS {
-            let kind =
-                if grid.rng.random_bool(0.9) { buyer % KINDS } else { grid.rng.random_range(0..KINDS) };
-            successes += u32::from(buy(&mut grid, buyer, &format!("kind{kind}"), 3));
-        }
-        grid.run(20 * SECOND);
-    }
-    assert_eq!(grid.blind_sends, 0);
-    let successes = f64::from(successes);
-    Score {
-        success: successes / (rounds * BUYERS) as f64,
-        successes_per_message: successes / (grid.messages - before) as f64,
-    }
-}
-
-#[test]
-fn each_kind_of_evolution_beats_the_static_network_upkeep_included() {
-    let fixed = trade(Evolution::None);
-    for evolution in [Evolution::Plum, Evolution::Wave, Evolution::Undertow] {
-        let evolved = trade(evolution);
-        println!("{evolution:?}: {evolved:?} against {fixed:?}");
-        assert!(
-            evolved.success > 1.2 * fixed.success
-                && evolved.successes_per_message > 1.2 * fixed.successes_per_message
-        );
-    }
 }
 
 #[test]

@@ -133,11 +133,16 @@ impl Services {
     }
 
     pub fn on_kademlia(&mut self, event: kad::Event) -> Option<ServiceEvent> {
-        let kad::Event::OutboundQueryProgressed { id, result: QueryResult::GetClosestPeers(result), .. } =
-            event
+        let kad::Event::OutboundQueryProgressed {
+            id,
+            result: QueryResult::GetClosestPeers(result),
+            stats,
+            ..
+        } = event
         else {
             return None;
         };
+        tracing::debug!(requests = stats.num_requests(), "walked to a key");
         let peers = match result {
             Ok(found) => found.peers,
             Err(GetClosestPeersError::Timeout { peers, .. }) => peers,

@@ -1,0 +1,121 @@
+//! The engine keeps its promises in a storm, and the checker sees it when it does not.
+
+use potluck_engine::Output;
+use potluck_engine::barter::Record;
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::{Message, TradeMessage};
+use potluck_sim::Setting;
+use potluck_sim::chaos::{Chaos, Invariant};
+use potluck_sim::world::Bug;
+
+const SOUND: Chaos = Chaos { runs: 100, lying_disk: false, bug: None };
+
+fn weather(first_seed: u64) {
+    let figures = SOUND.run(&Setting::seeded(first_seed));
+    assert_eq!(figures.violations, []);
+    assert!(figures.crashes > 200 && figures.results > 2000, "{figures:?}");
+}
+
+#[test]
+fn no_invariant_breaks_in_the_first_hundred_seeds() {
+    weather(1);
+}
+
+#[test]
+fn no_invariant_breaks_in_the_second_hundred_seeds() {
+    weather(101);
+}
+
+#[test]
+fn no_invariant_breaks_in_the_third_hundred_seeds() {
+    weather(201);
+}
+
+#[test]
+fn a_lying_disk_is_caught_and_its_seed_replays_exactly() {
+    let lying = Chaos { runs: 3, lying_disk: true, bug: None };
+    let mut all = lying.run(&Setting::seeded(1)).violations;
+    all.retain(|violation| violation.seed == 3);
+    assert!(all.iter().any(|violation| violation.invariant == Invariant::NoJobLost), "{all:?}");
+    assert_eq!(Chaos { runs: 1, ..lying }.run(&Setting::seeded(3)).violations, all);
+}
+
+#[track_caller]
+fn assert_caught(invariant: Invariant, bug: fn() -> Bug) {
+    let breaks = |seed| {
+        let violations = Chaos { runs: 1, bug: Some(bug), ..SOUND }.run(&Setting::seeded(seed)).violations;
+        violations.iter().any(|violation| violation.invariant == invariant)
+    };
+    assert!((1..30).any(breaks), "nobody noticed that {invariant}");
+}
+
+fn in_records(change: fn(Record) -> Vec<Record>) -> Bug {
+    Box::new(move |output| match output {
+        Output::Append { sequence, records } => {
+            vec![Output::Append { sequence, records: records.into_iter().flat_map(change).collect() }]
+        }
+        other => vec![other],
+    })
+}
+
+fn without(is_dropped: fn(&Output) -> bool) -> Bug {
+    Box::new(move |output| if is_dropped(&output) { Vec::new() } else { vec![output] })
+}
+
+#[test]
+fn a_result_that_is_written_twice_or_never_is_caught() {
+    assert_caught(Invariant::OneResult, || in_records(|record| vec![record; 2]));
+    assert_caught(Invariant::OneResult, || {
+        in_records(|record| {
+            if matches!(&record, Record::Result(result) if result.task == 2) { vec![] } else { vec![record] }
+        })
+    });
+}
+
+#[test]
+fn a_guest_that_is_not_suspended_is_caught() {
+    assert_caught(Invariant::NoOversubscription, || {
+        without(|output| matches!(output, Output::Steer { wish: Wish::Suspend, .. }))
+    });
+}
+
+#[test]
+fn a_payment_past_the_budget_is_caught() {
+    assert_caught(Invariant::WithinBudget, || {
+        in_records(|record| match record {
+            Record::Cost { job, cost } => vec![Record::Cost { job, cost: cost + cost }],
+            other => vec![other],
+        })
+    });
+}
+
+#[test]
+fn a_receipt_that_counts_twice_or_never_comes_is_caught() {
+    assert_caught(Invariant::ReceiptsCountOnce, || {
+        in_records(|mut record| {
+            if let Record::Account(account) = &mut record {
+                account.earned.work += account.earned.work;
+            }
+            vec![record]
+        })
+    });
+    assert_caught(Invariant::ReceiptsCountOnce, || {
+        without(|output| {
+            matches!(output, Output::Send { message: Message::Trade(TradeMessage::Receipt(_)), .. })
+        })
+    });
+}
+
+#[test]
+fn a_task_that_is_never_stopped_or_resumed_is_caught() {
+    assert_caught(Invariant::NoLeak, || {
+        without(|output| matches!(output, Output::Steer { wish: Wish::Run | Wish::Stop, .. }))
+    });
+}
+
+#[test]
+fn a_job_that_never_ends_is_caught() {
+    assert_caught(Invariant::EveryJobEnds, || {
+        in_records(|record| if matches!(record, Record::JobEnded { .. }) { vec![] } else { vec![record] })
+    });
+}

@@ -1,0 +1,69 @@
+//! Flooding, the index and evolution.
+
+use potluck_proto::settings::Evolution;
+use potluck_sim::Setting;
+use potluck_sim::evolve::Evolve;
+use potluck_sim::flood::{Classes, Flood};
+use potluck_sim::index::{Index, Top500};
+
+use crate::assert_near;
+
+fn flood(nodes: u32, ttl: u8, queries: u32) -> Flood {
+    Flood { nodes, ttl, classes: Classes::Logarithmic, queries, directed: true }
+}
+
+#[test]
+fn a_flood_finds_what_an_independent_model_does() {
+    let figures = flood(1000, 3, 600).run(&Setting::seeded(1));
+    assert_near(figures.success, 0.55, 0.15);
+    assert_near(figures.results, 0.79, 0.15);
+    // 4 + 16 + 64 queries, and a few hits, every 300 s.
+    assert_near(figures.load, 86.0 / 300.0, 0.05);
+}
+
+#[test]
+fn in_a_small_grid_a_longer_flood_finds_more_but_wastes_more() {
+    let [short, long] = [3, 5].map(|ttl| flood(100, ttl, 150).run(&Setting::seeded(1)));
+    assert!(long.results > short.results && long.hit_ratio < short.hit_ratio, "{short:?} {long:?}");
+}
+
+fn index(list: &Top500) -> Index<'_> {
+    Index { nodes: 100, list, brokers: 30, queries: 3, rate: 1.0, queue: 10_000 }
+}
+
+#[test]
+fn the_index_finds_every_match_in_fewer_hops_than_the_papers() {
+    let figures = index(&Top500::synthetic()).run(&Setting::seeded(1));
+    assert_eq!((figures.success, figures.recall, figures.dropped_share), (1.0, 1.0, 0.0));
+    assert!((2.0..4.12).contains(&figures.hops), "{figures:?}");
+    // At the least, three replicas and their answers.
+    assert!(figures.messages_per_update > 6.0 && figures.messages_per_lookup > 6.0, "{figures:?}");
+}
+
+#[test]
+fn under_load_a_short_queue_drops_lookups_and_a_long_one_delays_them() {
+    let list = Top500::synthetic();
+    let run = |rate, queue| Index { nodes: 40, rate, queue, ..index(&list) }.run(&Setting::seeded(1));
+    let (calm, short, long) = (run(0.2, 10_000), run(100.0, 10), run(100.0, 10_000));
+    assert!(short.success < 0.9 && short.recall < 0.9 && short.dropped_share > 0.0, "{short:?}");
+    assert!(long.success > short.success && long.latency_s > 2.0 * calm.latency_s, "{calm:?} {long:?}");
+}
+
+#[test]
+fn each_kind_of_evolution_finds_more_for_little_upkeep_and_recovers_from_a_shift() {
+    let run = |evolution| {
+        let mut setting = Setting::seeded(1);
+        setting.settings.discovery.evolution = evolution;
+        Evolve { nodes: 300, ttl: 3, rounds: 60 }.run(&setting)
+    };
+    let fixed = run(Evolution::None);
+    assert_eq!(fixed.upkeep_per_query, 0.0);
+    for evolution in [Evolution::Plum, Evolution::Wave, Evolution::Undertow] {
+        let evolved = run(evolution);
+        assert!(evolved.success > 1.1 * fixed.success && evolved.hops < fixed.hops, "{evolved:?} {fixed:?}");
+        assert!(
+            evolved.upkeep_per_query > 0.0 && evolved.messages_per_query < 1.2 * fixed.messages_per_query
+        );
+        assert!(evolved.success_at_end > fixed.success_at_end, "{evolved:?} {fixed:?}");
+    }
+}
