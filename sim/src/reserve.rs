@@ -146,7 +146,7 @@ impl Trial {
             spec
         };
         let peers = world.join((0..2 * PEERS_OF_EACH).map(spec));
-        world.start_all_services(&peers);
+        world.start_all_services(&peers, Duration::ZERO);
         world.run_for(Duration::from_secs(5));
         Self {
             experiment,

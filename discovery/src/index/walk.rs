@@ -14,6 +14,8 @@ use crate::local::Local;
 
 /// After this long without a page, the owners that have not answered are given up.
 const SILENCE: Duration = Duration::from_secs(2);
+/// The further silences that are sat out when the index was asked for by name. Together they outlast Kademlia's timeout.
+const REPRIEVES: u8 = 2;
 /// Cells that are read at once.
 const WIDTH: usize = 4;
 
@@ -28,6 +30,7 @@ pub(crate) struct Walk {
     visited: BTreeSet<Cell>,
     named: BTreeSet<NodeId>,
     due: Time,
+    reprieves: u8,
     /// Sellers that the search has yet to take.
     pub found: Vec<Card>,
     /// No owner of some cell answered, or one had no room for the subscription.
@@ -61,10 +64,16 @@ impl Walk {
             visited: [cell].into(),
             named: BTreeSet::new(),
             due: local.now + SILENCE,
+            reprieves: 0,
             found: Vec::new(),
             has_failed: false,
             messages: 0,
         }
+    }
+
+    /// Makes it wait longer before it fails, as owners that are silent may only be busy.
+    pub fn insist(&mut self) {
+        self.reprieves = REPRIEVES;
     }
 
     pub fn is_over(&self) -> bool {
@@ -82,8 +91,13 @@ impl Walk {
 
     pub fn advance(&mut self, local: &mut Local, index: &mut Index) {
         if self.due <= local.now {
-            self.has_failed |= self.open.is_empty();
-            self.open.values_mut().for_each(|reading| reading.awaited.clear());
+            let would_fail = self.open.is_empty() || self.open.values().any(|reading| !reading.is_read);
+            if would_fail && self.reprieves > 0 {
+                self.reprieves -= 1;
+            } else {
+                self.has_failed |= self.open.is_empty();
+                self.open.values_mut().for_each(|reading| reading.awaited.clear());
+            }
             self.due = local.now + SILENCE;
         }
         self.close_cells();

@@ -119,7 +119,10 @@ impl Census {
             }
             Method::Index => {
                 let enough = if self.is_automatic() { CROWD } else { limits::OFFERS_PER_SEARCH };
-                let walk = Walk::new(means.local, means.index, self.tag, requirement, None, enough);
+                let mut walk = Walk::new(means.local, means.index, self.tag, requirement, None, enough);
+                if !self.is_automatic() {
+                    walk.insist();
+                }
                 self.go_on(means, walk.into())
             }
             Method::Flood | Method::Auto => self.flood(means, 0),

@@ -27,7 +27,7 @@ fn settled_grid(seed: u64, specs: Vec<Spec>) -> (World, Vec<Node>) {
     let mut world = World::new(seed);
     world.walks = false;
     let peers = world.join(specs);
-    world.start_all_services(&peers);
+    world.start_all_services(&peers, Duration::ZERO);
     world.run_for(Duration::from_secs(60));
     world.traffic = Default::default();
     (world, peers)

@@ -131,7 +131,8 @@ impl Index<'_> {
             .collect();
         let peers = world.join(specs);
         world.walks = false;
-        world.start_all_services(&peers);
+        // An owner takes requests from only so many peers at once.
+        world.start_all_services(&peers, SERVICE_TIME / 2);
         for step in 1..=50 {
             world.run_for(WARM_UP / 50);
             (setting.progress)(f64::from(step) / 100.0);

@@ -124,11 +124,14 @@ impl Walk {
 
 impl World {
     /// Gives running peers Kademlia and gossipsub, with routing tables that have them all.
-    pub fn start_all_services(&mut self, peers: &[Node]) {
+    pub fn start_all_services(&mut self, peers: &[Node], stagger: Duration) {
         self.kademlia.members = peers.iter().map(|peer| (self.place_of(*peer), *peer)).collect();
         self.kademlia.members.sort();
         for peer in peers {
             self.input(*peer, Input::Service(ServiceEvent::Started));
+            if !stagger.is_zero() {
+                self.run_for(stagger);
+            }
         }
     }
 
