@@ -60,6 +60,11 @@ pub enum Input {
         attempt: AttemptId,
         has_network: bool,
     },
+    /// It has called `MPI_Abort`, and waits to be ended.
+    Abort {
+        attempt: AttemptId,
+        code: i32,
+    },
     /// Queues failed tasks of a job that has not ended, each with the attempts that it has had.
     Retry {
         job: JobId,

@@ -77,6 +77,7 @@ impl Barter {
             Input::Cancel(job) => buyer.cancel(desk, job),
             Input::Probe { seller, request } => desk.out.send(seller, TradeMessage::Probe(Box::new(request))),
             Input::Address(address) => buyer.address = address,
+            Input::Abort { attempt, code } => buyer.take_abort(desk, attempt, code),
             Input::Mpi { attempt, has_network } => buyer.take_mpi(desk, attempt, has_network),
             Input::Retry { job, tasks } => buyer.retry(desk, job, tasks),
             Input::Drain { at_once } => seller.drain(desk, at_once),

@@ -332,6 +332,14 @@ pub const KNOWN_PROBES: usize = 1024;
 /// Each rank may hold a stream to the submitting node, and a mailbox there.
 pub const RANKS: u32 = 1024;
 pub const REPLICAS: u32 = 16;
+/// One message between ranks. Bulk data belongs in files, or in MPI.
+pub const CHANNEL_MESSAGE_BYTES: usize = MIB;
+/// What one copy of a rank may leave unread before its senders wait.
+pub const MAILBOX_BYTES: usize = 8 * MIB;
+/// As in MPICH's own launcher. A library splits a longer value among several entries.
+pub const PMI_KEY_BYTES: usize = 64;
+pub const PMI_VALUE_BYTES: usize = KIB;
+pub const PMI_ENTRIES_PER_RANK: usize = 256;
 /// Tasks of one job that some of their replicas have started, while the others wait for a seller.
 pub const PARTLY_REPLICATED_TASKS: usize = 256;
 

@@ -83,11 +83,23 @@ impl Container {
         self.shell(&format!("potluck --json {command}")).run().json()
     }
 
+    /// Puts a file that may be run in the folder of [`Self::shell`].
+    #[track_caller]
+    pub fn install(&self, name: &str, content: impl Into<Vec<u8>>) {
+        self.shell(&format!("cat >{name}; chmod +x {name}")).stdin(content).ok();
+    }
+
     #[track_caller]
     pub fn wait_to_find(&self, nodes: usize) {
         eventually(&format!("{} to find {nodes} nodes", self.name), || {
             names(&self.json("find")).len() == nodes
         });
+    }
+
+    /// SIGKILL, for the node and all its tasks.
+    #[track_caller]
+    pub fn kill(&self) {
+        docker(["kill", &self.id]).ok();
     }
 }
 

@@ -1,9 +1,23 @@
 //! Jobs with `--ranks` and `--replicas`, on real nodes.
 
+mod channel;
+mod mpi;
 mod replicas;
 mod scheduling;
 
 use crate::harness::{Grid, Node};
+
+const PRIMES: &str = include_str!("../../examples/primes.sh");
+
+/// The prime search, with rank 0 held up part-way by a full pipe. It then makes the file `paused` in
+/// `folder`, and goes on once there is a `resume`.
+fn paused_search(folder: &str, limit: u32) -> String {
+    format!(
+        "((RANK == 0)) || exec ./primes.sh {limit}
+        pause() {{ head -n 2000; touch paused; until [[ -e resume ]]; do sleep 0.05; done; cat; }}
+        bash -x ./primes.sh {limit} 2> >(cd {folder}; pause >/dev/null)"
+    )
+}
 
 /// `home`, which has no CPUs, and then sellers `s1`, `s2`, ... with these, all with `config`.
 fn grid_of(cpus: &[u32], config: &str) -> (Node, Vec<Node>) {

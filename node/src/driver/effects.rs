@@ -4,10 +4,11 @@ use potluck_engine::barter::{self, Errand, WorkerStanding};
 use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::{SiteMessage, TradeMessage};
-use potluck_proto::{Amounts, AttemptId, Blob, GPUS, Message, NodeId, RunId, printable};
+use potluck_proto::{Amounts, AttemptId, Blob, Ending, GPUS, Message, NodeId, Outcome, RunId, printable};
 use potluck_resources::launcher;
 
 use super::Driver;
+use super::ranks::Greeting;
 use crate::network::{Event, Network, Stream};
 use crate::ranks;
 
@@ -57,6 +58,7 @@ impl Driver {
                 }
             }
             Event::Files { from, stream } => self.serve_files(from, stream),
+            Event::Rank { from, stream } => self.take_rank_stream(from, stream),
         }
     }
 
@@ -109,11 +111,19 @@ impl Driver {
 
     fn start(&mut self, run: RunId, launch: Launch) {
         let env = self.environment(&launch);
-        let Launch { task, needs, time, network, guest, at_home, .. } = launch;
+        let Launch { buyer, attempt, task, needs, time, network, guest, at_home, .. } = launch;
         let home = (at_home && !guest).then(|| task.home.clone());
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
-        self.parts.pool.start(run, launcher::Launch { task, home, env, needs, time, guest, network });
+        let greeting = Greeting { buyer, attempt, has_network: network || !guest };
+        let channel = task.seat.as_ref().map(|_| self.connect_rank(run, greeting));
+        let launch = launcher::Launch { task, home, env, needs, time, guest, network };
+        match channel {
+            None => self.parts.pool.start(run, launch),
+            Some(Ok(channel)) => self.parts.pool.start_rank(run, launch, channel.into()),
+            Some(Err(error)) => self
+                .take_exit(run, Outcome::bare(Ending::HostFault(format!("cannot make a socket: {error}")))),
+        }
     }
 
     fn environment(&self, Launch { attempt, task, needs, units, .. }: &Launch) -> Vec<(String, String)> {

@@ -6,6 +6,7 @@ mod effects;
 mod finds;
 mod idleness;
 mod machine;
+mod ranks;
 mod reload;
 mod report;
 mod room;
@@ -13,6 +14,7 @@ mod tails;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use activity::Activity;
@@ -24,7 +26,7 @@ pub use machine::Machine;
 use potluck_config::Config;
 use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::{Engine, Input, barter};
-use potluck_proto::{Card, NodeId, Outcome, RunId};
+use potluck_proto::{Card, JobId, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
 use room::Room;
 pub use room::free_space;
@@ -34,6 +36,7 @@ use tokio::sync::oneshot;
 
 use crate::clock::Clock;
 use crate::network::{Event, Network};
+use crate::ranks::Hub;
 use crate::store::Journal;
 use crate::transfer::Transfers;
 
@@ -81,6 +84,8 @@ pub struct Driver {
     activity: Activity,
     finds: Finds,
     tails: Tails,
+    /// By job and run.
+    hubs: BTreeMap<(JobId, u64), Arc<Hub>>,
     connected: BTreeMap<NodeId, Card>,
     /// How the last dial of each contact went.
     contacts: BTreeMap<String, Result<NodeId, String>>,
@@ -129,12 +134,13 @@ impl Remote {
 
 impl Driver {
     pub fn new(parts: Parts) -> Self {
-        let (finds, connected, contacts) = Default::default();
+        let (finds, hubs, connected, contacts) = Default::default();
         let mut driver = Self {
             parts,
             activity: Activity::default(),
             tails: Tails::default(),
             finds,
+            hubs,
             connected,
             contacts,
             stopping: false,
@@ -176,12 +182,15 @@ impl Driver {
             }
             let Inboxes { calls, exits, events } = &mut inboxes;
             tokio::select! {
-                Some(call) = calls.recv() => call(&mut self),
-                Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
-                Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
-                _ = samples.tick() => self.describe_machine(),
-                () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
+                            Some(call) = calls.recv() => call(&mut self),
+                            Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
+                            Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
+                            _ = samples.tick() => {
+            self.describe_machine();
+            self.close_idle_hubs();
             }
+                            () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
+                        }
             self.take_waiting(&mut inboxes);
         }
         self.finish(inboxes).await;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use bstr::BString;
 use futures::AsyncWriteExt;
 use futures::io::BufReader;
-use libp2p::Stream;
 use libp2p::swarm::ConnectionId;
+use libp2p::{Stream, StreamProtocol};
 use potluck_proto::{Card, NodeId, codec, limits, printable};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::failure::Failure;
 use super::outbox::{Batch, Outbox, Route};
-use super::streams::{Connection, MESSAGES, Opener, Used};
+use super::streams::{Connection, MESSAGES, Opener, RANKS, Used};
 use super::switchboard::Report;
 use super::writer::Writer;
 use super::{Event, Shared, address, frame};
@@ -115,7 +115,7 @@ impl Link {
     async fn serve(
         &self,
         inbound: oneshot::Receiver<Stream>,
-        files: mpsc::UnboundedReceiver<Stream>,
+        files: mpsc::UnboundedReceiver<(Stream, StreamProtocol)>,
     ) -> Ended<Failure> {
         let news = self.shared.news.subscribe();
         let moves = news.borrow().moves;
@@ -251,9 +251,15 @@ impl Link {
         Ok(())
     }
 
-    async fn hand_over_files(&self, mut files: mpsc::UnboundedReceiver<Stream>) -> Ended<io::Error> {
-        while let Some(stream) = files.recv().await {
-            self.deliver(Event::Files { from: self.peer, stream }).await;
+    async fn hand_over_files(
+        &self,
+        mut files: mpsc::UnboundedReceiver<(Stream, StreamProtocol)>,
+    ) -> Ended<io::Error> {
+        while let Some((stream, protocol)) = files.recv().await {
+            let from = self.peer;
+            let event =
+                if protocol == RANKS { Event::Rank { from, stream } } else { Event::Files { from, stream } };
+            self.deliver(event).await;
         }
         Err(io::Error::other("it was closed"))
     }

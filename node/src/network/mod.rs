@@ -114,6 +114,11 @@ pub enum Event {
         from: NodeId,
         stream: Stream,
     },
+    /// A rank that the peer runs, or forwards for, wants its job.
+    Rank {
+        from: NodeId,
+        stream: Stream,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -260,6 +265,11 @@ impl Network {
     pub async fn open_files(&self, peer: NodeId) -> io::Result<Stream> {
         let outbox = self.with_outbox(peer, Arc::clone)?;
         outbox.opener().await?.open(streams::FILES).await
+    }
+
+    /// The same, for [`Event::Rank`].
+    pub async fn open_rank(&self, peer: NodeId) -> io::Result<Stream> {
+        self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::RANKS).await
     }
 
     /// Logs a fault that a peer could repeat at will, at most once a minute for each `topic`.

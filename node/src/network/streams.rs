@@ -27,6 +27,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 pub const MESSAGES: StreamProtocol = StreamProtocol::new("/potluck/messages/1");
 pub const FILES: StreamProtocol = StreamProtocol::new("/potluck/files/1");
+pub const RANKS: StreamProtocol = StreamProtocol::new("/potluck/ranks/1");
 
 type Opened = oneshot::Sender<io::Result<Stream>>;
 
@@ -40,7 +41,8 @@ pub struct Connection {
     pub from_new_port: bool,
     pub opener: Opener,
     pub messages: oneshot::Receiver<Stream>,
-    pub files: mpsc::UnboundedReceiver<Stream>,
+    /// Those of ranks too.
+    pub files: mpsc::UnboundedReceiver<(Stream, StreamProtocol)>,
     pub used: Used,
 }
 
@@ -146,7 +148,7 @@ pub struct Handler {
     wanted: mpsc::UnboundedReceiver<(StreamProtocol, Opened)>,
     /// A connection has one inbound message stream.
     messages: Option<oneshot::Sender<Stream>>,
-    files: mpsc::UnboundedSender<Stream>,
+    files: mpsc::UnboundedSender<(Stream, StreamProtocol)>,
     used: Used,
     /// Between the last two idle checks.
     used_lately: bool,
@@ -200,8 +202,8 @@ impl ConnectionHandler for Handler {
                 protocol: (stream, protocol),
                 ..
             }) => {
-                if protocol == FILES {
-                    let _ = self.files.send(stream);
+                if protocol != MESSAGES {
+                    let _ = self.files.send((stream, protocol));
                 } else if let Some(messages) = self.messages.take() {
                     let _ = messages.send(stream);
                 }
@@ -220,15 +222,15 @@ impl ConnectionHandler for Handler {
     }
 }
 
-/// Accepts a stream of messages or of files, and says which it is.
+/// Accepts a stream of messages, of files or of a rank, and says which it is.
 pub struct EitherProtocol;
 
 impl UpgradeInfo for EitherProtocol {
     type Info = StreamProtocol;
-    type InfoIter = [StreamProtocol; 2];
+    type InfoIter = [StreamProtocol; 3];
 
     fn protocol_info(&self) -> Self::InfoIter {
-        [MESSAGES, FILES]
+        [MESSAGES, FILES, RANKS]
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::UdpSocket;
 
 use potluck_proto::{Card, Seat, Task};
+use potluck_resources::launcher::CHANNEL_DESCRIPTOR;
 
 pub fn variables(task: &Task, seat: &Seat) -> Vec<(String, String)> {
     let fixed = [
@@ -10,9 +11,17 @@ pub fn variables(task: &Task, seat: &Seat) -> Vec<(String, String)> {
         ("POTLUCK_RANKS", seat.ranks.to_string()),
         ("RANK", seat.rank.to_string()),
         ("WORLD_SIZE", seat.ranks.to_string()),
+        ("PMI_RANK", seat.rank.to_string()),
+        ("PMI_SIZE", seat.ranks.to_string()),
+        ("PMI_FD", CHANNEL_DESCRIPTOR.to_string()),
+        ("POTLUCK_CHANNEL", CHANNEL_DESCRIPTOR.to_string()),
     ];
-    let defaults =
-        [("MASTER_ADDR", seat.master_address.clone()), ("MASTER_PORT", seat.master_port.to_string())];
+    let defaults = [
+        ("MASTER_ADDR", seat.master_address.clone()),
+        ("MASTER_PORT", seat.master_port.to_string()),
+        // Ranks in different sandboxes share no memory.
+        ("UCX_TLS", "tcp,self".into()),
+    ];
     let defaults = defaults.into_iter().filter(|(name, _)| task.env.iter().all(|(given, _)| given != name));
     fixed.into_iter().chain(defaults).map(|(name, value)| (name.into(), value)).collect()
 }

@@ -19,6 +19,7 @@ pub struct Attendant {
     pub number: u64,
     pub roster: SharedRoster,
     pub inbox: UnboundedReceiver<Order>,
+    pub channel: Option<OwnedFd>,
 }
 
 impl Attendant {
@@ -33,7 +34,7 @@ impl Attendant {
 
     /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
     async fn see_through(&mut self, program: &Path, setup: &Setup) -> io::Result<Option<Outcome>> {
-        let (mut child, socket) = spawn_launcher(program)?;
+        let (mut child, socket) = spawn_launcher(program, self.channel.take())?;
         socket.set_nonblocking(true)?;
         let mut socket = BufReader::new(UnixStream::from_std(socket)?);
         let relayed = self.relay(&mut socket, setup).await;
@@ -76,8 +77,12 @@ impl Attendant {
     }
 }
 
-/// Not tokio's `Command`, which would hold a second descriptor for each launcher.
-pub fn spawn_launcher(program: &Path) -> io::Result<(Child, std::os::unix::net::UnixStream)> {
+/// Not tokio's `Command`, which would hold a second descriptor for each launcher. A rank's
+/// channel reaches its launcher as standard output.
+pub fn spawn_launcher(
+    program: &Path,
+    channel: Option<OwnedFd>,
+) -> io::Result<(Child, std::os::unix::net::UnixStream)> {
     let spawn = || {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let child = Command::new(program)
@@ -87,7 +92,7 @@ pub fn spawn_launcher(program: &Path) -> io::Result<(Child, std::os::unix::net::
             .env_clear()
             .envs(["PATH", "LANG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
+            .stdout(channel.map_or_else(Stdio::null, Stdio::from))
             .process_group(0)
             .spawn()?;
         Ok((child, ours))

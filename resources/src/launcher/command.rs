@@ -23,6 +23,7 @@ use crate::sandbox::Sandbox;
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PROGRAM_MEMORY: Duration = Duration::from_millis(50);
 const PRELUDE: &str = include_str!("prelude.bash");
+const FINALIZE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/finalize.so"));
 
 /// Why a task has no process.
 pub enum StartError {
@@ -87,11 +88,31 @@ pub struct Invocation<'a> {
 
 impl Invocation<'_> {
     pub fn start(mut self, command: &Command) -> Result<Pid, StartError> {
+        if self.spawner.channel.is_some() {
+            self.preload_finalize()?;
+        }
         match command {
             Command::Direct(words) => self.start_direct(words),
             Command::Shell(script) => self.start_shell(script),
             Command::Refused(reason) => Err(StartError::OverLimit(reason.clone())),
         }
+    }
+
+    /// `finalize.c` says why. It follows the user's own libraries, and an empty list switches it off.
+    fn preload_finalize(&mut self) -> io::Result<()> {
+        let library = self.write("finalize.so", FINALIZE)?;
+        // The loader splits its list at these, and has no quoting.
+        if library.find_byteset(": ").is_none() {
+            self.env
+                .entry("LD_PRELOAD".into())
+                .and_modify(|own| {
+                    if !own.is_empty() {
+                        *own = bstr::join(":", [&*own, &library]).into();
+                    }
+                })
+                .or_insert(library);
+        }
+        Ok(())
     }
 
     fn start_direct(&self, words: &[BString]) -> Result<Pid, StartError> {

@@ -40,6 +40,9 @@ pub use serve::serve;
 /// The first argument with which the node's binary must call [`serve`].
 pub const SUBCOMMAND: &str = "__launcher";
 
+/// Where a rank finds the socket of [`Pool::start_rank`]. Plain `sh` knows no descriptor above 9.
+pub const CHANNEL_DESCRIPTOR: i32 = 7;
+
 /// Puts what failed, and on which path, in front of an error.
 fn cannot<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Error + 'a {
     move |error| {

@@ -124,7 +124,7 @@ pub(super) fn setup(settings: &PoolSettings, role: Role, number: u64) -> Setup {
 }
 
 fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Result<Outcome> {
-    let (mut child, mut socket) = spawn_launcher(&settings.program)?;
+    let (mut child, mut socket) = spawn_launcher(&settings.program, None)?;
     let converse = || {
         socket.set_read_timeout(Some(limits::LAUNCHER_TRIAL))?;
         codec::write_frame(&mut socket, setup)?;

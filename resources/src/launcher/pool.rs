@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -99,18 +100,27 @@ impl Pool {
     }
 
     pub fn start(&mut self, run: RunId, launch: Launch) {
+        self.assign(run, launch, None);
+    }
+
+    /// The task inherits `channel` from a launcher of its own, which closes it by ending with the task.
+    pub fn start_rank(&mut self, run: RunId, launch: Launch, channel: OwnedFd) {
+        self.assign(run, launch, Some(channel));
+    }
+
+    fn assign(&mut self, run: RunId, launch: Launch, channel: Option<OwnedFd>) {
         let roster = self.roster.clone();
         let mut roster = roster.lock();
         let role = match self.policy.role(&launch, &self.hosting.isolation, &self.settings) {
             Ok(role) => role,
             Err(cause) => return roster.report(run, Outcome::bare(Ending::HostFault(cause))),
         };
-        let handle = match roster.idle.iter().rposition(|handle| handle.role == role) {
+        let handle = match roster.idle.iter().rposition(|handle| handle.role == role && channel.is_none()) {
             Some(at) => roster.idle.remove(at),
             None => {
                 let surplus = roster.idle.len().saturating_sub(limits::UNSUITED_LAUNCHERS);
                 roster.idle.drain(..surplus);
-                self.add_launcher(role)
+                self.add_launcher(role, channel)
             }
         };
         let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
@@ -155,14 +165,14 @@ impl Pool {
         }
     }
 
-    fn add_launcher(&mut self, role: Role) -> Handle {
+    fn add_launcher(&mut self, role: Role, channel: Option<OwnedFd>) -> Handle {
         while self.attendants.try_join_next().is_some() {}
         self.launched += 1;
         let number = self.launched;
         let mut setup = policy::setup(&self.settings, role.clone(), number);
         setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
-        let attendant = Attendant { number, roster: self.roster.clone(), inbox };
+        let attendant = Attendant { number, roster: self.roster.clone(), inbox, channel };
         self.attendants.spawn(attendant.attend(self.settings.program.clone(), setup));
         Handle { number, role, orders, readers: VecDeque::new() }
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 
 use potluck_proto::{Content, Ending, Outcome, limits};
+use rustix::io::fcntl_dupfd_cloexec;
 
 use super::cgroup::Cgroup;
 use super::collect::{self, CollectError};
@@ -12,12 +13,12 @@ use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::enforce::{Enforcer, Limits};
 use super::folder::Slot;
 use super::orders::{Launch, Setup, Space};
-use super::path;
 use super::priority::{Priority, ThreadCount};
 use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
+use super::{CHANNEL_DESCRIPTOR, path};
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
@@ -93,10 +94,12 @@ impl Launcher {
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
         let (stdout, stdout_end) = Stream::open(&self.blobs, self.identity)?;
         let (stderr, stderr_end) = Stream::open(&self.blobs, self.identity)?;
+        let channel = task.seat.as_ref().map(|_| fcntl_dupfd_cloexec(io::stdout(), CHANNEL_DESCRIPTOR + 1));
         // These ends of the pipes stay open here too: their closing would only be one more wake-up.
         let spawner = Spawner {
             stdout: stdout_end,
             stderr: stderr_end,
+            channel: channel.transpose()?,
             sandbox: self.sandbox.as_ref(),
             nice: self.priority.as_mut().map(Priority::begin_task),
             user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),

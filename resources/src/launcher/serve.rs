@@ -78,7 +78,7 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
         let (outcome, reusable) = match (codec::read_frame(node), &mut launcher) {
             (Ok(Order::Start { launch, ceiling }), Ok(launcher)) => {
                 match launcher.run(&launch, ceiling, node, signals) {
-                    Ok(Some(outcome)) => (outcome, launcher.clear()),
+                    Ok(Some(outcome)) => (outcome, launcher.clear() && launch.task.seat.is_none()),
                     Ok(None) => return Ok(()),
                     Err(error) => (Outcome::bare(Ending::HostFault(error.to_string())), false),
                 }

@@ -5,7 +5,7 @@
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
@@ -26,6 +26,7 @@ pub enum SpawnError {
 pub struct Spawner<'a> {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
+    pub channel: Option<OwnedFd>,
     pub sandbox: Option<&'a Sandbox>,
     pub nice: Option<i32>,
     /// The kernel's limit on all the threads of the task's user.
@@ -110,6 +111,10 @@ impl Child<'_> {
             rustix::process::setrlimit(Resource::Nproc, limit)?;
         }
         self.spawner.sandbox.map_or(Ok(()), Sandbox::enter)?;
+        if let Some(channel) = &self.spawner.channel {
+            // SAFETY: this process has its own descriptors, and is done with whichever had that number.
+            checked(unsafe { libc::dup2(channel.as_raw_fd(), super::CHANNEL_DESCRIPTOR) })?;
+        }
         rustix::process::chdir(self.folder)?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
     }

@@ -60,6 +60,7 @@ struct Stop {
 enum Cause {
     /// This task has no copy left.
     Rank(TaskNumber),
+    Abort(TaskNumber, i32),
     /// The program turned out to use MPI, which this run's slots do not suit.
     Refit,
 }

@@ -46,6 +46,9 @@ impl Run {
         if let Some(task) = self.absentee(Absence::Lost) {
             return format!("rank {} was lost with its node; --retries starts the job again", task - LEADER);
         }
+        if let Some(Stop { cause: Cause::Abort(task, code), .. }) = self.stop {
+            return format!("rank {} called MPI_Abort with code {code}", task - LEADER);
+        }
         let Some((task, Finish { node, outcome, .. })) = self.culprit() else {
             return "a rank failed".into();
         };
@@ -98,6 +101,12 @@ impl Buyer {
             self.end_job(desk, id.job, State::Failed, Some(reason.into()));
         } else if !suits {
             self.call_off(desk, id.job, Cause::Refit);
+        }
+    }
+
+    pub fn take_abort(&mut self, desk: &mut Desk, id: AttemptId, code: i32) {
+        if self.seat(id).is_some() {
+            self.call_off(desk, id.job, Cause::Abort(id.task, code));
         }
     }
 
