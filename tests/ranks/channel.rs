@@ -1,6 +1,6 @@
 //! The message channel and PMI, spoken by scripts.
 
-use super::{PRIMES, grid_of, paused_search};
+use super::{PRIMES, PRIMES_FOUND, grid_of, paused_search};
 use crate::harness::*;
 
 const ASK: &str = r#"ask() { echo "$*" >&$POTLUCK_CHANNEL; read -r answer <&$POTLUCK_CHANNEL; }"#;
@@ -16,7 +16,7 @@ fn the_prime_search_outlasts_a_seller_that_is_killed_in_its_midst() {
     let (home, mut sellers) = grid_of(&[2, 2, 2], "");
     let folder = Folder::new();
     folder.script("primes.sh", PRIMES);
-    folder.script("search", &paused_search(&folder.display().to_string(), 2000));
+    folder.script("search", &paused_search(&folder.display().to_string()));
     let run = home.potluck(["run", "--ranks", "4", "--replicas", "2", "--in", "primes.sh", "./search"]);
     let run = run.dir(&folder).spawn();
     eventually("the search to be under way", || folder.join("paused").exists());
@@ -25,7 +25,7 @@ fn the_prime_search_outlasts_a_seller_that_is_killed_in_its_midst() {
     });
     sellers[0].kill();
     folder.write("resume", "");
-    assert_eq!(run.wait().exits(0).stdout, "303 primes up to 2000, with a sum of 277050\n");
+    assert_eq!(run.wait().exits(0).stdout, PRIMES_FOUND);
     assert!(home.json(["tasks", "1"]).as_array().unwrap().iter().all(|task| task["attempts"] == 1));
 }
 

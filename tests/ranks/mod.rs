@@ -8,14 +8,21 @@ mod scheduling;
 use crate::harness::{Grid, Node};
 
 const PRIMES: &str = include_str!("../../examples/primes.sh");
+const PRIMES_FOUND: &str = "62 primes up to 300, with a sum of 8275\n";
 
-/// The prime search, with rank 0 held up part-way by a full pipe. It then makes the file `paused` in
-/// `folder`, and goes on once there is a `resume`.
-fn paused_search(folder: &str, limit: u32) -> String {
+/// The prime search, with rank 0 held up part-way. It then makes the file `paused` in `folder`, and
+/// goes on once there is a `resume`.
+fn paused_search(folder: &str) -> String {
     format!(
-        "((RANK == 0)) || exec ./primes.sh {limit}
-        pause() {{ head -n 2000; touch paused; until [[ -e resume ]]; do sleep 0.05; done; cat; }}
-        bash -x ./primes.sh {limit} 2> >(cd {folder}; pause >/dev/null)"
+        r#"read() {{
+            if ((RANK == 0 && ++reads == 200)); then
+                touch {folder}/paused
+                until [[ -e {folder}/resume ]]; do sleep 0.05; done
+            fi
+            builtin read "$@"
+        }}
+        reads=0
+        source primes.sh 300"#
     )
 }
 

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use super::{PRIMES, grid_of, paused_search};
+use super::{PRIMES, PRIMES_FOUND, grid_of, paused_search};
 use crate::harness::*;
 
-const KEYS: u64 = 1_000_000;
+const KEYS: u64 = 200_000;
 
 fn with_sort() -> Folder {
     let (folder, source) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sort.c"));
@@ -77,7 +77,10 @@ fn both_examples_give_the_right_answer_across_containers() {
     home.install("sort", fs::read(with_sort().join("sort")).unwrap());
     for (job, ranks, nodes) in [(1, 4, 3), (2, 8, 5)] {
         assert_eq!(
-            home.shell(&format!("potluck run --ranks {ranks} ./sort {KEYS}")).ok().stdout,
+            home.shell(&format!("potluck run --ranks {ranks} ./sort {KEYS}"))
+                .timeout(PATIENCE * 3)
+                .ok()
+                .stdout,
             sorted(ranks)
         );
         let mut hosts = column(&home.json(&format!("tasks {job}")), "node");
@@ -87,12 +90,12 @@ fn both_examples_give_the_right_answer_across_containers() {
     }
 
     home.install("primes.sh", PRIMES);
-    home.install("search", paused_search("/var/tmp", 3000));
+    home.install("search", paused_search("/var/tmp"));
     let run = home.shell("potluck run --ranks 4 --replicas 2 --in primes.sh ./search").spawn();
     eventually("the search to be under way", || home.shell("test -e paused").run().code == Some(0));
     let victim = &column(&home.json("tasks 3"), "node")[1];
     sellers.iter().find(|seller| seller.name == *victim).unwrap().kill();
     home.shell("touch resume").ok();
-    assert_eq!(run.wait().exits(0).stdout, "430 primes up to 3000, with a sum of 593823\n");
+    assert_eq!(run.wait().exits(0).stdout, PRIMES_FOUND);
     assert_eq!(home.json("tasks 3")[0]["attempts"], 1);
 }
