@@ -188,6 +188,7 @@ fn a_guest_has_no_privilege_and_gains_none() {
         bench.host(|policy| policy.software = vec![software]);
         let as_root = bench.output(shell("id -u")) == "0\n";
         assert_eq!(bench.run(guest(&format!("cat {shadow}"))).succeeded(), !as_root);
+        bench.output(guest("perl -e 'shmget(0, 1, 04600); exit !$!{ENOMEM}'"));
         assert_guarded(bench, |_| (), &["perl -e 'shmctl(shmget(0, 1, 0600) // exit(1), 0, 0)'".into()]);
     });
 }

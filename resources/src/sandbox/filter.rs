@@ -148,6 +148,8 @@ pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<O
     let architecture =
         ARCHITECTURE.ok_or_else(|| io::Error::other("the sandbox does not know this processor"))?;
     let mut program = Program::new(architecture);
+    // MPI libraries try for huge pages. They take this refusal quietly, and print any other on stdout.
+    program.when(libc::SYS_shmget, masked(2, libc::SHM_HUGETLB, libc::SHM_HUGETLB), fail(libc::ENOMEM));
     program.always(ABSENT_CALLS, ABSENT);
     program.always(ATTRIBUTE_CALLS, fail(libc::EOPNOTSUPP));
     for call in [libc::SYS_clone, libc::SYS_unshare] {
