@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:-60}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(messages expression template arguments token hours)
+((${#targets[@]})) || targets=(messages expression template arguments token hours channel trace)
 
 host=$(rustc --print host-tuple)
 coverage=(-Cpasses=sancov-module)

@@ -15,6 +15,8 @@ static CHECK: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_T
     Ok("arguments") => checks::arguments,
     Ok("token") => checks::token,
     Ok("hours") => checks::hours,
+    Ok("channel") => checks::channel,
+    Ok("trace") => checks::trace,
     other => panic!("FUZZ_TARGET is {other:?}; run.sh lists the targets"),
 });
 

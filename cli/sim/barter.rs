@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::Args;
 use potluck_proto::settings::{AccountantKind, NegotiatorKind, SchedulerKind};
 use potluck_proto::{limits, units};
@@ -84,8 +83,7 @@ impl BarterArgs {
     }
 
     fn replay(&self, sweep: &mut Sweep) -> anyhow::Result<Report> {
-        let read =
-            |path: &PathBuf| Trace::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let read = |path: &PathBuf| super::read_file(path, Trace::read);
         let (given, lend) = (self.swf.as_ref().map(read).transpose()?, sweep.config.lend.cpus);
         if let Some(Trace { skipped: skipped @ 1.., .. }) = &given {
             output::notice(format_args!(

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Args;
 use potluck_proto::limits;
 use potluck_proto::settings::Evolution;
@@ -102,7 +101,7 @@ pub struct IndexArgs {
 impl IndexArgs {
     pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
         let list = match &self.top500 {
-            Some(path) => Top500::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+            Some(path) => super::read_file(path, Top500::read)?,
             None => Top500::synthetic(),
         };
         if list.skipped > 0 {

@@ -8,11 +8,14 @@ mod rows;
 mod soundness;
 mod sweep;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use potluck_config::Config;
+use potluck_sim::InputError;
 use sweep::Sweep;
 
 #[derive(Args)]
@@ -50,19 +53,31 @@ Examples:
 #[derive(Subcommand)]
 enum Experiment {
     /// What a flood finds, and the load that it makes
+    #[command(after_help = "Example:\n  potluck sim flood --nodes 100,1000 --ttl 3,4,5 --plot flood.svg")]
     Flood(discovery::FloodArgs),
     /// The range index, under load and as the grid grows
+    #[command(after_help = "Example:\n  potluck sim index --nodes 100,500")]
     Index(discovery::IndexArgs),
     /// What learning from sales adds to a flood
+    #[command(after_help = "Example:\n  potluck sim evolve --evolution none,plum")]
     Evolve(discovery::EvolveArgs),
     /// Waiting times under each policy, or what free riders get
+    #[command(after_help = "Example:\n  potluck sim barter --sites 8 --cores 16 --scheduler none,preemptive")]
     Barter(barter::BarterArgs),
     /// Parallel jobs on weak and strong peers, with reservations and without
+    #[command(after_help = "Example:\n  potluck sim reserve --workload sort --ranks 4,8")]
     Reserve(reserve::ReserveArgs),
     /// Crash, cut and freeze a grid, and check that it keeps its promises
+    #[command(after_help = "Example:\n  potluck sim chaos --runs 500")]
     Chaos(soundness::ChaosArgs),
     /// The most tasks a second that one submitter's engine can handle
+    #[command(after_help = "Example:\n  potluck sim rate --sellers 1,16")]
     Rate(soundness::RateArgs),
+}
+
+fn read_file<T>(path: &Path, read: fn(File) -> Result<T, InputError>) -> anyhow::Result<T> {
+    let contents = File::open(path).map_err(InputError::from).and_then(read);
+    contents.with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn run(args: SimArgs, json: bool) -> anyhow::Result<ExitCode> {

@@ -4,6 +4,7 @@
 pub mod control;
 pub mod doctor;
 pub mod network;
+pub mod ranks;
 pub mod settings;
 pub mod transfer;
 
@@ -14,7 +15,7 @@ mod dialling;
 mod driver;
 mod embedded;
 mod http;
-mod ranks;
+
 mod startup;
 mod store;
 

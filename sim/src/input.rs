@@ -1,8 +1,6 @@
-//! What can be wrong with a trace or a list of machines, and how either is opened.
+//! What can be wrong with a trace or a list of machines, and how either is read.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use potluck_proto::limits;
@@ -21,8 +19,11 @@ const GZIP: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Calls `take` with each line of a plain or gzipped file. What it returns is the line's fault.
-pub fn each_line(path: &Path, mut take: impl FnMut(&str) -> Result<(), String>) -> Result<(), InputError> {
-    let mut file = BufReader::new(File::open(path)?);
+pub fn each_line(
+    file: impl Read,
+    mut take: impl FnMut(&str) -> Result<(), String>,
+) -> Result<(), InputError> {
+    let mut file = BufReader::new(file);
     let mut text: Box<dyn BufRead> = match file.fill_buf()?.starts_with(GZIP) {
         true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
         false => Box::new(file),

@@ -1,5 +1,7 @@
 //! What must hold for each parser on any bytes. The property tests and the fuzzers both call these.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
@@ -7,10 +9,14 @@ use potluck_bag::{Array, Draft, Layout, Link, List, Recipe, Source};
 use potluck_config::{Hours, Invitation};
 use potluck_engine::barter::{self, Origin};
 use potluck_engine::{Engine, Input, Peer, Settings};
+use potluck_node::ranks::{Hub, Rank};
 use potluck_proto::settings::Workers;
 use potluck_proto::{
-    Amounts, Bag, Card, Key, Listing, NodeId, RelativePath, Requirement, Time, codec, printable, units,
+    Amounts, Bag, Card, Key, Listing, NodeId, RelativePath, Requirement, Seat, Time, codec, limits,
+    printable, units,
 };
+use potluck_sim::barter::Trace;
+use potluck_sim::index::Top500;
 
 pub const SENDER: NodeId = NodeId([1; 32]);
 
@@ -159,5 +165,45 @@ pub fn hours(text: &[u8]) {
             jiff::civil::date(2024, 1, day).at(hour, minute, 0, 0).to_zoned_datetime(jiff::tz::TimeZone::UTC)
         };
         assert!((1..=7).any(|day| hours.contains(&on(day).unwrap())));
+    }
+}
+
+/// A lone rank's lines, of PMI or of the message channel, get one line each. Only an abort, or a `recv`
+/// with nothing to read, stops the answers.
+pub fn channel(text: &[u8]) {
+    let seat =
+        Seat { run: 0, rank: 0, ranks: 1, copy: 0, copies: 1, master_address: "".into(), master_port: 0 };
+    let (hub, mut answers) = (Hub::new(&seat), Vec::new());
+    let (rank, stream) = (Rank { seat, has_network: true, tell: drop }, tokio::io::join(text, &mut answers));
+    let ended = pin!(hub.serve(rank, stream)).poll(&mut Context::from_waker(Waker::noop())).is_ready();
+    let requests = Vec::from_iter(text.lines_with_terminator().filter(|line| line.ends_with(b"\n")));
+    let answers = Vec::from_iter(answers.lines());
+    for (request, answer) in requests.iter().zip(&answers) {
+        let is_pmi = request.starts_with(b"cmd=") || request.starts_with(b"mcmd=");
+        assert_eq!(answer.starts_with(b"cmd="), is_pmi);
+    }
+    match requests.get(answers.len()) {
+        Some(last) => assert!(!ended && (last.starts_with(b"recv") || last.contains_str("cmd=abort"))),
+        None => assert!(ended && answers.len() == requests.len()),
+    }
+}
+
+/// A trace or a TOP500 list reads the same as Windows saves it, and what is read can be simulated.
+pub fn trace(text: &[u8]) {
+    let windows = ["\u{feff}".as_bytes(), &text.replace("\n", "\r\n")].concat();
+    let is_plain = text.first().is_some_and(u8::is_ascii_graphic);
+    let (trace, list) =
+        (Trace::read(text).map_err(assert_harmless), Top500::read(text).map_err(assert_harmless));
+    if is_plain {
+        assert_eq!(Trace::read(&windows[..]).map_err(drop), trace);
+        assert_eq!(Top500::read(&windows[..]).map_err(drop), list);
+    }
+    if let Ok(trace) = trace {
+        assert!(trace.jobs[0].submitted.is_zero() && trace.jobs.is_sorted_by_key(|job| job.submitted));
+        assert!(trace.jobs.iter().all(|job| job.tasks > 0 && (0.0..=1.0).contains(&job.busy)));
+        assert!(trace.tasks() <= limits::SIM_TASKS);
+    }
+    for computer in list.iter().flat_map(|list| list.computers.values().flatten()) {
+        assert!((1..=limits::CPUS_PER_MACHINE).contains(&computer.cpus));
     }
 }

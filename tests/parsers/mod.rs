@@ -82,4 +82,14 @@ proptest! {
     fn lending_hours(text in text_of(include_str!("words/hours.txt"), 5)) {
         checks::hours(&text);
     }
+
+    #[test]
+    fn pmi_and_the_message_channel(text in text_of(include_str!("words/channel.txt"), 16)) {
+        checks::channel(&text);
+    }
+
+    #[test]
+    fn traces_and_top500_lists(text in text_of(include_str!("words/trace.txt"), 8)) {
+        checks::trace(&text);
+    }
 }

@@ -1,7 +1,7 @@
 //! The jobs that users submit: read from a trace in the Standard Workload Format, or made up.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::io::Read;
 use std::time::Duration;
 
 use potluck_proto::limits;
@@ -38,9 +38,9 @@ pub struct TraceJob {
 }
 
 impl Trace {
-    pub fn read(path: &Path) -> Result<Self, InputError> {
+    pub fn read(file: impl Read) -> Result<Self, InputError> {
         let (mut trace, mut users, mut tasks) = (Self::default(), BTreeMap::new(), 0u64);
-        each_line(path, |line| {
+        each_line(file, |line| {
             let fields: Vec<&str> = line.split([';', '#']).next().unwrap_or("").split_whitespace().collect();
             if fields.is_empty() {
                 return Ok(());

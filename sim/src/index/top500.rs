@@ -1,7 +1,7 @@
 //! Reads a TOP500 list, as exported in any year, or makes up one like it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::io::Read;
 
 use potluck_proto::limits;
 use rand::seq::IndexedRandom;
@@ -43,9 +43,9 @@ struct Layout {
 }
 
 impl Top500 {
-    pub fn read(path: &Path) -> Result<Self, InputError> {
+    pub fn read(file: impl Read) -> Result<Self, InputError> {
         let (mut list, mut layout, mut row) = (Self::default(), None, String::new());
-        each_line(path, |line| {
+        each_line(file, |line| {
             let Some(layout) = layout else {
                 layout = SEPARATORS.into_iter().find_map(|separator| Layout::of(line, separator));
                 return Ok(());

@@ -1,7 +1,6 @@
 //! Traces and TOP500 lists, as they are really found.
 
-use std::io::Write;
-use std::path::Path;
+use std::io::{Cursor, Write};
 use std::time::Duration;
 
 use flate2::write::GzEncoder;
@@ -9,10 +8,10 @@ use potluck_sim::InputError;
 use potluck_sim::barter::{Trace, TraceJob};
 use potluck_sim::index::{Computer, Top500};
 
-fn read<T>(reader: fn(&Path) -> Result<T, InputError>, content: impl AsRef<[u8]>) -> Result<T, String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, content).unwrap();
-    reader(file.path()).map_err(|error| error.to_string())
+type Reader<T> = fn(Cursor<Vec<u8>>) -> Result<T, InputError>;
+
+fn read<T>(reader: Reader<T>, content: impl AsRef<[u8]>) -> Result<T, String> {
+    reader(Cursor::new(content.as_ref().to_vec())).map_err(|error| error.to_string())
 }
 
 fn gzip(text: &str) -> Vec<u8> {
