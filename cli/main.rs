@@ -20,6 +20,8 @@ use potluck_resources::launcher;
 const ERROR: u8 = 255;
 /// What a shell reports for a program that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
+/// The same for Ctrl-C.
+const INTERRUPTED: u8 = 130;
 
 /// A peer-to-peer compute grid: pool machines, barter for them, run bags of tasks.
 #[derive(Parser)]

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use potluck_proto::printable;
 use serde::Serialize;
 
@@ -29,7 +31,7 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
 
 /// JSON may hold the controls from U+0080 to U+009F as they are, and a terminal obeys those too.
 /// serde_json never writes part of a character.
-struct WithoutControls<W>(W);
+pub struct WithoutControls<W>(pub W);
 
 impl<W: Write> Write for WithoutControls<W> {
     fn write(&mut self, text: &[u8]) -> io::Result<usize> {
@@ -63,6 +65,10 @@ pub fn columns(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> 
         column.set_padding((0, 2));
     }
     writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+pub fn local_time(time: Timestamp, format: &str) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
 }
 
 /// One line of data on stdout.

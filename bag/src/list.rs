@@ -32,6 +32,9 @@ pub enum ListError {
     Read(#[from] io::Error),
     #[error("it is over {} MiB; split it over several jobs", limits::ARGUMENT_LIST_BYTES >> 20)]
     TooLarge,
+    #[error("one task's arguments come to over {} MiB; give a smaller -n or -N", limits::MESSAGE_BYTES >> 20)]
+    BatchTooLarge,
+
     #[error("it is UTF-16 text; save it as UTF-8")]
     Utf16,
     #[error("row {0} holds a NUL byte, which no argument can; if NULs part the arguments, add -0")]

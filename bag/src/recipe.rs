@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::as_path;
 use crate::field::{Field, Syntax, Values};
-use crate::glob::Glob;
+use crate::glob::{Glob, Step};
 use crate::placement;
 use crate::remaining::Remaining;
 use crate::script::Script;
@@ -215,7 +215,11 @@ impl Recipe {
             return sent;
         }
         for (glob, reach) in named {
-            let found = search(&mut &self.snapshot, glob);
+            // Matching `--out '*.png'` against every file, for every task, would be quadratic.
+            let is_output_pattern =
+                *reach == Reach::Folders && glob.steps().last().is_some_and(Step::is_wild);
+            let folder = is_output_pattern.then(|| glob.clone().folder());
+            let found = search(&mut &self.snapshot, folder.as_ref().unwrap_or(glob));
             sent.extend(found.folders.iter().filter_map(|folder| self.snapshot.entry(folder)));
             for path in found.matches.iter().filter(|path| reach.takes(path)) {
                 sent.extend(self.snapshot.subtree(path));

@@ -122,7 +122,14 @@ impl Sources {
         let (mut list, count) = (List::default(), self.task_count());
         for first in (1..=count).step_by(size.max(1) as usize) {
             let tasks = first..=count.min(first.saturating_add(size.max(1) - 1));
-            let rows: Vec<_> = tasks.flat_map(|task| self.rows(task)).collect();
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            for row in tasks.flat_map(|task| self.rows(task)) {
+                bytes += row.len() + 1;
+                if bytes > limits::MESSAGE_BYTES {
+                    return Err(ListError::BatchTooLarge);
+                }
+                rows.push(row);
+            }
             list.push(rows.iter().flat_map(|row| row.split_str("\0")))?;
         }
         let mut batches = Self::default();

@@ -202,9 +202,9 @@ impl Barter {
         self.buyer.is_under_way(job, run)
     }
 
-    /// The machine of this site that is running the attempt.
-    pub fn machine_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<NodeId> {
-        self.seller.machine_of(buyer, attempt)
+    /// Whether the attempt waits, runs or keeps its result at this site.
+    pub fn hosts(&self, buyer: NodeId, attempt: AttemptId) -> bool {
+        self.seller.hosts(buyer, attempt)
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {

@@ -29,7 +29,6 @@ const LIMIT: u64 = 10_000_000;
 const KNOWN_PRIMES: u64 = 664_579;
 /// Each step takes a moment. This only keeps a broken one from hanging.
 const PATIENCE: Duration = Duration::from_secs(120);
-const INTERRUPTED: u8 = 130;
 
 pub fn run(json: bool) -> anyhow::Result<ExitCode> {
     let interrupted = Arc::new(AtomicBool::new(false));
@@ -39,7 +38,7 @@ pub fn run(json: bool) -> anyhow::Result<ExitCode> {
     let ended = Demo { grid: Grid::new()?, interrupted: &interrupted, json }.play();
     if interrupted.load(Ordering::Relaxed) {
         output::notice("interrupted; the demo's nodes and files are gone");
-        return Ok(INTERRUPTED.into());
+        return Ok(crate::INTERRUPTED.into());
     }
     ended.map(|()| ExitCode::SUCCESS)
 }

@@ -62,7 +62,7 @@ pub fn append<'a>(
     };
     for piece in pieces {
         match states.get(&(piece.task, piece.file.path.clone())) {
-            None | Some(Delivery::Done) => {}
+            None | Some(Delivery::Done | Delivery::Kept) => {}
             Some(Delivery::Waiting) => fresh.push(piece),
             Some(Delivery::Appending { at }) => match already_written(connection, destination, &piece, *at) {
                 Ok(None) => fresh.push(piece),

@@ -84,7 +84,7 @@ impl Courier {
         Ok(())
     }
 
-    /// Returns the marks of the files that arrived.
+    /// Returns the marks of the files that arrived, or found their names taken.
     fn put_in_place(
         &mut self,
         connection: &mut Connection,
@@ -103,6 +103,7 @@ impl Courier {
             match arrived {
                 Ok(true) => done.push((task, file.path.clone(), Delivery::Done)),
                 Ok(false) => {
+                    done.push((task, file.path.clone(), Delivery::Kept));
                     self.keep(connection, task, file, " (one of that name is here; --out replaces it)")
                 }
                 Err(cause) => self.fail(connection, destination, task, file, &cause),

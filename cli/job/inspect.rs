@@ -4,17 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+
 use potluck_node::control::views::TaskView;
-use potluck_proto::units::show_duration;
+use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{JobId, printable};
 use serde::ser::{SerializeSeq, Serializer};
 
 use crate::{Context, output};
-
-fn local_time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
-}
 
 pub fn jobs(context: &Context) -> anyhow::Result<()> {
     let header = ["ID", "NAME", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "COST", "SUBMITTED"];
@@ -27,7 +23,7 @@ pub fn jobs(context: &Context) -> anyhow::Result<()> {
             job.tasks.running.to_string(),
             job.tasks.failed.to_string(),
             job.cost.to_string(),
-            local_time(job.submitted),
+            output::local_time(job.submitted, "%F %T"),
         ]
     })?)
 }
@@ -45,7 +41,7 @@ pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
     };
     let mut stdout = BufWriter::new(io::stdout().lock());
     if context.json {
-        let mut serializer = serde_json::Serializer::pretty(&mut stdout);
+        let mut serializer = serde_json::Serializer::pretty(output::WithoutControls(&mut stdout));
         let mut rows = serializer.serialize_seq(None)?;
         each_task(&mut |task| Ok(rows.serialize_element(task)?))?;
         rows.end()?;
@@ -53,14 +49,15 @@ pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
     } else {
         write_row(
             &mut stdout,
-            ["TASK", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "REASON"].map(String::from),
+            ["TASK", "STATE", "NODE", "ATTEMPTS", "EXIT", "TIME", "CPU", "MEMORY", "REASON"]
+                .map(String::from),
         )?;
         each_task(&mut |task| write_row(&mut stdout, cells(task)))?;
     }
     Ok(stdout.flush()?)
 }
 
-fn cells(task: &TaskView) -> [String; 7] {
+fn cells(task: &TaskView) -> [String; 9] {
     let took = task.started.map(|started| task.ended.unwrap_or_else(Timestamp::now).duration_since(started));
     let ending =
         task.signal.map(|signal| format!("sig {signal}")).or(task.exit_code.map(|code| code.to_string()));
@@ -71,13 +68,19 @@ fn cells(task: &TaskView) -> [String; 7] {
         task.attempts.to_string(),
         ending.unwrap_or_else(|| "-".into()),
         took.and_then(|took| Duration::try_from(took).ok()).map_or_else(|| "-".into(), show_duration),
+        task.cpu_time
+            .and_then(|time| Duration::try_from_secs_f64(time).ok())
+            .map_or_else(|| "-".into(), show_duration),
+        task.peak_memory.map_or_else(|| "-".into(), show_size),
         task.reason.clone().unwrap_or_default(),
     ]
 }
 
-fn write_row(into: &mut impl Write, cells: [String; 7]) -> io::Result<()> {
-    let [task, state, node, attempts, exit, time, reason] = cells.map(|cell| printable(&cell));
-    let row = format!("{task:8}  {state:9}  {node:16}  {attempts:8}  {exit:6}  {time:10}  {reason}");
+fn write_row(into: &mut impl Write, cells: [String; 9]) -> io::Result<()> {
+    let [task, state, node, attempts, exit, time, cpu, memory, reason] = cells.map(|cell| printable(&cell));
+    let row = format!(
+        "{task:8}  {state:9}  {node:16}  {attempts:8}  {exit:6}  {time:10}  {cpu:10}  {memory:10}  {reason}"
+    );
     writeln!(into, "{}", row.trim_end())
 }
 

@@ -17,6 +17,7 @@ const HEADER: &str = "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\t
 pub struct Joblog {
     file: File,
     path: PathBuf,
+    appends: bool,
 }
 
 /// `+FILE` asks to append.
@@ -29,20 +30,34 @@ fn logged_command(recipe: &Recipe, sequence: u64) -> Vec<u8> {
     recipe.command_line(sequence, 1).replace("\n", "\0")
 }
 
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write the joblog {}", path.display())
+}
+
 impl Joblog {
+    /// Changes nothing in an existing file, as the job may yet be refused.
     pub fn open(path: &Path, resuming: bool) -> anyhow::Result<Self> {
-        let (path, append) = without_plus(path).map_or((path, resuming), |path| (path, true));
-        let open = || {
-            let mut file =
-                File::options().create(true).write(true).append(append).truncate(!append).open(path)?;
-            if file.metadata()?.len() == 0 {
-                file.write_all(HEADER.as_bytes())?;
-            } else if append && !fs::read(path)?.ends_with(b"\n") {
-                file.write_all(b"\n")?;
+        let (path, appends) = without_plus(path).map_or((path, resuming), |path| (path, true));
+        let file =
+            File::options().create(true).append(true).open(path).with_context(|| cannot_write(path))?;
+        Ok(Self { file, path: path.into(), appends })
+    }
+
+    pub fn begin(mut self) -> anyhow::Result<Self> {
+        let mut begin = || {
+            let is_empty = self.file.metadata()?.len() == 0;
+            if is_empty || !self.appends {
+                if !is_empty {
+                    self.file.set_len(0)?;
+                }
+                self.file.write_all(HEADER.as_bytes())?;
+            } else if !fs::read(&self.path)?.ends_with(b"\n") {
+                self.file.write_all(b"\n")?;
             }
-            io::Result::Ok(Self { file, path: path.into() })
+            io::Result::Ok(())
         };
-        open().with_context(|| format!("cannot write the joblog {}", path.display()))
+        begin().with_context(|| cannot_write(&self.path))?;
+        Ok(self)
     }
 
     pub fn record(&mut self, result: &ResultView, recipe: &Recipe) -> anyhow::Result<()> {
@@ -63,7 +78,7 @@ impl Joblog {
             task.signal.unwrap_or(0),
         );
         let line = [columns.as_bytes(), &logged_command(recipe, sequence), b"\n"].concat();
-        self.file.write_all(&line).with_context(|| format!("cannot write the joblog {}", self.path.display()))
+        self.file.write_all(&line).with_context(|| cannot_write(&self.path))
     }
 }
 

@@ -25,6 +25,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use potluck_proto::units::count;
 use potluck_proto::{JobId, TaskNumber};
 use serde_json::json;
 
@@ -171,8 +172,4 @@ fn for_each(
         output::json(&json!({ outcome: served }))?;
     }
     Ok(if served.len() == jobs.len() { ExitCode::SUCCESS } else { crate::ERROR.into() })
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

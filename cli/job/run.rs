@@ -55,9 +55,10 @@ fn run_plan(
     if shelf.is_none() {
         connection = connection.across_restarts();
     }
-    let outcome =
+    let outcome = joblog.map(Joblog::begin).transpose().and_then(|joblog| {
         Follower::new(&mut connection, Some(Run { recipe, options, halt, joblog, shelf }), context.json)
-            .follow();
+            .follow()
+    });
     // Nobody is left to read what the job prints.
     if outcome.is_err()
         && Client::connect(home).and_then(|mut client| client.cancel(job)).is_err()

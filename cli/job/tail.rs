@@ -121,7 +121,7 @@ impl<'a> Tail<'a> {
 
     fn start_over(&mut self, task: TaskNumber) -> anyhow::Result<()> {
         self.seen.remove(&task);
-        Ok(self.relay.notice(&format!("task {task} ran again, so its output starts over"))?)
+        Ok(self.relay.notice(&format!("task {task}'s output starts over, from another attempt"))?)
     }
 
     fn end_line(&mut self) -> anyhow::Result<()> {

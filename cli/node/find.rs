@@ -17,7 +17,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::{Context, output};
 
 const HEADER: [&str; 8] = ["NAME", "HOPS", "FREE CPUS", "FREE MEMORY", "LOAD", "PRICE", "SYSTEM", "LABELS"];
-const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct FindArgs {
@@ -95,7 +94,11 @@ fn watch(context: &Context, mut client: Client, find: Find) -> anyhow::Result<Ex
         for node in &found.nodes {
             if context.json {
                 let separator = if std::mem::take(&mut is_first) { "" } else { "," };
-                writeln!(io::stdout(), "{separator}{}", serde_json::to_string(node)?)?;
+                writeln!(
+                    output::WithoutControls(io::stdout()),
+                    "{separator}{}",
+                    serde_json::to_string(node)?
+                )?;
             } else {
                 let [name, _, cpus, memory, _, price, system, labels] = cells(node);
                 let row = format!("{name}  {cpus} cpus and {memory} free  price {price}  {system}  {labels}");
@@ -103,7 +106,7 @@ fn watch(context: &Context, mut client: Client, find: Find) -> anyhow::Result<Ex
             }
         }
         if interrupted.load(Ordering::Relaxed) {
-            break Ok(ExitCode::from(INTERRUPTED));
+            break Ok(ExitCode::from(crate::INTERRUPTED));
         }
         match client.find_more(find.clone()) {
             Ok(more) => found = more,

@@ -1,11 +1,10 @@
 //! Shows a running node and what it knows of the grid: `status`, `peers`, `ledger` and `reservations`.
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use potluck_node::control::views::ContactView;
 use potluck_proto::units::show_size;
 
-use crate::{Context, output};
+use crate::Context;
+use crate::output::{self, local_time};
 
 pub fn status(context: &Context) -> anyhow::Result<()> {
     let status = context.connect()?.status()?;
@@ -109,8 +108,4 @@ pub fn reservations(context: &Context) -> anyhow::Result<()> {
 
 fn yes_or_no(flag: bool) -> String {
     if flag { "yes" } else { "no" }.into()
-}
-
-fn local_time(time: Timestamp, format: &str) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
 }

@@ -59,8 +59,9 @@ fn configured(config: &Config) -> anyhow::Result<Vec<String>> {
             addresses.push(listen.clone());
             continue;
         };
-        let reachable =
-            interfaces.iter().filter(|one| one.ip().is_ipv4() == any.is_ipv4() && !one.is_link_local());
+        let reachable = interfaces
+            .iter()
+            .filter(|one| one.ip().is_ipv4() == any.is_ipv4() && one.is_oper_up() && !one.is_link_local());
         addresses.extend(reachable.map(|one| listen.replacen(&any.to_string(), &one.ip().to_string(), 1)));
     }
     Ok(addresses)

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::codec::digest;
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Leased, SignedSite};
 use potluck_proto::{Card, NodeId, Requirement, Throttle, Time, limits};
@@ -14,7 +15,7 @@ use potluck_proto::{Card, NodeId, Requirement, Throttle, Time, limits};
 use crate::index::Position;
 use crate::local::Local;
 use crate::membership::{Links, Membership};
-use crate::own_site::{OwnSite, could_match, digest, label_names, supersedes};
+use crate::own_site::{OwnSite, could_match, label_names, supersedes};
 use crate::pace::Pace;
 use crate::{Output, ServiceRequest};
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use potluck_proto::codec::digest;
 use potluck_proto::message::discovery::{Leased, SignedSite, Site};
 use potluck_proto::{Amounts, Favours, Listing, Requirement, Time};
 
@@ -77,11 +78,6 @@ pub(crate) fn terms_of<'a>(
     machines.into_iter().map(|machine| {
         (&machine.name, &machine.lendable, machine.price, machine.network, machine.refuses_probes)
     })
-}
-
-pub(crate) fn digest(value: &impl serde::Serialize) -> u64 {
-    let hash = potluck_proto::Hash::of(&potluck_proto::codec::encode(value));
-    u64::from_le_bytes(std::array::from_fn(|index| hash.0[index]))
 }
 
 /// The names that a requirement can use as labels on these machines.

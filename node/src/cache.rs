@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use hashlink::LruCache;
@@ -16,6 +16,8 @@ use potluck_proto::{Blob, Hash, limits};
 use crate::control::Stamp;
 use crate::driver::Remote;
 use crate::store::{Journal, Store};
+
+const RECENT: Duration = Duration::from_secs(3600);
 
 /// The most that is cached, where tasks may use `disk` bytes.
 pub fn size(config: &Config, disk: u64) -> u64 {
@@ -97,6 +99,9 @@ impl Cache {
             kept += size;
             kept > limit
         });
+        // While a launcher holds outputs that the node has not heard of, any recent file may be one.
+        let lock = self.store.blobs().shut_out_launchers();
+        cached.retain(|(used, ..)| lock.is_some() || used.elapsed().is_ok_and(|age| age > RECENT));
         self.release(cached.into_iter().map(|(.., hash)| hash).collect())
     }
 }

@@ -42,13 +42,12 @@ impl Embedded {
         let home = home.with_context(unusable_temporary_folder)?;
         // Without a shell there is only the normal way of cleaning up.
         let janitor = Janitor::of(home.path()).ok();
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed)?;
+
         let only_job = Some(JobId(JOB_IDS + getrandom::u64()? % JOB_IDS));
         let plan = Plan {
             home: std::path::absolute(home.path())?,
             config,
-            key: Key::from_seed(seed),
+            key: Key::from_seed(potluck_config::random_secret()?),
             site: None,
             only_job,
         };

@@ -32,6 +32,12 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// A short hash of a value, the same on every node.
+pub fn digest(value: &impl Serialize) -> u64 {
+    let crate::Hash(hash) = crate::Hash::of(&encode(value));
+    u64::from_le_bytes(std::array::from_fn(|index| hash[index]))
+}
+
 /// With integers at their full width, so it bounds both a value's bytes and what decoding it counts.
 pub fn widest_size(value: &impl Serialize) -> usize {
     let mut size = bincode::enc::write::SizeWriter::default();

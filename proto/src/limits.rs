@@ -373,7 +373,7 @@ pub const DASHBOARD_ROWS: usize = 100;
 
 // Simulations
 
-/// Each costs about 100 KiB, and a contact node registers only a few more.
+/// Each costs 50 to 250 KiB, and a contact node registers only a few more.
 pub const SIM_NODES: u32 = 16_000;
 /// Sites or peers that trade. Each may deal with every other.
 pub const SIM_TRADERS: u32 = 500;

@@ -38,6 +38,10 @@ pub fn show_duration(duration: Duration) -> String {
     humantime::format_duration(rounded).to_string()
 }
 
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use potluck_proto::{Blob, Hash};
 use tempfile::NamedTempFile;
@@ -11,11 +12,27 @@ use tempfile::NamedTempFile;
 #[derive(Clone, Debug)]
 pub struct BlobStore {
     folder: PathBuf,
+    /// The folder, open to be locked.
+    hold: Option<Arc<File>>,
 }
 
 impl BlobStore {
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into() }
+        Self { folder: folder.into(), hold: None }
+    }
+
+    /// A launcher's view. It holds what it stores until [`Self::let_go`], as the node has yet to hear of it.
+    pub fn holding(folder: &Path) -> io::Result<Self> {
+        Ok(Self { folder: folder.into(), hold: Some(File::open(folder)?.into()) })
+    }
+
+    pub fn let_go(&self) {
+        let _ = self.hold.as_deref().map(File::unlock);
+    }
+
+    /// Keeps launchers from storing files until it is dropped. Nothing if one is holding some.
+    pub fn shut_out_launchers(&self) -> Option<File> {
+        File::open(&self.folder).ok().filter(|folder| folder.try_lock().is_ok())
     }
 
     /// Makes the folder, and removes what a crash left half written. Only the node calls this.
@@ -82,6 +99,7 @@ impl BlobWriter {
     /// Does not sync: the node syncs a file before it commits a record that names it.
     pub fn finish(self) -> io::Result<Blob> {
         let blob = self.blob();
+        self.store.hold.as_deref().map_or(Ok(()), File::lock_shared)?;
         // Replacing a file that is already synced with one that is not could lose both in a power cut.
         if self.store.open_checked(blob.hash).is_err() {
             self.file.persist(self.store.path(blob.hash))?;
@@ -99,5 +117,23 @@ impl Write for BlobWriter {
 
     fn flush(&mut self) -> io::Result<()> {
         self.file.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_node_can_tell_when_a_launcher_holds_new_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let (node, launcher) = (BlobStore::at(folder.path()), BlobStore::holding(folder.path()).unwrap());
+        node.prepare().unwrap();
+        let writer = launcher.writer().unwrap();
+        assert!(node.shut_out_launchers().is_some());
+        writer.finish().unwrap();
+        assert!(node.shut_out_launchers().is_none());
+        launcher.let_go();
+        assert!(node.shut_out_launchers().is_some());
     }
 }

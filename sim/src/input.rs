@@ -38,7 +38,10 @@ pub fn each_line(
         } else if bytes.contains(&0) {
             Err("it is not UTF-8 text; save it as UTF-8, plain or gzipped".into())
         } else if length > limits::SIM_LINE_BYTES {
-            Err(format!("it is over the limit of {} bytes", limits::SIM_LINE_BYTES))
+            Err(format!(
+                "it is over the limit of {} bytes; lines must end in LF or CRLF",
+                limits::SIM_LINE_BYTES
+            ))
         } else if total > limits::SIM_INPUT_BYTES {
             Err(format!("the file is over the limit of {} bytes", limits::SIM_INPUT_BYTES))
         } else {

@@ -81,3 +81,11 @@ fn an_input_that_cannot_be_passed_on_fails_the_job_before_it_runs() {
     run("'echo c >> log'").exits(0);
     Desk::without_node().potluck(["run", "--after", "1", "--once", "true"]).fails("no node is running");
 }
+
+#[test]
+fn a_run_that_is_refused_leaves_its_joblog_alone() {
+    let desk = Desk::at_home();
+    desk.folder.write("log", "earlier\n");
+    desk.shell("potluck run --after 999 --joblog log --once true").fails("999");
+    assert_eq!(desk.folder.read("log"), "earlier\n");
+}

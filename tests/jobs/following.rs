@@ -86,5 +86,5 @@ fn the_output_of_another_attempt_starts_over() {
     gates.open("2");
     let output = follower.wait().exits(0);
     assert_eq!(output.stdout, "try 1\ntry 2\ntry 3\n");
-    assert_eq!(output.stderr.matches("task 1 ran again").count(), 2);
+    assert_eq!(output.stderr.matches("task 1's output starts over").count(), 2);
 }

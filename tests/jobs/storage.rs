@@ -144,3 +144,27 @@ fn a_missing_temporary_folder_and_a_home_that_cannot_be_made_are_named() {
     run.fails("of task 1 is lost").says("/proc/potluck");
     assert_eq!(desk.folder.list(), ["a.out", "b.out"]);
 }
+
+#[test]
+fn inputs_that_exceed_the_disk_that_is_lent_are_not_fetched() {
+    let mut desk = Desk::borrowing();
+    let mut bob = desk._lender.take().unwrap();
+    bob.configure("lend.disk = '1MiB'");
+    sweep(&bob);
+    desk.folder.write("big", "x".repeat(2 << 20));
+    desk.shell("potluck run wc ::: big").run().exits(1).says("the node lends 1");
+    assert_eq!(bob.json(["status"])["bytes_received"], 0);
+}
+
+#[test]
+fn a_file_whose_name_was_taken_does_not_keep_its_job_for_ever() {
+    let mut desk = Desk::at_home();
+    desk.folder.write("a", "new");
+    desk.folder.write("a.gz", "old");
+    desk.shell("potluck run gzip ::: a").run().says("kept 1 file");
+    desk.node.configure("storage.keep_jobs = '1ms'");
+    eventually("the job to be forgotten", || {
+        sweep(&desk.node);
+        desk.node.json(["jobs"]).as_array().unwrap().is_empty()
+    });
+}

@@ -151,6 +151,18 @@ impl Buyer {
         }
         self.note_absence(id, if attempt.host.is_some() { Absence::Lost } else { Absence::Preempted });
         self.requeue(id.job, id.task);
+        self.copy_if_suspended(id.job, id.task);
+    }
+
+    /// Queues a copy of a task whose attempts are all suspended.
+    fn copy_if_suspended(&mut self, job: JobId, task: TaskNumber) {
+        let live = || self.attempts_in(job, task..=task).filter(|attempt| !attempt.withdrawn);
+        if live().next().is_some()
+            && live().all(|attempt| matches!(attempt.stage, Stage::Suspended))
+            && let Some(job) = self.jobs.get_mut(&job).filter(|job| job.terms.copies)
+        {
+            job.enqueue(task, Lane::Copy(None));
+        }
     }
 
     pub(super) fn withdraw(&mut self, desk: &mut Desk, id: AttemptId) {
@@ -206,17 +218,10 @@ impl Buyer {
         let was_suspended = matches!(attempt.stage, Stage::Suspended);
         let (is_suspended, counts) = (matches!(stage, Stage::Suspended), !attempt.withdrawn);
         self.set_stage(id, stage);
-        let all_suspended = || {
-            self.attempts_in(id.job, id.task..=id.task)
-                .all(|other| other.withdrawn || matches!(other.stage, Stage::Suspended))
-        };
+
         if was_suspended != is_suspended && counts {
-            let needs_copy = all_suspended();
-            let Some(job) = self.jobs.get_mut(&id.job) else { return };
-            job.dequeue(id.task);
-            if needs_copy && job.terms.copies {
-                job.enqueue(id.task, Lane::Copy(None));
-            }
+            self.jobs.entry(id.job).and_modify(|job| job.dequeue(id.task));
+            self.copy_if_suspended(id.job, id.task);
             self.touched_jobs.insert(id.job);
             self.replenish(id.job, id.task);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use potluck_proto::message::probe::Probe;
 use potluck_proto::message::trade::{Order, OrderId, Place};
-use potluck_proto::{Amounts, AttemptId, Favours, Hash, JobId, NodeId, Signature, Time, codec, limits};
+use potluck_proto::{Amounts, AttemptId, Favours, JobId, NodeId, Signature, Time, codec, limits};
 
 use super::Buyer;
 use super::job::{Job, Lane};
@@ -149,9 +149,7 @@ impl OpenOrder {
 
     fn id(&self) -> OrderId {
         let home = self.order.probe.as_ref().map(|probe| &probe.home);
-        let Hash(hash) =
-            Hash::of(&codec::encode(&(&self.order, home, self.max_price, self.sole_job, self.spread_job)));
-        OrderId(u64::from_le_bytes(std::array::from_fn(|index| hash[index])))
+        OrderId(codec::digest(&(&self.order, home, self.max_price, self.sole_job, self.spread_job)))
     }
 }
 

@@ -7,9 +7,11 @@ use std::time::Duration;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::trade::{Host, Report, Return, Stand, Ticket, User};
+use potluck_proto::units::show_size;
 use potluck_proto::{AttemptId, Blob, Ending, NodeId, Outcome, RunId, Task, Time, limits};
 
 use super::contracts::ContractKey;
+use super::machine::Machine;
 use super::{Instruction, Seller};
 use crate::desk::Desk;
 use crate::timing::{GRACE, HEARTBEAT, LEASE};
@@ -56,11 +58,8 @@ impl Seller {
         self.clients.get_mut(&buyer)?.attempts.get_mut(&attempt)
     }
 
-    pub fn machine_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<NodeId> {
-        match &self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
-            Stage::Started { host, .. } => Some(host.machine),
-            _ => None,
-        }
+    pub fn hosts(&self, buyer: NodeId, attempt: AttemptId) -> bool {
+        self.clients.get(&buyer).is_some_and(|client| client.attempts.contains_key(&attempt))
     }
 
     pub fn take_run(
@@ -76,7 +75,8 @@ impl Seller {
         if held.contains_key(&attempt) {
             return;
         }
-        let has_room = held.len() < limits::ATTEMPTS_PER_BUYER && task.inputs.len() <= limits::FILES_PER_TASK;
+        let has_room = (buyer == desk.me || held.len() < limits::ATTEMPTS_PER_BUYER)
+            && task.inputs.len() <= limits::FILES_PER_TASK;
         let contract = self.contracts.get_mut(&key).filter(|contract| {
             let places = contract.slots.len() + limits::BACKLOG_PER_CONTRACT as usize;
             has_room && contract.request.price == ticket.price && contract.queue.len() < places
@@ -88,7 +88,9 @@ impl Seller {
         let blobs: Vec<Blob> = if buyer == desk.me { Vec::new() } else { task.blobs().collect() };
         let stage = Stage::Waiting { task, time, has_inputs: blobs.is_empty() };
         self.hear_from(desk, buyer).attempts.insert(attempt, Hosted { ticket, stage });
-        if !blobs.is_empty() {
+        if let Some(excess) = self.excess_of(&blobs) {
+            self.take_inputs(desk, buyer, attempt, Err(excess));
+        } else if !blobs.is_empty() {
             desk.out.push(Output::Fetch {
                 errand: Errand::Inputs { buyer, attempt },
                 from: buyer,
@@ -97,6 +99,15 @@ impl Seller {
             });
         }
         self.touched.insert(key);
+    }
+
+    /// Why a guest's inputs are not fetched, if none of the site's machines could hold them.
+    fn excess_of(&self, inputs: &[Blob]) -> Option<String> {
+        let size = inputs.iter().map(|blob| blob.size).reduce(u64::saturating_add)?;
+        // A site that lends none just now hands its tasks back anyway.
+        let lent = self.machines.values().map(Machine::lendable_disk).max().filter(|lent| *lent > 0)?;
+        (size > lent)
+            .then(|| format!("they are {}, and the node lends {} of disk", show_size(size), show_size(lent)))
     }
 
     pub fn take_inputs(

@@ -11,16 +11,30 @@ pub struct Machine {
     pub book: Reservations,
 }
 
+/// How much of a machine's description has changed.
+#[derive(PartialEq)]
+pub enum Change {
+    LiveFigures,
+    /// The memory or disk that it can lend, which drifts with what is free.
+    Room,
+    Terms,
+}
+
 impl Machine {
-    /// Returns whether more than its live figures changed.
-    pub fn update(&mut self, listing: Listing, paused: bool) -> bool {
+    pub fn update(&mut self, listing: Listing, paused: bool) -> Change {
         fn terms(listing: &Listing) -> impl PartialEq {
             let Listing { name, labels, total, lendable, network, refuses_probes, yielding, .. } = listing;
-            (name, labels, total, lendable, network, refuses_probes, yielding)
+            (name, labels, total, lendable.cpus, &lendable.counted, network, refuses_probes, yielding)
         }
-        let same = terms(&self.described) == terms(&listing) && self.paused == paused;
+        let change = if terms(&self.described) != terms(&listing) || self.paused != paused {
+            Change::Terms
+        } else if self.described.lendable != listing.lendable {
+            Change::Room
+        } else {
+            Change::LiveFigures
+        };
         (self.described, self.paused) = (listing, paused);
-        !same
+        change
     }
 
     pub fn apply_terms(&mut self, price: Favours, lends: bool) {
@@ -28,6 +42,10 @@ impl Machine {
         let lendable =
             if lends && !self.is_yielding() { self.described.lendable.clone() } else { Amounts::default() };
         self.book.set_limits(self.described.total.clone(), lendable);
+    }
+
+    pub fn lendable_disk(&self) -> u64 {
+        self.described.lendable.disk
     }
 
     pub fn is_yielding(&self) -> bool {

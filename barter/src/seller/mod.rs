@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use attempts::Client;
 use contracts::{Contract, ContractKey};
-use machine::Machine;
+use machine::{Change, Machine};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{AttemptId, Listing, NodeId, RunId, Time};
 use probes::Probes;
@@ -61,11 +61,13 @@ impl Seller {
     /// Adds a machine to the site, or updates it. A paused one keeps no guests.
     pub fn describe(&mut self, desk: &mut Desk, id: NodeId, listing: Listing, paused: bool) {
         let machine = self.machines.entry(id).or_default();
-        let changed = machine.update(listing, paused);
+        let change = machine.update(listing, paused);
         self.stale_listings = true;
-        if changed {
+        if change == Change::Terms {
             self.probes.forget(|machine| machine == id);
             self.contracts.values_mut().for_each(|contract| contract.forget_machine(id));
+        }
+        if change != Change::LiveFigures {
             self.reconsider(desk);
         }
     }

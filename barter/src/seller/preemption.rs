@@ -76,8 +76,10 @@ impl Seller {
                 .filter(|&index| helps(&candidates[index]) && candidates[index].class() == best_class)
                 .collect();
             let guests: Vec<Guest> = choices.iter().map(|&index| candidates[index].guest).collect();
-            let victim =
-                candidates.swap_remove(choices[scheduler::of(desk.settings.scheduler).victim(&guests)?]);
+            // Guests that are suspended already are not the scheduler's to spare.
+            let choice =
+                scheduler::of(desk.settings.scheduler).victim(&guests).or((!preempts).then_some(0))?;
+            let victim = candidates.swap_remove(choices[choice]);
             room.add(&if only_cpus { Amounts::cpus(victim.holds.cpus) } else { victim.holds.clone() });
             plan.push((victim, if only_cpus { Wish::Suspend } else { Wish::Stop }));
         }

@@ -6,12 +6,11 @@
 
 use std::array::from_fn;
 
+use potluck_proto::codec::digest;
 use potluck_proto::message::index::{Cell, DIMENSIONS, Extent, Point};
 use potluck_proto::requirement::{Attribute, Interval};
 use potluck_proto::settings::IndexShape;
 use potluck_proto::{Listing, NodeId, Requirement, limits};
-
-use crate::own_site::digest;
 
 /// A cell that is not a shard.
 pub(super) const WHOLE: u16 = 1;

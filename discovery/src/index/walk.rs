@@ -30,7 +30,9 @@ pub(crate) struct Walk {
     visited: BTreeSet<Cell>,
     named: BTreeSet<NodeId>,
     due: Time,
-    reprieves: u8,
+    is_insistent: bool,
+    /// Since the last page.
+    silences: u8,
     /// Sellers that the search has yet to take.
     pub found: Vec<Card>,
     /// No owner of some cell answered, or one had no room for the subscription.
@@ -64,7 +66,8 @@ impl Walk {
             visited: [cell].into(),
             named: BTreeSet::new(),
             due: local.now + SILENCE,
-            reprieves: 0,
+            is_insistent: false,
+            silences: 0,
             found: Vec::new(),
             has_failed: false,
             messages: 0,
@@ -73,7 +76,7 @@ impl Walk {
 
     /// Makes it wait longer before it fails, as owners that are silent may only be busy.
     pub fn insist(&mut self) {
-        self.reprieves = REPRIEVES;
+        self.is_insistent = true;
     }
 
     pub fn is_over(&self) -> bool {
@@ -92,8 +95,8 @@ impl Walk {
     pub fn advance(&mut self, local: &mut Local, index: &mut Index) {
         if self.due <= local.now {
             let would_fail = self.open.is_empty() || self.open.values().any(|reading| !reading.is_read);
-            if would_fail && self.reprieves > 0 {
-                self.reprieves -= 1;
+            if would_fail && self.is_insistent && self.silences < REPRIEVES {
+                self.silences += 1;
             } else {
                 self.has_failed |= self.open.is_empty();
                 self.open.values_mut().for_each(|reading| reading.awaited.clear());
@@ -139,7 +142,7 @@ impl Walk {
             return;
         };
         reading.awaited.swap_remove(place);
-        self.due = local.now + SILENCE;
+        (self.due, self.silences) = (local.now + SILENCE, 0);
         self.has_failed |= page.refused;
         let is_full = page.sellers.len() == limits::SELLERS_PER_PAGE;
         for card in page.sellers.into_iter().take(limits::SELLERS_PER_PAGE) {

@@ -6,6 +6,7 @@ mod standing;
 
 use std::collections::BTreeMap;
 
+use potluck_proto::codec::digest;
 use potluck_proto::message::discovery::{Hit, SignedSite};
 use potluck_proto::message::index::IndexMessage;
 use potluck_proto::settings::Method;
@@ -16,7 +17,7 @@ use self::census::Census;
 pub(crate) use self::means::Means;
 use self::standing::Standing;
 use crate::local::Local;
-use crate::own_site::{could_match, digest, matching};
+use crate::own_site::{could_match, matching};
 use crate::{Aim, Search, SearchId};
 
 /// Each is kept under the tag that its hits carry.

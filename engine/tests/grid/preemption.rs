@@ -113,3 +113,26 @@ fn guests_are_suspended_while_the_owners_terms_call_for_the_machine() {
     grid.succeed(guests);
     assert_eq!((grid.starts.len(), grid.cost(guests)), (3, 300.0));
 }
+
+#[test]
+fn a_suspended_task_whose_copy_is_handed_back_gets_another() {
+    let (mut grid, owner, guests) = occupied(Job::of(2, 100.0), |_| {});
+    let first = grid.peer("first", 2);
+    grid.submit(owner, Job::of(2, 1000.0).with(|terms| terms.local = true));
+    grid.run_until("the copies", |grid| grid.running(first, guests) == 2);
+    grid.input(first, Input::Pause(true));
+    grid.peer("second", 2);
+    grid.succeed(guests);
+    assert_eq!(grid.shares(guests), [("second", 2)].into());
+}
+
+#[test]
+fn under_any_scheduler_a_suspended_guest_gives_up_memory_that_the_owner_needs() {
+    for scheduler in [SchedulerKind::NonPreemptive, SchedulerKind::Preemptive] {
+        let guests = Job::of(2, 100.0).with(|terms| terms.needs.memory = 40);
+        let (mut grid, owner, _) = occupied(guests, |spec| spec.settings.barter.scheduler = scheduler);
+        grid.reconfigure(owner, |spec| spec.listing.yielding = true);
+        let own = grid.submit(owner, Job::of(1, 5.0).with(|terms| terms.needs.memory = 50));
+        assert_eq!((grid.running(owner, own), grid.processes(owner).len()), (1, 2));
+    }
+}

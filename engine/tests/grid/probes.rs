@@ -69,3 +69,14 @@ fn one_peer_cannot_keep_a_machine_busy_with_probes() {
     let allowed = (limits::PROBE_BURST + 60 / limits::PROBE_INTERVAL.as_secs() as u32) as usize;
     assert!((allowed - 2..=allowed).contains(&probes_on(&grid, bob)));
 }
+
+#[test]
+fn a_verdict_outlasts_a_drift_in_the_memory_that_is_free() {
+    let mut grid = Grid::new(1);
+    let (ada, bob) = (grid.peer("ada", 0), grid.peer("bob", 1));
+    let job = grid.submit(ada, probed(20, |_| true));
+    grid.run_for(10.0);
+    grid.reconfigure(bob, |spec| spec.listing.lendable.memory /= 2);
+    grid.succeed(job);
+    assert_eq!(probes_on(&grid, bob), 1);
+}

@@ -51,13 +51,15 @@ def literal(path: str) -> str:
     return re.sub(r"([^\w/.-])", r"\\\1", path)
 
 
-def arguments(job: Job, variables: Iterable[str]) -> list[str]:
+def arguments(job: Job, workflow: Any) -> list[str]:
     name = " ".join([job.rule.name, *map(str, job.wildcards)])
     words = ["potluck", "run", "--json", "--null", f"--name={name}", f"--cpus={max(job.threads, 1)}"]
+    # Snakemake guesses 1 GB for a rule that states no memory. As a limit, that would end rules that work locally.
+    guess = workflow.resource_settings._parsed_default_resources.get("mem_mb")._value
     for resource, option, unit in RESOURCES:
-        if value := job.resources.get(resource):
+        if (value := job.resources.get(resource)) and job.rule.resources.get(resource)._value is not guess:
             words.append(f"{option}={value}{unit}")
-    words += [f"--env={variable}" for variable in variables]
+    words += [f"--env={variable}" for variable in workflow.envvars]
     words += [f"--in={literal(path)}" for path in inside(job.input)]
     # Snakemake makes a touch() output itself. With a wildcard, a missing file does not fail the task.
     words += [
@@ -81,6 +83,9 @@ class Executor(AbstractExecutor):
         super().__init__(workflow, logger)
         if not shutil.which("potluck"):
             raise WorkflowError("`potluck` is not on the PATH; install it, or leave out --executor potluck")
+        # Without a node, each job would start one of its own, and take the whole machine.
+        if subprocess.run(["potluck", "status"], capture_output=True, check=False).returncode != 0:
+            raise WorkflowError("no Potluck node is running; start one with `potluck node`")
         if grouped := sorted({job.rule.name for job in self.dag.needrun_jobs() if job.rule.group}):
             raise WorkflowError(f"Potluck runs each job alone; remove `group:` from {', '.join(grouped)}")
         workflow.localrules(*(rule.name for rule in workflow.rules if self.needs_snakemake(rule)))
@@ -103,7 +108,7 @@ class Executor(AbstractExecutor):
         self.workflow.async_run(job.prepare())
         job.register()
         script = f"{shell._get_process_prefix()}{job.shellcmd} {shell._process_suffix}"
-        words, pipe = arguments(job, self.workflow.envvars), subprocess.PIPE
+        words, pipe = arguments(job, self.workflow), subprocess.PIPE
         process = subprocess.Popen(words, stdin=pipe, stdout=pipe)
         self.report_job_submission(SubmittedJobInfo(job))
         thread = threading.Thread(target=self.see_through, args=(job, process, script))

@@ -115,6 +115,8 @@ pub enum Delivery {
         at: u64,
     },
     Done,
+    /// Its name was taken. It is tried again, but no longer keeps its job from expiring.
+    Kept,
 }
 
 const SOCKET: &str = "control.sock";

@@ -172,9 +172,7 @@ fn is_answered(view: &ContactView) -> bool {
 }
 
 fn fresh_key() -> Result<Key> {
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed)?;
-    Ok(Key::from_seed(seed))
+    Ok(Key::from_seed(potluck_config::random_secret()?))
 }
 
 /// A written address, dialled on each of its transports.

@@ -1,5 +1,7 @@
 //! Turns the network's events into inputs, and the engine's outputs into deeds.
 
+use std::time::Duration;
+
 use potluck_engine::barter::{self, Errand, WorkerStanding};
 use potluck_engine::{FindId, Input, Output};
 use potluck_proto::message::site::{Launch, Wish};
@@ -7,8 +9,8 @@ use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::{Amounts, AttemptId, Blob, Ending, GPUS, Message, NodeId, Outcome, RunId, printable};
 use potluck_resources::launcher;
 
-use super::Driver;
 use super::ranks::Greeting;
+use super::{Driver, Remote};
 use crate::network::{Event, Network, Stream};
 use crate::ranks;
 
@@ -158,11 +160,17 @@ impl Driver {
         }
         let driver = self.parts.remote.clone();
         tokio::spawn(async move {
-            report(loop {
-                match transfers.fetch(from, attempt, blobs.clone()).await {
-                    Err(error) if driver.wait_for_room(errand, &error, &blobs).await => {}
-                    result => break result.map_err(|error| error.to_string()),
+            let fetching = async {
+                loop {
+                    match transfers.fetch(from, attempt, blobs.clone()).await {
+                        Err(error) if driver.wait_for_room(errand, &error, &blobs).await => {}
+                        result => break result.map_err(|error| error.to_string()),
+                    }
                 }
+            };
+            report(tokio::select! {
+                result = fetching => result,
+                () = driver.until_unwanted(errand) => Err("the task no longer needs them".into()),
             });
         });
     }
@@ -174,5 +182,19 @@ impl Driver {
             remote.pose(move |driver| driver.engine().blobs_for(reader, attempt)).await.unwrap_or_default()
         };
         tokio::spawn(async move { transfers.serve(reader, stream, allowed).await });
+    }
+}
+
+impl Remote {
+    /// Ends when the attempt that inputs are fetched for has been cancelled or handed back.
+    async fn until_unwanted(&self, errand: Errand) {
+        let Errand::Inputs { buyer, attempt } = errand else { return std::future::pending().await };
+        let is_wanted = move |driver: &mut Driver| driver.barter().is_none_or(|it| it.hosts(buyer, attempt));
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.pose(is_wanted).await != Ok(true) {
+                return;
+            }
+        }
     }
 }

@@ -70,8 +70,8 @@ impl Driver {
             if buyer == me {
                 return serve(&remote, greeting, stream.compat()).await;
             }
-            let machine = remote.pose(move |driver| driver.barter()?.machine_of(buyer, attempt));
-            machine.await.ok()?.filter(|machine| *machine == from)?;
+            let run = remote.pose(move |driver| driver.barter()?.run_of(buyer, attempt));
+            run.await.ok()?.filter(|(machine, _)| *machine == from)?;
             let mut onward = open(&network, buyer, greeting).await.ok()?;
             tokio::io::copy_bidirectional(&mut stream.compat(), &mut onward).await.ok().map(drop)
         });

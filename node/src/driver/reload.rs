@@ -29,6 +29,11 @@ impl Driver {
             new.origins.0.remove(*key);
             new.origins.0.extend(old.origins.0.get(*key).map(|origin| (key.to_string(), origin.clone())));
         }
+        // Discovery follows this key at once, and the relay does not.
+        let relaying = (
+            "relaying under grid.serve_contacts",
+            new.discovery.serve_contacts != old.discovery.serve_contacts,
+        );
         self.on_network(|network| network.admit(admission(&new)));
         self.contacts
             .retain(|address, _| new.discovery.contacts.contains(address) || self.parts.site.is_some());
@@ -36,7 +41,7 @@ impl Driver {
         self.parts.config = new;
         self.prepare_machine();
         tracing::info!("reloaded the configuration");
-        let changed = deferred.into_iter().filter(|(_, changed)| *changed);
+        let changed = deferred.into_iter().chain([relaying]).filter(|(_, changed)| *changed);
         Ok(changed
             .map(|(key, _)| format!("the change to {key} takes effect when the node restarts"))
             .collect())

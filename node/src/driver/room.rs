@@ -38,7 +38,11 @@ impl Driver {
             self.handle(barter::Input::DiskFull(is_full));
             match self.lack_of_room() {
                 Some(lack) => tracing::error!("{lack}"),
-                None => tracing::info!("there is room on the disk again"),
+                None => {
+                    tracing::info!("there is room on the disk again");
+                    // The sandbox's trial fails on a full disk.
+                    self.parts.machine.prepare(&mut self.parts.pool, &self.parts.config, &self.parts.home);
+                }
             }
         }
     }

@@ -40,11 +40,11 @@ impl Remote {
         self.tell(move |driver| {
             let mut tails = Vec::new();
             for RunningAttempt { attempt, seller, .. } in driver.attempts_to_follow(job, only, &bookmarks) {
-                let bookmark = bookmarks.get(&attempt.task).filter(|mark| mark.attempt == attempt.number);
+                let bookmark = bookmarks.get(&attempt.task).filter(|mark| mark.attempt == attempt.nonce);
                 let from = bookmark.map(|bookmark| bookmark.offsets).unwrap_or_default();
                 let answer = await_answer(driver.ask_for_output(seller, Subject::Attempt(attempt), from));
                 tails.push(async move {
-                    TailView { task: attempt.task, attempt: attempt.number, printed: answer.await }
+                    TailView { task: attempt.task, attempt: attempt.nonce, printed: answer.await }
                 });
             }
             tokio::spawn(async move { send.send(join_all(tails).await) });
@@ -66,7 +66,7 @@ impl Driver {
             .filter(|it| it.attempt.job == job && only.is_none_or(|task| task == it.attempt.task))
             .collect();
         running.sort_by_key(|RunningAttempt { attempt, .. }| {
-            (attempt.task, bookmarks.get(&attempt.task).is_none_or(|mark| mark.attempt != attempt.number))
+            (attempt.task, bookmarks.get(&attempt.task).is_none_or(|mark| mark.attempt != attempt.nonce))
         });
         running.dedup_by_key(|it| it.attempt.task);
         running.truncate(limits::TAILED_TASKS);

@@ -158,13 +158,13 @@ pub struct Handler {
 impl ConnectionHandler for Handler {
     type FromBehaviour = Infallible;
     type ToBehaviour = Infallible;
-    type InboundProtocol = EitherProtocol;
+    type InboundProtocol = AnyProtocol;
     type OutboundProtocol = ReadyUpgrade<StreamProtocol>;
     type InboundOpenInfo = ();
     type OutboundOpenInfo = Opened;
 
-    fn listen_protocol(&self) -> SubstreamProtocol<EitherProtocol> {
-        SubstreamProtocol::new(EitherProtocol, ())
+    fn listen_protocol(&self) -> SubstreamProtocol<AnyProtocol> {
+        SubstreamProtocol::new(AnyProtocol, ())
     }
 
     fn connection_keep_alive(&self) -> bool {
@@ -194,7 +194,7 @@ impl ConnectionHandler for Handler {
 
     fn on_connection_event(
         &mut self,
-        event: ConnectionEvent<EitherProtocol, Self::OutboundProtocol, (), Opened>,
+        event: ConnectionEvent<AnyProtocol, Self::OutboundProtocol, (), Opened>,
     ) {
         // A send fails only when whoever wanted the stream is gone, and then the stream is dropped.
         match event {
@@ -223,9 +223,9 @@ impl ConnectionHandler for Handler {
 }
 
 /// Accepts a stream of messages, of files or of a rank, and says which it is.
-pub struct EitherProtocol;
+pub struct AnyProtocol;
 
-impl UpgradeInfo for EitherProtocol {
+impl UpgradeInfo for AnyProtocol {
     type Info = StreamProtocol;
     type InfoIter = [StreamProtocol; 3];
 
@@ -234,7 +234,7 @@ impl UpgradeInfo for EitherProtocol {
     }
 }
 
-impl InboundUpgrade<Stream> for EitherProtocol {
+impl InboundUpgrade<Stream> for AnyProtocol {
     type Output = (Stream, StreamProtocol);
     type Error = Infallible;
     type Future = Ready<Result<Self::Output, Infallible>>;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use bstr::BString;
 use jiff::Timestamp;
 use potluck_bag::{Legacy, Recipe};
 use potluck_engine::barter::NewJob;
@@ -19,6 +20,13 @@ pub(super) fn hold(db: &Transaction, job: JobId, after: &[JobId]) -> rusqlite::R
     let insert = "INSERT OR IGNORE INTO dependencies (job, earlier) SELECT ?1, id FROM jobs \
                   WHERE id = ?2 OR id IN (SELECT earlier FROM dependencies WHERE job = ?2)";
     after.iter().try_for_each(|earlier| db.execute(insert, [job.0, earlier.0].map(integer)).map(drop))
+}
+
+#[derive(Default)]
+pub struct Outputs {
+    pub files: BTreeMap<RelativePath, Legacy>,
+    /// The small ones, which live in the database.
+    inline: BTreeMap<Hash, BString>,
 }
 
 fn job_id(row: &Row) -> rusqlite::Result<JobId> {
@@ -62,58 +70,51 @@ impl Store {
         })
     }
 
-    /// What delivering these jobs in turn would put in `job`'s folder. `pin` hears of each new stored file.
-    pub fn outputs_for(
-        &self,
-        job: &JobRow,
-        earlier: &[JobRow],
-        mut pin: impl FnMut(Hash),
-    ) -> Result<BTreeMap<RelativePath, Legacy>> {
-        let (mut outputs, folder) =
-            (BTreeMap::new(), [job.folder.strip_suffix(b"/").unwrap_or(&job.folder), b"/"].concat());
+    /// What delivering these jobs in turn would put in `job`'s folder.
+    pub fn outputs_for(&self, job: &JobRow, earlier: &[JobRow]) -> Result<Outputs> {
+        let Outputs { mut files, mut inline } = Outputs::default();
+        let folder = [job.folder.strip_suffix(b"/").unwrap_or(&job.folder), b"/"].concat();
         for earlier in earlier {
             let row = |row: &Row| Ok((decoded(row, 0)?, decoded(row, 1)?));
-            let files: Vec<(OutputFile, Fate)> = self.read(|db| {
+            let made: Vec<(OutputFile, Fate)> = self.read(|db| {
                 let mut query =
                     db.prepare_cached("SELECT file, fate FROM files WHERE job = ? AND fate != ?")?;
                 query.query_map((integer(earlier.id.0), Coded(&Fate::Keep)), row)?.collect()
             })?;
             let origin = earlier.folder.strip_suffix(b"/").unwrap_or(&earlier.folder);
-            for (OutputFile { path, content, executable }, fate) in files {
+            for (OutputFile { path, content, executable }, fate) in made {
                 let absolute = [origin, b"/", path.as_bytes()].concat();
                 let Some(Ok(path)) = absolute.strip_prefix(&folder[..]).map(RelativePath::tidy) else {
                     continue;
                 };
-                let mut file =
-                    || self.as_blob(&content, &mut pin).map(|blob| InputKind::File { blob, executable });
+                let blob = match content {
+                    Content::Stored(blob) => blob,
+                    Content::Inline(bytes) => {
+                        let blob = Blob { hash: Hash::of(&bytes), size: bytes.len() as u64 };
+                        inline.insert(blob.hash, bytes);
+                        blob
+                    }
+                };
+                let file = InputKind::File { blob, executable };
                 match fate {
-                    Fate::Replace => drop(outputs.insert(path, Legacy::Replacing(file()?))),
-                    Fate::Arrive => drop(outputs.entry(path).or_insert(Legacy::Arriving(file()?))),
-                    _ => drop(outputs.insert(path, Legacy::Appended)),
+                    Fate::Replace => drop(files.insert(path, Legacy::Replacing(file))),
+                    Fate::Arrive => drop(files.entry(path).or_insert(Legacy::Arriving(file))),
+                    _ => drop(files.insert(path, Legacy::Appended)),
                 }
             }
         }
-        Ok(outputs)
-    }
-
-    /// A small output lives in the database, and an input must be in the file store.
-    fn as_blob(&self, content: &Content, pin: &mut impl FnMut(Hash)) -> Result<Blob> {
-        let mut store = |bytes: &[u8]| {
-            pin(Hash::of(bytes));
-            let mut writer = self.blobs.writer()?;
-            writer.write_all(bytes).and_then(|()| writer.finish())
-        };
-        match content {
-            Content::Stored(blob) => Ok(*blob),
-            Content::Inline(bytes) => {
-                store(bytes).with_context(|| format!("cannot write to {}", self.blobs.folder().display()))
-            }
-        }
+        Ok(Outputs { files, inline })
     }
 
     /// Lets the job start with the inputs that it has inherited, all in one commit.
-    pub fn release_job(&self, job: &JobRow, recipe: &Recipe) -> Result<NewJob> {
+    pub fn release_job(&self, job: &JobRow, recipe: &Recipe, mut outputs: Outputs) -> Result<NewJob> {
         let hashes: Vec<_> = recipe.blobs().map(|blob| blob.hash).collect();
+        // An input must be in the file store.
+        for bytes in hashes.iter().filter_map(|hash| outputs.inline.remove(hash)) {
+            let stored =
+                self.blobs.writer().and_then(|mut file| file.write_all(&bytes).and_then(|()| file.finish()));
+            stored.with_context(|| format!("cannot write to {}", self.blobs.folder().display()))?;
+        }
         self.sync_blobs(&hashes)?;
         self.write(|db| {
             db.execute("UPDATE recipes SET recipe = ? WHERE job = ?", (Coded(recipe), integer(job.id.0)))?;

@@ -46,9 +46,9 @@ impl Store {
             db.execute("UPDATE jobs SET shelved = ? WHERE ended IS NOT NULL AND shelved IS NULL", [now])?;
             let mut expired = db.prepare(
                 "SELECT id FROM jobs WHERE shelved <= ? AND NOT EXISTS \
-                 (SELECT 1 FROM files WHERE job = jobs.id AND fate != ? AND delivery != ?)",
+                 (SELECT 1 FROM files WHERE job = jobs.id AND fate != ? AND delivery NOT IN (?, ?))",
             )?;
-            let terms = (now - retention, Coded(&Fate::Keep), Coded(&Delivery::Done));
+            let terms = (now - retention, Coded(&Fate::Keep), Coded(&Delivery::Done), Coded(&Delivery::Kept));
             expired.query_map(terms, |row| unsigned(row, 0).map(JobId))?.collect()
         })
     }

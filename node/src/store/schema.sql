@@ -24,7 +24,7 @@ CREATE TABLE jobs (
     links     BLOB NOT NULL       -- those in `folder` that files may be delivered through
 ) STRICT;
 
--- Apart from `jobs`, because it can be large and never changes.
+-- Apart from `jobs`, because it can be large and is seldom read.
 CREATE TABLE recipes (
     job    INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
     terms  BLOB NOT NULL,

@@ -80,6 +80,10 @@ fn all(input: &mut Text<'_>, depth: usize) -> Result<Expression, Fault> {
     while take(input, "&&").is_some() {
         parts.push(term(input, depth)?);
     }
+    if parts.len() == 1 && matches!(parts[0].form, Form::All(_)) {
+        // It was checked inside its brackets.
+        return Ok(parts.remove(0));
+    }
     let expression = join(parts, Form::All);
     match expression.contradiction() {
         None => Ok(expression),

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::orders::{Order, Report, Setup};
-use super::pool::SharedRoster;
+use super::roster::SharedRoster;
 use super::{SUBCOMMAND, cannot};
 
 pub struct Attendant {

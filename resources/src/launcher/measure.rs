@@ -122,12 +122,6 @@ pub struct MachineTime {
 }
 
 pub fn machine_time() -> MachineTime {
-    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
-    let mut lines = stat.lines();
-    // User, nice and system time.
-    let busy = lines.next().unwrap_or_default().split_whitespace().skip(1).take(3);
-    MachineTime {
-        busy: duration_of(busy.filter_map(|count| count.parse::<u64>().ok()).sum()),
-        cores: lines.take_while(|line| line.starts_with("cpu")).count() as u32,
-    }
+    let (busy, cores) = crate::monitor::busy_time();
+    MachineTime { cores, busy }
 }

@@ -15,6 +15,7 @@ mod policy;
 mod pool;
 mod pressure;
 mod priority;
+mod roster;
 mod run;
 mod serve;
 mod signals;

@@ -1,29 +1,25 @@
 //! The node's side of its launchers: starts them as needed, reuses them, and retires idle ones.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::{Amounts, Ending, Outcome, RunId, limits};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::attendant::Attendant;
 use super::orders::{Launch, Order, Role, Space};
 use super::policy::{self, Hosting, Policy};
-use super::pressure::{Budget, Pressure};
+use super::pressure::Budget;
+use super::roster::{Handle, Roster, SharedRoster};
 use super::{bytes, cgroup, folder};
 use crate::blobs::BlobStore;
-use crate::monitor::Monitor;
-use crate::sandbox::Isolation;
 
-/// However many tasks grow at once, the machine is measured at most this often.
-const SAMPLE_PERIOD: Duration = Duration::from_millis(50);
+use crate::sandbox::Isolation;
 
 pub struct PoolSettings {
     /// An absolute path. Task folders go below it, and whatever is there at the start is removed.
@@ -49,21 +45,13 @@ impl Pool {
     pub fn new(settings: PoolSettings) -> io::Result<(Self, UnboundedReceiver<(RunId, Outcome)>)> {
         folder::prepare_work(&settings.work)?;
         let (outcomes, receiver) = unbounded_channel();
-        let roster = Roster {
-            busy: HashMap::new(),
-            idle: Vec::new(),
-            outcomes,
-            pressure: Pressure::default(),
-            work: settings.work.clone(),
-            monitor: None,
-            sampled: None,
-        };
+        let roster = Roster::new(settings.work.clone(), outcomes);
         let pool = Self {
             settings,
             policy: Policy::default(),
             hosting: Hosting::without_guests(Isolation::Unavailable("this node takes no guests".into())),
             cgroup: cgroup::claim(),
-            roster: SharedRoster(Arc::new(Mutex::new(roster))),
+            roster: SharedRoster::new(roster.into()),
             attendants: JoinSet::new(),
             launched: 0,
         };
@@ -185,93 +173,5 @@ impl Drop for Pool {
         for (run, _) in std::mem::take(&mut roster.busy) {
             roster.report(run, Outcome::bare(Ending::Stopped));
         }
-    }
-}
-
-/// The only handle on a launcher: dropping it retires the launcher.
-struct Handle {
-    number: u64,
-    role: Role,
-    orders: UnboundedSender<Order>,
-    /// Those who wait for its task's output, in the order in which they asked.
-    readers: VecDeque<oneshot::Sender<Printed>>,
-}
-
-#[derive(Clone)]
-pub(super) struct SharedRoster(Arc<Mutex<Roster>>);
-
-impl SharedRoster {
-    pub fn lock(&self) -> MutexGuard<'_, Roster> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// Which launcher does what.
-pub(super) struct Roster {
-    busy: HashMap<RunId, Handle>,
-    /// The most recently used is last and serves next, so that spare ones reach their timeout.
-    idle: Vec<Handle>,
-    outcomes: UnboundedSender<(RunId, Outcome)>,
-    pressure: Pressure,
-    work: PathBuf,
-    /// Made when a task first holds enough to matter.
-    monitor: Option<Monitor>,
-    sampled: Option<Instant>,
-}
-
-impl Roster {
-    pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
-        let Some(run) = self.run_of(launcher) else { return };
-        let handle = self.busy.remove(&run).map(|handle| Handle { readers: VecDeque::new(), ..handle });
-        self.idle.extend(handle.filter(|_| reusable));
-        self.report(run, outcome);
-    }
-
-    pub fn pass_on(&mut self, launcher: u64, printed: Printed) {
-        if let Some(reader) =
-            self.run_of(launcher).and_then(|run| self.busy.get_mut(&run)?.readers.pop_front())
-        {
-            let _ = reader.send(printed);
-        }
-    }
-
-    pub fn retire_if_idle(&mut self, launcher: u64) {
-        self.idle.retain(|handle| handle.number != launcher);
-    }
-
-    pub fn note_holding(&mut self, launcher: u64, held: Space) {
-        let Some(run) = self.run_of(launcher) else { return };
-        self.pressure.update(run, held);
-        let mut free = Space::UNLIMITED;
-        if held.memory.max(held.disk) >= limits::RELIEF_BYTES
-            && self.sampled.is_none_or(|at| at.elapsed() >= SAMPLE_PERIOD)
-        {
-            let sample = self.monitor.get_or_insert_with(|| Monitor::new(&self.work)).sample();
-            free =
-                Space { memory: sample.free_memory.saturating_add(sample.free_swap), disk: sample.free_disk };
-            self.sampled = Some(Instant::now());
-        }
-        self.relieve(free);
-    }
-
-    fn relieve(&mut self, free: Space) {
-        while let Some((run, store)) = self.pressure.evict(free) {
-            self.order(run, Order::Evict(store));
-        }
-    }
-
-    fn run_of(&self, launcher: u64) -> Option<RunId> {
-        self.busy.iter().find(|(_, handle)| handle.number == launcher).map(|(run, _)| *run)
-    }
-
-    fn order(&self, run: RunId, order: Order) {
-        if let Some(handle) = self.busy.get(&run) {
-            let _ = handle.orders.send(order);
-        }
-    }
-
-    fn report(&mut self, run: RunId, outcome: Outcome) {
-        self.pressure.release(run);
-        let _ = self.outcomes.send((run, outcome));
     }
 }

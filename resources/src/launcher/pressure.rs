@@ -89,8 +89,10 @@ impl Pressure {
             // A reservation is not spare, used or not.
             let taken =
                 staying(guests_only).map(|(_, claim)| claim.stated.get(store).max(claim.held.get(store)));
-            if taken.fold(0, u64::saturating_add) > self.budget(guests_only).space.get(store) {
-                return furthest_over(guests_only, 1);
+            if taken.fold(0, u64::saturating_add) > self.budget(guests_only).space.get(store)
+                && let Some(run) = furthest_over(guests_only, 1)
+            {
+                return Some(run);
             }
         }
         let leaving = self.claims.values().filter(|claim| claim.evicted).map(|claim| claim.held.get(store));

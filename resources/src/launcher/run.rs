@@ -18,7 +18,7 @@ use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
-use super::{CHANNEL_DESCRIPTOR, path};
+use super::{CHANNEL_DESCRIPTOR, cannot, path};
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
@@ -55,7 +55,7 @@ impl Launcher {
         let sandbox =
             role.sandbox.as_ref().map(|terms| Sandbox::build(terms, identity, &folders)).transpose()?;
         let env = command::base_environment(&slot, &role.software, sandbox.as_ref());
-        let blobs = BlobStore::at(path(&setup.blobs));
+        let blobs = BlobStore::holding(path(&setup.blobs)).map_err(cannot("open", path(&setup.blobs)))?;
         Ok(Self {
             slot,
             blobs,
@@ -73,6 +73,11 @@ impl Launcher {
     /// Removes the last task's files, and tells whether another task may follow.
     pub fn clear(&mut self) -> bool {
         self.slot.clear(self.sandbox.is_some())
+    }
+
+    /// Call once the node has been told of the last task's outcome.
+    pub fn let_go_of_outputs(&self) {
+        self.blobs.let_go();
     }
 
     /// Leaves no process behind. With no outcome, the launcher must quit.

@@ -94,6 +94,7 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
         {
             return Ok(());
         }
+        launcher.iter().for_each(Launcher::let_go_of_outputs);
     }
 }
 

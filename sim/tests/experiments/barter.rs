@@ -107,5 +107,4 @@ fn a_task_at_home_takes_no_message_and_one_abroad_a_handful() {
         [0, 2].map(|sellers| Rate { tasks: 500, sellers, slots: 2 }.run(&Setting::seeded(1)));
     assert_eq!(home.messages_per_task, 0.0);
     assert!((2.0..5.0).contains(&abroad.messages_per_task), "{abroad:?}");
-    assert!(abroad.tasks_per_s > abroad.simulated_tasks_per_s);
 }

@@ -61,12 +61,14 @@ impl Server {
             return self.store.end_held_job(id, State::Cancelled, Some(reason));
         }
         let earlier: Vec<JobRow> = earlier.into_iter().filter_map(|(_, job)| job).collect();
-        // The cache must not take a new file before the job names it.
-        let (mut recipe, mut pins) = (self.store.recipe(id)?, self.cache.uploads());
-        if let Err(cause) = recipe.inherit(&self.store.outputs_for(&job, &earlier, |hash| pins.pin(hash))?) {
+        let (mut recipe, outputs) = (self.store.recipe(id)?, self.store.outputs_for(&job, &earlier)?);
+        if let Err(cause) = recipe.inherit(&outputs.files) {
             return self.store.end_held_job(id, State::Failed, Some(cause.to_string()));
         }
-        let job = self.store.release_job(&job, &recipe)?;
+        // The cache must not take a new file before the job names it.
+        let mut pins = self.cache.uploads();
+        recipe.blobs().for_each(|blob| pins.pin(blob.hash));
+        let job = self.store.release_job(&job, &recipe, outputs)?;
         self.driver.tell(move |driver| driver.handle(barter::Input::Submit(Box::new(job))));
         Ok(())
     }
@@ -83,7 +85,9 @@ impl Server {
     /// A held job is retried only once it has a chance.
     pub(super) fn check_earlier_jobs(&self, id: JobId) -> Result<()> {
         match self.store.earlier_jobs(id)?.iter().find_map(|(id, job)| obstacle(*id, job.as_ref())) {
-            Some(reason) => bail!("job {id} cannot run, as {reason}; see to that one first"),
+            Some(reason) => {
+                bail!("job {id} cannot run, as {reason}; retry that one first, or submit this one anew")
+            }
             None => Ok(()),
         }
     }

@@ -204,7 +204,8 @@ impl Session<'_> {
 
     pub fn cancel(&self, id: JobId) -> Result<()> {
         let _lifecycle = self.server.lifecycle.lock();
-        if self.own_job(id)?.is_held {
+        // A node that has since become a worker has no engine to end its jobs.
+        if self.own_job(id)?.is_held || self.server.driver.ask(|driver| driver.barter().is_none())? {
             return self.server.store.end_held_job(id, State::Cancelled, None);
         }
         self.server.driver.ask(move |driver| driver.handle(barter::Input::Cancel(id)))?;

@@ -12,6 +12,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
+use potluck_proto::units::count;
 use potluck_proto::units::show_duration;
 use potluck_proto::{JobId, State, limits, printable};
 
@@ -117,10 +118,6 @@ fn legend(entries: &[(&str, &str)]) -> Markup {
 
 fn left_out(rows: usize) -> Markup {
     html! { @if rows > limits::DASHBOARD_ROWS { p.quiet { "and " (rows - limits::DASHBOARD_ROWS) " more" } } }
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {

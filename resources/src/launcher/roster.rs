@@ -1,0 +1,104 @@
+//! Which launcher does what: the state that the pool shares with its launchers' attendants.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use potluck_proto::message::tail::Printed;
+use potluck_proto::{Outcome, RunId, limits};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::orders::{Order, Role, Space};
+use super::pressure::Pressure;
+use crate::monitor::Monitor;
+
+/// However many tasks grow at once, the machine is measured at most this often.
+const SAMPLE_PERIOD: Duration = Duration::from_millis(50);
+
+/// The only handle on a launcher: dropping it retires the launcher.
+pub struct Handle {
+    pub number: u64,
+    pub role: Role,
+    pub orders: UnboundedSender<Order>,
+    /// Those who wait for its task's output, in the order in which they asked.
+    pub readers: VecDeque<oneshot::Sender<Printed>>,
+}
+
+pub type SharedRoster = Arc<Mutex<Roster>>;
+
+pub struct Roster {
+    pub busy: HashMap<RunId, Handle>,
+    /// The most recently used is last and serves next, so that spare ones reach their timeout.
+    pub idle: Vec<Handle>,
+    outcomes: UnboundedSender<(RunId, Outcome)>,
+    pub pressure: Pressure,
+    work: PathBuf,
+    /// Made when a task first holds enough to matter.
+    monitor: Option<Monitor>,
+    sampled: Option<Instant>,
+}
+
+impl Roster {
+    pub fn new(work: PathBuf, outcomes: UnboundedSender<(RunId, Outcome)>) -> Self {
+        let (busy, idle, pressure, monitor, sampled) = Default::default();
+        Self { busy, idle, outcomes, pressure, work, monitor, sampled }
+    }
+
+    pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
+        let Some(run) = self.run_of(launcher) else { return };
+        let handle = self.busy.remove(&run).map(|handle| Handle { readers: VecDeque::new(), ..handle });
+        self.idle.extend(handle.filter(|_| reusable));
+        self.report(run, outcome);
+    }
+
+    pub fn pass_on(&mut self, launcher: u64, printed: Printed) {
+        if let Some(reader) =
+            self.run_of(launcher).and_then(|run| self.busy.get_mut(&run)?.readers.pop_front())
+        {
+            let _ = reader.send(printed);
+        }
+    }
+
+    pub fn retire_if_idle(&mut self, launcher: u64) {
+        self.idle.retain(|handle| handle.number != launcher);
+    }
+
+    pub fn note_holding(&mut self, launcher: u64, held: Space) {
+        let Some(run) = self.run_of(launcher) else { return };
+        self.pressure.update(run, held);
+        let mut free = Space::UNLIMITED;
+        if held.memory.max(held.disk) >= limits::RELIEF_BYTES
+            && self.sampled.is_none_or(|at| at.elapsed() >= SAMPLE_PERIOD)
+        {
+            let sample = self.monitor.get_or_insert_with(|| Monitor::new(&self.work)).sample();
+            free =
+                Space { memory: sample.free_memory.saturating_add(sample.free_swap), disk: sample.free_disk };
+            self.sampled = Some(Instant::now());
+        }
+        self.relieve(free);
+    }
+
+    pub fn relieve(&mut self, free: Space) {
+        while let Some((run, store)) = self.pressure.evict(free) {
+            self.order(run, Order::Evict(store));
+        }
+    }
+
+    fn run_of(&self, launcher: u64) -> Option<RunId> {
+        self.busy.iter().find(|(_, handle)| handle.number == launcher).map(|(run, _)| *run)
+    }
+
+    pub fn order(&self, run: RunId, order: Order) {
+        if let Some(handle) = self.busy.get(&run) {
+            let _ = handle.orders.send(order);
+        }
+    }
+
+    pub fn report(&mut self, run: RunId, outcome: Outcome) {
+        self.pressure.release(run);
+        let _ = self.outcomes.send((run, outcome));
+    }
+}
