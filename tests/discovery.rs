@@ -1,6 +1,6 @@
 //! Each way of searching, on real nodes with real Kademlia and gossipsub.
 
-use crate::harness::{Grid, Node, Signal, eventually, names};
+use crate::harness::{Grid, Node, Signal, crowd, eventually, names};
 
 const BIG: &str = "32 <= cpus <= 64";
 
@@ -38,6 +38,7 @@ fn kill_a_fifth(nodes: Vec<Node>) -> Vec<Node> {
 
 #[test]
 fn each_method_finds_the_one_match_from_every_node_of_thirty() {
+    let _turn = crowd();
     let nodes = start(30, "");
     for method in ["flood", "gossip", "index"] {
         nodes.iter().for_each(|node| wait_until_found(node, method, BIG, 1));
@@ -53,6 +54,7 @@ fn each_method_finds_the_one_match_from_every_node_of_thirty() {
 
 #[test]
 fn the_index_splits_and_mends_on_kademlia_alone() {
+    let _turn = crowd();
     let nodes = start(12, "discovery = { gossip_limit = 0, cell_capacity = 4 }");
     nodes.iter().for_each(|node| wait_until_found(node, "index", BIG, 1));
     wait_until_found(&nodes[1], "index", "cpus >= 1", 12);

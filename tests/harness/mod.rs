@@ -22,6 +22,7 @@ mod http;
 mod node;
 mod port;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use command::{Command, Output, Running, potluck};
@@ -36,6 +37,12 @@ pub use serde_json::{Value, json};
 
 /// Long enough for a machine that is badly overloaded. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A test that starts a dozen nodes or more holds this, so that two such do not starve each other.
+pub fn crowd() -> MutexGuard<'static, ()> {
+    static CROWD: Mutex<()> = Mutex::new(());
+    CROWD.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Waits until `condition` holds. `what` completes "gave up waiting for".
 #[track_caller]

@@ -9,7 +9,7 @@ use potluck_proto::settings::Method;
 use potluck_sim::Settings;
 use potluck_sim::world::{self, Notice, Spec, World};
 
-use crate::harness::{Grid, Node, eventually};
+use crate::harness::{Grid, Node, crowd, eventually};
 
 const NODES: usize = 30;
 const REQUIREMENT: &str = "cpus >= 8";
@@ -104,6 +104,7 @@ fn ask_real(nodes: &[Node], method: &str, answers: &mut Answers) {
 
 #[test]
 fn thirty_simulated_nodes_answer_as_thirty_real_ones_do() {
+    let _turn = crowd();
     let (grid, mut world) = (Grid::new(), simulated_grid());
     let mut nodes: Vec<Node> = Vec::new();
     for node in 0..NODES {

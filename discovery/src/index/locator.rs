@@ -16,6 +16,8 @@ const REMEMBER_AT_FIRST: Duration = Duration::from_millis(250);
 
 /// The driver answers every `Locate`; this is in case it does not.
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Just under the time after which the driver answers with what it has.
+const SLOW_WALK: Duration = Duration::from_millis(4500);
 
 /// The leading bits of a place in libp2p Kademlia's key space.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,11 @@ impl Locator {
             local.emit(Output::Service(ServiceRequest::Locate(key)));
         }
         None
+    }
+
+    /// Whether the walk to this key has taken so long that it may have ended short of the owners.
+    pub(super) fn is_late(&self, now: Time, key: Hash) -> bool {
+        self.asked.get(&key).is_some_and(|until| *until + SLOW_WALK <= now + LOCATE_TIMEOUT)
     }
 
     pub(super) fn located(&mut self, local: &Local, key: Hash, mut closest: Vec<Card>) {

@@ -78,8 +78,8 @@ impl Index {
     }
 
     pub fn located(&mut self, local: &Local, key: Hash, closest: Vec<Card>) {
+        self.publisher.located(local.now, self.locator.is_late(local.now, key));
         self.locator.located(local, key, closest);
-        self.publisher.located(local.now);
     }
 
     /// Where there is gossip, sellers hear of a new node themselves and send it their updates.

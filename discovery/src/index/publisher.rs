@@ -20,6 +20,8 @@ const RETRY: Duration = Duration::from_secs(2);
 const TRIES: u8 = 3;
 /// While a node is this young, its grid may be forming and Kademlia may still name the wrong owners.
 const YOUTH: Duration = Duration::from_secs(30);
+/// Owners that a slow walk named are looked for again after this long.
+const SECOND_LOOK: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Publisher {
@@ -162,9 +164,10 @@ impl Publisher {
         }
     }
 
-    pub fn located(&mut self, now: Time) {
+    pub fn located(&mut self, now: Time, is_doubtful: bool) {
         if self.places.values().any(|place| place.settled_at.is_none()) {
             self.place_within(now);
+            self.recheck_at = Time::earliest([self.recheck_at, is_doubtful.then(|| now + SECOND_LOOK)]);
         }
     }
 

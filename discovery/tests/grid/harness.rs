@@ -28,6 +28,8 @@ pub struct Grid {
     pub has_services: bool,
     /// Whether Kademlia finds nobody.
     pub is_kademlia_down: bool,
+    /// Its walks time out, far from their keys.
+    pub is_kademlia_slow: bool,
     pub messages: u64,
     pub bytes: u64,
     /// How often a node sent to one whose address it had not been told.
@@ -97,6 +99,7 @@ impl Grid {
             island: BTreeSet::new(),
             has_services: false,
             is_kademlia_down: false,
+            is_kademlia_slow: false,
             messages: 0,
             bytes: 0,
             blind_sends: 0,
@@ -409,7 +412,7 @@ impl Grid {
         self.schedule(time, node, input);
     }
 
-    fn schedule(&mut self, time: Time, node: usize, input: Input) {
+    pub fn schedule(&mut self, time: Time, node: usize, input: Input) {
         self.serial += 1;
         self.events.insert((time, self.serial), (node, input));
     }

@@ -146,6 +146,19 @@ fn entries_move_when_nodes_join() {
 }
 
 #[test]
+fn an_entry_that_a_slow_walk_misplaced_is_soon_moved() {
+    let mut grid = Grid::served(3, 30, &large());
+    grid.run(100 * SECOND);
+    grid.is_kademlia_slow = true;
+    grid.describe(1, |listing| listing.total.cpus = 128);
+    grid.run(6 * SECOND);
+    grid.is_kademlia_slow = false;
+    assert_eq!(grid.find_by(Method::Index, 29, "cpus = 128"), [].into());
+    grid.run(20 * SECOND);
+    assert_eq!(grid.find_by(Method::Index, 29, "cpus = 128"), [1].into());
+}
+
+#[test]
 fn a_subscription_fires_for_a_new_node_whatever_it_asks() {
     let mut grid = Grid::served(4, 12, &large());
     let leaf = grid.launch(DiscoverySettings { role: Role::Leaf, contacts: vec![name(0)], ..large() });

@@ -4,7 +4,7 @@
 use potluck_discovery::{Input, Position, ServiceEvent, ServiceRequest};
 use potluck_proto::{codec, limits};
 
-use crate::harness::Grid;
+use crate::harness::{Grid, SECOND};
 
 /// The peers that each node forwards gossip to.
 const MESH: usize = 4;
@@ -23,6 +23,15 @@ impl Grid {
     pub fn serve(&mut self, node: usize, request: ServiceRequest) {
         assert!(self.has_services, "no service was announced, yet {request:?}");
         match request {
+            ServiceRequest::Locate(key) if self.is_kademlia_slow => {
+                let far = self.closest(node, Position(!Position::of_key(key).0));
+                let closest = far.iter().take(3).map(|other| self.nodes[*other].card.clone()).collect();
+                self.schedule(
+                    self.now + 5 * SECOND,
+                    node,
+                    Input::Service(ServiceEvent::Located { key, closest }),
+                );
+            }
             ServiceRequest::Locate(key) => {
                 let found =
                     self.closest(node, Position::of_key(key)).into_iter().filter(|_| !self.is_kademlia_down);
