@@ -162,7 +162,7 @@ fn a_file_whose_name_was_taken_does_not_keep_its_job_for_ever() {
     desk.folder.write("a", "new");
     desk.folder.write("a.gz", "old");
     desk.shell("potluck run gzip ::: a").run().says("kept 1 file");
-    desk.node.configure("storage.keep_jobs = '1ms'");
+    desk.node.configure("storage.keep_jobs = '1s'");
     eventually("the job to be forgotten", || {
         sweep(&desk.node);
         desk.node.json(["jobs"]).as_array().unwrap().is_empty()
