@@ -115,9 +115,10 @@ impl Buyer {
                 };
             }
         }
-        if !matches!((&attempt.stage, &stage), (_, Stage::Retracting) | (Stage::Ended(None), Stage::Waiting))
-        {
-            self.touched_orders.insert(order);
+        match (&attempt.stage, &stage) {
+            (_, Stage::Retracting) | (Stage::Ended(None), Stage::Waiting) => {}
+            (Stage::Suspended, _) | (_, Stage::Suspended) => drop(self.touched_orders.insert(order)),
+            _ => drop(self.touched_deals.insert((order, attempt.seller))),
         }
         attempt.stage = stage;
     }
@@ -128,7 +129,8 @@ impl Buyer {
         if let Some(job) = self.jobs.get_mut(&id.job).filter(|_| !attempt.withdrawn) {
             job.land(id.task);
             // With `-j`, a task that lands lets one in any lane take off.
-            self.touched_orders.extend(job.lanes.values().filter_map(|lane| lane.order));
+            self.touched_deals
+                .extend(job.lanes.values().filter_map(|lane| Some((lane.order?, attempt.seller))));
         }
         Some(attempt)
     }

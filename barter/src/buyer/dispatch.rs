@@ -11,6 +11,7 @@ use rand::Rng;
 use super::Buyer;
 use super::attempts::{Attempt, Stage, seal};
 use super::job::Lane;
+use super::orders::Deal;
 use crate::desk::Desk;
 
 /// How long a busy node may take to turn a result into the next task, apart from the network.
@@ -19,7 +20,8 @@ const TURNAROUND: Duration = Duration::from_millis(10);
 const LONG_TASK: u32 = 50;
 
 impl Buyer {
-    pub(super) fn dispatch(&mut self, desk: &mut Desk, id: OrderId) {
+    /// To every seller, or `only` to one.
+    pub(super) fn dispatch(&mut self, desk: &mut Desk, id: OrderId, only: Option<NodeId>) {
         let Some(open) = self.orders.get(&id) else { return };
         // Ranks go out together, once their slots are complete.
         let awaits_gang = open.order.gang && open.spread_job.is_some();
@@ -31,9 +33,15 @@ impl Buyer {
         }
         let (ceiling, borrows, mut purse) =
             (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
-        let sellers = self.sellers_for(desk, id, |seller, deal| {
+        let is_usable = |seller, deal: &Deal| {
             deal.granted > 0 && (seller == desk.me || (borrows && deal.price <= ceiling))
-        });
+        };
+        let sellers = match only {
+            Some(_) => Vec::from_iter(
+                only.filter(|seller| open.deals.get(seller).is_some_and(|deal| is_usable(*seller, deal))),
+            ),
+            None => self.sellers_for(desk, id, is_usable),
+        };
         let mut idle = 0;
         for &seller in &sellers {
             let deal = &self.orders[&id].deals[&seller];
@@ -53,7 +61,9 @@ impl Buyer {
                 self.send_task(desk, id, seller, job, task);
             }
         }
-        self.retract(desk, id, idle);
+        if idle > 0 {
+            self.retract(desk, id, idle);
+        }
     }
 
     fn next_task(&self, id: OrderId, seller: NodeId) -> Option<(JobId, Lane, TaskNumber)> {

@@ -27,7 +27,7 @@ use liveness::Watch;
 use market::Market;
 use orders::OpenOrder;
 use potluck_proto::message::trade::{OrderId, Serial};
-use potluck_proto::{AttemptId, JobId, State, TaskNumber, Time};
+use potluck_proto::{AttemptId, JobId, NodeId, State, TaskNumber, Time};
 use rand::Rng;
 pub use report::{JobStatus, OpenTask, RunningAttempt};
 
@@ -52,6 +52,8 @@ pub struct Buyer {
     touched_jobs: BTreeSet<JobId>,
     /// Orders that may have tasks to send or a request to change.
     touched_orders: BTreeSet<OrderId>,
+    /// Deals in which an attempt has started or ended. That is all that changes while a long job flows.
+    touched_deals: BTreeSet<(OrderId, NodeId)>,
     next_heartbeat: Option<Time>,
     next_review: Option<Time>,
 }
@@ -72,6 +74,7 @@ impl Buyer {
             has_workers: false,
             touched_jobs: BTreeSet::new(),
             touched_orders: BTreeSet::new(),
+            touched_deals: BTreeSet::new(),
             next_heartbeat: None,
             next_review: None,
         }
@@ -158,8 +161,15 @@ impl Buyer {
             self.file_job(desk, job);
         }
         self.take_turns(desk);
+        for (order, seller) in std::mem::take(&mut self.touched_deals) {
+            if !self.touched_orders.contains(&order) && self.is_flowing(order) {
+                self.dispatch(desk, order, Some(seller));
+            } else {
+                self.touched_orders.insert(order);
+            }
+        }
         for order in std::mem::take(&mut self.touched_orders) {
-            self.dispatch(desk, order);
+            self.dispatch(desk, order, None);
             self.negotiate(desk, order);
         }
         if !self.orders.is_empty() || self.jobs.values().any(|job| job.blame.has_doubts()) {
@@ -189,7 +199,7 @@ impl Buyer {
     }
 
     pub fn is_undecided(&self) -> bool {
-        !self.touched_jobs.is_empty() || !self.touched_orders.is_empty()
+        !self.touched_jobs.is_empty() || !self.touched_orders.is_empty() || !self.touched_deals.is_empty()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

@@ -24,7 +24,8 @@ impl Buyer {
             open.deals.values().map(|deal| deal.backlog() + deal.retracting.len() as u32).sum();
         let is_gathering = self.market.is_gathering(desk.now, &open.order.require);
         let enough = if is_gathering { supply } else { open.most_to_ask_for() };
-        let mut unplaced = self.ready(open, enough).saturating_add(backlog);
+        let ready = self.ready(open, enough);
+        let mut unplaced = ready.saturating_add(backlog);
         // A seller needs the age only to rank this order against our others.
         let has_rival =
             self.orders.values().filter(|other| other.order.spare == open.order.spare).nth(1).is_some();
@@ -32,6 +33,9 @@ impl Buyer {
         let (requirement, roams) = (open.order.require.clone(), !open.order.home && self.borrows(desk));
         let (ceiling, mut may_ask_others) = (self.price_ceiling(desk, open), roams);
         let (mut purse, oldest_job) = (self.purse(desk, open), open.oldest_job());
+        let is_steady = |deal: &Deal| deal.busy() + deal.suspended.len() as u32 <= deal.capacity;
+        let is_saturated =
+            is_elastic && !is_gathering && ready == enough && open.deals.values().all(is_steady);
         // With room for everything at home, the only others that matter are those already dealt with.
         let fits_at_home = unplaced == 0
             || (is_elastic && open.deals.get(&desk.me).is_some_and(|own| own.hoped_for() >= unplaced));
@@ -68,6 +72,7 @@ impl Buyer {
         if roams && unplaced > 0 {
             self.market.need(desk, &requirement, true);
         }
+        self.orders.entry(id).and_modify(|open| open.plenty = is_saturated.then(|| supply.saturating_mul(2)));
         self.conclude(desk, id, unplaced > 0, roams);
     }
 

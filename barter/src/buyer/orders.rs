@@ -24,6 +24,8 @@ pub struct OpenOrder {
     pub is_hopeless: bool,
     /// Whether it has had a job whose queued tasks may have to wait although there is a slot.
     holds_back: bool,
+    /// While this many tasks are queued, every seller is asked for all that it has.
+    pub plenty: Option<u32>,
 }
 
 /// One order at one seller.
@@ -133,6 +135,7 @@ impl OpenOrder {
             deals: BTreeMap::new(),
             is_hopeless: false,
             holds_back: false,
+            plenty: None,
         }
     }
 
@@ -199,6 +202,12 @@ impl Buyer {
             }
         }
         ready as u32
+    }
+
+    /// Whether a task's start or end can change no request, so that only its own seller needs a look.
+    pub(super) fn is_flowing(&self, id: OrderId) -> bool {
+        let open = self.orders.get(&id).filter(|open| !open.holds_back && self.orders.len() == 1);
+        open.is_some_and(|open| open.plenty.is_some_and(|plenty| self.ready(open, plenty) == plenty))
     }
 
     /// The most of the order's queued tasks that one seller may take.

@@ -1,6 +1,8 @@
 //! Moves each contract's slots toward its targets. A slot is one reservation on one machine; a busy
 //! one changes hands when its task ends.
 
+use std::collections::BTreeMap;
+
 use potluck_proto::message::site::Wish;
 use potluck_proto::{AttemptId, NodeId, Time};
 use potluck_resources::reservations::{Holder, ReservationId};
@@ -44,16 +46,20 @@ impl Seller {
     }
 
     fn release_surplus(&mut self, key: ContractKey) {
-        while let Some(contract) = self.contracts.get(&key)
-            && let Some(index) = contract.slots.iter().rposition(|slot| {
-                let held =
-                    || contract.slots.iter().filter(|other| other.machine == slot.machine).count() as u32;
-                // A suspended task has the first claim on its contract's CPUs.
-                slot.attempt.is_none() && held() > contract.target(slot.machine)
-            })
+        let Some(contract) = self.contracts.get(&key) else { return };
+        let (mut held, mut surplus) = (BTreeMap::new(), Vec::new());
+        for (index, slot) in
+            contract.slots.iter().enumerate().rev().filter(|(_, slot)| slot.attempt.is_none())
         {
-            self.release_slot(key, index);
+            // A suspended task counts, as it has the first claim on its contract's CPUs.
+            let count = || contract.slots.iter().filter(|other| other.machine == slot.machine).count() as u32;
+            let held = held.entry(slot.machine).or_insert_with(count);
+            if *held > contract.target(slot.machine) {
+                *held -= 1;
+                surplus.push(index);
+            }
         }
+        surplus.into_iter().for_each(|index| self.release_slot(key, index));
     }
 
     pub(super) fn release_slot(&mut self, key: ContractKey, index: usize) {
