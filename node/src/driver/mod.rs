@@ -182,15 +182,15 @@ impl Driver {
             }
             let Inboxes { calls, exits, events } = &mut inboxes;
             tokio::select! {
-                            Some(call) = calls.recv() => call(&mut self),
-                            Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
-                            Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
-                            _ = samples.tick() => {
-            self.describe_machine();
-            self.close_idle_hubs();
+                Some(call) = calls.recv() => call(&mut self),
+                Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
+                Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
+                _ = samples.tick() => {
+                    self.describe_machine();
+                    self.close_idle_hubs();
+                }
+                () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
             }
-                            () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
-                        }
             self.take_waiting(&mut inboxes);
         }
         self.finish(inboxes).await;
