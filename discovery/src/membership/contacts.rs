@@ -150,6 +150,15 @@ impl Contacts {
         }
     }
 
+    /// A request that is under way carries the card that this node had before.
+    pub fn repeat_requests(&mut self, local: &mut Local, peers: &PeerList) {
+        for contact in self.0.iter_mut().filter(|contact| contact.phase == Phase::Asking) {
+            if let Some(peer) = contact.peer {
+                contact.ask(local, peer, peers);
+            }
+        }
+    }
+
     pub fn visit_a_spare(&mut self, local: &mut Local) {
         for contact in self.0.iter_mut().filter(|contact| contact.duty == Duty::Visit) {
             contact.duty = Duty::Spare;

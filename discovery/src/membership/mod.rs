@@ -57,6 +57,7 @@ impl Membership {
     pub fn reconfigure(&mut self, local: &mut Local) {
         self.contacts.configure(local);
         self.contacts.assign_duties(local);
+        self.contacts.repeat_requests(local, &self.peers);
         self.contacts.tick(local, &self.peers);
         self.links.renew_all(local.now);
         self.trim(local);
@@ -186,6 +187,10 @@ impl Membership {
                 .or(welcome.anchor)
                 .or_else(|| beyond.choose(&mut local.rng).map(|peer| peer.card.clone()));
             welcome.peers = self.sample(local, usize::from(wanted).min(limits::NEIGHBOURS), &avoid);
+            // The asker may have failed to reach them only because their addresses have changed.
+            let failed = avoid.iter().filter(|node| **node != from);
+            welcome.peers.extend(failed.filter_map(|node| self.registry.card(*node)).cloned());
+            welcome.peers.truncate(limits::NEIGHBOURS);
             welcome.population = self.registry.len() as u32 + u32::from(local.is_peer());
         }
         local.send(from, DiscoveryMessage::Welcome(welcome.into()));
@@ -218,6 +223,7 @@ impl Membership {
             }
             self.peers.hear_of(local, card);
         }
+        welcome.peers.retain(|card| self.peers.get(card.id).is_none_or(Peer::is_sound));
         welcome.peers.shuffle(&mut local.rng);
         if local.settings.directed {
             welcome.peers.iter().take(wanted(local)).for_each(|card| self.links.choose(local, card));
@@ -228,9 +234,7 @@ impl Membership {
                 self.links.choose(local, &anchor);
             }
             for card in &welcome.peers {
-                if self.links.promising() < wanted(local)
-                    && self.peers.get(card.id).is_some_and(Peer::is_sound)
-                {
+                if self.links.promising() < wanted(local) {
                     self.links.choose(local, card);
                 }
             }

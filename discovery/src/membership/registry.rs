@@ -30,6 +30,10 @@ impl Registry {
         self.places.contains_key(&node)
     }
 
+    pub fn card(&self, node: NodeId) -> Option<&Card> {
+        self.entries.get(self.places.get(&node)?).map(|entry| &entry.card)
+    }
+
     pub fn register(&mut self, card: Card, until: Time) {
         if !self.contains(card.id) && self.len() >= limits::REGISTERED_NODES {
             return;

@@ -24,6 +24,8 @@ pub struct Grid {
     pub repeats: f64,
     /// These nodes can reach only each other.
     pub island: BTreeSet<usize>,
+    /// These nodes cannot be dialled by one that has not learnt their present card.
+    moved: BTreeSet<usize>,
     /// Whether nodes that start from now on have Kademlia and gossipsub.
     pub has_services: bool,
     /// Whether Kademlia finds nobody.
@@ -54,6 +56,7 @@ pub struct Node {
     /// What the pages that it was sent said of their cells.
     pub splits_seen: Splits,
     book: BTreeSet<NodeId>,
+    learnt: Vec<Card>,
     connected: BTreeSet<usize>,
     tick_at: Option<Time>,
 }
@@ -97,6 +100,7 @@ impl Grid {
             loss: 0.0,
             repeats: 0.0,
             island: BTreeSet::new(),
+            moved: BTreeSet::new(),
             has_services: false,
             is_kademlia_down: false,
             is_kademlia_slow: false,
@@ -179,6 +183,7 @@ impl Grid {
             queries_received: 0,
             splits_seen: Splits::default(),
             book: BTreeSet::new(),
+            learnt: Vec::new(),
             connected: BTreeSet::new(),
             tick_at: None,
         });
@@ -220,6 +225,16 @@ impl Grid {
     pub fn describe(&mut self, node: usize, change: impl FnOnce(&mut Listing)) {
         change(&mut self.nodes[node].listing);
         self.give(node, Input::Describe(vec![self.nodes[node].listing.clone()]));
+    }
+
+    /// Puts a node behind a NAT: the only way to it is an address that it does not know yet.
+    pub fn hide(&mut self, node: usize) {
+        self.nodes[node].card.addresses.push(format!("/dns/relay.grid.test/tcp/{node}"));
+        self.moved.insert(node);
+    }
+
+    pub fn announce(&mut self, node: usize) {
+        self.give(node, Input::Introduce(self.nodes[node].card.clone()));
     }
 
     pub fn label(&mut self, node: usize, label: &str) {
@@ -372,7 +387,12 @@ impl Grid {
                     None => self.post(node, Input::Unreached { address }),
                 }
             }
-            Output::Learn(card) => drop(self.nodes[node].book.insert(card.id)),
+            Output::Learn(card) => {
+                self.nodes[node].book.insert(card.id);
+                if !self.moved.is_empty() {
+                    self.nodes[node].learnt.push(card);
+                }
+            }
             Output::Found { search, offer } => self.nodes[node].offers.entry(search).or_default().push(offer),
             Output::Finished { search, report } => drop(self.nodes[node].reports.insert(search, report)),
             Output::Remember(peers) => self.nodes[node].remembered = peers,
@@ -398,7 +418,12 @@ impl Grid {
     }
 
     fn connect(&mut self, node: usize, target: usize) -> bool {
-        let is_up = self.nodes[target].discovery.is_some()
+        let Node { connected, learnt, .. } = &self.nodes[node];
+        let has_address = !self.moved.contains(&target)
+            || connected.contains(&target)
+            || learnt.contains(&self.nodes[target].card);
+        let is_up = has_address
+            && self.nodes[target].discovery.is_some()
             && self.island.contains(&node) == self.island.contains(&target);
         if is_up && node != target {
             self.nodes[node].connected.insert(target);

@@ -150,6 +150,35 @@ fn a_partition_heals_even_with_the_contact_down() {
 }
 
 #[test]
+fn nodes_meet_whenever_during_their_joining_they_get_a_new_address() {
+    for delay in 0..30 {
+        let mut grid = Grid::new(delay.into());
+        let contact = grid.launch(with_role(Role::Contact, &[]));
+        for _ in 0..2 {
+            let node = grid.launch(peer(&[contact]));
+            grid.hide(node);
+            grid.run(delay * MILLISECOND / 2);
+            grid.announce(node);
+        }
+        grid.run(SECOND);
+        grid.assert_whole();
+    }
+}
+
+#[test]
+fn nodes_that_keep_failing_to_reach_each_other_learn_their_new_addresses() {
+    let mut grid = Grid::new(9);
+    let contact = grid.launch(with_role(Role::Contact, &[]));
+    let nodes = [(); 2].map(|()| grid.launch(peer(&[contact])));
+    nodes.into_iter().for_each(|node| grid.hide(node));
+    grid.run(100 * SECOND);
+    assert!(grid.neighbours(nodes[0]).is_empty());
+    nodes.into_iter().for_each(|node| grid.announce(node));
+    grid.run(SECOND);
+    grid.assert_whole();
+}
+
+#[test]
 fn membership_survives_loss_and_repeats() {
     let mut grid = Grid::new(7);
     (grid.loss, grid.repeats) = (0.25, 0.25);

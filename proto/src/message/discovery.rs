@@ -46,6 +46,7 @@ pub struct Register {
 pub struct Welcome {
     /// The node that registered just before the receiver. These links chain all of a contact's nodes together.
     pub anchor: Option<Card>,
+    /// Random nodes, and then the present cards of those to avoid.
     pub peers: Vec<Card>,
     /// How many nodes are registered at the sender.
     pub population: u32,
