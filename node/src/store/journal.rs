@@ -20,7 +20,7 @@ use super::{Fact, Store, accounts, results};
 use crate::clock::Clock;
 
 /// The least time between two commits, unless somebody waits for the second.
-const GROUP_COMMIT: Duration = Duration::from_millis(20);
+const GROUP_COMMIT: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 
 enum Entry {

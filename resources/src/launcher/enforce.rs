@@ -106,7 +106,8 @@ impl<'a> Enforcer<'a> {
             priority,
             cgroup,
             census_due: due,
-            disk_due: due,
+            // Files fill far more slowly than memory, and cost more to count.
+            disk_due: due + SHORTEST_PERIOD,
             calibration: (0, 0),
             process_memory: 0,
             peak_memory: 0,
@@ -220,7 +221,7 @@ impl<'a> Enforcer<'a> {
 
     fn count_cpu(&mut self, census: &Census, cpu: Duration) {
         let Some(priority) = &mut self.priority else { return };
-        if self.cpu_window.is_some_and(|(since, ..)| since.elapsed() < CPU_WINDOW) {
+        if cpu.is_zero() || self.cpu_window.is_some_and(|(since, ..)| since.elapsed() < CPU_WINDOW) {
             return;
         }
         priority.hold_down(&census.processes, cpu);

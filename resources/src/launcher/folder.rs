@@ -20,6 +20,8 @@ const OWNER_ONLY: u32 = 0o700;
 const PASSABLE: u32 = 0o711;
 const HOME: &str = "home";
 const TEMPORARY: &str = "tmp";
+/// The writable ones, and that of the scripts.
+const FOLDERS: usize = 4;
 const PUBLIC: &str = "/var/tmp";
 /// The file for a script that is too long to be an argument.
 pub const LONG_SCRIPT: &str = "script";
@@ -31,7 +33,8 @@ const VISIT_PREFIX: &str = ".potluck-task-";
 /// than made anew, which would cost a tenth of a short task.
 pub struct Slot {
     root: PathBuf,
-    tasks_run: u64,
+    /// How often the task's folder has been emptied, which gives it a new name.
+    generation: u64,
     visit: Option<PathBuf>,
     held_root: HeldFolder,
     /// In the order of [`Slot::writable`].
@@ -45,14 +48,21 @@ impl Slot {
     pub fn create(root: &Path, identity: Identity) -> io::Result<Self> {
         root.parent().map_or(Ok(()), make_all)?;
         make(root, PASSABLE)?;
-        let held_root = HeldFolder::open(root).map_err(cannot("open", root))?;
+        let held_root = HeldFolder::open(root, PASSABLE, FOLDERS).map_err(cannot("open", root))?;
         let (held, is_clean, has_long_script) = Default::default();
-        let mut slot =
-            Self { root: root.into(), tasks_run: 0, visit: None, held_root, held, is_clean, has_long_script };
+        let mut slot = Self {
+            root: root.into(),
+            generation: 0,
+            visit: None,
+            held_root,
+            held,
+            is_clean,
+            has_long_script,
+        };
         make(&slot.scripts(), PASSABLE)?;
         for folder in slot.writable() {
             make(&folder, OWNER_ONLY)?;
-            slot.held.push(HeldFolder::open(&folder).map_err(cannot("open", &folder))?);
+            slot.held.push(HeldFolder::open(&folder, OWNER_ONLY, 0).map_err(cannot("open", &folder))?);
             identity.give(&folder).map_err(cannot("give a guest", &folder))?;
         }
         Ok(slot)
@@ -96,7 +106,7 @@ impl Slot {
     }
 
     fn writable_names(&self) -> [String; 3] {
-        [format!("task-{}", self.tasks_run), HOME.into(), TEMPORARY.into()]
+        [format!("task-{}", self.generation), HOME.into(), TEMPORARY.into()]
     }
 
     /// Whether the task's folders are all empty, and as they were made. Ask once its processes are gone.
@@ -105,7 +115,8 @@ impl Slot {
         let mut folders = self.held.iter().zip(&names);
         self.is_clean.set(
             self.visit.is_none()
-                && folders.all(|(folder, name)| folder.is_untouched(&self.held_root, name, OWNER_ONLY)),
+                && folders
+                    .all(|(folder, name)| folder.is_untouched(self.held_root.descriptor(), name.as_ref())),
         );
         self.is_clean.get()
     }
@@ -115,21 +126,21 @@ impl Slot {
         if self.visit.take().is_some() && end_visit(&self.root).is_err() {
             return false;
         }
-        let [used, ..] = self.writable_names();
-        let emptied = self.is_clean.take() || self.writable().iter().all(|folder| empty(folder).is_ok());
+
         if self.has_long_script.take() {
             let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
         }
-        self.tasks_run += 1;
-        let ([next, ..], root) = (self.writable_names(), self.held_root.descriptor());
         // An owner's task is free to write in `..` too.
-        let root_is_whole = || {
-            let expected = self.held.len() + 1;
-            self.held_root.entries(expected + 1) == Some(expected)
-                && fs::symlink_metadata(&self.root)
-                    .is_ok_and(|root| root.permissions().mode() & 0o777 == PASSABLE)
-        };
-        emptied && (was_confined || root_is_whole()) && renameat(root, used, root, next).is_ok()
+        (self.is_clean.take() || self.renew().is_ok())
+            && (was_confined || self.held_root.is_untouched(CWD, &self.root))
+    }
+
+    fn renew(&mut self) -> io::Result<()> {
+        self.writable().iter().try_for_each(|folder| empty(folder))?;
+        let [used, ..] = self.writable_names();
+        self.generation += 1;
+        let ([next, ..], root) = (self.writable_names(), self.held_root.descriptor());
+        Ok(renameat(root, used, root, next)?)
     }
 }
 

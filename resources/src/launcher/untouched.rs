@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -19,39 +19,48 @@ const COARSE_TICK: Duration = Duration::from_secs(3);
 pub struct HeldFolder {
     descriptor: OwnedFd,
     inode: u64,
-    /// Its change time when it was last seen empty. No program can set that time back.
-    empty_as_of: Cell<Option<Duration>>,
+    mode: u32,
+    entries: usize,
+    /// Its change time when its entries were last counted and right. No program can set that time back.
+    sound_as_of: Cell<Option<Duration>>,
 }
 
 impl HeldFolder {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// The folder is to keep that `mode` and number of `entries`.
+    pub fn open(path: &Path, mode: u32, entries: usize) -> io::Result<Self> {
         let descriptor =
             openat(CWD, path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { inode: fstat(&descriptor)?.st_ino, descriptor, empty_as_of: Cell::default() })
+        Ok(Self {
+            inode: fstat(&descriptor)?.st_ino,
+            descriptor,
+            mode,
+            entries,
+            sound_as_of: Cell::default(),
+        })
     }
 
     pub fn descriptor(&self) -> &OwnedFd {
         &self.descriptor
     }
 
-    /// Whether it still has that name in `parent` and that mode, and is empty.
-    pub fn is_untouched(&self, parent: &Self, name: &str, mode: u32) -> bool {
-        let Ok(stat) = statat(&parent.descriptor, name, AtFlags::SYMLINK_NOFOLLOW) else { return false };
+    /// Whether it still has that name in `parent`, its mode, and its number of entries.
+    pub fn is_untouched(&self, parent: impl AsFd, name: &Path) -> bool {
+        let Ok(stat) = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) else { return false };
         let changed = Duration::new(stat.st_ctime as u64, stat.st_ctime_nsec as u32);
-        if stat.st_ino != self.inode || stat.st_mode & 0o7777 != mode {
+        if stat.st_ino != self.inode || stat.st_mode & 0o7777 != self.mode {
             return false;
-        } else if self.empty_as_of.get() == Some(changed) {
+        } else if self.sound_as_of.get() == Some(changed) {
             return true;
         }
         let tick = if changed.subsec_nanos() == 0 { COARSE_TICK } else { FINE_TICK };
         let is_settled = (SystemTime::UNIX_EPOCH + changed).elapsed().is_ok_and(|age| age > tick);
-        let is_empty = self.entries(1) == Some(0);
-        self.empty_as_of.set((is_empty && is_settled).then_some(changed));
-        is_empty
+        let is_sound = self.count_entries(self.entries + 1) == Some(self.entries);
+        self.sound_as_of.set((is_sound && is_settled).then_some(changed));
+        is_sound
     }
 
     /// Counts no further than `most`.
-    pub fn entries(&self, most: usize) -> Option<usize> {
+    fn count_entries(&self, most: usize) -> Option<usize> {
         seek(&self.descriptor, SeekFrom::Start(0)).ok()?;
         let mut buffer = [MaybeUninit::uninit(); 2048];
         let (mut listing, mut count) = (RawDir::new(&self.descriptor, &mut buffer), 0);
