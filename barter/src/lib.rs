@@ -3,7 +3,7 @@
 //! ledger records what each side owes.
 
 mod buyer;
-mod desk;
+mod context;
 mod interface;
 mod ledger;
 mod outbox;
@@ -14,7 +14,7 @@ pub mod timing;
 
 use buyer::Buyer;
 pub use buyer::{JobStatus, OpenTask, RunningAttempt};
-use desk::Desk;
+use context::Context;
 pub use interface::{
     Errand, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries,
 };
@@ -34,7 +34,7 @@ use site::Foreman;
 pub use site::{Worker, WorkerStanding};
 
 pub struct Barter {
-    desk: Desk,
+    context: Context,
     buyer: Buyer,
     seller: Seller,
     foreman: Foreman,
@@ -48,82 +48,84 @@ impl Barter {
         let (me, mut rng) = (key.id(), ChaCha8Rng::seed_from_u64(seed));
         let seller = Seller::new(rng.next_u64(), origin.paused);
         let ledger = Ledger::new(now, origin.book, origin.accounts);
-        let mut desk = Desk { now, me, key, settings, ledger, out: Outbox::new(me), rng };
-        let buyer = Buyer::new(&mut desk, origin.networked, origin.transient);
-        Self { desk, buyer, seller, foreman: Foreman::default(), undecided: true }
+        let mut context = Context { now, me, key, settings, ledger, out: Outbox::new(me), rng };
+        let buyer = Buyer::new(&mut context, origin.networked, origin.transient);
+        Self { context, buyer, seller, foreman: Foreman::default(), undecided: true }
     }
 
     pub fn handle(&mut self, now: Time, input: Input) {
-        self.desk.now = now;
+        self.context.now = now;
         self.undecided = true;
-        let Self { desk, buyer, seller, foreman, .. } = self;
+        let Self { context, buyer, seller, foreman, .. } = self;
         match input {
             Input::Tick => {}
-            Input::Message { from, .. } if from == desk.me => {}
+            Input::Message { from, .. } if from == context.me => {}
             Input::Message { from, message: Message::Trade(message) } => self.take_trade(from, message),
             Input::Message { from, message: Message::Site(message) } => {
-                foreman.take(desk, seller, from, message)
+                foreman.take(context, seller, from, message)
             }
             Input::Message { .. } => {}
-            Input::Met(card) => desk.ledger.meet(card),
-            Input::Connected(peer) => desk.ledger.remind_now(now, peer),
+            Input::Met(card) => context.ledger.meet(card),
+            Input::Connected(peer) => context.ledger.remind_now(now, peer),
             Input::Lost(peer) => {
-                buyer.lose_connection(desk, peer);
+                buyer.lose_connection(context, peer);
                 foreman.lose_connection(peer);
             }
-            Input::Machine(listing) => seller.describe(desk, desk.me, *listing, false),
-            Input::Offer { search, offer } => buyer.take_offer(desk, search, offer),
-            Input::Submit(job) => buyer.submit(desk, *job),
-            Input::Cancel(job) => buyer.cancel(desk, job),
-            Input::Probe { seller, request } => desk.out.send(seller, TradeMessage::Probe(Box::new(request))),
+            Input::Machine(listing) => seller.describe(context, context.me, *listing, false),
+            Input::Offer { search, offer } => buyer.take_offer(context, search, offer),
+            Input::Submit(job) => buyer.submit(context, *job),
+            Input::Cancel(job) => buyer.cancel(context, job),
+            Input::Probe { seller, request } => {
+                context.out.send(seller, TradeMessage::Probe(Box::new(request)))
+            }
             Input::Address(address) => buyer.address = address,
-            Input::Abort { attempt, code } => buyer.take_abort(desk, attempt, code),
-            Input::Mpi { attempt, has_network } => buyer.take_mpi(desk, attempt, has_network),
-            Input::Retry { job, tasks } => buyer.retry(desk, job, tasks),
-            Input::Drain { at_once } => seller.drain(desk, at_once),
-            Input::DiskFull(is_full) => desk.out.disk_is_full = is_full,
+            Input::Abort { attempt, code } => buyer.take_abort(context, attempt, code),
+            Input::Mpi { attempt, has_network } => buyer.take_mpi(context, attempt, has_network),
+            Input::Retry { job, tasks } => buyer.retry(context, job, tasks),
+            Input::Drain { at_once } => seller.drain(context, at_once),
+            Input::DiskFull(is_full) => context.out.disk_is_full = is_full,
             Input::Pause(paused) => {
-                desk.out.record(Record::Paused(paused));
-                seller.set_paused(desk, paused);
+                context.out.record(Record::Paused(paused));
+                seller.set_paused(context, paused);
             }
             Input::Reconfigure(settings) => {
-                desk.settings = settings;
-                foreman.dismiss_barred(desk, seller);
+                context.settings = settings;
+                foreman.dismiss_barred(context, seller);
                 seller.forget_verdicts();
-                seller.reconsider(desk);
+                seller.reconsider(context);
                 buyer.reconsider();
             }
-            Input::Exited { run, outcome } => seller.take_exit(desk, run, *outcome),
+            Input::Exited { run, outcome } => seller.take_exit(context, run, *outcome),
             Input::Fetched { errand, result } => match errand {
-                Errand::Inputs { buyer, attempt } => seller.take_inputs(desk, buyer, attempt, result),
-                Errand::Results(attempt) => buyer.take_files(desk, attempt, result),
-                Errand::WorkerResults(run) => foreman.take_files(desk, seller, run, result),
+                Errand::Inputs { buyer, attempt } => seller.take_inputs(context, buyer, attempt, result),
+                Errand::Results(attempt) => buyer.take_files(context, attempt, result),
+                Errand::WorkerResults(run) => foreman.take_files(context, seller, run, result),
                 Errand::WorkerInputs(_) => {}
             },
-            Input::Durable(sequence) => desk.out.durable(sequence),
+            Input::Durable(sequence) => context.out.durable(sequence),
         }
     }
 
     fn take_trade(&mut self, from: NodeId, message: TradeMessage) {
-        let Self { desk, buyer, seller, .. } = self;
+        let Self { context, buyer, seller, .. } = self;
         match message {
-            TradeMessage::Poll { round } => seller.take_poll(desk, from, round),
-            TradeMessage::Request(request) => seller.take_request(desk, from, *request),
-            TradeMessage::Run { ticket, time, task } => seller.take_run(desk, from, ticket, time, task),
-            TradeMessage::Retract(attempt) => seller.give_back(desk, from, attempt, false),
-            TradeMessage::Cancel(attempt) => seller.give_back(desk, from, attempt, true),
+            TradeMessage::Poll { round } => seller.take_poll(context, from, round),
+            TradeMessage::Request(request) => seller.take_request(context, from, *request),
+            TradeMessage::Run { ticket, time, task } => seller.take_run(context, from, ticket, time, task),
+            TradeMessage::Retract(attempt) => seller.give_back(context, from, attempt, false),
+            TradeMessage::Cancel(attempt) => seller.give_back(context, from, attempt, true),
             TradeMessage::Settled(attempts) => seller.take_settled(from, attempts),
             TradeMessage::Receipt(receipt) => {
-                desk.ledger.take_receipt(desk.me, from, *receipt, &mut desk.out)
+                context.ledger.take_receipt(context.me, from, *receipt, &mut context.out)
             }
-            TradeMessage::Banked { book, totals } => desk.ledger.take_confirmation(from, book, totals),
-            TradeMessage::Probe(request) => seller.take_probe(desk, from, *request),
-            TradeMessage::Probed(answer) => desk.out.push(Output::Probed { seller: from, answer }),
-            TradeMessage::Grant(grant) => buyer.take_grant(desk, from, grant),
-            TradeMessage::Moved { attempt, stand } => buyer.take_move(desk, from, attempt, stand),
-            TradeMessage::Ended(report) => buyer.take_report(desk, from, *report),
-            TradeMessage::Returned { attempt, why } => buyer.take_return(desk, from, attempt, why),
-            TradeMessage::Holding { round, attempts } => buyer.take_holding(desk, from, round, attempts),
+            TradeMessage::Banked { book, totals } => context.ledger.take_confirmation(from, book, totals),
+            TradeMessage::Probe(request) => seller.take_probe(context, from, *request),
+            TradeMessage::Probed(answer) => context.out.push(Output::Probed { seller: from, answer }),
+            TradeMessage::Grant(grant) => buyer.take_grant(context, from, grant),
+            TradeMessage::Moved { attempt, stand } => buyer.take_move(context, from, attempt, stand),
+            TradeMessage::Ended(report) => buyer.take_report(context, from, *report),
+            TradeMessage::Returned { attempt, why } => buyer.take_return(context, from, attempt, why),
+            TradeMessage::Holding { round, attempts } => buyer.take_holding(context, from, round, attempts),
         }
     }
 
@@ -132,46 +134,46 @@ impl Barter {
         if std::mem::take(&mut self.undecided) {
             self.decide();
         }
-        self.desk.out.pop()
+        self.context.out.pop()
     }
 
     fn decide(&mut self) {
-        self.desk.out.send_overdue(self.desk.now);
-        self.foreman.check_heartbeats(&mut self.desk, &mut self.seller);
+        self.context.out.send_overdue(self.context.now);
+        self.foreman.check_heartbeats(&mut self.context, &mut self.seller);
         loop {
-            self.seller.decide(&mut self.desk);
+            self.seller.decide(&mut self.context);
             if self.talk_to_self() {
                 continue;
             }
-            self.buyer.decide(&mut self.desk, self.foreman.has_workers());
+            self.buyer.decide(&mut self.context, self.foreman.has_workers());
             if !self.talk_to_self() && !self.buyer.is_undecided() {
                 break;
             }
         }
-        let Self { desk, seller, foreman, .. } = self;
-        foreman.carry_out(desk, seller.take_instructions());
-        desk.ledger.end_turn(desk.now, &desk.key, &mut desk.out);
-        desk.out.end_turn();
+        let Self { context, seller, foreman, .. } = self;
+        foreman.carry_out(context, seller.take_instructions());
+        context.ledger.end_turn(context.now, &context.key, &mut context.out);
+        context.out.end_turn();
         if self.talk_to_self() {
             self.decide();
         }
     }
 
     fn talk_to_self(&mut self) -> bool {
-        let messages = self.desk.out.take_to_self();
+        let messages = self.context.out.take_to_self();
         let any = !messages.is_empty();
-        messages.into_iter().for_each(|message| self.take_trade(self.desk.me, message));
+        messages.into_iter().for_each(|message| self.take_trade(self.context.me, message));
         any
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let Self { desk, buyer, seller, foreman, .. } = self;
+        let Self { context, buyer, seller, foreman, .. } = self;
         Time::earliest([
             buyer.next_deadline(),
             seller.next_deadline(),
             foreman.next_deadline(),
-            desk.ledger.next_deadline(),
-            desk.out.next_deadline(),
+            context.ledger.next_deadline(),
+            context.out.next_deadline(),
         ])
     }
 
@@ -208,11 +210,11 @@ impl Barter {
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
-        self.desk.ledger.accounts()
+        self.context.ledger.accounts()
     }
 
     pub fn card(&self, peer: NodeId) -> Option<&Card> {
-        self.desk.ledger.card(peer)
+        self.context.ledger.card(peer)
     }
 
     pub fn cpus(&self) -> SiteCpus {
@@ -224,7 +226,7 @@ impl Barter {
     }
 
     pub fn listings(&self) -> Vec<Listing> {
-        self.seller.listings(self.desk.me)
+        self.seller.listings(self.context.me)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -233,12 +235,12 @@ impl Barter {
 
     /// Whether the site could stop now and waste no work.
     pub fn is_drained(&self) -> bool {
-        self.seller.is_drained(self.desk.now)
+        self.seller.is_drained(self.context.now)
     }
 
     /// Nothing once the job has ended.
     pub fn job(&self, job: JobId) -> Option<JobStatus> {
-        self.buyer.status(&self.desk, job)
+        self.buyer.status(&self.context, job)
     }
 
     pub fn terms(&self, job: JobId) -> Option<&JobTerms> {
@@ -262,11 +264,11 @@ impl Barter {
 
     /// Why the job's tasks do not run at the offer's site. Empty if they can.
     pub fn obstacles(&self, job: JobId, offer: &Offer) -> Vec<String> {
-        let mut obstacles = self.buyer.obstacles(&self.desk, job, offer);
+        let mut obstacles = self.buyer.obstacles(&self.context, job, offer);
         let probe = self
             .terms(job)
             .and_then(|terms| terms.probe.as_ref())
-            .filter(|_| offer.seller.id == self.desk.me);
+            .filter(|_| offer.seller.id == self.context.me);
         let failure = probe.and_then(|command| self.seller.own_failure(command));
         obstacles.extend(failure.map(|cause| format!("it fails the probe: {cause}")));
         obstacles

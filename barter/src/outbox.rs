@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::{AttemptId, Message, NodeId, Time, limits};
 
-use crate::desk::is_due;
+use crate::context::is_due;
 use crate::timing::NEWS_BATCH;
 use crate::{ForDiscovery, Output, Record};
 

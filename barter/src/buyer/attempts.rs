@@ -10,7 +10,7 @@ use potluck_proto::{AttemptId, Blob, JobId, NodeId, Task, TaskNumber, Time, limi
 use super::Buyer;
 use super::gang::Absence;
 use super::job::Lane;
-use crate::desk::Desk;
+use crate::context::Context;
 
 pub struct Attempt {
     pub seller: NodeId,
@@ -76,9 +76,9 @@ impl Attempt {
     }
 }
 
-pub fn seal(desk: &Desk, seller: NodeId, job_round: u32, ticket: &Ticket) -> u64 {
+pub fn seal(context: &Context, seller: NodeId, job_round: u32, ticket: &Ticket) -> u64 {
     let unsealed = Ticket { attempt: AttemptId { seal: 0, ..ticket.attempt }, ..*ticket };
-    desk.key.seal(&(desk.ledger.book(), seller, job_round, unsealed))
+    context.key.seal(&(context.ledger.book(), seller, job_round, unsealed))
 }
 
 impl Buyer {
@@ -167,21 +167,21 @@ impl Buyer {
         }
     }
 
-    pub(super) fn withdraw(&mut self, desk: &mut Desk, id: AttemptId) {
+    pub(super) fn withdraw(&mut self, context: &mut Context, id: AttemptId) {
         let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| !attempt.withdrawn) else { return };
         attempt.withdrawn = true;
         self.jobs.entry(id.job).and_modify(|job| job.land(id.task));
-        desk.out.send(attempt.seller, TradeMessage::Cancel(id));
+        context.out.send(attempt.seller, TradeMessage::Cancel(id));
     }
 
     /// Takes up an attempt that this node sent but no longer has, if its task could still use it.
-    pub(super) fn adopt(&mut self, desk: &Desk, seller: NodeId, ticket: Ticket) -> bool {
+    pub(super) fn adopt(&mut self, context: &Context, seller: NodeId, ticket: Ticket) -> bool {
         let id = ticket.attempt;
         let Some(job) = self.jobs.get_mut(&id.job).filter(|job| job.open.contains(id.task)) else {
             tracing::info!(from = %seller, job = %id.job, task = id.task, "refused an attempt at a task that is not open");
             return false;
         };
-        if id.seal != seal(desk, seller, job.round, &ticket) {
+        if id.seal != seal(context, seller, job.round, &ticket) {
             tracing::warn!(from = %seller, job = %id.job, task = id.task, "refused an attempt that was never sent");
             return false;
         }
@@ -192,7 +192,7 @@ impl Buyer {
         let tries = &mut job.take_off(id.task).tries;
         tries.attempts = tries.attempts.max(id.number);
         self.touched_jobs.insert(id.job);
-        self.attempts.insert(id, Attempt::adopted(desk.now, seller, ticket, self.watch.round()));
+        self.attempts.insert(id, Attempt::adopted(context.now, seller, ticket, self.watch.round()));
         self.replenish(id.job, id.task);
         true
     }
@@ -201,8 +201,8 @@ impl Buyer {
         self.attempts.get_mut(&id).filter(|attempt| attempt.seller == seller)
     }
 
-    pub fn take_move(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, stand: Stand) {
-        self.hear_from(desk, seller);
+    pub fn take_move(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, stand: Stand) {
+        self.hear_from(context, seller);
         let finders = self.market.seller(seller).map(|seller| seller.finders.clone());
         let Some(attempt) = self.attempt_at(seller, id) else { return };
         let (host, stage) = match stand {
@@ -216,7 +216,7 @@ impl Buyer {
         }
         attempt.host = Some(host);
         attempt.finders = attempt.finders.take().or(finders);
-        attempt.started.get_or_insert(desk.now);
+        attempt.started.get_or_insert(context.now);
         let was_suspended = matches!(attempt.stage, Stage::Suspended);
         let (is_suspended, counts) = (matches!(stage, Stage::Suspended), !attempt.withdrawn);
         self.set_stage(id, stage);
@@ -229,20 +229,20 @@ impl Buyer {
         }
     }
 
-    pub fn take_return(&mut self, desk: &mut Desk, seller: NodeId, id: AttemptId, why: Return) {
-        self.hear_from(desk, seller);
+    pub fn take_return(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, why: Return) {
+        self.hear_from(context, seller);
         let Some(order) = self.attempt_at(seller, id).map(|attempt| attempt.ticket.order) else { return };
         self.note_absence(id, if why == Return::Asked { Absence::Recalled } else { Absence::Preempted });
         self.lose_attempt(id);
-        if why == Return::Evicted && seller != desk.me {
-            desk.ledger.edit(seller).conduct.cancelled += 1;
+        if why == Return::Evicted && seller != context.me {
+            context.ledger.edit(seller).conduct.cancelled += 1;
         }
         // Send no more until a grant, which this request calls for, says that there are slots.
         if let Some(deal) =
             self.deal_mut(order, seller).filter(|deal| why != Return::Asked && deal.granted > 0)
         {
             deal.granted = 0;
-            self.send_request(desk, order, seller);
+            self.send_request(context, order, seller);
         }
     }
 

@@ -14,7 +14,7 @@ use potluck_proto::{Ending, JobId, Outcome, TaskNumber, Time, limits};
 use super::Buyer;
 use super::job::{Job, Lane};
 use super::results::Finish;
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::timing::PATIENCE;
 
 /// A failure within this time may mean that the task never really began.
@@ -117,8 +117,8 @@ impl Job {
 }
 
 impl Buyer {
-    pub(super) fn judge(&mut self, desk: &mut Desk, id: JobId, task: TaskNumber, finish: Finish) {
-        let has_other_machines = self.borrows(desk) || self.has_workers;
+    pub(super) fn judge(&mut self, context: &mut Context, id: JobId, task: TaskNumber, finish: Finish) {
+        let has_other_machines = self.borrows(context) || self.has_workers;
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let (place, outcome) = (finish.place, &finish.outcome);
         let may_move = has_other_machines && !job.stays_home(task);
@@ -140,9 +140,9 @@ impl Buyer {
         if fault.is_some() || is_doubtful {
             let is_suspect = job.blame.suspects.get(&None).is_some_and(|suspects| suspects.contains(&place));
             let cause = fault.or((is_suspect || job.blame.is_benched(place)).then_some(None));
-            job.hold(desk.now, task, finish, cause);
+            job.hold(context.now, task, finish, cause);
             self.requeue(id, task);
-            return self.resolve_doubts(desk, id);
+            return self.resolve_doubts(context, id);
         }
         if let Some(held) = job.take_held(task) {
             let elsewhere = held.places.into_iter().filter(|other| *other != place);
@@ -151,12 +151,12 @@ impl Buyer {
             self.touched_jobs.insert(id);
         }
         job.blame.trusted.insert(place);
-        self.accept(desk, id, task, finish);
-        self.resolve_doubts(desk, id);
+        self.accept(context, id, task, finish);
+        self.resolve_doubts(context, id);
     }
 
     /// Decides on doubted machines, where there is evidence or none is to be expected.
-    pub(super) fn resolve_doubts(&mut self, desk: &mut Desk, id: JobId) {
+    pub(super) fn resolve_doubts(&mut self, context: &mut Context, id: JobId) {
         let places: Vec<Place> =
             self.jobs.get(&id).iter().flat_map(|job| job.blame.doubts.keys().copied()).collect();
         for place in places {
@@ -169,19 +169,20 @@ impl Buyer {
             let awaits_others = self
                 .attempts_in(id, ..)
                 .any(|other| other.is_running() && other.place().is_some_and(is_unproven));
-            let (is_suspicious, is_overdue) = (tasks.len() >= SUSPICIOUS_RUN, desk.now - *latest >= PATIENCE);
+            let (is_suspicious, is_overdue) =
+                (tasks.len() >= SUSPICIOUS_RUN, context.now - *latest >= PATIENCE);
             let is_trusted = job.blame.trusts_all || job.blame.trusted.contains(&place);
             let others_succeed = job.mean.get().is_some();
             if !is_trusted && is_suspicious && others_succeed {
-                self.release_doubts(desk, id, place, true);
+                self.release_doubts(context, id, place, true);
             } else if is_trusted || (is_overdue && !(is_suspicious && awaits_others)) {
                 self.jobs.entry(id).and_modify(|job| job.blame.trusts_all |= is_suspicious && !is_trusted);
-                self.release_doubts(desk, id, place, false);
+                self.release_doubts(context, id, place, false);
             }
         }
     }
 
-    fn release_doubts(&mut self, desk: &mut Desk, id: JobId, place: Place, send_elsewhere: bool) {
+    fn release_doubts(&mut self, context: &mut Context, id: JobId, place: Place, send_elsewhere: bool) {
         let doubts = self.jobs.get_mut(&id).and_then(|job| job.blame.doubts.remove(&place));
         self.touched_jobs.insert(id);
         for task in doubts.map(|(tasks, _)| tasks).unwrap_or_default() {
@@ -190,16 +191,16 @@ impl Buyer {
                 continue;
             };
             if send_elsewhere {
-                job.hold(desk.now, task, held.finish, Some(None));
+                job.hold(context.now, task, held.finish, Some(None));
                 self.requeue(id, task);
             } else {
-                self.accept(desk, id, task, held.finish);
+                self.accept(context, id, task, held.finish);
             }
         }
     }
 
     /// No machine but those that the lane avoids could run its tasks.
-    pub(super) fn give_up_avoiding(&mut self, desk: &mut Desk, id: JobId, lane: &Lane) {
+    pub(super) fn give_up_avoiding(&mut self, context: &mut Context, id: JobId, lane: &Lane) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         if *lane == Lane::Main && !job.blame.benched.is_empty() {
             job.blame.benched.clear();
@@ -213,7 +214,7 @@ impl Buyer {
             self.touched_jobs.insert(id);
             if let Some(held) = job.take_held(task) {
                 job.blame.trusted.extend(held.places.iter().filter(|_| held.cause == Some(None)));
-                self.accept(desk, id, task, held.finish);
+                self.accept(context, id, task, held.finish);
             }
         }
     }

@@ -12,7 +12,7 @@ use super::Buyer;
 use super::attempts::{Attempt, Stage, seal};
 use super::job::Lane;
 use super::orders::Deal;
-use crate::desk::Desk;
+use crate::context::Context;
 
 /// How long a busy node may take to turn a result into the next task, apart from the network.
 const TURNAROUND: Duration = Duration::from_millis(10);
@@ -21,26 +21,26 @@ const LONG_TASK: u32 = 50;
 
 impl Buyer {
     /// To every seller, or `only` to one.
-    pub(super) fn dispatch(&mut self, desk: &mut Desk, id: OrderId, only: Option<NodeId>) {
+    pub(super) fn dispatch(&mut self, context: &mut Context, id: OrderId, only: Option<NodeId>) {
         let Some(open) = self.orders.get(&id) else { return };
         // Ranks go out together, once their slots are complete.
         let awaits_gang = open.order.gang && open.spread_job.is_some();
-        if awaits_gang || self.watch.recovery_end().is_some() || desk.out.disk_is_behind() {
+        if awaits_gang || self.watch.recovery_end().is_some() || context.out.disk_is_behind() {
             return;
         }
         if open.lanes.is_empty() && open.deals.values().all(|deal| deal.waiting.is_empty()) {
             return;
         }
         let (ceiling, borrows, mut purse) =
-            (self.price_ceiling(desk, open), self.borrows(desk), self.purse(desk, open));
+            (self.price_ceiling(context, open), self.borrows(context), self.purse(context, open));
         let is_usable = |seller, deal: &Deal| {
-            deal.granted > 0 && (seller == desk.me || (borrows && deal.price <= ceiling))
+            deal.granted > 0 && (seller == context.me || (borrows && deal.price <= ceiling))
         };
         let sellers = match only {
             Some(_) => Vec::from_iter(
                 only.filter(|seller| open.deals.get(seller).is_some_and(|deal| is_usable(*seller, deal))),
             ),
-            None => self.sellers_for(desk, id, is_usable),
+            None => self.sellers_for(context, id, is_usable),
         };
         let mut idle = 0;
         for &seller in &sellers {
@@ -49,7 +49,7 @@ impl Buyer {
             purse.spend(deal.price, room);
             for _ in 0..room {
                 match self.next_task(id, seller) {
-                    Some((job, _, task)) => self.send_task(desk, id, seller, job, task),
+                    Some((job, _, task)) => self.send_task(context, id, seller, job, task),
                     None => idle += 1,
                 }
             }
@@ -58,11 +58,11 @@ impl Buyer {
             while let Some((job, lane, task)) = self.next_task(id, seller)
                 && self.orders[&id].deals[&seller].backlog() < self.depth(id, seller, job, &lane)
             {
-                self.send_task(desk, id, seller, job, task);
+                self.send_task(context, id, seller, job, task);
             }
         }
         if idle > 0 {
-            self.retract(desk, id, idle);
+            self.retract(context, id, idle);
         }
     }
 
@@ -89,7 +89,7 @@ impl Buyer {
 
     pub(super) fn send_task(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         order: OrderId,
         seller: NodeId,
         id: JobId,
@@ -104,11 +104,11 @@ impl Buyer {
             job: id,
             task: number,
             number: progress.tries.attempts,
-            nonce: desk.rng.next_u32(),
+            nonce: context.rng.next_u32(),
             seal: 0,
         };
         let mut ticket = Ticket { attempt, order, price, slot: progress.slot };
-        ticket.attempt.seal = seal(desk, seller, job.round, &ticket);
+        ticket.attempt.seal = seal(context, seller, job.round, &ticket);
         let mut task = job.bag.task(number, ticket.slot);
         if seat.as_ref().is_some_and(|seat| seat.rank > 0) {
             task.required.clear();
@@ -120,21 +120,21 @@ impl Buyer {
         if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
             self.touched_jobs.insert(id);
         }
-        desk.out.send(seller, TradeMessage::Run { ticket, time: job.terms.time, task: task.clone() });
-        let attempt = Attempt::sent(desk.now, seller, ticket, task, self.watch.round());
+        context.out.send(seller, TradeMessage::Run { ticket, time: job.terms.time, task: task.clone() });
+        let attempt = Attempt::sent(context.now, seller, ticket, task, self.watch.round());
         self.attempts.insert(ticket.attempt, attempt);
         self.set_stage(ticket.attempt, Stage::Waiting);
         self.replenish(id, number);
     }
 
     /// Asks for as many waiting tasks back as there are `idle` slots, from the longest backlogs.
-    fn retract(&mut self, desk: &mut Desk, id: OrderId, idle: usize) {
+    fn retract(&mut self, context: &mut Context, id: OrderId, idle: usize) {
         let on_their_way: usize = self.orders[&id].deals.values().map(|deal| deal.retracting.len()).sum();
         for _ in on_their_way..idle {
             let longest = self.orders[&id].deals.iter().max_by_key(|(_, deal)| deal.backlog());
             let Some((&seller, deal)) = longest.filter(|(_, deal)| deal.backlog() > 0) else { return };
             let Some(&attempt) = deal.waiting.last() else { return };
-            desk.out.send(seller, TradeMessage::Retract(attempt));
+            context.out.send(seller, TradeMessage::Retract(attempt));
             self.set_stage(attempt, Stage::Retracting);
         }
     }

@@ -10,7 +10,7 @@ use potluck_proto::{AttemptId, NodeId, Time};
 use super::Buyer;
 use super::attempts::Stage;
 use crate::Output;
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::timing::{MISSED_BEATS, RECOVERY};
 
 pub struct Watch {
@@ -24,15 +24,15 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn after_start(desk: &mut Desk) -> Self {
+    pub fn after_start(context: &mut Context) -> Self {
         let cards: Vec<_> =
-            desk.ledger.accounts().filter(|account| account.dealing).map(|a| a.card.clone()).collect();
+            context.ledger.accounts().filter(|account| account.dealing).map(|a| a.card.clone()).collect();
         let unheard: BTreeSet<NodeId> = cards.iter().map(|card| card.id).collect();
         for card in cards {
-            desk.out.push(Output::Learn(card.clone()));
-            desk.out.send(card.id, TradeMessage::Poll { round: 0 });
+            context.out.push(Output::Learn(card.clone()));
+            context.out.send(card.id, TradeMessage::Poll { round: 0 });
         }
-        let recovery_end = (!unheard.is_empty()).then(|| desk.now + RECOVERY);
+        let recovery_end = (!unheard.is_empty()).then(|| context.now + RECOVERY);
         Self { round: 1, missed: unheard.iter().map(|&seller| (seller, 0)).collect(), unheard, recovery_end }
     }
 
@@ -53,77 +53,77 @@ impl Watch {
             || is_due(&mut self.recovery_end, now)
     }
 
-    pub fn deal_with(&mut self, desk: &mut Desk, seller: NodeId) {
-        if seller != desk.me && !self.missed.contains_key(&seller) {
+    pub fn deal_with(&mut self, context: &mut Context, seller: NodeId) {
+        if seller != context.me && !self.missed.contains_key(&seller) {
             self.missed.insert(seller, 0);
-            desk.ledger.edit(seller).dealing = true;
+            context.ledger.edit(seller).dealing = true;
         }
     }
 
-    fn stop_dealing_with(&mut self, desk: &mut Desk, seller: NodeId) {
+    fn stop_dealing_with(&mut self, context: &mut Context, seller: NodeId) {
         self.unheard.remove(&seller);
         if self.missed.remove(&seller).is_some() {
-            desk.ledger.edit(seller).dealing = false;
+            context.ledger.edit(seller).dealing = false;
         }
     }
 }
 
 impl Buyer {
-    pub(super) fn hear_from(&mut self, desk: &Desk, seller: NodeId) {
+    pub(super) fn hear_from(&mut self, context: &Context, seller: NodeId) {
         self.watch.missed.entry(seller).and_modify(|missed| *missed = 0);
         if let Some(known) = self.market.seller_mut(seller) {
-            known.heard = desk.now;
+            known.heard = context.now;
         }
     }
 
-    pub(super) fn heartbeat(&mut self, desk: &mut Desk) {
+    pub(super) fn heartbeat(&mut self, context: &mut Context) {
         self.watch.round += 1;
         let silent = self.watch.missed.iter().filter(|(_, missed)| **missed >= MISSED_BEATS);
         for seller in silent.map(|(&seller, _)| seller).collect::<Vec<_>>() {
-            self.lose_seller(desk, seller);
+            self.lose_seller(context, seller);
         }
         let mut busy: BTreeSet<NodeId> = self.attempts.values().map(|attempt| attempt.seller).collect();
         let deals = self.orders.iter().flat_map(|(&id, open)| open.deals.iter().map(move |deal| (id, deal)));
         let standing = deals.filter(|(_, (_, deal))| deal.wanted > 0).map(|(id, (&seller, _))| (id, seller));
         for (order, seller) in standing.collect::<Vec<_>>() {
-            self.send_request(desk, order, seller);
+            self.send_request(context, order, seller);
             busy.insert(seller);
         }
         busy.extend(self.watch.unheard.iter().filter(|_| self.watch.recovery_end.is_some()));
         for seller in
             self.watch.missed.keys().copied().filter(|seller| !busy.contains(seller)).collect::<Vec<_>>()
         {
-            self.watch.stop_dealing_with(desk, seller);
+            self.watch.stop_dealing_with(context, seller);
         }
         for (&seller, missed) in &mut self.watch.missed {
             *missed += 1;
-            desk.out.send(seller, TradeMessage::Poll { round: self.watch.round });
+            context.out.send(seller, TradeMessage::Poll { round: self.watch.round });
         }
-        self.market.tidy(desk);
+        self.market.tidy(context);
         let owing: BTreeSet<_> = self.attempts.keys().map(|attempt| attempt.job).collect();
         self.jobs.retain(|id, job| !job.has_ended || !job.lanes.is_empty() || owing.contains(id));
     }
 
     /// A closed connection may be an idle one, or half of a pair. If a new one fails too, the seller is gone.
-    pub fn lose_connection(&mut self, desk: &mut Desk, seller: NodeId) {
+    pub fn lose_connection(&mut self, context: &mut Context, seller: NodeId) {
         let Some(missed) = self.watch.missed.get_mut(&seller) else { return self.drop_seller(seller) };
         *missed += MISSED_BEATS / 2;
         if *missed >= MISSED_BEATS {
-            self.lose_seller(desk, seller);
+            self.lose_seller(context, seller);
         } else {
-            desk.out.send(seller, TradeMessage::Poll { round: self.watch.round });
+            context.out.send(seller, TradeMessage::Poll { round: self.watch.round });
         }
     }
 
-    fn lose_seller(&mut self, desk: &mut Desk, seller: NodeId) {
+    fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
         let lost = self.attempts_at(seller);
         if !lost.is_empty() {
             tracing::warn!(%seller, attempts = lost.len(), "a seller has gone; its tasks will run elsewhere");
         }
         let started = lost.iter().filter(|id| self.attempts[id].host.is_some()).count();
-        desk.ledger.edit(seller).conduct.failed += started as u64;
+        context.ledger.edit(seller).conduct.failed += started as u64;
         lost.into_iter().for_each(|id| self.lose_attempt(id));
-        self.watch.stop_dealing_with(desk, seller);
+        self.watch.stop_dealing_with(context, seller);
         self.drop_seller(seller);
     }
 
@@ -140,15 +140,15 @@ impl Buyer {
 
     pub fn take_holding(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         seller: NodeId,
         round: Option<u64>,
         held: Vec<(Ticket, Stand)>,
     ) {
-        self.hear_from(desk, seller);
+        self.hear_from(context, seller);
         let Some(round) = round.filter(|round| *round <= self.watch.round) else {
             // The seller has not heard from us for a while. A poll brings its results as well.
-            return desk.out.send(seller, TradeMessage::Poll { round: 0 });
+            return context.out.send(seller, TradeMessage::Poll { round: 0 });
         };
         self.watch.unheard.remove(&seller);
         let listed: BTreeSet<AttemptId> = held.iter().map(|(ticket, _)| ticket.attempt).collect();
@@ -166,13 +166,13 @@ impl Buyer {
             let id = ticket.attempt;
             let counts = match self.attempts.get(&id) {
                 Some(attempt) => !attempt.withdrawn,
-                None => stand != Stand::Waiting && self.adopt(desk, seller, ticket),
+                None => stand != Stand::Waiting && self.adopt(context, seller, ticket),
             };
             if counts {
-                self.watch.deal_with(desk, seller);
-                self.take_move(desk, seller, id, stand);
+                self.watch.deal_with(context, seller);
+                self.take_move(context, seller, id, stand);
             } else {
-                desk.out.send(seller, TradeMessage::Cancel(id));
+                context.out.send(seller, TradeMessage::Cancel(id));
             }
         }
     }

@@ -9,7 +9,7 @@ use potluck_proto::{Hash, Listing, NodeId, Offer, Requirement, Time, limits};
 use super::Buyer;
 use super::orders::{Deal, OpenOrder};
 use crate::ForDiscovery;
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::timing::{GATHERING, OFFER_LIFE, PATIENCE, THOROUGH_SEARCH};
 
 pub struct Market {
@@ -66,8 +66,8 @@ impl Market {
     }
 
     /// Gives a new order the sellers that earlier searches found.
-    pub fn seed(&self, desk: &Desk, order: &mut OpenOrder) {
-        let (now, life) = (desk.now, desk.stretched(OFFER_LIFE));
+    pub fn seed(&self, context: &Context, order: &mut OpenOrder) {
+        let (now, life) = (context.now, context.stretched(OFFER_LIFE));
         for (&id, seller) in self.sellers.iter().filter(|(_, seller)| now - seller.heard < life) {
             // What was free then was often taken by our own last job, so it is not held against the seller.
             seller.consider(id, order, false);
@@ -75,8 +75,8 @@ impl Market {
     }
 
     /// The order needs other sellers. A search starts if `lacking`, or if none is recent.
-    pub fn need(&mut self, desk: &mut Desk, requirement: &Option<Requirement>, lacking: bool) {
-        let (now, life) = (desk.now, desk.stretched(OFFER_LIFE));
+    pub fn need(&mut self, context: &mut Context, requirement: &Option<Requirement>, lacking: bool) {
+        let (now, life) = (context.now, context.stretched(OFFER_LIFE));
         let is_fresh = |search: &Search| search.running.is_some() || now - search.last_needed < life;
         let recent = self.searches.get(requirement).is_some_and(is_fresh);
         if !recent {
@@ -88,7 +88,7 @@ impl Market {
         if search.running.is_none() {
             self.last_search += 1;
             search.running = Some(self.last_search);
-            desk.out.tell_discovery(ForDiscovery::Search {
+            context.out.tell_discovery(ForDiscovery::Search {
                 search: self.last_search,
                 requirement: requirement.clone(),
             });
@@ -112,25 +112,25 @@ impl Market {
     }
 
     /// Stops the searches that no order has needed lately.
-    pub fn tidy(&mut self, desk: &mut Desk) {
-        let (now, lately) = (desk.now, desk.stretched(THOROUGH_SEARCH));
+    pub fn tidy(&mut self, context: &mut Context) {
+        let (now, lately) = (context.now, context.stretched(THOROUGH_SEARCH));
         for search in self.searches.values_mut().filter(|search| now - search.last_needed > lately) {
             if let Some(search) = search.running.take() {
-                desk.out.tell_discovery(ForDiscovery::StopSearch(search));
+                context.out.tell_discovery(ForDiscovery::StopSearch(search));
             }
         }
-        self.searches.retain(|_, search| now - search.last_needed < desk.stretched(OFFER_LIFE));
+        self.searches.retain(|_, search| now - search.last_needed < context.stretched(OFFER_LIFE));
     }
 
     /// This node first, then the lowest price for work that is likely to get done.
     pub fn by_preference<'a>(
         &self,
-        desk: &Desk,
+        context: &Context,
         deals: impl Iterator<Item = (&'a NodeId, &'a Deal)>,
         input: Option<Hash>,
     ) -> Vec<NodeId> {
         let worth = |(&id, deal): (&NodeId, &Deal)| {
-            let conduct = desk.ledger.conduct(id);
+            let conduct = context.ledger.conduct(id);
             let has_input = input
                 .is_some_and(|input| self.seller(id).is_some_and(|seller| seller.inputs.contains(&input)));
             let discount = if has_input { HAS_INPUT_DISCOUNT } else { 1.0 };
@@ -139,7 +139,7 @@ impl Market {
             let tie = u64::from_le_bytes(std::array::from_fn(|index| id.0[index])) ^ self.salt;
             // Among equals, one that was lately full is asked last, but keeps its place while it is waited for.
             let is_awaited = deal.is_short && deal.wanted > 0;
-            (id != desk.me, dearness, (!is_awaited, deal.fell_short, tie), id)
+            (id != context.me, dearness, (!is_awaited, deal.fell_short, tie), id)
         };
         let mut ranked: Vec<_> = deals.map(worth).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
@@ -186,9 +186,9 @@ impl Seller {
 }
 
 impl Buyer {
-    pub fn take_offer(&mut self, desk: &mut Desk, search: u64, offer: Offer) {
-        let (id, market, now) = (offer.seller.id, &mut self.market, desk.now);
-        if id == desk.me {
+    pub fn take_offer(&mut self, context: &mut Context, search: u64, offer: Offer) {
+        let (id, market, now) = (offer.seller.id, &mut self.market, context.now);
+        if id == context.me {
             return;
         }
         if let Some(search) = market.searches.values_mut().find(|known| known.running == Some(search))
@@ -198,13 +198,13 @@ impl Buyer {
             market.next_gathered.get_or_insert(search.gathered);
         }
         if market.sellers.len() >= limits::KNOWN_SELLERS && !market.sellers.contains_key(&id) {
-            market.sellers.retain(|_, seller| now - seller.heard < desk.stretched(OFFER_LIFE));
+            market.sellers.retain(|_, seller| now - seller.heard < context.stretched(OFFER_LIFE));
             if market.sellers.len() >= limits::KNOWN_SELLERS {
                 return;
             }
         }
         let mut finders = offer.finders;
-        finders.retain(|&finder| finder != id && finder != desk.me);
+        finders.retain(|&finder| finder != id && finder != context.me);
         let seller = market.sellers.entry(id).or_insert_with(|| Seller {
             machines: Vec::new(),
             finders: finders.clone(),
@@ -212,11 +212,11 @@ impl Buyer {
             round_trip: Duration::ZERO,
             inputs: VecDeque::new(),
         });
-        if finders.len() < seller.finders.len() || now - seller.heard >= desk.stretched(OFFER_LIFE) {
+        if finders.len() < seller.finders.len() || now - seller.heard >= context.stretched(OFFER_LIFE) {
             seller.finders = finders;
         }
         (seller.machines, seller.heard) = (offer.machines, now);
-        desk.ledger.meet(offer.seller);
+        context.ledger.meet(offer.seller);
         for (&order_id, order) in &mut self.orders {
             seller.consider(id, order, true);
             self.touched_orders.insert(order_id);

@@ -31,7 +31,7 @@ use potluck_proto::{AttemptId, JobId, NodeId, State, TaskNumber, Time};
 use rand::Rng;
 pub use report::{JobStatus, OpenTask, RunningAttempt};
 
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::timing::{HEARTBEAT, REVIEW};
 use crate::{NewJob, Record};
 
@@ -59,16 +59,16 @@ pub struct Buyer {
 }
 
 impl Buyer {
-    pub fn new(desk: &mut Desk, networked: bool, transient: bool) -> Self {
+    pub fn new(context: &mut Context, networked: bool, transient: bool) -> Self {
         Self {
             jobs: BTreeMap::new(),
             orders: BTreeMap::new(),
             attempts: BTreeMap::new(),
-            market: Market::new(desk.rng.next_u64()),
+            market: Market::new(context.rng.next_u64()),
             line: Line::default(),
             address: "127.0.0.1".into(),
-            watch: Watch::after_start(desk),
-            serial: Serial { life: desk.rng.next_u64(), count: 0 },
+            watch: Watch::after_start(context),
+            serial: Serial { life: context.rng.next_u64(), count: 0 },
             networked,
             transient,
             has_workers: false,
@@ -80,9 +80,9 @@ impl Buyer {
         }
     }
 
-    pub fn submit(&mut self, desk: &mut Desk, new: NewJob) {
+    pub fn submit(&mut self, context: &mut Context, new: NewJob) {
         let id = new.id;
-        let mut job = Job::new(desk.now, new);
+        let mut job = Job::new(context.now, new);
         match self.jobs.get(&id) {
             Some(earlier) if !earlier.has_ended => return,
             Some(earlier) => job.cost = job.cost.max(earlier.cost),
@@ -93,18 +93,18 @@ impl Buyer {
         }
         self.jobs.insert(id, job);
         self.touched_jobs.insert(id);
-        self.end_if_complete(desk, id);
+        self.end_if_complete(context, id);
     }
 
-    pub fn cancel(&mut self, desk: &mut Desk, id: JobId) {
-        self.end_job(desk, id, State::Cancelled, None);
+    pub fn cancel(&mut self, context: &mut Context, id: JobId) {
+        self.end_job(context, id, State::Cancelled, None);
     }
 
-    pub fn retry(&mut self, desk: &mut Desk, id: JobId, tasks: Vec<(TaskNumber, u32)>) {
+    pub fn retry(&mut self, context: &mut Context, id: JobId, tasks: Vec<(TaskNumber, u32)>) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
         for (task, attempts) in tasks {
             if job.reopen(task, attempts) {
-                desk.out.record(Record::Reopened { job: id, task, attempts });
+                context.out.record(Record::Reopened { job: id, task, attempts });
             }
         }
         self.touched_jobs.insert(id);
@@ -115,86 +115,86 @@ impl Buyer {
         self.touched_jobs.extend(self.jobs.keys());
     }
 
-    fn end_if_complete(&mut self, desk: &mut Desk, id: JobId) {
+    fn end_if_complete(&mut self, context: &mut Context, id: JobId) {
         let Some(job) = self.jobs.get(&id) else { return };
         if job.open.is_empty() {
-            self.end_job(desk, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
+            self.end_job(context, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
         } else if job.has_halted() {
-            self.end_job(desk, id, State::Cancelled, Some("stopped by --halt".into()));
+            self.end_job(context, id, State::Cancelled, Some("stopped by --halt".into()));
         }
     }
 
     /// The job stays in memory until its last attempt is settled, so that the sellers are paid.
-    fn end_job(&mut self, desk: &mut Desk, id: JobId, state: State, reason: Option<String>) {
+    fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
         job.end();
         self.line.leave(id);
         for attempt in self.attempts_of(id, ..) {
-            self.withdraw(desk, attempt);
+            self.withdraw(context, attempt);
         }
         self.touched_jobs.insert(id);
-        desk.out.record(Record::JobEnded { job: id, state, reason });
-        desk.ledger.close_batches(desk.now);
+        context.out.record(Record::JobEnded { job: id, state, reason });
+        context.ledger.close_batches(context.now);
     }
 
     /// Whether this peer may look beyond its own site.
-    fn borrows(&self, desk: &Desk) -> bool {
-        self.networked && desk.trades()
+    fn borrows(&self, context: &Context) -> bool {
+        self.networked && context.trades()
     }
 
     /// Acts on all that has come in since the last call, as one batch.
-    pub fn decide(&mut self, desk: &mut Desk, has_workers: bool) {
+    pub fn decide(&mut self, context: &mut Context, has_workers: bool) {
         self.has_workers = has_workers;
-        if is_due(&mut self.next_heartbeat, desk.now) {
-            self.heartbeat(desk);
+        if is_due(&mut self.next_heartbeat, context.now) {
+            self.heartbeat(context);
         }
-        if is_due(&mut self.next_review, desk.now) {
-            self.review(desk);
+        if is_due(&mut self.next_review, context.now) {
+            self.review(context);
         }
-        if self.market.has_just_gathered(desk.now) | self.watch.has_just_recovered(desk.now) {
+        if self.market.has_just_gathered(context.now) | self.watch.has_just_recovered(context.now) {
             self.touched_orders.extend(self.orders.keys());
         }
         for job in self.touched_jobs.clone() {
-            self.watch_run(desk, job);
+            self.watch_run(context, job);
         }
         for job in std::mem::take(&mut self.touched_jobs) {
-            self.file_job(desk, job);
+            self.file_job(context, job);
         }
-        self.take_turns(desk);
+        self.take_turns(context);
         for (order, seller) in std::mem::take(&mut self.touched_deals) {
             if !self.touched_orders.contains(&order) && self.is_flowing(order) {
-                self.dispatch(desk, order, Some(seller));
+                self.dispatch(context, order, Some(seller));
             } else {
                 self.touched_orders.insert(order);
             }
         }
         for order in std::mem::take(&mut self.touched_orders) {
-            self.dispatch(desk, order, None);
-            self.negotiate(desk, order);
+            self.dispatch(context, order, None);
+            self.negotiate(context, order);
         }
         if !self.orders.is_empty() || self.jobs.values().any(|job| job.blame.has_doubts()) {
-            self.next_review.get_or_insert(desk.now + desk.stretched(REVIEW));
+            self.next_review.get_or_insert(context.now + context.stretched(REVIEW));
         }
         if !self.orders.is_empty()
             || !self.jobs.is_empty()
             || self.watch.is_busy()
             || self.market.is_searching()
         {
-            self.next_heartbeat.get_or_insert(desk.now + desk.stretched(HEARTBEAT));
+            self.next_heartbeat.get_or_insert(context.now + context.stretched(HEARTBEAT));
         }
     }
 
-    fn review(&mut self, desk: &mut Desk) {
+    fn review(&mut self, context: &mut Context) {
         let mut active: Vec<JobId> = self.attempts.keys().map(|attempt| attempt.job).collect();
         active.extend(self.orders.values().filter_map(|order| order.lanes.first()).map(|(job, _)| *job));
         active.extend(self.jobs.iter().filter(|(_, job)| job.blame.has_doubts()).map(|(id, _)| *id));
         for job in active.into_iter().collect::<BTreeSet<_>>() {
-            self.resolve_doubts(desk, job);
-            self.keep_pace(desk, job);
+            self.resolve_doubts(context, job);
+            self.keep_pace(context, job);
             // A halting job's last attempt may have been lost, and brought no result.
-            self.end_if_complete(desk, job);
+            self.end_if_complete(context, job);
         }
-        self.seek_room_for_gangs(desk);
+        self.seek_room_for_gangs(context);
         self.touched_orders.extend(self.orders.keys());
     }
 

@@ -8,7 +8,7 @@ use potluck_proto::{Amounts, AttemptId, Favours, JobId, NodeId, Signature, Time,
 
 use super::Buyer;
 use super::job::{Job, Lane};
-use crate::desk::Desk;
+use crate::context::Context;
 
 pub struct OpenOrder {
     pub order: Order,
@@ -99,7 +99,7 @@ impl Deal {
 }
 
 impl OpenOrder {
-    fn for_lane(desk: &Desk, id: JobId, job: &Job, lane: &Lane) -> Self {
+    fn for_lane(context: &Context, id: JobId, job: &Job, lane: &Lane) -> Self {
         let terms = &job.terms;
         let home = terms.local || *lane == Lane::Home;
         let mut avoid: BTreeSet<Place> = if home { BTreeSet::new() } else { job.blame.avoided(lane) };
@@ -128,7 +128,7 @@ impl OpenOrder {
         let is_spread = (order.gang && !is_leader) || job.replicates(lane);
         Self {
             order,
-            max_price: job.max_price(desk.settings.max_price),
+            max_price: job.max_price(context.settings.max_price),
             sole_job: is_paced.then_some(id),
             spread_job: is_spread.then_some(id),
             lanes: BTreeSet::new(),
@@ -158,11 +158,11 @@ impl OpenOrder {
 
 impl Buyer {
     /// Puts each of the job's lanes that has tasks under the order that its terms now call for.
-    pub(super) fn file_job(&mut self, desk: &Desk, id: JobId) {
+    pub(super) fn file_job(&mut self, context: &Context, id: JobId) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         for lane in job.lanes.keys().cloned().collect::<Vec<_>>() {
             let is_queued = job.lanes.get(&lane).is_some_and(|queue| !queue.tasks.is_empty());
-            let wanted = is_queued.then(|| OpenOrder::for_lane(desk, id, job, &lane));
+            let wanted = is_queued.then(|| OpenOrder::for_lane(context, id, job, &lane));
             let filed = wanted.as_ref().map(OpenOrder::id);
             let before =
                 job.lanes.get_mut(&lane).and_then(|queue| std::mem::replace(&mut queue.order, filed));
@@ -177,8 +177,8 @@ impl Buyer {
                 continue;
             };
             let order = self.orders.entry(filed).or_insert_with(|| {
-                wanted.deals.insert(desk.me, Deal::new(Favours::ZERO, limits::SLOTS_PER_REQUEST, false));
-                self.market.seed(desk, &mut wanted);
+                wanted.deals.insert(context.me, Deal::new(Favours::ZERO, limits::SLOTS_PER_REQUEST, false));
+                self.market.seed(context, &mut wanted);
                 wanted
             });
             order.holds_back |= job.terms.at_once.is_some()

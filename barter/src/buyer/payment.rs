@@ -10,7 +10,7 @@ use super::attempts::Attempt;
 use super::job::Job;
 use super::orders::OpenOrder;
 use crate::Record;
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::policy::accountant::Work;
 
 /// The finder's fee is one part in this many of a sale, on top of its price.
@@ -50,47 +50,49 @@ impl Purse {
 }
 
 impl Buyer {
-    pub(super) fn purse(&self, desk: &Desk, open: &OpenOrder) -> Purse {
+    pub(super) fn purse(&self, context: &Context, open: &OpenOrder) -> Purse {
         let job = open.sole_job.and_then(|id| Some((id, self.jobs.get(&id)?)));
         let Some(((id, job), budget)) = job.zip(job.and_then(|(_, job)| job.terms.budget)) else {
             return Purse { left: None, core_time: Duration::ZERO, may_gamble: false };
         };
         let expected = job.mean.get().or(job.terms.time).unwrap_or(UNKNOWN_TASK);
-        let committed = self.cost_in_flight(desk, id, job, expected);
+        let committed = self.cost_in_flight(context, id, job, expected);
         let left = budget - job.cost - committed;
         let may_gamble = job.mean.get().is_none() && committed == Favours::ZERO && left > Favours::ZERO;
         Purse { left: Some(left), core_time: expected.saturating_mul(job.terms.needs.cpus), may_gamble }
     }
 
     /// What the job's attempts will cost if each runs for at least `time`.
-    pub(super) fn cost_in_flight(&self, desk: &Desk, id: JobId, job: &Job, time: Duration) -> Favours {
+    pub(super) fn cost_in_flight(&self, context: &Context, id: JobId, job: &Job, time: Duration) -> Favours {
         let cost = |attempt: &Attempt| {
-            let so_far =
-                attempt.started.filter(|_| attempt.is_running()).map_or(Duration::ZERO, |at| desk.now - at);
+            let so_far = attempt
+                .started
+                .filter(|_| attempt.is_running())
+                .map_or(Duration::ZERO, |at| context.now - at);
             with_fee(attempt.ticket.price.cost_of(so_far.max(time).saturating_mul(job.terms.needs.cpus)))
         };
         self.attempts_in(id, ..).map(cost).sum()
     }
 
     /// Enters an attempt that has ended in the job's statistics and in the register.
-    pub(super) fn pay(&mut self, desk: &mut Desk, attempt: &Attempt, outcome: &Outcome) {
+    pub(super) fn pay(&mut self, context: &mut Context, attempt: &Attempt, outcome: &Outcome) {
         let (id, seller) = (attempt.ticket.attempt.job, attempt.seller);
         let Some(job) = self.jobs.get_mut(&id) else { return };
         // The seller's clock is believed only as far as ours bears it out.
-        let longest = if attempt.task.is_some() { desk.now - attempt.sent } else { Duration::MAX };
+        let longest = if attempt.task.is_some() { context.now - attempt.sent } else { Duration::MAX };
         let wall = outcome.usage.wall.min(longest);
         let is_fault = matches!(outcome.ending, Ending::HostFault(_)) || outcome.missing_program.is_some();
         let (siblings, succeeded) = (job.mean.get(), outcome.succeeded() && !is_fault);
         if succeeded {
             job.mean.add(wall);
         }
-        if seller == desk.me {
+        if seller == context.me {
             if succeeded {
                 job.mean_at_home.add(wall);
             }
             return;
         }
-        let conduct = &mut desk.ledger.edit(seller).conduct;
+        let conduct = &mut context.ledger.edit(seller).conduct;
         if is_fault {
             conduct.failed += 1;
             return;
@@ -110,7 +112,7 @@ impl Buyer {
             baseline,
             earlier: *tally,
         };
-        let credit = desk.accountant_for(seller).credit(&work);
+        let credit = context.accountant_for(seller).credit(&work);
         if succeeded {
             tally.tasks = tally.tasks.saturating_add(1);
             tally.elapsed = tally.elapsed.saturating_add(work.elapsed);
@@ -118,19 +120,25 @@ impl Buyer {
         }
         let finders = attempt.finders.as_deref().unwrap_or_default();
         let left = job.terms.budget.map_or(Favours(u64::MAX), |budget| budget - job.cost);
-        job.cost += settle_sale(desk, seller, finders, attempt.ticket.price.cost_of(credit), left);
-        desk.out.record(Record::Cost { job: id, cost: job.cost });
+        job.cost += settle_sale(context, seller, finders, attempt.ticket.price.cost_of(credit), left);
+        context.out.record(Record::Cost { job: id, cost: job.cost });
     }
 }
 
 /// Pays the seller, then the finders, never more than `most` in all. Returns what was paid.
-fn settle_sale(desk: &mut Desk, seller: NodeId, finders: &[NodeId], cost: Favours, most: Favours) -> Favours {
+fn settle_sale(
+    context: &mut Context,
+    seller: NodeId,
+    finders: &[NodeId],
+    cost: Favours,
+    most: Favours,
+) -> Favours {
     let work = cost.min(most);
-    desk.ledger.pay(desk.now, seller, Totals { work, fees: Favours::ZERO });
+    context.ledger.pay(context.now, seller, Totals { work, fees: Favours::ZERO });
     let fee = (work.0 / FEE_DIVISOR).min((most - work).0);
     let share = fee.checked_div(finders.len() as u64).unwrap_or(0);
     for &finder in finders {
-        desk.ledger.pay(desk.now, finder, Totals { work: Favours::ZERO, fees: Favours(share) });
+        context.ledger.pay(context.now, finder, Totals { work: Favours::ZERO, fees: Favours(share) });
     }
     work + Favours(share * finders.len() as u64)
 }

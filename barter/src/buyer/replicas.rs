@@ -9,7 +9,7 @@ use super::Buyer;
 use super::attempts::Stage;
 use super::job::{Job, Lane};
 use super::results::Finish;
-use crate::desk::Desk;
+use crate::context::Context;
 
 #[derive(Default)]
 pub struct Replicas {
@@ -105,12 +105,12 @@ impl Buyer {
     }
 
     /// Says so, if the job's tasks must agree and too few nodes could run them.
-    pub(super) fn lacks_voters(&self, desk: &Desk, id: JobId) -> Option<String> {
+    pub(super) fn lacks_voters(&self, context: &Context, id: JobId) -> Option<String> {
         let (job, open) = self.jobs.get(&id).filter(|job| job.terms.agree).zip(self.main_order(id))?;
         let nodes = open.deals.values().filter(|deal| deal.capacity > 0 && deal.price <= open.max_price);
         let (nodes, needed) = (nodes.count(), job.terms.replicas as usize);
         let has_searched =
-            !self.borrows(desk) || self.market.has_searched_thoroughly(desk.now, &open.order.require);
+            !self.borrows(context) || self.market.has_searched_thoroughly(context.now, &open.order.require);
         (nodes < needed && has_searched)
             .then(|| format!("--agree needs {needed} nodes that can run its tasks, and has {nodes}"))
     }

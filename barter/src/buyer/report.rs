@@ -13,7 +13,7 @@ use super::Buyer;
 use super::attempts::{Attempt, Stage};
 use super::job::{Job, Lane};
 use super::orders::OpenOrder;
-use crate::desk::Desk;
+use crate::context::Context;
 
 #[derive(Clone, Debug, Default)]
 pub struct JobStatus {
@@ -47,20 +47,20 @@ fn shows_as_running(attempt: &Attempt) -> bool {
 }
 
 impl Buyer {
-    pub fn status(&self, desk: &Desk, id: JobId) -> Option<JobStatus> {
+    pub fn status(&self, context: &Context, id: JobId) -> Option<JobStatus> {
         let job = self.jobs.get(&id).filter(|job| !job.has_ended)?;
         let running = self.attempts_in(id, ..).filter(|attempt| shows_as_running(attempt));
         let mut running: BTreeSet<_> = running.map(|attempt| attempt.ticket.attempt.task).collect();
         running.extend(job.gang.iter().flat_map(|gang| gang.finishes()).map(|(task, _)| task));
         let running = running.len() as u64;
         let mut status = JobStatus { running, ..JobStatus::default() };
-        self.describe_gang(desk, id, &mut status);
-        status.notices.extend(self.lacks_voters(desk, id).filter(|_| running == 0));
+        self.describe_gang(context, id, &mut status);
+        status.notices.extend(self.lacks_voters(context, id).filter(|_| running == 0));
         let lanes = job.lanes.iter().filter(|_| job.gang.is_none());
         for (lane, queue) in lanes.filter(|(lane, _)| matches!(lane, Lane::Home | Lane::Main)) {
             let Some(open) = queue.order.and_then(|order| self.orders.get(&order)) else { continue };
             if open.is_hopeless && open.order.avoid.is_empty() {
-                status.notices.push(self.why_hopeless(desk, open));
+                status.notices.push(self.why_hopeless(context, open));
             } else if job.ready(lane) == 0 {
                 status.waits.push("as many of its tasks are running as -j allows".into());
             } else if let Some((first, _)) = open.lanes.first().filter(|(first, _)| *first != id) {
@@ -88,15 +88,15 @@ impl Buyer {
         self.jobs.get(&id).map(|job| &job.terms)
     }
 
-    fn why_hopeless(&self, desk: &Desk, open: &OpenOrder) -> String {
+    fn why_hopeless(&self, context: &Context, open: &OpenOrder) -> String {
         let prices = open.deals.values().filter(|deal| deal.capacity > 0).map(|deal| deal.price);
         match prices.min() {
-            _ if open.order.probe.is_some() && (open.order.home || !self.borrows(desk)) => {
+            _ if open.order.probe.is_some() && (open.order.home || !self.borrows(context)) => {
                 "this node fails the probe, or has no room for its tasks, and no other may run them".into()
             }
             _ if open.order.home => "its tasks must stay on this node, which cannot run them".into(),
             _ if !self.networked => "this node cannot run its tasks, and is in no grid".into(),
-            _ if !desk.trades() => "this node cannot run its tasks, and is set not to borrow".into(),
+            _ if !context.trades() => "this node cannot run its tasks, and is set not to borrow".into(),
             Some(price) => format!(
                 "the cheapest node that could run its tasks asks a price of {price}, over the --max-price of {}",
                 open.max_price
@@ -148,20 +148,20 @@ impl Buyer {
         requirement.map(|requirement| requirement.warnings(labels.map(String::as_str))).unwrap_or_default()
     }
 
-    pub fn obstacles(&self, desk: &Desk, id: JobId, offer: &Offer) -> Vec<String> {
+    pub fn obstacles(&self, context: &Context, id: JobId, offer: &Offer) -> Vec<String> {
         let Some(job) = self.jobs.get(&id) else { return Vec::new() };
-        let (seller, is_own) = (offer.seller.id, offer.seller.id == desk.me);
-        let machines = offer.machines.iter().map(|machine| machine_obstacles(desk, job, machine, is_own));
+        let (seller, is_own) = (offer.seller.id, offer.seller.id == context.me);
+        let machines = offer.machines.iter().map(|machine| machine_obstacles(context, job, machine, is_own));
         let mut obstacles = machines.min_by_key(Vec::len).unwrap_or_default();
         if !is_own
             && (job.terms.local || job.lanes.keys().all(|lane| *lane == Lane::Home) && !job.lanes.is_empty())
         {
             obstacles.push("the tasks must stay on the submitting node".into());
         }
-        if is_own && obstacles.is_empty() && self.lacks_voters(desk, id).is_some() {
+        if is_own && obstacles.is_empty() && self.lacks_voters(context, id).is_some() {
             obstacles.push("it cannot agree with itself".into());
         }
-        if is_own && obstacles.is_empty() && self.is_too_large(desk, id) {
+        if is_own && obstacles.is_empty() && self.is_too_large(context, id) {
             obstacles.push("it cannot hold all the ranks by itself".into());
         }
         if job.blame.is_benched(Place { seller, machine: seller }) {
@@ -171,7 +171,7 @@ impl Buyer {
     }
 }
 
-fn machine_obstacles(desk: &Desk, job: &Job, machine: &Listing, is_own: bool) -> Vec<String> {
+fn machine_obstacles(context: &Context, job: &Job, machine: &Listing, is_own: bool) -> Vec<String> {
     let terms = &job.terms;
     let mut obstacles: Vec<String> =
         terms.require.iter().flat_map(|require| require.unmet(machine)).collect();
@@ -180,7 +180,7 @@ fn machine_obstacles(desk: &Desk, job: &Job, machine: &Listing, is_own: bool) ->
         shortfalls(limit, &terms.needs)
             .map(|(has, needs)| format!("it {verb} {has}, and a task needs {needs}")),
     );
-    let max_price = job.max_price(desk.settings.max_price);
+    let max_price = job.max_price(context.settings.max_price);
     if !is_own && machine.price > max_price {
         obstacles.push(format!("its price of {} is over the --max-price of {max_price}", machine.price));
     }

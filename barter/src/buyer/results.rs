@@ -8,7 +8,7 @@ use potluck_proto::{
 use super::Buyer;
 use super::attempts::{self, Stage};
 use super::job::Job;
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::{Errand, Output, Record, TaskResult};
 
 /// How an attempt ended, once all its files are here.
@@ -52,8 +52,8 @@ fn is_within_limits(report: &Report) -> bool {
 }
 
 impl Buyer {
-    pub fn take_report(&mut self, desk: &mut Desk, seller: NodeId, mut report: Report) {
-        self.hear_from(desk, seller);
+    pub fn take_report(&mut self, context: &mut Context, seller: NodeId, mut report: Report) {
+        self.hear_from(context, seller);
         let id = report.ticket.attempt;
         let counts = match self.attempts.get(&id) {
             Some(attempt) if attempt.seller != seller || attempt.ticket != report.ticket => {
@@ -64,26 +64,26 @@ impl Buyer {
             None => true,
         };
         if !self.attempts.contains_key(&id)
-            && (report.outcome.ending == Ending::Stopped || !self.adopt(desk, seller, report.ticket))
+            && (report.outcome.ending == Ending::Stopped || !self.adopt(context, seller, report.ticket))
         {
-            return desk.out.settle(seller, id);
+            return context.out.settle(seller, id);
         }
-        self.watch.deal_with(desk, seller);
+        self.watch.deal_with(context, seller);
         if !is_within_limits(&report) {
             report.host.name.clear();
             report.outcome = Outcome::bare(Ending::HostFault("its report is outside the limits".into()));
         }
-        let blobs: Vec<_> = report.outcome.blobs().filter(|_| counts && seller != desk.me).collect();
-        let at = desk.now.before(report.age);
+        let blobs: Vec<_> = report.outcome.blobs().filter(|_| counts && seller != context.me).collect();
+        let at = context.now.before(report.age);
         self.set_stage(id, Stage::Ended(Some(Box::new(attempts::Ending { report, at }))));
         if blobs.is_empty() {
-            self.take_files(desk, id, Ok(()));
+            self.take_files(context, id, Ok(()));
         } else {
-            desk.out.push(Output::Fetch { errand: Errand::Results(id), from: seller, attempt: id, blobs });
+            context.out.push(Output::Fetch { errand: Errand::Results(id), from: seller, attempt: id, blobs });
         }
     }
 
-    pub fn take_files(&mut self, desk: &mut Desk, id: AttemptId, fetched: Result<(), String>) {
+    pub fn take_files(&mut self, context: &mut Context, id: AttemptId, fetched: Result<(), String>) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let Stage::Ended(ending) = &mut attempt.stage else { return };
         let Some(attempts::Ending { mut report, at }) = ending.take().map(|ending| *ending) else { return };
@@ -96,8 +96,8 @@ impl Buyer {
             report.outcome = Outcome::bare(Ending::HostFault(format!("its files did not arrive: {cause}")));
         }
         let Some(attempt) = self.remove_attempt(id) else { return };
-        desk.out.settle(attempt.seller, id);
-        self.pay(desk, &attempt, &report.outcome);
+        context.out.settle(attempt.seller, id);
+        self.pay(context, &attempt, &report.outcome);
         let job = self.jobs.get_mut(&id.job).filter(|_| !attempt.withdrawn);
         let Some(progress) = job.and_then(|job| job.progress.get_mut(&id.task)) else { return };
         progress.settled = progress.settled.max(id.number);
@@ -117,25 +117,25 @@ impl Buyer {
         if self.jobs[&id.job].gang.is_some() {
             self.note_finish(id, finish);
         } else {
-            self.judge(desk, id.job, id.task, finish);
+            self.judge(context, id.job, id.task, finish);
         }
     }
 
     /// The outcome is the task's own doing: it is the result, unless the task has tries left.
-    pub(super) fn accept(&mut self, desk: &mut Desk, id: JobId, task: TaskNumber, finish: Finish) {
+    pub(super) fn accept(&mut self, context: &mut Context, id: JobId, task: TaskNumber, finish: Finish) {
         let Some(finish) = self.vote(id, task, finish) else { return };
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let Some(progress) = job.progress.get_mut(&task) else { return };
         if !finish.outcome.succeeded() {
             progress.tries.failures += 1;
             if progress.tries.failures < job.terms.tries {
-                desk.out.record(Record::Retrying { job: id, task, tries: progress.tries });
+                context.out.record(Record::Retrying { job: id, task, tries: progress.tries });
                 return self.requeue(id, task);
             }
         }
         let attempts = progress.tries.attempts;
         for other in self.attempts_of(id, task..=task) {
-            self.withdraw(desk, other);
+            self.withdraw(context, other);
         }
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let verdict = claim_files(job, task, finish.slot, &finish.outcome);
@@ -146,8 +146,8 @@ impl Buyer {
         if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
             self.touched_jobs.insert(id);
         }
-        desk.out.record(finish.into_record(id, task, attempts, verdict));
-        self.end_if_complete(desk, id);
+        context.out.record(finish.into_record(id, task, attempts, verdict));
+        self.end_if_complete(context, id);
     }
 }
 

@@ -13,7 +13,7 @@ use rand::Rng;
 
 use super::Seller;
 use super::contracts::{Contract, ContractKey};
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::policy::negotiator::{self, Claim};
 
 /// What is left of a machine as slots are dealt.
@@ -41,7 +41,7 @@ struct Party<'a> {
 impl Seller {
     /// Sets every contract's targets. Returns whether guests compete, so that it is worth dealing
     /// again as their ranks and lots change.
-    pub(super) fn deal(&mut self, desk: &mut Desk) -> bool {
+    pub(super) fn deal(&mut self, context: &mut Context) -> bool {
         let rooms = self.machines.iter().map(|(&id, machine)| {
             let book = &machine.book;
             let idle = book.room(Holder::Owner);
@@ -56,38 +56,38 @@ impl Seller {
         let mut owner = Party::default();
         for (key, contract) in contracts {
             contract.targets.clear();
-            let slots = contract.demand(desk);
+            let slots = contract.demand(context);
             let Order { spare, gang, .. } = contract.request.order;
-            if slots > 0 && key.buyer == desk.me && !spare && !gang {
+            if slots > 0 && key.buyer == context.me && !spare && !gang {
                 owner.add(contract, slots);
             } else if slots > 0 {
                 let parties = if spare { &mut copies } else { &mut firsts };
                 parties.entry(key.buyer).or_default().add(contract, slots);
             }
         }
-        while owner.take_slots(desk.me, &mut rooms, u32::MAX).is_some() {}
-        firsts.values_mut().for_each(|party| party.keep_gang_slots(desk.me, &mut rooms));
-        let contended = deal_among(desk, firsts, &mut rooms);
-        deal_among(desk, copies, &mut rooms);
+        while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
+        firsts.values_mut().for_each(|party| party.keep_gang_slots(context.me, &mut rooms));
+        let contended = deal_among(context, firsts, &mut rooms);
+        deal_among(context, copies, &mut rooms);
         contended
     }
 }
 
 fn deal_among(
-    desk: &mut Desk,
+    context: &mut Context,
     mut parties: BTreeMap<NodeId, Party>,
     rooms: &mut BTreeMap<NodeId, Room>,
 ) -> bool {
-    if let Some(mut owner) = parties.remove(&desk.me) {
-        while owner.take_slots(desk.me, rooms, u32::MAX).is_some() {}
+    if let Some(mut owner) = parties.remove(&context.me) {
+        while owner.take_slots(context.me, rooms, u32::MAX).is_some() {}
     }
     let several = parties.len() > 1;
     let mut claims: Vec<Claim> = parties
         .iter()
         .map(|(&buyer, party)| Claim {
-            rank: desk.ledger.rank(buyer),
+            rank: context.ledger.rank(buyer),
             cpus: party.cpus(),
-            lot: desk.rng.next_u64(),
+            lot: context.rng.next_u64(),
         })
         .collect();
     let mut guests: Vec<Party> = parties.into_values().collect();
@@ -95,10 +95,10 @@ fn deal_among(
     guests.iter().flat_map(Party::wanting).for_each(|wanting| demand.add(&wanting.demand()));
     let is_ample = rooms.values().all(|room| room.total.least(&room.lendable).fits(&demand) > 0);
     let (mut lent, mut unsatisfied) = (false, false);
-    while let Some(index) = negotiator::of(desk.settings.negotiator).pick(&claims) {
+    while let Some(index) = negotiator::of(context.settings.negotiator).pick(&claims) {
         // Where no guest's slot can cost another one, the order of the picks makes no difference.
         let most = if is_ample || claims.len() == 1 { u32::MAX } else { 1 };
-        if let Some(cpus) = guests[index].take_slots(desk.me, rooms, most) {
+        if let Some(cpus) = guests[index].take_slots(context.me, rooms, most) {
             claims[index].cpus += cpus;
             lent = true;
         } else if rooms.values().all(|room| room.total.cpus.min(room.lendable.cpus) == 0) {

@@ -13,7 +13,7 @@ use potluck_proto::{AttemptId, Blob, Ending, NodeId, Outcome, RunId, Task, Time,
 use super::contracts::ContractKey;
 use super::machine::Machine;
 use super::{Instruction, Seller};
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::timing::{GRACE, HEARTBEAT, LEASE};
 use crate::{Errand, Output};
 
@@ -48,9 +48,9 @@ impl Hosted {
 }
 
 impl Seller {
-    pub(super) fn hear_from(&mut self, desk: &Desk, buyer: NodeId) -> &mut Client {
+    pub(super) fn hear_from(&mut self, context: &Context, buyer: NodeId) -> &mut Client {
         let client = self.clients.entry(buyer).or_default();
-        client.heard = desk.now;
+        client.heard = context.now;
         client
     }
 
@@ -64,34 +64,34 @@ impl Seller {
 
     pub fn take_run(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         buyer: NodeId,
         ticket: Ticket,
         time: Option<Duration>,
         task: Arc<Task>,
     ) {
         let (key, attempt) = (ContractKey { buyer, id: ticket.order }, ticket.attempt);
-        let held = &self.hear_from(desk, buyer).attempts;
+        let held = &self.hear_from(context, buyer).attempts;
         if held.contains_key(&attempt) {
             return;
         }
-        let has_room = (buyer == desk.me || held.len() < limits::ATTEMPTS_PER_BUYER)
+        let has_room = (buyer == context.me || held.len() < limits::ATTEMPTS_PER_BUYER)
             && task.inputs.len() <= limits::FILES_PER_TASK;
         let contract = self.contracts.get_mut(&key).filter(|contract| {
             let places = contract.slots.len() + limits::BACKLOG_PER_CONTRACT as usize;
             has_room && contract.request.price == ticket.price && contract.queue.len() < places
         });
         let Some(contract) = contract else {
-            return desk.out.send(buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
+            return context.out.send(buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
         };
         contract.queue.push_back(attempt);
-        let blobs: Vec<Blob> = if buyer == desk.me { Vec::new() } else { task.blobs().collect() };
+        let blobs: Vec<Blob> = if buyer == context.me { Vec::new() } else { task.blobs().collect() };
         let stage = Stage::Waiting { task, time, has_inputs: blobs.is_empty() };
-        self.hear_from(desk, buyer).attempts.insert(attempt, Hosted { ticket, stage });
+        self.hear_from(context, buyer).attempts.insert(attempt, Hosted { ticket, stage });
         if let Some(excess) = self.excess_of(&blobs) {
-            self.take_inputs(desk, buyer, attempt, Err(excess));
+            self.take_inputs(context, buyer, attempt, Err(excess));
         } else if !blobs.is_empty() {
-            desk.out.push(Output::Fetch {
+            context.out.push(Output::Fetch {
                 errand: Errand::Inputs { buyer, attempt },
                 from: buyer,
                 attempt,
@@ -112,7 +112,7 @@ impl Seller {
 
     pub fn take_inputs(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         buyer: NodeId,
         attempt: AttemptId,
         result: Result<(), String>,
@@ -126,14 +126,14 @@ impl Seller {
         self.touched.insert(key);
         if let Err(cause) = result {
             self.dequeue(key, attempt);
-            let name = self.name_of(desk.me).unwrap_or_default();
+            let name = self.name_of(context.me).unwrap_or_default();
             let outcome = Outcome::bare(Ending::HostFault(format!("its inputs did not arrive: {cause}")));
-            self.report(desk, buyer, attempt, Host { machine: desk.me, name }, outcome);
+            self.report(context, buyer, attempt, Host { machine: context.me, name }, outcome);
         }
     }
 
     /// Fills the contract's empty slots from its queue.
-    pub(super) fn start_attempts(&mut self, desk: &mut Desk, key: ContractKey) {
+    pub(super) fn start_attempts(&mut self, context: &mut Context, key: ContractKey) {
         let (Some(contract), Some(client)) = (self.contracts.get_mut(&key), self.clients.get_mut(&key.buyer))
         else {
             return;
@@ -151,9 +151,9 @@ impl Seller {
             let Some((index, attempt, task, time)) = ready else { break };
             let Some(machine) = self.machines.get_mut(&slot.machine) else { continue };
             machine.book.renew(slot.reservation, contract.expires);
-            let Some(units) = machine.book.admit(slot.reservation, desk.now) else { continue };
+            let Some(units) = machine.book.admit(slot.reservation, context.now) else { continue };
             contract.queue.remove(index);
-            (slot.attempt, slot.since) = (Some(attempt), desk.now);
+            (slot.attempt, slot.since) = (Some(attempt), context.now);
             self.last_run = self.last_run.wrapping_add(1);
             let (run, host) =
                 (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
@@ -166,8 +166,8 @@ impl Seller {
                 units,
                 time,
                 network: order.network || (order.gang && machine.listing().network),
-                guest: key.buyer != desk.me || order.user != User::Owner,
-                at_home: key.buyer == desk.me && slot.machine == desk.me,
+                guest: key.buyer != context.me || order.user != User::Owner,
+                at_home: key.buyer == context.me && slot.machine == context.me,
             };
             self.instructions.push(Instruction::Start {
                 machine: slot.machine,
@@ -175,7 +175,7 @@ impl Seller {
                 launch: Box::new(launch),
             });
             tell(
-                desk,
+                context,
                 key.buyer,
                 TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) },
                 is_stocked,
@@ -186,7 +186,7 @@ impl Seller {
     }
 
     /// Suspends, resumes or stops an attempt that has started. A stop is final.
-    pub(super) fn steer(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, new_wish: Wish) {
+    pub(super) fn steer(&mut self, context: &mut Context, buyer: NodeId, attempt: AttemptId, new_wish: Wish) {
         let Some(hosted) = self.hosted(buyer, attempt) else { return };
         let Stage::Started { run, host, wish, .. } = &mut hosted.stage else { return };
         if *wish == Wish::Stop {
@@ -195,54 +195,72 @@ impl Seller {
         *wish = new_wish;
         let instruction = Instruction::Steer { machine: host.machine, run: *run, wish: new_wish };
         if new_wish != Wish::Stop {
-            desk.out.send(buyer, TradeMessage::Moved { attempt, stand: hosted.stand() });
+            context.out.send(buyer, TradeMessage::Moved { attempt, stand: hosted.stand() });
         }
         self.instructions.push(instruction);
     }
 
-    pub fn take_exit(&mut self, desk: &mut Desk, run: RunId, outcome: Outcome) {
-        self.end_probe(desk, run, Some(&outcome));
+    pub fn take_exit(&mut self, context: &mut Context, run: RunId, outcome: Outcome) {
+        self.end_probe(context, run, Some(&outcome));
         let Some((buyer, attempt)) = self.runs.remove(&run) else { return };
         let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else {
             return;
         };
         let (key, price, host) = (ContractKey { buyer, id: ticket.order }, ticket.price, host.clone());
         let cpus = self.contracts.get(&key).map_or(1, |contract| contract.request.order.needs.cpus);
-        desk.ledger.work_off(buyer, price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
+        context.ledger.work_off(buyer, price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
         self.vacate(key, attempt);
-        self.report(desk, buyer, attempt, host, outcome);
+        self.report(context, buyer, attempt, host, outcome);
     }
 
     /// A worker no longer has this run.
-    pub fn lose_run(&mut self, desk: &mut Desk, run: RunId) {
-        self.end_probe(desk, run, None);
+    pub fn lose_run(&mut self, context: &mut Context, run: RunId) {
+        self.end_probe(context, run, None);
         if let Some(&(buyer, attempt)) = self.runs.get(&run)
             && let Some(hosted) = self.hosted(buyer, attempt)
         {
             let key = ContractKey { buyer, id: hosted.ticket.order };
-            self.evict(desk, key, attempt);
+            self.evict(context, key, attempt);
         }
     }
 
-    fn report(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, host: Host, outcome: Outcome) {
+    fn report(
+        &mut self,
+        context: &mut Context,
+        buyer: NodeId,
+        attempt: AttemptId,
+        host: Host,
+        outcome: Outcome,
+    ) {
         let Some(hosted) = self.hosted(buyer, attempt) else { return };
         let report = Box::new(Report { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
         let (key, news) =
             (ContractKey { buyer, id: report.ticket.order }, TradeMessage::Ended(report.clone()));
-        hosted.stage = Stage::Ended { report, at: desk.now, sent: desk.now };
-        tell(desk, buyer, news, self.contracts.get(&key).is_some_and(|contract| contract.is_well_stocked()));
+        hosted.stage = Stage::Ended { report, at: context.now, sent: context.now };
+        tell(
+            context,
+            buyer,
+            news,
+            self.contracts.get(&key).is_some_and(|contract| contract.is_well_stocked()),
+        );
     }
 
     /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
-    pub fn give_back(&mut self, desk: &mut Desk, buyer: NodeId, attempt: AttemptId, even_if_started: bool) {
+    pub fn give_back(
+        &mut self,
+        context: &mut Context,
+        buyer: NodeId,
+        attempt: AttemptId,
+        even_if_started: bool,
+    ) {
         match self.hosted(buyer, attempt) {
             Some(Hosted { ticket, stage: Stage::Waiting { .. } }) => {
                 let key = ContractKey { buyer, id: ticket.order };
                 self.dequeue(key, attempt);
                 self.forget(buyer, attempt);
-                desk.out.send(buyer, TradeMessage::Returned { attempt, why: Return::Asked });
+                context.out.send(buyer, TradeMessage::Returned { attempt, why: Return::Asked });
             }
-            _ if even_if_started => self.steer(desk, buyer, attempt, Wish::Stop),
+            _ if even_if_started => self.steer(context, buyer, attempt, Wish::Stop),
             _ => {}
         }
     }
@@ -251,11 +269,11 @@ impl Seller {
         self.contracts.entry(key).and_modify(|contract| contract.queue.retain(|queued| *queued != attempt));
     }
 
-    pub(super) fn return_queue(&mut self, desk: &mut Desk, key: ContractKey) {
+    pub(super) fn return_queue(&mut self, context: &mut Context, key: ContractKey) {
         let queue = self.contracts.get_mut(&key).map(|contract| std::mem::take(&mut contract.queue));
         for attempt in queue.unwrap_or_default() {
             self.forget(key.buyer, attempt);
-            desk.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
+            context.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
         }
     }
 
@@ -274,39 +292,39 @@ impl Seller {
         }
     }
 
-    pub fn take_poll(&mut self, desk: &mut Desk, buyer: NodeId, round: u64) {
+    pub fn take_poll(&mut self, context: &mut Context, buyer: NodeId, round: u64) {
         // A restarted buyer counts its rounds from zero again, and has none of the results.
         let resend_after = if round == 0 { Duration::ZERO } else { HEARTBEAT };
-        let now = desk.now;
-        let client = self.hear_from(desk, buyer);
+        let now = context.now;
+        let client = self.hear_from(context, buyer);
         for hosted in client.attempts.values_mut() {
             if let Stage::Ended { report, at, sent } = &mut hosted.stage
                 && now - *sent >= resend_after
             {
                 (*sent, report.age) = (now, now - *at);
-                desk.out.send(buyer, TradeMessage::Ended(report.clone()));
+                context.out.send(buyer, TradeMessage::Ended(report.clone()));
             }
         }
-        desk.out.send(buyer, client.holding(Some(round)));
+        context.out.send(buyer, client.holding(Some(round)));
     }
 
     /// Reminds silent buyers of what is held for them, and in the end gives up on them.
-    pub(super) fn look_after_silent_clients(&mut self, desk: &mut Desk) {
+    pub(super) fn look_after_silent_clients(&mut self, context: &mut Context) {
         let mut gone = Vec::new();
         for (&buyer, client) in &self.clients {
-            let silence = desk.now - client.heard;
+            let silence = context.now - client.heard;
             let patience = if client.transient || client.attempts.is_empty() { LEASE } else { GRACE };
-            if silence >= desk.stretched(patience) {
+            if silence >= context.stretched(patience) {
                 gone.push(buyer);
-            } else if silence > desk.stretched(HEARTBEAT) * 2 && !client.attempts.is_empty() {
-                desk.out.send(buyer, client.holding(None));
+            } else if silence > context.stretched(HEARTBEAT) * 2 && !client.attempts.is_empty() {
+                context.out.send(buyer, client.holding(None));
             }
         }
-        for buyer in gone.into_iter().filter(|&buyer| buyer != desk.me).collect::<Vec<_>>() {
-            self.evict_all(desk, |other, _| other == buyer);
+        for buyer in gone.into_iter().filter(|&buyer| buyer != context.me).collect::<Vec<_>>() {
+            self.evict_all(context, |other, _| other == buyer);
             self.clients.remove(&buyer);
         }
-        self.clients.retain(|&buyer, client| buyer != desk.me || !client.attempts.is_empty());
+        self.clients.retain(|&buyer, client| buyer != context.me || !client.attempts.is_empty());
     }
 
     /// The machine that runs the buyer's attempt, and the run's id there.
@@ -346,8 +364,12 @@ impl Seller {
     }
 }
 
-fn tell(desk: &mut Desk, buyer: NodeId, news: TradeMessage, can_wait: bool) {
-    if can_wait { desk.out.send_unhurried(desk.now, buyer, news) } else { desk.out.send(buyer, news) }
+fn tell(context: &mut Context, buyer: NodeId, news: TradeMessage, can_wait: bool) {
+    if can_wait {
+        context.out.send_unhurried(context.now, buyer, news)
+    } else {
+        context.out.send(buyer, news)
+    }
 }
 
 impl Client {

@@ -11,7 +11,7 @@ use potluck_resources::reservations::Holder;
 use super::Seller;
 use super::probes::Question;
 use super::slots::Slot;
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::timing::LEASE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,13 +65,13 @@ impl Contract {
         self.queue.len() > 2 * self.slots.len()
     }
 
-    pub fn asking_price(&self, desk: &Desk) -> Favours {
-        if self.holder == Holder::Owner { Favours::ZERO } else { desk.settings.price }
+    pub fn asking_price(&self, context: &Context) -> Favours {
+        if self.holder == Holder::Owner { Favours::ZERO } else { context.settings.price }
     }
 
     /// How many slots to deal it. A request at an outdated price gets none.
-    pub fn demand(&self, desk: &Desk) -> u32 {
-        if self.request.price == self.asking_price(desk) { self.request.slots } else { 0 }
+    pub fn demand(&self, context: &Context) -> u32 {
+        if self.request.price == self.asking_price(context) { self.request.slots } else { 0 }
     }
 
     /// Makes the next grant go out even if it says nothing new.
@@ -90,7 +90,7 @@ fn has_same_terms(a: &Request, b: &Request) -> bool {
 }
 
 impl Seller {
-    pub fn take_request(&mut self, desk: &mut Desk, buyer: NodeId, request: Request) {
+    pub fn take_request(&mut self, context: &mut Context, buyer: NodeId, request: Request) {
         let key = ContractKey { buyer, id: request.id };
         let known = self.contracts.get(&key).map(|contract| &contract.request);
         if known.is_some_and(|known| {
@@ -99,10 +99,10 @@ impl Seller {
             return;
         }
         let agreed = known.is_some_and(|known| has_same_terms(known, &request));
-        if let Err(fault) = self.check(desk, key, &request, agreed) {
+        if let Err(fault) = self.check(context, key, &request, agreed) {
             return tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
         }
-        self.hear_from(desk, buyer).transient = request.transient;
+        self.hear_from(context, buyer).transient = request.transient;
         self.stale_targets |= !agreed
             || self.contracts.get(&key).is_some_and(|known| {
                 (known.request.slots, known.request.oldest_job) != (request.slots, request.oldest_job)
@@ -110,9 +110,9 @@ impl Seller {
 
         let contract = self.contracts.entry(key).or_insert_with(|| Contract {
             request: request.clone(),
-            holder: if buyer == desk.me { Holder::Owner } else { Holder::Guest },
+            holder: if buyer == context.me { Holder::Owner } else { Holder::Guest },
 
-            expires: desk.now,
+            expires: context.now,
             machines: BTreeSet::new(),
             probing: BTreeSet::new(),
             targets: BTreeMap::new(),
@@ -125,21 +125,21 @@ impl Seller {
             contract.signature = None;
         }
         contract.request = request;
-        contract.expires = desk.now + desk.stretched(LEASE);
+        contract.expires = context.now + context.stretched(LEASE);
         contract.repeat_grant();
-        self.match_machines(desk, key);
+        self.match_machines(context, key);
     }
 
     fn check(
         &self,
-        desk: &Desk,
+        context: &Context,
         key: ContractKey,
         request: &Request,
         agreed: bool,
     ) -> Result<(), &'static str> {
         let (order, known) = (&request.order, self.contracts.get(&key));
         let others = ContractKey { id: OrderId(0), ..key }..=ContractKey { id: OrderId(u64::MAX), ..key };
-        if key.buyer == desk.me {
+        if key.buyer == context.me {
             Ok(())
         } else if request.slots > limits::SLOTS_PER_REQUEST
             || order.avoid.len() > limits::AVOIDED_PLACES
@@ -152,7 +152,8 @@ impl Seller {
             Err("it alters the order of a standing contract")
         } else if known.is_none() && self.contracts.range(others).count() >= limits::CONTRACTS_PER_BUYER {
             Err("the buyer has too many contracts here")
-        } else if !agreed && !terms_of(key.buyer, desk.me, request).is_signed(key.buyer, request.signature) {
+        } else if !agreed && !terms_of(key.buyer, context.me, request).is_signed(key.buyer, request.signature)
+        {
             Err("its contract is not signed by the sender, or was altered")
         } else {
             Ok(())
@@ -160,14 +161,14 @@ impl Seller {
     }
 
     /// Adds the machines that have come to suit the contract.
-    pub(super) fn match_machines(&mut self, desk: &Desk, key: ContractKey) {
+    pub(super) fn match_machines(&mut self, context: &Context, key: ContractKey) {
         let Some(contract) = self.contracts.get_mut(&key) else { return };
         let (order, mut questions) = (&contract.request.order, Vec::new());
         contract.probing.clear();
         for (&id, machine) in &self.machines {
             if contract.machines.contains(&id)
-                || order.avoid.contains(&Place { seller: desk.me, machine: id })
-                || (order.home && (id != desk.me || contract.holder == Holder::Guest))
+                || order.avoid.contains(&Place { seller: context.me, machine: id })
+                || (order.home && (id != context.me || contract.holder == Holder::Guest))
             {
                 continue;
             }
@@ -194,7 +195,7 @@ impl Seller {
             }
         }
         for question in questions {
-            let (id, verdict) = (question.machine, self.verdict(desk, key.buyer, question));
+            let (id, verdict) = (question.machine, self.verdict(context, key.buyer, question));
             let Some(contract) = self.contracts.get_mut(&key) else { return };
             match verdict {
                 Verdict::Passed => self.stale_targets |= contract.machines.insert(id),
@@ -205,9 +206,9 @@ impl Seller {
         self.touched.insert(key);
     }
 
-    pub(super) fn expire_leases(&mut self, desk: &Desk) {
+    pub(super) fn expire_leases(&mut self, context: &Context) {
         for (key, contract) in &mut self.contracts {
-            if contract.expires <= desk.now && contract.request.slots > 0 {
+            if contract.expires <= context.now && contract.request.slots > 0 {
                 contract.request.slots = 0;
                 self.stale_targets = true;
                 self.touched.insert(*key);
@@ -216,13 +217,13 @@ impl Seller {
     }
 
     /// Tells the buyer how many slots it has, if that is news, and closes a contract that is over.
-    pub(super) fn announce(&mut self, desk: &mut Desk, key: ContractKey) {
+    pub(super) fn announce(&mut self, context: &mut Context, key: ContractKey) {
         let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let (request, price) = (&contract.request, contract.asking_price(desk));
+        let (request, price) = (&contract.request, contract.asking_price(context));
         if price != request.price {
             contract.signature = None;
         } else if contract.signature.is_none() && contract.holder == Holder::Guest {
-            contract.signature = Some(terms_of(key.buyer, desk.me, request).sign(&desk.key));
+            contract.signature = Some(terms_of(key.buyer, context.me, request).sign(&context.key));
         }
         let machines = contract.machines.union(&contract.probing).filter_map(|id| self.machines.get(id));
         let capacity =
@@ -231,12 +232,12 @@ impl Seller {
         let grant = Grant { id: key.id, serial: request.serial, slots, capacity, price, signature };
         if contract.announced.as_ref() != Some(&grant) {
             contract.announced = Some(grant.clone());
-            desk.out.send(key.buyer, TradeMessage::Grant(grant));
+            context.out.send(key.buyer, TradeMessage::Grant(grant));
         }
         // A rank must not wait for a slot that another holds, which may be waiting for it.
         let empty = contract.slots.iter().filter(|slot| slot.attempt.is_none()).count();
         if slots == 0 || (contract.request.order.gang && contract.queue.len() > empty) {
-            self.return_queue(desk, key);
+            self.return_queue(context, key);
         }
         if self
             .contracts

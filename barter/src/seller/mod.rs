@@ -21,7 +21,7 @@ use probes::Probes;
 pub use report::{Holding, SiteCpus};
 
 use crate::ForDiscovery;
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::timing::{HEARTBEAT, REVIEW};
 
 /// What the seller wants of one of the site's machines.
@@ -59,7 +59,7 @@ impl Seller {
     }
 
     /// Adds a machine to the site, or updates it. A paused one keeps no guests.
-    pub fn describe(&mut self, desk: &mut Desk, id: NodeId, listing: Listing, paused: bool) {
+    pub fn describe(&mut self, context: &mut Context, id: NodeId, listing: Listing, paused: bool) {
         let machine = self.machines.entry(id).or_default();
         let change = machine.update(listing, paused);
         self.stale_listings = true;
@@ -68,35 +68,35 @@ impl Seller {
             self.contracts.values_mut().for_each(|contract| contract.forget_machine(id));
         }
         if change != Change::LiveFigures {
-            self.reconsider(desk);
+            self.reconsider(context);
         }
     }
 
-    pub fn remove_machine(&mut self, desk: &mut Desk, id: NodeId) {
-        self.evict_all(desk, |_, machine| machine == id);
+    pub fn remove_machine(&mut self, context: &mut Context, id: NodeId) {
+        self.evict_all(context, |_, machine| machine == id);
         for contract in self.contracts.values_mut() {
             contract.slots.retain(|slot| slot.machine != id);
             contract.forget_machine(id);
         }
         self.machines.remove(&id);
         self.lose_probes(id);
-        self.reconsider(desk);
+        self.reconsider(context);
     }
 
-    pub fn set_paused(&mut self, desk: &mut Desk, paused: bool) {
+    pub fn set_paused(&mut self, context: &mut Context, paused: bool) {
         self.paused = paused;
-        self.reconsider(desk);
+        self.reconsider(context);
     }
 
     pub fn forget_verdicts(&mut self) {
         self.probes.forget(|_| true);
     }
 
-    pub fn drain(&mut self, desk: &mut Desk, at_once: bool) {
+    pub fn drain(&mut self, context: &mut Context, at_once: bool) {
         self.draining = true;
-        self.reconsider(desk);
-        let me = desk.me;
-        self.evict_all(desk, |buyer, _| at_once && buyer != me);
+        self.reconsider(context);
+        let me = context.me;
+        self.evict_all(context, |buyer, _| at_once && buyer != me);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -104,8 +104,8 @@ impl Seller {
     }
 
     /// Takes in a change of the machines or of the owner's settings.
-    pub fn reconsider(&mut self, desk: &mut Desk) {
-        let (me, site_paused) = (desk.me, self.paused);
+    pub fn reconsider(&mut self, context: &mut Context) {
+        let (me, site_paused) = (context.me, self.paused);
         let paused: BTreeSet<NodeId> = self
             .machines
             .iter()
@@ -113,43 +113,43 @@ impl Seller {
             .map(|(&id, _)| id)
             .collect();
         for (id, machine) in &mut self.machines {
-            machine.apply_terms(desk.settings.price, desk.trades() && !paused.contains(id));
+            machine.apply_terms(context.settings.price, context.trades() && !paused.contains(id));
             if self.draining {
                 machine.book.set_limits(Default::default(), Default::default());
             }
         }
-        self.evict_all(desk, |buyer, machine| buyer != me && paused.contains(&machine));
-        self.step_aside(desk);
+        self.evict_all(context, |buyer, machine| buyer != me && paused.contains(&machine));
+        self.step_aside(context);
         for key in self.contracts.keys().copied().collect::<Vec<_>>() {
-            self.match_machines(desk, key);
+            self.match_machines(context, key);
         }
         self.stale_targets = true;
         self.stale_listings = true;
     }
 
     /// Acts on all that has come in since the last call, as one batch.
-    pub fn decide(&mut self, desk: &mut Desk) {
-        if is_due(&mut self.next_heartbeat, desk.now) {
-            self.expire_leases(desk);
-            self.look_after_silent_clients(desk);
+    pub fn decide(&mut self, context: &mut Context) {
+        if is_due(&mut self.next_heartbeat, context.now) {
+            self.expire_leases(context);
+            self.look_after_silent_clients(context);
         }
-        if is_due(&mut self.next_batch, desk.now) | std::mem::take(&mut self.stale_targets) {
-            let contended = self.deal(desk);
-            self.next_batch = contended.then(|| desk.now + desk.stretched(REVIEW));
+        if is_due(&mut self.next_batch, context.now) | std::mem::take(&mut self.stale_targets) {
+            let contended = self.deal(context);
+            self.next_batch = contended.then(|| context.now + context.stretched(REVIEW));
             self.stale_slots = true;
         }
         if std::mem::take(&mut self.stale_slots) {
-            self.follow_targets(desk);
+            self.follow_targets(context);
         }
         for key in std::mem::take(&mut self.touched) {
-            self.start_attempts(desk, key);
-            self.announce(desk, key);
+            self.start_attempts(context, key);
+            self.announce(context, key);
         }
         if std::mem::take(&mut self.stale_listings) {
-            desk.out.tell_discovery(ForDiscovery::Describe(self.listings(desk.me)));
+            context.out.tell_discovery(ForDiscovery::Describe(self.listings(context.me)));
         }
         if !self.contracts.is_empty() || !self.clients.is_empty() {
-            self.next_heartbeat.get_or_insert(desk.now + desk.stretched(HEARTBEAT));
+            self.next_heartbeat.get_or_insert(context.now + context.stretched(HEARTBEAT));
         }
     }
 

@@ -10,7 +10,7 @@ use potluck_resources::reservations::Holder;
 use super::Seller;
 use super::contracts::ContractKey;
 use super::slots::Slot;
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::policy::scheduler::{self, Guest};
 
 struct Candidate {
@@ -25,30 +25,31 @@ struct Candidate {
 
 impl Seller {
     /// Frees enough on the machine for one more slot of the contract, or else touches nothing.
-    pub(super) fn make_room(&mut self, desk: &mut Desk, key: ContractKey, machine: NodeId) -> bool {
-        let Some(plan) = self.choose_victims(desk, key, machine) else { return false };
+    pub(super) fn make_room(&mut self, context: &mut Context, key: ContractKey, machine: NodeId) -> bool {
+        let Some(plan) = self.choose_victims(context, key, machine) else { return false };
         for (victim, wish) in plan {
             if wish == Wish::Stop {
-                self.evict(desk, victim.key, victim.attempt);
+                self.evict(context, victim.key, victim.attempt);
             } else {
-                self.suspend(desk, &victim);
+                self.suspend(context, &victim);
             }
         }
         true
     }
 
     /// Suspends the guests of machines that yield. Those lend nothing meanwhile, so none resumes.
-    pub(super) fn step_aside(&mut self, desk: &mut Desk) {
+    pub(super) fn step_aside(&mut self, context: &mut Context) {
         let yielding = self.machines.iter().filter(|(_, machine)| machine.is_yielding());
-        let guests: Vec<Candidate> = yielding.flat_map(|(&id, _)| self.guests_on(desk, id, true)).collect();
+        let guests: Vec<Candidate> =
+            yielding.flat_map(|(&id, _)| self.guests_on(context, id, true)).collect();
         for guest in guests.iter().filter(|guest| !guest.slot.suspended) {
-            self.suspend(desk, guest);
+            self.suspend(context, guest);
         }
     }
 
     fn choose_victims(
         &self,
-        desk: &Desk,
+        context: &Context,
         key: ContractKey,
         machine: NodeId,
     ) -> Option<Vec<(Candidate, Wish)>> {
@@ -58,9 +59,9 @@ impl Seller {
         let preempts = contract.holder == Holder::Owner
             && !order.spare
             && !order.gang
-            && scheduler::of(desk.settings.scheduler).preempts();
+            && scheduler::of(context.settings.scheduler).preempts();
         let mut room = self.machines.get(&machine)?.book.room(contract.holder);
-        let mut candidates = self.guests_on(desk, machine, preempts);
+        let mut candidates = self.guests_on(context, machine, preempts);
         candidates
             .retain(|guest| guest.key != key && (preempts || (guest.slot.suspended && !guest.entitled)));
         let mut plan = Vec::new();
@@ -78,7 +79,7 @@ impl Seller {
             let guests: Vec<Guest> = choices.iter().map(|&index| candidates[index].guest).collect();
             // Guests that are suspended already are not the scheduler's to spare.
             let choice =
-                scheduler::of(desk.settings.scheduler).victim(&guests).or((!preempts).then_some(0))?;
+                scheduler::of(context.settings.scheduler).victim(&guests).or((!preempts).then_some(0))?;
             let victim = candidates.swap_remove(choices[choice]);
             room.add(&if only_cpus { Amounts::cpus(victim.holds.cpus) } else { victim.holds.clone() });
             plan.push((victim, if only_cpus { Wish::Suspend } else { Wish::Stop }));
@@ -86,14 +87,14 @@ impl Seller {
         Some(plan)
     }
 
-    fn guests_on(&self, desk: &Desk, machine: NodeId, also_running: bool) -> Vec<Candidate> {
+    fn guests_on(&self, context: &Context, machine: NodeId, also_running: bool) -> Vec<Candidate> {
         let mut guests = Vec::new();
         for (&key, contract) in self.contracts.iter().filter(|(_, contract)| contract.holder == Holder::Guest)
         {
             if !also_running && !contract.slots.iter().any(|slot| slot.suspended) {
                 continue;
             }
-            let (rank, needs) = (desk.ledger.rank(key.buyer), &contract.request.order.needs);
+            let (rank, needs) = (context.ledger.rank(key.buyer), &contract.request.order.needs);
             let held = contract.slots.iter().filter(|slot| slot.machine == machine);
             let entitled = held.clone().count() as u32 <= contract.target(machine);
             guests.extend(held.filter_map(|&slot| {
@@ -106,40 +107,40 @@ impl Seller {
         guests
     }
 
-    fn suspend(&mut self, desk: &mut Desk, victim: &Candidate) {
+    fn suspend(&mut self, context: &mut Context, victim: &Candidate) {
         // A suspended rank would hold up the rest of its job, on every machine.
         if self.contracts.get(&victim.key).is_some_and(|contract| contract.request.order.gang) {
-            return self.evict(desk, victim.key, victim.attempt);
+            return self.evict(context, victim.key, victim.attempt);
         }
         let slots = self.contracts.get_mut(&victim.key).into_iter().flat_map(|contract| &mut contract.slots);
         slots.filter(|slot| slot.attempt == Some(victim.attempt)).for_each(|slot| slot.suspended = true);
         self.machines
             .entry(victim.slot.machine)
             .and_modify(|machine| machine.book.suspend(victim.slot.reservation));
-        self.steer(desk, victim.key.buyer, victim.attempt, Wish::Suspend);
+        self.steer(context, victim.key.buyer, victim.attempt, Wish::Suspend);
     }
 
     /// Kills the attempt and hands it back. Its slot is free at once.
-    pub(super) fn evict(&mut self, desk: &mut Desk, key: ContractKey, attempt: AttemptId) {
-        self.steer(desk, key.buyer, attempt, Wish::Stop);
+    pub(super) fn evict(&mut self, context: &mut Context, key: ContractKey, attempt: AttemptId) {
+        self.steer(context, key.buyer, attempt, Wish::Stop);
         let slots = self.contracts.get(&key).map_or(&[][..], |contract| &contract.slots);
         if let Some(index) = slots.iter().position(|slot| slot.attempt == Some(attempt)) {
             self.release_slot(key, index);
             self.stale_slots = true;
         }
         self.forget(key.buyer, attempt);
-        desk.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::Evicted });
+        context.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::Evicted });
     }
 
     /// Evicts every attempt whose buyer and machine pass the test.
-    pub(super) fn evict_all(&mut self, desk: &mut Desk, test: impl Fn(NodeId, NodeId) -> bool) {
+    pub(super) fn evict_all(&mut self, context: &mut Context, test: impl Fn(NodeId, NodeId) -> bool) {
         let mut doomed = Vec::new();
         for (&key, contract) in &self.contracts {
             let slots = contract.slots.iter().filter(|slot| test(key.buyer, slot.machine));
             doomed.extend(slots.filter_map(|slot| Some((key, slot.attempt?))));
         }
         for (key, attempt) in doomed {
-            self.evict(desk, key, attempt);
+            self.evict(context, key, attempt);
         }
     }
 }

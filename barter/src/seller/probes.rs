@@ -12,7 +12,7 @@ use potluck_proto::{
 };
 
 use super::{Instruction, Seller};
-use crate::desk::Desk;
+use crate::context::Context;
 use crate::timing::{FAILED_PROBE_LIFE, PASSED_PROBE_LIFE};
 
 /// All that a verdict depends on.
@@ -54,23 +54,24 @@ impl Probes {
 
 impl Seller {
     /// What is known now. If that is nothing, and there is room, the probe starts.
-    pub(super) fn verdict(&mut self, desk: &Desk, asker: NodeId, question: Question) -> Verdict {
+    pub(super) fn verdict(&mut self, context: &Context, asker: NodeId, question: Question) -> Verdict {
         let Some(listing) = self.machines.get(&question.machine).map(|machine| machine.listing()) else {
             return Verdict::Refused;
         };
-        if asker != desk.me && (listing.refuses_probes || listing.lendable.cpus == 0) {
+        if asker != context.me && (listing.refuses_probes || listing.lendable.cpus == 0) {
             return Verdict::Refused;
         }
-        if let Some((verdict, _)) = self.probes.known.get(&question).filter(|(_, until)| desk.now < *until) {
+        if let Some((verdict, _)) = self.probes.known.get(&question).filter(|(_, until)| context.now < *until)
+        {
             verdict.clone()
         } else if self.probes.must_wait(&question, asker) {
             Verdict::Pending
-        } else if asker != desk.me && !self.probes.throttle.admits(desk.now, asker) {
+        } else if asker != context.me && !self.probes.throttle.admits(context.now, asker) {
             Verdict::Throttled
         } else {
             self.last_run = self.last_run.wrapping_add(1);
             let (machine, run) = (question.machine, RunId(self.last_run));
-            let launch = Box::new(launch(&question, desk.me));
+            let launch = Box::new(launch(&question, context.me));
             self.instructions.push(Instruction::Start { machine, run, launch });
             self.probes.running.insert(run, (question, asker));
             Verdict::Pending
@@ -78,7 +79,7 @@ impl Seller {
     }
 
     /// `find` asks what a guest would meet, on the asker's own machines too.
-    pub fn take_probe(&mut self, desk: &mut Desk, asker: NodeId, request: ProbeRequest) {
+    pub fn take_probe(&mut self, context: &mut Context, asker: NodeId, request: ProbeRequest) {
         let ProbeRequest { id, command, requirement } = request;
         if command.len() > limits::PROBE_BYTES {
             return tracing::warn!(from = %asker, "refused a probe: it is too long");
@@ -90,27 +91,27 @@ impl Seller {
         let probe = Probe { command, home: Vec::new() };
         let verdicts = matching.into_iter().map(|(machine, name)| {
             let question = Question { machine, probe: probe.clone(), guest: true, network: false };
-            (name, self.verdict(desk, asker, question))
+            (name, self.verdict(context, asker, question))
         });
         let answer = ProbeAnswer { id, verdicts: verdicts.collect() };
-        desk.out.send(asker, TradeMessage::Probed(answer));
+        context.out.send(asker, TradeMessage::Probed(answer));
     }
 
     /// Does nothing if the run was no probe. With no outcome, it was lost and may run again.
-    pub(super) fn end_probe(&mut self, desk: &Desk, run: RunId, outcome: Option<&Outcome>) {
+    pub(super) fn end_probe(&mut self, context: &Context, run: RunId, outcome: Option<&Outcome>) {
         let Some((question, _)) = self.probes.running.remove(&run) else { return };
         if let Some(outcome) = outcome {
             let known = &mut self.probes.known;
-            known.retain(|_, (_, until)| desk.now < *until);
+            known.retain(|_, (_, until)| context.now < *until);
             if known.len() >= limits::KNOWN_PROBES {
                 known.pop_first();
             }
             let life = if outcome.succeeded() { PASSED_PROBE_LIFE } else { FAILED_PROBE_LIFE };
-            known.insert(question, (judge(outcome), desk.now + life));
+            known.insert(question, (judge(outcome), context.now + life));
         }
         let waiting = self.contracts.iter().filter(|(_, contract)| !contract.probing.is_empty());
         for key in waiting.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.match_machines(desk, key);
+            self.match_machines(context, key);
         }
     }
 

@@ -9,7 +9,7 @@ use potluck_resources::reservations::{Holder, ReservationId};
 
 use super::Seller;
 use super::contracts::ContractKey;
-use crate::desk::Desk;
+use crate::context::Context;
 
 #[derive(Clone, Copy)]
 pub struct Slot {
@@ -22,20 +22,20 @@ pub struct Slot {
 }
 
 impl Seller {
-    pub(super) fn follow_targets(&mut self, desk: &mut Desk) {
+    pub(super) fn follow_targets(&mut self, context: &mut Context) {
         let mut keys: Vec<ContractKey> = self.contracts.keys().copied().collect();
         for &key in &keys {
             self.release_surplus(key);
         }
-        keys.sort_by_key(|key| key.buyer != desk.me);
+        keys.sort_by_key(|key| key.buyer != context.me);
         for &key in &keys {
             let targets =
                 self.contracts.get(&key).map(|contract| contract.targets.clone()).unwrap_or_default();
             for (machine, target) in targets {
                 let active = self.contracts.get(&key).map_or(target, |contract| contract.active(machine));
                 for _ in active..target {
-                    if !(self.add_slot(desk, key, machine)
-                        || (self.make_room(desk, key, machine) && self.add_slot(desk, key, machine)))
+                    if !(self.add_slot(context, key, machine)
+                        || (self.make_room(context, key, machine) && self.add_slot(context, key, machine)))
                     {
                         break;
                     }
@@ -71,7 +71,7 @@ impl Seller {
     }
 
     /// Resumes a suspended task if the contract has one on this machine, and else reserves a new slot.
-    fn add_slot(&mut self, desk: &mut Desk, key: ContractKey, id: NodeId) -> bool {
+    fn add_slot(&mut self, context: &mut Context, key: ContractKey, id: NodeId) -> bool {
         let (Some(contract), Some(machine)) = (self.contracts.get_mut(&key), self.machines.get_mut(&id))
         else {
             return false;
@@ -82,7 +82,7 @@ impl Seller {
             }
             slot.suspended = false;
             if let Some(attempt) = slot.attempt {
-                self.steer(desk, key.buyer, attempt, Wish::Run);
+                self.steer(context, key.buyer, attempt, Wish::Run);
             }
         } else {
             let needs = &contract.request.order.needs;
@@ -93,7 +93,7 @@ impl Seller {
                 machine: id,
                 reservation,
                 attempt: None,
-                since: desk.now,
+                since: context.now,
                 suspended: false,
             });
         }

@@ -7,7 +7,7 @@ use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Workers;
 use potluck_proto::{AttemptId, Blob, Ending, Listing, NodeId, Outcome, RunId, Time, limits};
 
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::seller::{Instruction, Seller};
 use crate::timing::{HEARTBEAT, MISSED_BEATS};
 use crate::{Errand, Output};
@@ -30,8 +30,8 @@ struct Run {
     outcome: Option<Box<Outcome>>,
 }
 
-fn admits(desk: &Desk, worker: NodeId) -> bool {
-    match &desk.settings.workers {
+fn admits(context: &Context, worker: NodeId) -> bool {
+    match &context.settings.workers {
         Workers::Any => true,
         Workers::Listed(listed) => listed.contains(&worker),
     }
@@ -42,72 +42,72 @@ impl Foreman {
         !self.workers.is_empty()
     }
 
-    pub fn take(&mut self, desk: &mut Desk, seller: &mut Seller, from: NodeId, message: SiteMessage) {
+    pub fn take(&mut self, context: &mut Context, seller: &mut Seller, from: NodeId, message: SiteMessage) {
         match message {
             SiteMessage::Heartbeat { listing, paused, runs } => {
-                if self.admit(desk, from, &listing) {
+                if self.admit(context, from, &listing) {
                     seller.describe(
-                        desk,
+                        context,
                         from,
-                        Listing { site: seller.name_of(desk.me), ..*listing },
+                        Listing { site: seller.name_of(context.me), ..*listing },
                         paused,
                     );
-                    self.call_roll(desk, seller, from, &runs);
+                    self.call_roll(context, seller, from, &runs);
                 } else {
-                    desk.out.send_in_site(from, SiteMessage::Refused);
+                    context.out.send_in_site(from, SiteMessage::Refused);
                 }
             }
-            SiteMessage::Exited { run, outcome } => self.take_exit(desk, seller, from, run, outcome),
+            SiteMessage::Exited { run, outcome } => self.take_exit(context, seller, from, run, outcome),
             _ => {}
         }
     }
 
-    fn admit(&mut self, desk: &Desk, worker: NodeId, listing: &Listing) -> bool {
+    fn admit(&mut self, context: &Context, worker: NodeId, listing: &Listing) -> bool {
         let has_room =
             self.workers.contains_key(&worker) || self.workers.len() + 1 < limits::MACHINES_PER_SITE;
-        if !(admits(desk, worker) && has_room && listing.is_within_limits()) {
+        if !(admits(context, worker) && has_room && listing.is_within_limits()) {
             tracing::warn!(%worker, "refused a worker; to admit it, add its id to `workers` under [node]");
             return false;
         }
         if self.workers.insert(worker, 0).is_none() {
             tracing::info!(%worker, name = ?listing.name, "a worker joined the site");
         }
-        self.next_check.get_or_insert(desk.now + HEARTBEAT);
+        self.next_check.get_or_insert(context.now + HEARTBEAT);
         true
     }
 
-    fn call_roll(&mut self, desk: &mut Desk, seller: &mut Seller, worker: NodeId, listed: &[RunId]) {
+    fn call_roll(&mut self, context: &mut Context, seller: &mut Seller, worker: NodeId, listed: &[RunId]) {
         self.runs.retain(|id, run| {
             run.absences += u32::from(run.worker == worker && run.outcome.is_none() && !listed.contains(id));
             if run.absences > 1 {
-                seller.lose_run(desk, *id);
+                seller.lose_run(context, *id);
             }
             run.absences <= 1
         });
         let roster =
             self.runs.iter().filter(|(_, run)| run.worker == worker).map(|(&id, run)| (id, run.wish));
-        desk.out.send_in_site(worker, SiteMessage::Roster(roster.collect()));
+        context.out.send_in_site(worker, SiteMessage::Roster(roster.collect()));
     }
 
     fn take_exit(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         seller: &mut Seller,
         from: NodeId,
         id: RunId,
         outcome: Box<Outcome>,
     ) {
         let Some(run) = self.runs.get_mut(&id).filter(|run| run.worker == from) else {
-            return desk.out.send_in_site(from, SiteMessage::Collected(id));
+            return context.out.send_in_site(from, SiteMessage::Collected(id));
         };
         let blobs: Vec<Blob> = outcome.blobs().collect();
         if run.outcome.replace(outcome).is_some() {
             return;
         }
         if blobs.is_empty() {
-            self.take_files(desk, seller, id, Ok(()));
+            self.take_files(context, seller, id, Ok(()));
         } else {
-            desk.out.push(Output::Fetch {
+            context.out.push(Output::Fetch {
                 errand: Errand::WorkerResults(id),
                 from,
                 attempt: run.launch.attempt,
@@ -118,36 +118,36 @@ impl Foreman {
 
     pub fn take_files(
         &mut self,
-        desk: &mut Desk,
+        context: &mut Context,
         seller: &mut Seller,
         id: RunId,
         fetched: Result<(), String>,
     ) {
         let Some(Run { worker, outcome: Some(outcome), .. }) = self.runs.remove(&id) else { return };
-        desk.out.send_in_site(worker, SiteMessage::Collected(id));
+        context.out.send_in_site(worker, SiteMessage::Collected(id));
         let lost =
             |cause| Outcome::bare(Ending::HostFault(format!("its files did not leave the worker: {cause}")));
-        seller.take_exit(desk, id, fetched.map_or_else(lost, |()| *outcome));
+        seller.take_exit(context, id, fetched.map_or_else(lost, |()| *outcome));
     }
 
     /// Sends each instruction to the driver, or to the worker that it is for.
-    pub fn carry_out(&mut self, desk: &mut Desk, instructions: Vec<Instruction>) {
+    pub fn carry_out(&mut self, context: &mut Context, instructions: Vec<Instruction>) {
         for instruction in instructions {
             match instruction {
-                Instruction::Start { machine, run, launch } if machine == desk.me => {
-                    desk.out.push(Output::Start { run, launch });
+                Instruction::Start { machine, run, launch } if machine == context.me => {
+                    context.out.push(Output::Start { run, launch });
                 }
-                Instruction::Steer { machine, run, wish } if machine == desk.me => {
-                    desk.out.push(Output::Steer { run, wish });
+                Instruction::Steer { machine, run, wish } if machine == context.me => {
+                    context.out.push(Output::Steer { run, wish });
                 }
                 Instruction::Start { machine: worker, run, launch } if self.workers.contains_key(&worker) => {
-                    desk.out.send_in_site(worker, SiteMessage::Start { run, launch: launch.clone() });
+                    context.out.send_in_site(worker, SiteMessage::Start { run, launch: launch.clone() });
                     self.runs
                         .insert(run, Run { worker, launch, wish: Wish::Run, absences: 0, outcome: None });
                 }
                 Instruction::Steer { machine, run, wish } if self.runs.contains_key(&run) => {
                     self.runs.entry(run).and_modify(|run| run.wish = wish);
-                    desk.out.send_in_site(machine, SiteMessage::Steer { run, wish });
+                    context.out.send_in_site(machine, SiteMessage::Steer { run, wish });
                 }
                 _ => {}
             }
@@ -159,22 +159,22 @@ impl Foreman {
         self.workers.entry(worker).and_modify(|missed| *missed = (*missed).max(MISSED_BEATS - 1));
     }
 
-    pub fn check_heartbeats(&mut self, desk: &mut Desk, seller: &mut Seller) {
-        if is_due(&mut self.next_check, desk.now) {
+    pub fn check_heartbeats(&mut self, context: &mut Context, seller: &mut Seller) {
+        if is_due(&mut self.next_check, context.now) {
             self.workers.values_mut().for_each(|missed| *missed += 1);
-            self.dismiss_barred(desk, seller);
-            self.next_check = self.has_workers().then(|| desk.now + HEARTBEAT);
+            self.dismiss_barred(context, seller);
+            self.next_check = self.has_workers().then(|| context.now + HEARTBEAT);
         }
     }
 
     /// Lets go of the workers that are silent, or no longer admitted.
-    pub fn dismiss_barred(&mut self, desk: &mut Desk, seller: &mut Seller) {
+    pub fn dismiss_barred(&mut self, context: &mut Context, seller: &mut Seller) {
         let gone =
-            self.workers.extract_if(.., |&worker, missed| *missed > MISSED_BEATS || !admits(desk, worker));
+            self.workers.extract_if(.., |&worker, missed| *missed > MISSED_BEATS || !admits(context, worker));
         for (worker, _) in gone.collect::<Vec<_>>() {
             tracing::info!(%worker, "a worker left the site");
             self.runs.retain(|_, run| run.worker != worker);
-            seller.remove_machine(desk, worker);
+            seller.remove_machine(context, worker);
         }
     }
 

@@ -14,7 +14,7 @@ use super::{Gang, LEADER, Phase, Run};
 use crate::buyer::job::{Job, Lane};
 use crate::buyer::orders::Deal;
 use crate::buyer::{Buyer, JobStatus};
-use crate::desk::{Desk, is_due};
+use crate::context::{Context, is_due};
 use crate::timing::{BACK_OFF, LONGEST_BACK_OFF, LONGEST_RESERVING, RESERVING};
 
 /// Below the ports that Linux gives to outgoing connections.
@@ -47,10 +47,10 @@ impl Line {
         }
     }
 
-    pub fn back_off(&mut self, desk: &mut Desk) {
+    pub fn back_off(&mut self, context: &mut Context) {
         if self.turn.is_none() {
             let window = BACK_OFF.saturating_mul(2u32.saturating_pow(self.setbacks)).min(LONGEST_BACK_OFF);
-            self.deadline = Some(desk.now + window.mul_f64(desk.rng.random()));
+            self.deadline = Some(context.now + window.mul_f64(context.rng.random()));
             self.setbacks = self.setbacks.saturating_add(1);
         }
     }
@@ -65,13 +65,14 @@ impl Line {
 }
 
 impl Buyer {
-    pub(in crate::buyer) fn take_turns(&mut self, desk: &mut Desk) {
-        let is_over = is_due(&mut self.line.deadline, desk.now);
+    pub(in crate::buyer) fn take_turns(&mut self, context: &mut Context) {
+        let is_over = is_due(&mut self.line.deadline, context.now);
         if let Some(id) = self.line.reserving() {
-            self.go_on_reserving(desk, id, is_over);
+            self.go_on_reserving(context, id, is_over);
         }
         while self.line.deadline.is_none()
-            && let Some((&place, &id)) = self.line.waiting.iter().find(|(_, id)| self.could_fit(desk, **id))
+            && let Some((&place, &id)) =
+                self.line.waiting.iter().find(|(_, id)| self.could_fit(context, **id))
             && let Some(gang) = self.gang_mut(id)
         {
             // Turns last 1, 2, 1, 4, 1, 2, 1, 8... times the shortest. The short ones break deadlocks
@@ -80,20 +81,20 @@ impl Buyer {
             let length = RESERVING.saturating_mul(scale).min(LONGEST_RESERVING);
             gang.phase = Phase::Reserving;
             self.line.turn = Some(place);
-            self.line.deadline = Some(desk.now + length.mul_f64(desk.rng.random_range(1.0..1.5)));
+            self.line.deadline = Some(context.now + length.mul_f64(context.rng.random_range(1.0..1.5)));
             self.touched_orders.extend(self.gang_order(id));
-            self.go_on_reserving(desk, id, false);
+            self.go_on_reserving(context, id, false);
         }
     }
 
-    fn go_on_reserving(&mut self, desk: &mut Desk, id: JobId, is_over: bool) {
-        let may_start = self.watch.recovery_end().is_none() && !desk.out.disk_is_behind();
-        if may_start && self.supply(desk, id, Deal::idle) >= self.gang(id).map_or(0, Gang::slots) {
+    fn go_on_reserving(&mut self, context: &mut Context, id: JobId, is_over: bool) {
+        let may_start = self.watch.recovery_end().is_none() && !context.out.disk_is_behind();
+        if may_start && self.supply(context, id, Deal::idle) >= self.gang(id).map_or(0, Gang::slots) {
             self.line.leave(id);
             self.line.setbacks = 0;
-            return self.start_run(desk, id);
+            return self.start_run(context, id);
         }
-        if !is_over && self.could_fit(desk, id) {
+        if !is_over && self.could_fit(context, id) {
             return;
         }
         self.touched_orders.extend(self.gang_order(id));
@@ -104,22 +105,22 @@ impl Buyer {
             gang.expiries = gang.expiries.saturating_add(1);
             self.line.leave(id);
             self.line.join(id, &self.jobs[&id]);
-            self.line.back_off(desk);
+            self.line.back_off(context);
         }
     }
 
-    fn start_run(&mut self, desk: &mut Desk, id: JobId) {
-        let offered: Vec<_> = self.usable_slots(desk, id, Deal::idle).collect();
+    fn start_run(&mut self, context: &mut Context, id: JobId) {
+        let offered: Vec<_> = self.usable_slots(context, id, Deal::idle).collect();
         let order = self.gang_order(id);
         let Some(Job { gang: Some(gang), .. }) = self.jobs.get_mut(&id) else { return };
         let seat = Seat {
-            run: desk.rng.next_u64(),
+            run: context.rng.next_u64(),
             rank: 0,
             ranks: gang.ranks,
             copy: 0,
             copies: gang.copies,
             master_address: self.address.clone(),
-            master_port: desk.rng.random_range(MASTER_PORTS),
+            master_port: context.rng.random_range(MASTER_PORTS),
         };
         let (seated, finishes, absences) = Default::default();
         gang.phase = Phase::Running(Box::new(Run { seat, seated, finishes, absences, stop: None }));
@@ -128,29 +129,29 @@ impl Buyer {
         // A seller's slots are consecutive and no more than the ranks, so they get different ones.
         let tasks = (LEADER + 1..=TaskNumber::from(gang.ranks)).cycle().take(gang.slots() as usize);
         let mut sellers = Vec::new();
-        for seller in order.map(|order| self.sellers_for(desk, order, |_, _| true)).unwrap_or_default() {
+        for seller in order.map(|order| self.sellers_for(context, order, |_, _| true)).unwrap_or_default() {
             let slots = offered.iter().find(|(other, _)| *other == seller).map_or(0, |(_, slots)| *slots);
             sellers.extend(std::iter::repeat_n(seller, slots as usize));
         }
         if let Some(order) = order {
-            tasks.zip(sellers).for_each(|(task, seller)| self.send_task(desk, order, seller, id, task));
+            tasks.zip(sellers).for_each(|(task, seller)| self.send_task(context, order, seller, id, task));
         }
         self.jobs.entry(id).and_modify(|job| job.enqueue(LEADER, Lane::Home));
         self.touched_jobs.insert(id);
     }
 
     /// A gang that the known sellers could not hold reserves nothing, and only searches.
-    pub(in crate::buyer) fn seek_room_for_gangs(&mut self, desk: &mut Desk) {
+    pub(in crate::buyer) fn seek_room_for_gangs(&mut self, context: &mut Context) {
         for id in self.line.waiting.values().copied().collect::<Vec<_>>() {
-            let Some(order) = self.gang_order(id).filter(|_| !self.could_fit(desk, id)) else { continue };
+            let Some(order) = self.gang_order(id).filter(|_| !self.could_fit(context, id)) else { continue };
             // The answer says what this site could give by now.
-            self.ask(desk, order, desk.me, 0);
+            self.ask(context, order, context.me, 0);
             let order = &self.orders[&order].order;
-            if !order.home && self.borrows(desk) {
-                self.market.need(desk, &order.require, true);
+            if !order.home && self.borrows(context) {
+                self.market.need(context, &order.require, true);
             }
-            if self.is_too_large(desk, id) {
-                self.let_held_failure_stand(desk, id);
+            if self.is_too_large(context, id) {
+                self.let_held_failure_stand(context, id);
             }
         }
     }
@@ -162,11 +163,11 @@ impl Buyer {
     /// For each seller that the gang may buy from, as many of its `slots` as the gang can use.
     fn usable_slots(
         &self,
-        desk: &Desk,
+        context: &Context,
         id: JobId,
         slots: fn(&Deal) -> u32,
     ) -> impl Iterator<Item = (NodeId, u32)> {
-        let (me, borrows) = (desk.me, self.borrows(desk));
+        let (me, borrows) = (context.me, self.borrows(context));
         let most = self.gang(id).map_or(0, Gang::slots_per_seller);
         self.gang_order(id).and_then(|order| self.orders.get(&order)).into_iter().flat_map(move |open| {
             let deals = open.deals.iter();
@@ -176,24 +177,24 @@ impl Buyer {
         })
     }
 
-    fn supply(&self, desk: &Desk, id: JobId, slots: fn(&Deal) -> u32) -> u32 {
-        self.usable_slots(desk, id, slots).map(|(_, slots)| slots).sum()
+    fn supply(&self, context: &Context, id: JobId, slots: fn(&Deal) -> u32) -> u32 {
+        self.usable_slots(context, id, slots).map(|(_, slots)| slots).sum()
     }
 
-    fn could_fit(&self, desk: &Desk, id: JobId) -> bool {
-        self.gang(id).is_some_and(|gang| self.supply(desk, id, |deal| deal.capacity) >= gang.slots())
+    fn could_fit(&self, context: &Context, id: JobId) -> bool {
+        self.gang(id).is_some_and(|gang| self.supply(context, id, |deal| deal.capacity) >= gang.slots())
     }
 
     /// For every seller that a thorough search has found, even if they were idle.
-    pub(in crate::buyer) fn is_too_large(&self, desk: &Desk, id: JobId) -> bool {
+    pub(in crate::buyer) fn is_too_large(&self, context: &Context, id: JobId) -> bool {
         let Some(open) = self.gang_order(id).and_then(|order| self.orders.get(&order)) else { return false };
-        let roams = !open.order.home && self.borrows(desk);
+        let roams = !open.order.home && self.borrows(context);
         self.gang(id).is_some()
-            && !self.could_fit(desk, id)
-            && (!roams || self.market.has_searched_thoroughly(desk.now, &open.order.require))
+            && !self.could_fit(context, id)
+            && (!roams || self.market.has_searched_thoroughly(context.now, &open.order.require))
     }
 
-    pub(in crate::buyer) fn describe_gang(&self, desk: &Desk, id: JobId, status: &mut JobStatus) {
+    pub(in crate::buyer) fn describe_gang(&self, context: &Context, id: JobId, status: &mut JobStatus) {
         let Some((job, gang)) = self.jobs.get(&id).zip(self.gang(id)) else { return };
         let slots = gang.slots();
         if gang.copies < job.terms.replicas {
@@ -202,21 +203,21 @@ impl Buyer {
         match (&gang.phase, self.line.reserving()) {
             (Phase::Running(_), _) => {}
             (Phase::Reserving, _) => {
-                let held = self.supply(desk, id, Deal::idle);
+                let held = self.supply(context, id, Deal::idle);
                 status.waits.push(format!("its ranks start together, and it holds {held} of {slots} slots"));
             }
-            _ if self.is_too_large(desk, id) => {
+            _ if self.is_too_large(context, id) => {
                 let nodes = match () {
-                    () if job.terms.local || !self.borrows(desk) => "this node has",
+                    () if job.terms.local || !self.borrows(context) => "this node has",
                     () if job.terms.network => "the nodes that suit it and allow the network have",
                     () => "the nodes that suit it have",
                 };
                 let apart = if gang.copies > 1 { ", with replicas on different nodes" } else { "" };
-                let most = self.supply(desk, id, |deal| deal.capacity);
+                let most = self.supply(context, id, |deal| deal.capacity);
                 status
                     .notices
                     .push(format!("its ranks need {slots} slots at once{apart}, and {nodes} {most}"));
-                if gang.uses_mpi && !job.terms.local && self.borrows(desk) {
+                if gang.uses_mpi && !job.terms.local && self.borrows(context) {
                     status
                         .notices
                         .push("MPI needs the network, which owners allow with [lend] network".into());

@@ -11,7 +11,7 @@ use crate::outbox::Outbox;
 use crate::policy::accountant::{self, Accountant};
 use crate::policy::{negotiator, scheduler};
 
-pub struct Desk {
+pub struct Context {
     pub now: Time,
     pub me: NodeId,
     pub key: Key,
@@ -21,7 +21,7 @@ pub struct Desk {
     pub rng: ChaCha8Rng,
 }
 
-impl Desk {
+impl Context {
     /// Whether the policies let this peer borrow and lend.
     pub fn trades(&self) -> bool {
         scheduler::of(self.settings.scheduler).trades()
