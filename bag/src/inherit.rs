@@ -1,14 +1,16 @@
 //! Gives a job the outputs of the jobs that it follows, as if they had been in its folder when it was
 //! submitted. Only those that its tasks name are taken.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
+use bstr::ByteSlice;
 use potluck_proto::{Bag, InputKind, RelativePath, limits};
 
 use crate::draft::shown;
 use crate::glob::Glob;
 use crate::recipe::{Reach, Recipe};
-use crate::snapshot::{parent, search};
+use crate::snapshot::{Snapshot, Tree, folders_above, join, search};
 use crate::word::{Expansion, Numbers, Word};
 
 /// What earlier jobs left at one path.
@@ -31,45 +33,104 @@ pub enum InheritError {
     TooManyFiles(String),
 }
 
+/// The outputs of the jobs that one follows, by their paths in its folder. They are asked for by name,
+/// so a job pays only for those that it takes.
+pub trait EarlierOutputs {
+    fn at(&self, path: &[u8]) -> Option<Legacy>;
+
+    fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], Legacy)>;
+}
+
+impl EarlierOutputs for BTreeMap<&[u8], Legacy> {
+    fn at(&self, path: &[u8]) -> Option<Legacy> {
+        self.get(path).copied()
+    }
+
+    fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], Legacy)> {
+        let from = self.range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded));
+        from.take_while(move |(path, _)| path.starts_with(prefix)).map(|(path, legacy)| (*path, *legacy))
+    }
+}
+
+/// The job's folder as it would be with the outputs delivered.
+struct Delivered<'a, O> {
+    own: &'a Snapshot,
+    outputs: &'a O,
+}
+
+impl<O: EarlierOutputs> Delivered<'_, O> {
+    fn kind(&self, path: &[u8]) -> Option<InputKind> {
+        if !path.is_empty() && self.outputs.starting_with(&join(path, b"")).next().is_some() {
+            return Some(InputKind::Folder);
+        }
+        let own = self.own.0.get(path).copied();
+        match self.outputs.at(path) {
+            None => own,
+            Some(Legacy::Replacing(kind)) => Some(kind),
+            Some(Legacy::Arriving(kind)) => own.or(Some(kind)),
+            // It is only there to be found, and refused.
+            Some(Legacy::Appended) => Some(InputKind::Folder),
+        }
+    }
+
+    fn is_appended(&self, path: &[u8]) -> bool {
+        matches!(self.outputs.at(path), Some(Legacy::Appended))
+    }
+
+    /// The entry at `top` and all beneath it.
+    fn subtree(&self, top: &[u8]) -> Vec<(Vec<u8>, InputKind)> {
+        let beneath = join(top, b"");
+        let mut paths: BTreeSet<&[u8]> = self.own.subtree(top).map(|(path, _)| path).collect();
+        paths.insert(top);
+        for (path, _) in self.outputs.starting_with(&beneath) {
+            paths.insert(path);
+            paths.extend(folders_above(path).take_while(|folder| folder.len() > top.len()));
+        }
+        paths.into_iter().filter_map(|path| Some((path.to_vec(), self.kind(path)?))).collect()
+    }
+}
+
+impl<O: EarlierOutputs> Tree for Delivered<'_, O> {
+    fn is_folder(&mut self, path: &[u8]) -> Option<bool> {
+        self.kind(path).map(|kind| kind == InputKind::Folder)
+    }
+
+    fn names(&mut self, folder: &[u8], prefix: &[u8]) -> Vec<Vec<u8>> {
+        let (start, prefixed) = (join(folder, b"").len(), join(folder, prefix));
+        let mut names = self.own.names(folder, prefix);
+        let outputs = self.outputs.starting_with(&prefixed);
+        names.extend(outputs.filter_map(|(path, _)| path[start..].split_str("/").next()).map(<[u8]>::to_vec));
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+}
+
 impl Recipe {
     pub fn inherit(&mut self, outputs: &BTreeMap<RelativePath, Legacy>) -> Result<(), InheritError> {
-        let mut all = self.snapshot.clone();
-        for (path, legacy) in outputs {
-            let path = path.as_bytes();
-            match *legacy {
-                Legacy::Replacing(kind) => drop(all.0.insert(path.into(), kind)),
-                Legacy::Arriving(kind) => drop(all.0.entry(path.into()).or_insert(kind)),
-                // It is only there to be found, and refused.
-                Legacy::Appended => drop(all.0.insert(path.into(), InputKind::Folder)),
-            }
-            for folder in std::iter::successors(Some(parent(path)), |path| Some(parent(path))) {
-                if folder.is_empty()
-                    || all.0.insert(folder.into(), InputKind::Folder) == Some(InputKind::Folder)
-                {
-                    break;
-                }
-            }
-        }
+        let outputs: BTreeMap<_, _> =
+            outputs.iter().map(|(path, legacy)| (path.as_bytes(), *legacy)).collect();
+        self.inherit_from(&outputs)
+    }
+
+    pub fn inherit_from(&mut self, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
+        let mut all = Delivered { own: &self.snapshot, outputs };
         let mut snapshot = self.snapshot.clone();
         self.each_named(|glob, reach| {
-            let found = search(&mut &all, glob);
+            let found = search(&mut all, glob);
             if reach == Reach::Asked && found.matches.is_empty() {
                 return Err(InheritError::MissingInput(shown(&glob.text())));
             }
-            let is_appended = |path: &[u8]| {
-                RelativePath::tidy(path)
-                    .is_ok_and(|path| matches!(outputs.get(&path), Some(Legacy::Appended)))
-            };
-            let folders = found.folders.into_iter().filter(|folder| !is_appended(folder));
+            let folders = found.folders.into_iter().filter(|folder| !all.is_appended(folder));
             snapshot.0.extend(folders.map(|folder| (folder, InputKind::Folder)));
             let matches = found.matches.iter().filter(|path| reach.takes(path));
             for (index, (path, kind)) in matches.flat_map(|path| all.subtree(path)).enumerate() {
                 if index == limits::FILES_PER_TASK {
                     return Err(InheritError::TooManyFiles(shown(&glob.text())));
-                } else if is_appended(path) {
-                    return Err(InheritError::Appended(shown(path)));
+                } else if all.is_appended(&path) {
+                    return Err(InheritError::Appended(shown(&path)));
                 }
-                snapshot.0.insert(path.into(), kind);
+                snapshot.0.insert(path, kind);
             }
             Ok(())
         })?;

@@ -2,10 +2,12 @@
 //!
 //! The CLI fills in a [`Draft`] and seals it into a [`Recipe`], which holds all that the job needs,
 //! a snapshot of its files included. From then on a task is a pure function of its number.
+//! A job that grows has [`ExplicitTask`]s in its place.
 
 mod columns;
 mod disk;
 mod draft;
+mod explicit;
 mod field;
 mod glob;
 mod inherit;
@@ -22,7 +24,8 @@ mod survey;
 mod word;
 
 pub use draft::{Draft, DraftError, Sealed, Upload};
-pub use inherit::{InheritError, Legacy};
+pub use explicit::{ExplicitSetup, ExplicitTask};
+pub use inherit::{EarlierOutputs, InheritError, Legacy};
 pub use list::{Layout, List, ListError};
 pub use recipe::{Recipe, RecipeError};
 pub use source::{Array, ArrayError, Link, Source, Sources};

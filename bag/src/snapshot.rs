@@ -36,6 +36,11 @@ pub fn parent(path: &[u8]) -> &[u8] {
     &path[..path.rfind_byte(b'/').unwrap_or(0)]
 }
 
+/// The folders that lead to `path`, the nearest first, without the job's own.
+pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(parent(path)), |folder| Some(parent(folder))).take_while(|it| !it.is_empty())
+}
+
 pub fn search(tree: &mut impl Tree, glob: &Glob) -> Found {
     let mut found = Found::default();
     if glob.is_absolute() {

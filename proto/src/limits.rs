@@ -42,6 +42,16 @@ pub const TOKEN_BYTES: usize = 16 * KIB;
 pub const TASKS_PER_JOB: u64 = 1_000_000_000;
 /// Jobs that one `--after` may name.
 pub const EARLIER_JOBS: usize = 10_000;
+/// Explicit tasks in one addition to an open job, which is one commit.
+pub const TASKS_PER_BATCH: usize = 1000;
+/// Explicit tasks of one job that have no result. At this many, whoever adds more is made to wait.
+pub const UNFINISHED_TASKS: u64 = 10_000;
+/// The same for the commands and file names of those that are ready to run, which are held in memory.
+pub const READY_TASK_BYTES: usize = 64 * MIB;
+/// Tasks that one explicit task may follow: each passes on a file or more.
+pub const EARLIER_TASKS: usize = FILES_PER_TASK;
+/// By default, how long a job stays open while no client adds to it or watches it.
+pub const OPEN_JOB_IDLE: std::time::Duration = std::time::Duration::from_secs(3600);
 /// Linux's `PATH_MAX`.
 pub const PATH_BYTES: usize = 4096;
 /// Files and folders that go with one task, or come back from it.
