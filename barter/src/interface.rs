@@ -88,6 +88,20 @@ pub enum Input {
     },
     /// Every append up to this one is on disk.
     Durable(u64),
+    /// As `Submit`, for a job that grows. No task is queued until `Ready` names it, and the job does not
+    /// end by running out of tasks. Its bag is asked only about ready tasks that have no result.
+    Open(Box<NewJob>),
+    /// Queues tasks of an open job, in any order. Those that are ready already, or have a result, are left out.
+    Ready {
+        job: JobId,
+        tasks: TaskSet,
+    },
+    /// Ends the job as `Cancel` does, but with this state and reason.
+    End {
+        job: JobId,
+        state: State,
+        reason: Option<String>,
+    },
 }
 
 #[derive(Debug)]

@@ -74,6 +74,9 @@ impl Barter {
             Input::Machine(listing) => seller.describe(context, context.me, *listing, false),
             Input::Offer { search, offer } => buyer.take_offer(context, search, offer),
             Input::Submit(job) => buyer.submit(context, *job),
+            Input::Open(job) => buyer.open(context, *job),
+            Input::Ready { job, tasks } => buyer.take_ready(job, tasks),
+            Input::End { job, state, reason } => buyer.end_job(context, job, state, reason),
             Input::Cancel(job) => buyer.cancel(context, job),
             Input::Probe { seller, request } => {
                 context.out.send(seller, TradeMessage::Probe(Box::new(request)))

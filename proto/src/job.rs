@@ -113,6 +113,12 @@ pub trait Bag: Send + Sync {
     /// The tasks that make sense only on the submitting machine.
     fn home_only(&self) -> TaskSet;
 
+    /// Those of `tasks` that are [`Self::home_only`]. A bag that grows is asked for each addition, so it
+    /// should answer in a time that depends on `tasks` alone.
+    fn home_only_among(&self, tasks: &TaskSet) -> TaskSet {
+        self.home_only().intersection(tasks).collect()
+    }
+
     /// One fate for each of `paths`, which that task made or changed.
     fn fates(&self, number: TaskNumber, slot: u32, paths: &[&RelativePath]) -> Vec<Fate>;
 }

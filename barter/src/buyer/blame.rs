@@ -135,7 +135,7 @@ impl Buyer {
         let is_doubtful = may_move
             && !outcome.succeeded()
             && outcome.usage.wall < QUICK
-            && job.bag.task_count() > SUSPICIOUS_RUN as u64
+            && job.open.len() + job.done.len() > SUSPICIOUS_RUN as u64
             && !(was_moved || job.blame.trusts_all || job.blame.trusted.contains(&place));
         if fault.is_some() || is_doubtful {
             let is_suspect = job.blame.suspects.get(&None).is_some_and(|suspects| suspects.contains(&place));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bstr::BString;
 use potluck_proto::message::trade::{OrderId, Place, User};
 use potluck_proto::{Bag, Favours, Hash, JobTerms, NodeId, RelativePath, TaskNumber, TaskSet, Time};
 
@@ -70,6 +71,12 @@ pub struct Job {
     pub bag: Arc<dyn Bag>,
     pub round: u32,
     pub has_ended: bool,
+    pub grows: bool,
+    /// Tasks that have a result.
+    pub done: Queue,
+    /// Its first task's, in which a probe runs at home.
+    pub home_env: Vec<(BString, BString)>,
+    has_had_tasks: bool,
     /// Tasks that have no result.
     pub open: Queue,
     pub failed: u64,
@@ -100,34 +107,26 @@ pub struct Job {
 const LARGE_INPUT_BYTES: u64 = 1 << 20;
 
 impl Job {
-    pub fn new(now: Time, NewJob { user, mut terms, bag, past, .. }: NewJob) -> Self {
+    pub fn new(now: Time, NewJob { user, mut terms, bag, past, .. }: NewJob, grows: bool) -> Self {
         let all = 1..bag.task_count() + 1;
-        let open: TaskSet = if all.is_empty() { TaskSet::new() } else { past.done.gaps(&all).collect() };
-        let mut home_only = bag.home_only();
         let tries = past.tries.get(&LEADER).copied().unwrap_or_default();
         let gang = terms.ranks.map(|ranks| Gang::new(ranks, &terms, tries));
         terms.copies &= gang.is_none() && terms.replicas <= 1;
-        if gang.is_some() {
-            terms.local |= !home_only.is_empty();
-            home_only = std::iter::once(LEADER..LEADER + 1).collect();
-        }
-        let mut roaming = open.clone();
-        home_only.iter().for_each(|range| roaming.remove(range.clone()));
-        let lanes = [(Lane::Home, open.intersection(&home_only).collect()), (Lane::Main, roaming)];
+        terms.local |= gang.is_some() && !bag.home_only().is_empty();
         let progress = |tries: Tries| Progress { tries, settled: tries.attempts, ..Progress::default() };
-        let largest =
-            open.first().and_then(|first| bag.task(first.start, 1).blobs().max_by_key(|blob| blob.size));
-        Self {
+        let mut job = Self {
             user,
             round: past.round,
             has_ended: false,
-            open: Queue::of(open),
+            grows,
+            done: Queue::of(past.done),
+            home_env: Vec::new(),
+            has_had_tasks: false,
+            open: Queue::default(),
             failed: past.failed,
-            lanes: lanes
-                .map(|(lane, tasks)| (lane, LaneQueue { tasks: Queue::of(tasks), order: None }))
-                .into(),
+            lanes: BTreeMap::new(),
             progress: past.tries.into_iter().map(|(task, tries)| (task, progress(tries))).collect(),
-            home_only,
+            home_only: TaskSet::new(),
             slots: Queue::default(),
             claimed: past.claimed.into_iter().collect(),
             blame: Blame::default(),
@@ -140,10 +139,34 @@ impl Job {
             ceiling: Favours::ZERO,
             will_be_late: false,
             out_of_budget: false,
-            large_input: largest.filter(|blob| blob.size >= LARGE_INPUT_BYTES).map(|blob| blob.hash),
+            large_input: None,
             terms,
             bag,
+        };
+        if !grows && !all.is_empty() {
+            job.add(std::iter::once(all).collect());
         }
+        job
+    }
+
+    pub fn add(&mut self, tasks: TaskSet) {
+        let mut tasks = self.open.lacking(&self.done.lacking(&tasks));
+        let Some(first) = tasks.first().map(|range| range.start) else { return };
+        if !std::mem::replace(&mut self.has_had_tasks, true) {
+            let task = self.bag.task(first, 1);
+            let largest = task.blobs().max_by_key(|blob| blob.size);
+            self.large_input = largest.filter(|blob| blob.size >= LARGE_INPUT_BYTES).map(|blob| blob.hash);
+            self.home_env = task.home.env;
+        }
+        let home = match self.gang {
+            Some(_) => tasks.intersection(&std::iter::once(LEADER..LEADER + 1).collect()).collect(),
+            None => self.bag.home_only_among(&tasks),
+        };
+        self.open.extend(&tasks);
+        home.iter().for_each(|range| tasks.remove(range.clone()));
+        self.lanes.entry(Lane::Home).or_default().tasks.extend(&home);
+        self.lanes.entry(Lane::Main).or_default().tasks.extend(&tasks);
+        self.home_only.extend(home);
     }
 
     pub fn end(&mut self) {
@@ -162,7 +185,7 @@ impl Job {
 
     /// Whether `--halt` forbids starting any more tasks. A retry runs to its end.
     fn is_halting(&self) -> bool {
-        let succeeded = || (self.bag.task_count() - self.open.len()).saturating_sub(self.failed);
+        let succeeded = || self.done.len().saturating_sub(self.failed);
         self.round == 0 && self.terms.halt.is_some_and(|halt| halt.is_due(succeeded(), self.failed))
     }
 
@@ -232,6 +255,11 @@ impl Job {
             return false;
         }
         self.open.insert(task);
+        self.done.remove(task);
+        if self.gang.is_none() {
+            let tasks = std::iter::once(task..task + 1).collect();
+            self.home_only.extend(self.bag.home_only_among(&tasks));
+        }
         self.failed = self.failed.saturating_sub(1);
         let tries = Tries { attempts, failures: 0 };
         self.progress.insert(task, Progress { tries, settled: attempts, ..Progress::default() });

@@ -27,7 +27,7 @@ use liveness::Watch;
 use market::Market;
 use orders::OpenOrder;
 use potluck_proto::message::trade::{OrderId, Serial};
-use potluck_proto::{AttemptId, JobId, NodeId, State, TaskNumber, Time};
+use potluck_proto::{AttemptId, JobId, NodeId, State, TaskNumber, TaskSet, Time};
 use rand::Rng;
 pub use report::{JobStatus, OpenTask, RunningAttempt};
 
@@ -81,8 +81,23 @@ impl Buyer {
     }
 
     pub fn submit(&mut self, context: &mut Context, new: NewJob) {
+        self.admit(context, new, false);
+    }
+
+    pub fn open(&mut self, context: &mut Context, new: NewJob) {
+        self.admit(context, new, true);
+    }
+
+    pub fn take_ready(&mut self, id: JobId, tasks: TaskSet) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.grows && !job.has_ended) {
+            job.add(tasks);
+            self.touched_jobs.insert(id);
+        }
+    }
+
+    fn admit(&mut self, context: &mut Context, new: NewJob, grows: bool) {
         let id = new.id;
-        let mut job = Job::new(context.now, new);
+        let mut job = Job::new(context.now, new, grows);
         match self.jobs.get(&id) {
             Some(earlier) if !earlier.has_ended => return,
             Some(earlier) => job.cost = job.cost.max(earlier.cost),
@@ -117,7 +132,7 @@ impl Buyer {
 
     fn end_if_complete(&mut self, context: &mut Context, id: JobId) {
         let Some(job) = self.jobs.get(&id) else { return };
-        if job.open.is_empty() {
+        if job.open.is_empty() && !job.grows {
             self.end_job(context, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
         } else if job.has_halted() {
             self.end_job(context, id, State::Cancelled, Some("stopped by --halt".into()));
@@ -125,7 +140,7 @@ impl Buyer {
     }
 
     /// The job stays in memory until its last attempt is settled, so that the sellers are paid.
-    fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
+    pub fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
         job.end();
         self.line.leave(id);

@@ -109,7 +109,7 @@ impl OpenOrder {
         let mut order = Order {
             needs: terms.needs.clone(),
             require: terms.require.clone(),
-            probe: terms.probe.clone().map(|command| Probe { command, home: job.bag.task(1, 1).home.env }),
+            probe: terms.probe.clone().map(|command| Probe { command, home: job.home_env.clone() }),
             network: terms.network,
             // A second opinion goes first, because a machine waits to be benched or cleared by it.
             priority: terms.priority.saturating_add(matches!(lane, Lane::Elsewhere(_)).into()),

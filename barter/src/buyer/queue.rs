@@ -38,6 +38,18 @@ impl Queue {
         self.tasks.contains(&task)
     }
 
+    /// Those of `tasks` that are not in the set.
+    pub fn lacking(&self, tasks: &TaskSet) -> TaskSet {
+        tasks.iter().flat_map(|range| self.tasks.gaps(range)).collect()
+    }
+
+    pub fn extend(&mut self, tasks: &TaskSet) {
+        for range in self.lacking(tasks) {
+            self.len += range.end - range.start;
+            self.tasks.insert(range);
+        }
+    }
+
     pub fn insert(&mut self, task: TaskNumber) {
         if !self.contains(task) {
             self.tasks.insert(task..task + 1);

@@ -54,6 +54,9 @@ impl Buyer {
         running.extend(job.gang.iter().flat_map(|gang| gang.finishes()).map(|(task, _)| task));
         let running = running.len() as u64;
         let mut status = JobStatus { running, ..JobStatus::default() };
+        if job.open.is_empty() {
+            return Some(status);
+        }
         self.describe_gang(context, id, &mut status);
         status.notices.extend(self.lacks_voters(context, id).filter(|_| running == 0));
         let lanes = job.lanes.iter().filter(|_| job.gang.is_none());

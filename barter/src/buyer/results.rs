@@ -141,6 +141,7 @@ impl Buyer {
         let verdict = claim_files(job, task, finish.slot, &finish.outcome);
         job.failed += u64::from(verdict.is_err());
         job.open.remove(task);
+        job.done.insert(task);
         job.progress.remove(&task);
         job.dequeue(task);
         if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
