@@ -7,6 +7,7 @@ use anyhow::anyhow;
 use signal_hook::consts::SIGTERM;
 use tracing_subscriber::EnvFilter;
 
+use super::log_filter::with_moved_modules;
 use crate::Context;
 
 const FILTER_VARIABLE: &str = "POTLUCK_LOG";
@@ -58,7 +59,7 @@ pub fn run(context: &Context, args: DaemonArgs, site: Option<String>) -> anyhow:
 
 fn start_logging(format: LogFormat) -> anyhow::Result<()> {
     let written = std::env::var(FILTER_VARIABLE).ok().filter(|filter| !filter.is_empty());
-    let filter = EnvFilter::try_new(written.as_deref().unwrap_or(DEFAULT_FILTER))
+    let filter = EnvFilter::try_new(with_moved_modules(written.as_deref().unwrap_or(DEFAULT_FILTER)))
         .map_err(|cause| anyhow!("{FILTER_VARIABLE}: {cause}; write a filter like {DEFAULT_FILTER}"))?;
     // Reporting a failed write would panic, so a closed log would take the node down.
     let logs = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);

@@ -7,6 +7,7 @@ mod home;
 mod inspect;
 mod invite;
 mod join;
+mod log_filter;
 mod steer;
 
 use std::process::ExitCode;

@@ -15,7 +15,7 @@ use potluck_proto::{Blob, Hash, limits};
 
 use crate::control::Stamp;
 use crate::driver::Remote;
-use crate::store::{Journal, Store};
+use potluck_store::{Journal, Store};
 
 const RECENT: Duration = Duration::from_secs(3600);
 

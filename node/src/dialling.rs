@@ -7,8 +7,8 @@ use potluck_config::Config;
 use potluck_proto::Key;
 
 use crate::control::views::ContactView;
-use crate::network::{Event, Network};
 use crate::startup::{network_settings, runtime};
+use potluck_network::{Event, Network};
 
 pub fn try_contacts(config: &Config, key: Key) -> Result<Vec<ContactView>> {
     run(dial(config, key, &config.discovery.contacts))?

@@ -3,23 +3,19 @@
 
 pub mod control;
 pub mod doctor;
-pub mod network;
 pub mod ranks;
 pub mod settings;
-pub mod transfer;
 
 mod cache;
-mod clock;
 mod daemon;
 mod dialling;
 mod driver;
 mod embedded;
 mod http;
-
 mod startup;
-mod store;
 
 pub use daemon::run;
 pub use dialling::try_contacts;
 pub use embedded::Embedded;
+pub use potluck_network::{self as network, transfer};
 pub use startup::wait_until_stopped;

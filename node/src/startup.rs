@@ -18,13 +18,13 @@ use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
 
 use crate::cache::Cache;
-use crate::clock::Clock;
 use crate::control::server::{self, Server};
 use crate::driver::{Driver, Grid, Inboxes, Machine, Parts, Remote};
 use crate::http::{Facts, WebServer};
-use crate::network::{Admission, Network, NetworkSettings};
-use crate::store::{DATABASE_FILE, Durability, Fact, Journal, Store};
-use crate::transfer::Transfers;
+use potluck_network::transfer::Transfers;
+use potluck_network::{Admission, Network, NetworkSettings};
+use potluck_store::Clock;
+use potluck_store::{DATABASE_FILE, Durability, Fact, Journal, Store};
 
 const LOCK_FILE: &str = "node.lock";
 

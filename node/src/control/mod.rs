@@ -1,11 +1,6 @@
-//! The control socket: what the CLI may ask of a running node, and the answers.
+//! The control socket. The node serves it; its frames and its client are crates of their own.
 
-mod client;
-mod protocol;
 pub(crate) mod server;
-mod stamp;
-pub mod views;
 
-pub use client::{Client, ClientError};
-pub use protocol::{Bookmark, Cursor, Delivery, Find, Submission};
-pub use stamp::Stamp;
+pub use potluck_client::{Client, ClientError};
+pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Stamp, Submission, views};

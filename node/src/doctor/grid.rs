@@ -12,8 +12,8 @@ use potluck_proto::{Key, NodeId};
 use super::{Report, Verdict};
 use crate::control::views::{ContactView, StatusView};
 use crate::dialling;
-use crate::network::{Network, address};
 use crate::startup::network_settings;
+use potluck_network::{Network, address};
 
 /// How a dial's failure begins when the other side's lists keep this key out.
 const BARRED: &str = "this node is refused by";

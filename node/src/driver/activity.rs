@@ -9,7 +9,7 @@ use potluck_proto::{Ending, NodeId, Outcome, limits};
 use serde::Serialize;
 
 use super::Driver;
-use crate::transfer::Counters;
+use potluck_network::transfer::Counters;
 
 pub struct Activity {
     started: Instant,

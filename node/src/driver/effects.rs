@@ -11,8 +11,8 @@ use potluck_resources::launcher;
 
 use super::ranks::Greeting;
 use super::{Driver, Remote};
-use crate::network::{Event, Network, Stream};
 use crate::ranks;
+use potluck_network::{Event, Network, Stream};
 
 impl Driver {
     pub(super) fn take_event(&mut self, event: Event) {

@@ -29,16 +29,15 @@ use potluck_engine::{Engine, Input, barter};
 use potluck_proto::{Card, JobId, NodeId, Outcome, RunId};
 use potluck_resources::launcher::Pool;
 use room::Room;
-pub use room::free_space;
 use tails::Tails;
 use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
-use crate::clock::Clock;
-use crate::network::{Event, Network};
 use crate::ranks::Hub;
-use crate::store::Journal;
-use crate::transfer::Transfers;
+use potluck_network::transfer::Transfers;
+use potluck_network::{Event, Network};
+use potluck_store::Clock;
+use potluck_store::Journal;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 /// Events from one source in one batch, so that a busy source cannot hold up the others.
@@ -176,7 +175,7 @@ impl Driver {
         while !self.stopping {
             self.carry_out();
             let deadline =
-                self.parts.engine.next_deadline().map(|deadline| self.parts.clock.instant(deadline));
+                self.parts.engine.next_deadline().map(|deadline| self.parts.clock.instant(deadline).into());
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }

@@ -12,8 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use super::{Driver, Remote};
-use crate::network::{Network, Stream, frame};
 use crate::ranks::{Hub, News, Rank};
+use potluck_network::{Network, Stream, frame};
 
 /// Opens a rank's stream. The attempt's seal is known only where the rank was sent, and so admits it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

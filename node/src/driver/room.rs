@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::Path;
 use std::time::Duration;
 
 use potluck_engine::barter::{self, Errand};
 use potluck_proto::units::show_size;
 use potluck_proto::{AttemptId, Blob, Ending, JobId, Outcome, limits};
 use potluck_resources::blobs::BlobStore;
+use potluck_store::free_space;
 
 use super::{Driver, Remote};
-use crate::transfer::TransferError;
+use potluck_network::transfer::TransferError;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -20,14 +20,6 @@ pub struct Room {
     pub is_full: bool,
     /// Results that stay with their sellers until they fit here, and the bytes that each needs.
     awaited: BTreeMap<AttemptId, u64>,
-}
-
-/// What this user may still write on the disk that holds `path`. Nothing if the file system keeps no count.
-pub fn free_space(path: &Path) -> Option<u64> {
-    let disk = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
-    let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
-    let has_inodes = disk.f_files == 0 || disk.f_ffree >= limits::FULL_DISK_FILES;
-    (disk.f_blocks > 0).then(|| if has_inodes { blocks.saturating_mul(disk.f_frsize) } else { 0 })
 }
 
 impl Driver {

@@ -12,7 +12,7 @@ use potluck_proto::{JobId, limits};
 use crate::control::views::{FoundView, TaskView};
 use crate::control::{Client, ClientError, Find};
 use crate::driver::{LoadView, Remote, Totals, WorkView};
-use crate::store::{Journal, Store};
+use potluck_store::{Journal, Store};
 
 /// A search reaches every node, so however many people look, there is at most one in this time.
 const CENSUS_PERIOD: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use potluck_engine::barter;
 use potluck_proto::{JobId, State};
 
 use super::Server;
-use crate::store::JobRow;
+use potluck_store::JobRow;
 
 /// Between two looks at the held jobs, however often results are committed.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -11,7 +11,7 @@ use super::Server;
 use super::session::Session;
 use crate::control::views::{JobView, ProgressView, ResultView, TaskCounts, TaskView};
 use crate::control::{Cursor, Submission};
-use crate::store::JobRow;
+use potluck_store::JobRow;
 
 /// How long a watcher waits for news before it is sent the job's progress anyway.
 const WATCH: Duration = Duration::from_millis(200);

@@ -21,7 +21,7 @@ pub use sweep::keep_sweeping;
 
 use crate::cache::Cache;
 use crate::driver::Remote;
-use crate::store::{Journal, Store};
+use potluck_store::{Journal, Store};
 
 pub struct Server {
     pub store: Arc<Store>,

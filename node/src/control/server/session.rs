@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::Server;
 use super::grid::Lookout;
 use crate::cache::Uploads;
-use crate::control::protocol::{CONTROL_VERSION, Reply, Request};
 use crate::control::views::StatusView;
+use potluck_control::protocol::{CONTROL_VERSION, Reply, Request};
 
 pub struct Session<'a> {
     pub server: &'a Server,

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::control::protocol::{socket_path, with_short_socket_path};
+use potluck_control::protocol::{socket_path, with_short_socket_path};
 
 const BACKLOG: i32 = 1024;
 

@@ -1,0 +1,5 @@
+//! Reaches a running node through its control socket.
+
+mod client;
+
+pub use client::{Client, ClientError};

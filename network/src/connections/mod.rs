@@ -1,0 +1,301 @@
+//! The node's connections to its peers, on libp2p: messages in order, and streams for files.
+//!
+//! [`Network`] is a handle that never blocks. One task, the switchboard, owns the swarm; each
+//! connection has a task of its own, its link, so that a slow peer holds up no other.
+
+pub mod address;
+mod book;
+mod dial;
+mod failure;
+pub mod frame;
+mod gate;
+mod kademlia;
+mod link;
+mod listen;
+mod lobby;
+mod outbox;
+mod reachability;
+mod services;
+mod streams;
+mod switchboard;
+mod transport;
+mod twins;
+mod warnings;
+mod writer;
+
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bstr::BString;
+use futures::future::join_all;
+use libp2p::Multiaddr;
+pub use libp2p::Stream;
+use parking_lot::Mutex;
+use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
+use potluck_proto::{Card, Key, Message, NodeId, codec, limits};
+use tokio::sync::{mpsc, watch};
+
+use book::AddressBook;
+use gate::Gate;
+use link::{Aside, News};
+use listen::Listeners;
+use outbox::{Outbox, Outboxes, Route};
+use switchboard::{Command, Switchboard};
+use twins::Twins;
+use warnings::Warnings;
+
+#[derive(Clone)]
+pub struct NetworkSettings {
+    pub key: Key,
+    pub name: String,
+    pub secret: [u8; 32],
+    /// Each is `host:port`, for TCP and QUIC on one port, or a multiaddr. Port 0 picks a free one.
+    /// With none, the node only dials out.
+    pub listen: Vec<String>,
+    /// Addresses to give out in place of those listened on.
+    pub advertise: Vec<String>,
+    pub admission: Admission,
+    /// Whether to answer Kademlia queries and carry gossip, as a peer does.
+    pub serves: bool,
+    /// Whether to carry connections to nodes that cannot be dialled.
+    pub relays: bool,
+    /// The versions of the protocol that it can speak.
+    pub versions: RangeInclusive<u8>,
+}
+
+/// Which holders of the secret may connect.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Admission {
+    /// Empty admits everyone.
+    pub allow: BTreeSet<NodeId>,
+    /// Outranks `allow`.
+    pub deny: BTreeSet<NodeId>,
+}
+
+impl Admission {
+    fn admits(&self, peer: NodeId) -> bool {
+        !self.deny.contains(&peer) && (self.allow.is_empty() || self.allow.contains(&peer))
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Message {
+        from: NodeId,
+        message: Message,
+    },
+    /// Answers [`Network::reach`]. An address of this node gives its own id.
+    Reached {
+        address: String,
+        peer: NodeId,
+    },
+    /// Answers [`Network::reach`], with a cause that is written for the user.
+    Unreached {
+        address: String,
+        cause: String,
+    },
+    /// The peer's own card, before its first message. A peer that restarts is lost, then connected.
+    Connected(Card),
+    /// The last connection to the peer closed, or it could not be dialled.
+    Lost(NodeId),
+    /// This node's addresses changed.
+    Addresses(Vec<String>),
+    Service(ServiceEvent),
+    /// The content of small files that the sender's next task needs.
+    Parcel(Vec<BString>),
+    /// The peer wants files.
+    Files {
+        from: NodeId,
+        stream: Stream,
+    },
+    /// A rank that the peer runs, or forwards for, wants its job.
+    Rank {
+        from: NodeId,
+        stream: Stream,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NetworkError {
+    #[error("`{key}` has the address {address:?}: {cause}")]
+    Address { key: &'static str, address: String, cause: String },
+    #[error(
+        "{protocol} port {port} is in use, perhaps by another node; stop that program, or set \
+         `node.listen` to another port (0 picks a free one)"
+    )]
+    PortInUse { protocol: &'static str, port: u16 },
+    #[error("cannot listen on {address}: {cause}; check `node.listen`")]
+    Listen { address: String, cause: String },
+    #[error("`node.name` is {0} bytes long, over the limit of {limit}", limit = limits::NAME_BYTES)]
+    LongName(usize),
+}
+
+/// The network runs until the last clone of its handle is dropped.
+#[derive(Clone)]
+pub struct Network {
+    shared: Arc<Shared>,
+    commands: mpsc::UnboundedSender<Command>,
+}
+
+/// What the handle, the switchboard and the links all use.
+struct Shared {
+    id: NodeId,
+    card: Mutex<Card>,
+    /// Changes when the links must say hello again.
+    news: watch::Sender<News>,
+    twins: Mutex<Twins>,
+    serves: bool,
+    gate: Arc<Gate>,
+    book: Mutex<AddressBook>,
+    outboxes: Outboxes,
+    warnings: Warnings,
+    events: mpsc::Sender<Event>,
+}
+
+impl Network {
+    /// Returns once the node listens and knows its addresses.
+    pub async fn start(settings: NetworkSettings) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
+        let NetworkSettings { key, name, secret, listen, advertise, admission, serves, relays, versions } =
+            settings;
+        if name.len() > limits::NAME_BYTES {
+            return Err(NetworkError::LongName(name.len()));
+        }
+        let id = key.id();
+        let gate = Arc::new(Gate::new(id, &secret, versions, admission));
+        let mut swarm = transport::swarm(&key, gate.clone(), serves, relays);
+        let listeners = Listeners::open(&mut swarm, &listen, &advertise).await?;
+        let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
+        let shared = Arc::new(Shared {
+            id,
+            card: Mutex::new(Card { id, name, addresses: card_addresses(&listeners.addresses(), &[]) }),
+            news: watch::Sender::default(),
+            twins: Mutex::default(),
+            serves,
+            gate,
+            book: Mutex::default(),
+            outboxes: Outboxes::default(),
+            warnings: Warnings::default(),
+            events,
+        });
+        let (commands, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Switchboard::new(swarm, listeners, shared.clone()).run(inbox));
+        Ok((Self { shared, commands }, receiver))
+    }
+
+    /// Multiaddrs without the peer id, the most useful first.
+    pub fn addresses(&self) -> Vec<String> {
+        self.shared.card.lock().addresses.clone()
+    }
+
+    /// Dials if need be. Messages to one peer keep their order; one that cannot be delivered is dropped.
+    pub fn send(&self, to: NodeId, message: Message) {
+        let queued = if to == self.shared.id {
+            let looped = self.shared.events.try_send(Event::Message { from: to, message });
+            looped.map_err(|error| io::Error::other(error.to_string()))
+        } else {
+            codec::encode_for_peer(&message)
+                .map_err(io::Error::other)
+                .and_then(|payload| self.with_outbox(to, |outbox| outbox.push(&payload))?)
+        };
+        if let Err(cause) = queued {
+            self.shared.warnings.warn(to, "unsent", format_args!("dropped a message for {to}: {cause}"));
+        }
+    }
+
+    /// Sends small files, in order with the messages. The peer gets them as [`Event::Parcel`].
+    pub(crate) fn send_parcel(&self, to: NodeId, files: Vec<BString>) -> io::Result<()> {
+        let payload = Aside::Parcel(files).encode()?;
+        self.with_outbox(to, |outbox| outbox.push(&payload))?
+    }
+
+    /// Whether the peer is connected, and only through a relay.
+    pub fn is_relayed(&self, peer: NodeId) -> bool {
+        let outbox = self.shared.outboxes.get(peer);
+        outbox.is_some_and(
+            |outbox| matches!(&*outbox.route.borrow(), Route::Over(_, opener) if opener.is_relayed),
+        )
+    }
+
+    /// Where a peer has said that it can be dialled.
+    pub(crate) fn addresses_of(&self, peer: NodeId) -> Vec<String> {
+        self.shared.book.lock().own(peer).iter().map(Multiaddr::to_string).collect()
+    }
+
+    /// What the owner should put right.
+    pub fn warnings(&self) -> Vec<String> {
+        self.shared.twins.lock().warnings(self.shared.id)
+    }
+
+    /// Connects to whoever is at `address`, and answers with [`Event::Reached`] or [`Event::Unreached`].
+    pub fn reach(&self, address: String) {
+        self.command(Command::Reach(address));
+    }
+
+    /// Notes where a peer is said to be.
+    pub fn learn(&self, card: Card) {
+        if card.id != self.shared.id && card.is_within_limits() {
+            self.shared.book.lock().heard(card.id, addresses_on(&card));
+        }
+    }
+
+    /// Passes a request to Kademlia or gossipsub.
+    pub fn serve(&self, request: ServiceRequest) {
+        self.command(Command::Serve(request));
+    }
+
+    /// Replaces the admission lists, and closes the connections that they bar.
+    pub fn admit(&self, admission: Admission) {
+        self.shared.gate.set_admission(admission);
+        self.command(Command::CloseBarred);
+    }
+
+    /// Waits, for a few seconds at most, until peers have read all that was sent to them.
+    pub async fn flush(&self) {
+        let confirmed = join_all(self.shared.outboxes.ask_to_confirm());
+        let _ = tokio::time::timeout(Duration::from_secs(limits::FLUSH_SECONDS), confirmed).await;
+    }
+
+    /// Opens a stream that `peer` gets as [`Event::Files`], dialling if need be.
+    pub async fn open_files(&self, peer: NodeId) -> io::Result<Stream> {
+        let outbox = self.with_outbox(peer, Arc::clone)?;
+        outbox.opener().await?.open(streams::FILES).await
+    }
+
+    /// The same, for [`Event::Rank`].
+    pub async fn open_rank(&self, peer: NodeId) -> io::Result<Stream> {
+        self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::RANKS).await
+    }
+
+    /// Logs a fault that a peer could repeat at will, at most once a minute for each `topic`.
+    pub(crate) fn warn(&self, topic: &'static str, warning: impl std::fmt::Display) {
+        self.shared.warnings.warn(self.shared.id, topic, warning);
+    }
+
+    fn with_outbox<T>(&self, peer: NodeId, action: impl FnOnce(&Arc<Outbox>) -> T) -> io::Result<T> {
+        self.shared.outboxes.with(peer, || self.command(Command::Connect(peer)), action)
+    }
+
+    fn command(&self, command: Command) {
+        // The switchboard outlives every handle, unless the runtime is shutting down.
+        let _ = self.commands.send(command);
+    }
+}
+
+/// Those that peers found come last, but are never the ones left out.
+fn card_addresses(local: &[Multiaddr], found: &[Multiaddr]) -> Vec<String> {
+    let local = local.iter().filter(|address| found.is_empty() || !address::is_loopback(address));
+    let addresses =
+        local.take(limits::ADDRESSES_PER_NODE - found.len()).chain(found).map(Multiaddr::to_string);
+    addresses.filter(|address| address.len() <= limits::ADDRESS_BYTES).collect()
+}
+
+/// Skips what does not parse: a later release may know more kinds of address.
+fn addresses_on(card: &Card) -> Vec<Multiaddr> {
+    card.addresses.iter().filter_map(|address| address.parse().ok()).collect()
+}

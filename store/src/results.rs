@@ -1,0 +1,173 @@
+//! Tasks' results and files on disk.
+
+use anyhow::Result;
+use potluck_engine::barter::TaskResult;
+use potluck_proto::{Content, Ending, JobId, RelativePath, State, TaskNumber, limits};
+use rusqlite::{Connection, Row, Transaction};
+
+use super::Store;
+use super::columns::{Coded, decoded, integer, unsigned};
+use super::jobs::keep_blob;
+use crate::clock::{Clock, timestamp};
+use potluck_control::views::{FileView, ResultView, TaskView};
+use potluck_control::{Cursor, Delivery};
+
+const TASK_COLUMNS: &str =
+    "task, succeeded, node, attempts, exit_code, signal, reason, started, ended, cpu_seconds, peak_memory";
+
+pub struct Page {
+    pub results: Vec<ResultView>,
+    /// Of the last result.
+    pub cursor: Option<Cursor>,
+    pub is_full: bool,
+}
+
+pub(super) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> rusqlite::Result<()> {
+    let TaskResult { outcome, .. } = result;
+    let (job, task) = (integer(result.job.0), integer(result.task));
+    let (exit_code, signal) = match outcome.ending {
+        Ending::Exited(code) => (Some(code), None),
+        Ending::BadOutput(_) => (Some(0), None),
+        Ending::Signalled(signal) => (None, Some(signal)),
+        // Refused before it had a process.
+        Ending::OverLimit(_) if outcome.usage.wall.is_zero() => (None, None),
+        Ending::OverLimit(_) => (None, Some(rustix::process::Signal::KILL.as_raw())),
+        Ending::Stopped | Ending::HostFault(_) => (None, None),
+    };
+    let statement = format!(
+        "INSERT INTO results ({TASK_COLUMNS}, job, has_files, stdout, stderr) \
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    );
+    db.prepare_cached(&statement)?.execute((
+        task,
+        result.succeeded,
+        &result.node,
+        result.attempts,
+        exit_code,
+        signal,
+        &result.reason,
+        clock.timestamp(result.started).as_microsecond(),
+        clock.timestamp(result.ended).as_microsecond(),
+        outcome.usage.cpu.as_secs_f64(),
+        integer(outcome.usage.peak_memory),
+        job,
+        !outcome.files.is_empty(),
+        Coded(&outcome.stdout),
+        Coded(&outcome.stderr),
+    ))?;
+    for (file, fate) in outcome.files.iter().zip(&result.fates) {
+        // A seller could name one path twice.
+        let mut insert = db.prepare_cached("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?)")?;
+        insert.execute((
+            job,
+            task,
+            file.path.as_bytes(),
+            Coded(fate),
+            Coded(&Delivery::Waiting),
+            Coded(file),
+        ))?;
+    }
+    outcome.blobs().try_for_each(|blob| keep_blob(db, result.job, blob.hash))
+}
+
+pub(super) fn reopen(db: &Transaction, job: JobId, task: TaskNumber, attempts: u32) -> rusqlite::Result<()> {
+    let (job, task) = (integer(job.0), integer(task));
+    db.prepare_cached("DELETE FROM files WHERE job = ? AND task = ?")?.execute([job, task])?;
+    db.prepare_cached("DELETE FROM results WHERE job = ? AND task = ?")?.execute([job, task])?;
+    db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, 0)")?.execute((job, task, attempts))?;
+    db.prepare_cached("UPDATE jobs SET failed = failed - 1 WHERE id = ?")?.execute([job]).map(drop)
+}
+
+fn task_view(row: &Row) -> rusqlite::Result<TaskView> {
+    Ok(TaskView {
+        task: unsigned(row, 0)?,
+        state: if row.get(1)? { State::Succeeded } else { State::Failed },
+        node: row.get(2)?,
+        attempts: row.get(3)?,
+        exit_code: row.get(4)?,
+        signal: row.get(5)?,
+        reason: row.get(6)?,
+        started: Some(timestamp(row.get(7)?)),
+        ended: Some(timestamp(row.get(8)?)),
+        cpu_time: row.get(9)?,
+        peak_memory: Some(unsigned(row, 10)?),
+    })
+}
+
+fn files_of(db: &Connection, job: JobId, task: TaskNumber) -> rusqlite::Result<Vec<FileView>> {
+    let file = |row: &Row| {
+        Ok(FileView { file: decoded(row, 0)?, fate: decoded(row, 1)?, delivery: decoded(row, 2)? })
+    };
+    let mut query = db.prepare_cached("SELECT file, fate, delivery FROM files WHERE job = ? AND task = ?")?;
+    query.query_map((integer(job.0), integer(task)), file)?.collect()
+}
+
+/// Roughly what a result adds to an answer.
+fn weight(result: &ResultView) -> u64 {
+    let inline = |content: &Content| if content.blob().is_none() { content.size() } else { 0 };
+    let files =
+        result.files.iter().map(|view| inline(&view.file.content) + view.file.path.as_bytes().len() as u64);
+    inline(&result.stdout) + inline(&result.stderr) + files.sum::<u64>()
+}
+
+impl Store {
+    pub fn ended_tasks(&self, job: JobId, tasks: std::ops::Range<TaskNumber>) -> Result<Vec<TaskView>> {
+        let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? AND task >= ? AND task < ?");
+        let bounds = [job.0, tasks.start, tasks.end].map(integer);
+        self.read(|db| db.prepare_cached(&query)?.query_map(bounds, task_view)?.collect())
+    }
+
+    /// The tasks that ended last, in no order.
+    pub fn latest_tasks(&self, job: JobId, most: usize) -> Result<Vec<TaskView>> {
+        let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? ORDER BY cursor DESC LIMIT ?");
+        self.read(|db| db.prepare(&query)?.query_map([job.0, most as u64].map(integer), task_view)?.collect())
+    }
+
+    /// Each with the attempts that it has had.
+    pub fn failed_tasks(&self, job: JobId) -> Result<Vec<(TaskNumber, u32)>> {
+        let query = "SELECT task, attempts FROM results WHERE job = ? AND NOT succeeded";
+        let task = |row: &Row| Ok((unsigned(row, 0)?, row.get(1)?));
+        self.read(|db| db.prepare(query)?.query_map([integer(job.0)], task)?.collect())
+    }
+
+    pub fn results_from(&self, job: JobId, task: TaskNumber) -> Result<Page> {
+        self.page(job, "task >= ? ORDER BY task", integer(task))
+    }
+
+    pub fn results_after(&self, job: JobId, Cursor(cursor): Cursor) -> Result<Page> {
+        self.page(job, "cursor > ? ORDER BY cursor", cursor)
+    }
+
+    fn page(&self, job: JobId, selection: &str, start: i64) -> Result<Page> {
+        let query = format!(
+            "SELECT {TASK_COLUMNS}, stdout, stderr, has_files, cursor FROM results WHERE job = ? AND {selection}"
+        );
+        self.read(|db| {
+            let (mut page, mut bytes) = (Page { results: Vec::new(), cursor: None, is_full: false }, 0);
+            let mut query = db.prepare_cached(&query)?;
+            let mut rows = query.query((integer(job.0), start))?;
+            while !page.is_full
+                && let Some(row) = rows.next()?
+            {
+                let task = task_view(row)?;
+                let files = if row.get(13)? { files_of(db, job, task.task)? } else { Vec::new() };
+                let result = ResultView { task, stdout: decoded(row, 11)?, stderr: decoded(row, 12)?, files };
+                bytes += weight(&result);
+                page.results.push(result);
+                page.cursor = Some(Cursor(row.get(14)?));
+                page.is_full = page.results.len() >= limits::PAGE_ROWS || bytes >= limits::PAGE_BYTES;
+            }
+            Ok(page)
+        })
+    }
+
+    pub fn mark_files(&self, job: JobId, files: &[(TaskNumber, RelativePath, Delivery)]) -> Result<()> {
+        self.write(|db| {
+            let mut mark =
+                db.prepare_cached("UPDATE files SET delivery = ? WHERE job = ? AND task = ? AND path = ?")?;
+            files.iter().try_for_each(|(task, path, delivery)| {
+                mark.execute((Coded(delivery), integer(job.0), integer(*task), path.as_bytes())).map(drop)
+            })
+        })
+    }
+}
