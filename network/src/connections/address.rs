@@ -3,11 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
-use libp2p::{Multiaddr, PeerId};
-use potluck_proto::{NodeId, limits, printable};
+use potluck_proto::{Card, NodeId, limits, printable};
 
 use super::failure::Failure;
+use super::peer_id::node_id;
 
 /// One written address. `host:port` stands for two multiaddrs, TCP and then QUIC.
 #[derive(Debug, PartialEq)]
@@ -133,12 +134,17 @@ pub fn is_loopback(address: &Multiaddr) -> bool {
     socket(address).is_some_and(|socket| socket.ip().is_loopback())
 }
 
-pub fn node_id(peer: PeerId) -> Option<NodeId> {
-    NodeId::from_peer_id_bytes(&peer.to_bytes())
+/// Those that peers found come last, but are never the ones left out.
+pub(crate) fn card_addresses(local: &[Multiaddr], found: &[Multiaddr]) -> Vec<String> {
+    let local = local.iter().filter(|address| found.is_empty() || !is_loopback(address));
+    let addresses =
+        local.take(limits::ADDRESSES_PER_NODE - found.len()).chain(found).map(Multiaddr::to_string);
+    addresses.filter(|address| address.len() <= limits::ADDRESS_BYTES).collect()
 }
 
-pub fn peer_id(node: NodeId) -> PeerId {
-    PeerId::from_bytes(&node.to_peer_id_bytes()).expect("an identity multihash of 36 bytes is a peer id")
+/// Skips what does not parse: a later release may know more kinds of address.
+pub(crate) fn addresses_on(card: &Card) -> Vec<Multiaddr> {
+    card.addresses.iter().filter_map(|address| address.parse().ok()).collect()
 }
 
 #[cfg(test)]

@@ -15,14 +15,16 @@ use tokio::net::UdpSocket;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, sleep_until, timeout};
 
+use super::address;
+use super::event::Event;
 use super::failure::Failure;
-use super::switchboard::Report;
-use super::{Event, Shared, address};
+use super::shared::Shared;
+use super::task_event::TaskEvent;
 
 #[derive(Clone)]
 pub struct Dialler {
     pub shared: Arc<Shared>,
-    pub reports: mpsc::UnboundedSender<Report>,
+    pub manager: mpsc::UnboundedSender<TaskEvent>,
 }
 
 impl Dialler {
@@ -41,7 +43,7 @@ impl Dialler {
             Ok(peer) => Event::Reached { address, peer },
             Err(failure) => Event::Unreached { address, cause: failure.to_string() },
         };
-        let _ = self.reports.send(Report::Answer(event));
+        let _ = self.manager.send(TaskEvent::Answer(event));
     }
 
     /// Connects to a peer at the addresses in the book.
@@ -64,7 +66,7 @@ impl Dialler {
         if failure.is_some() {
             self.shared.book.lock().failed(peer);
         }
-        let _ = self.reports.send(Report::Dialled { peer, failure });
+        let _ = self.manager.send(TaskEvent::Dialled { peer, failure });
     }
 
     async fn race(&self, addresses: Vec<Multiaddr>, peer: Option<NodeId>) -> Result<NodeId, Failure> {
@@ -84,7 +86,7 @@ impl Dialler {
             return Err(Failure::Refused);
         }
         let (answer, answered) = oneshot::channel();
-        let _ = self.reports.send(Report::Dial { address, peer, answer });
+        let _ = self.manager.send(TaskEvent::Dial { address, peer, answer });
         answered.await.map_err(|error| Failure::broken(&error))?
     }
 

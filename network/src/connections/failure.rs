@@ -7,7 +7,7 @@ use libp2p::TransportError;
 use libp2p::swarm::DialError;
 use potluck_proto::{NodeId, printable};
 
-use super::address::node_id;
+use super::peer_id::node_id;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
@@ -26,7 +26,7 @@ pub enum Failure {
          remove node.key and potluck.db from its home",
         if *is_own { "this node's key".into() } else { format!("the key of node {node}") }
     )]
-    Twin { node: NodeId, is_own: bool },
+    DuplicateKey { node: NodeId, is_own: bool },
     #[error("its relay cannot be used: {0}")]
     Relay(String),
     #[error("node {0} is refused by this node's `grid.allow` or `grid.deny`")]
@@ -61,7 +61,7 @@ impl Failure {
         match self {
             Self::WrongSecret(peer)
             | Self::Version { peer, .. }
-            | Self::Twin { node: peer, .. }
+            | Self::DuplicateKey { node: peer, .. }
             | Self::Barred(peer)
             | Self::BarredBy(peer)
             | Self::BadHello(peer, _) => Some(*peer),

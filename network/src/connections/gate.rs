@@ -19,9 +19,9 @@ use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use parking_lot::Mutex;
 use potluck_proto::NodeId;
 
-use super::Admission;
-use super::address::node_id;
 use super::failure::Failure;
+use super::peer_id::node_id;
+use super::settings::Admission;
 
 /// The oldest version, the newest, and the incarnation.
 type Terms = [u8; TERMS];
@@ -103,7 +103,7 @@ impl Gate {
             Err(if terms == self.terms() {
                 Failure::ThisNode
             } else {
-                Failure::Twin { node: peer, is_own: true }
+                Failure::DuplicateKey { node: peer, is_own: true }
             })
         } else if newest < *self.versions.start() || oldest > *self.versions.end() {
             Err(Failure::Version { peer, theirs: newest, ours: *self.versions.end() })

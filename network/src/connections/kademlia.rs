@@ -1,4 +1,4 @@
-//! libp2p's Kademlia, with its dials handed to the switchboard. That resolves names, tries addresses in a
+//! libp2p's Kademlia, with its dials handed to the manager. That resolves names, tries addresses in a
 //! sensible order, and never dials a peer twice at once.
 
 use std::task::{Context, Poll};

@@ -9,9 +9,10 @@ use potluck_proto::limits;
 use socket2::{Domain, Socket, Type};
 use tokio::time::{Instant, sleep};
 
+use super::address;
+use super::behaviour::Swarm;
 use super::failure::Failure;
-use super::transport::Swarm;
-use super::{NetworkError, address};
+use super::settings::NetworkError;
 
 pub struct Listeners {
     /// With real ports, and wildcards as they were written.

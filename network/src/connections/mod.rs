@@ -1,34 +1,39 @@
 //! The node's connections to its peers, on libp2p: messages in order, and streams for files.
 //!
-//! [`Network`] is a handle that never blocks. One task, the switchboard, owns the swarm; each
-//! connection has a task of its own, its link, so that a slow peer holds up no other.
+//! [`Network`] is a handle that never blocks. One task, the manager, owns the swarm; each connection's
+//! traffic has a task of its own, so that a slow peer holds up no other.
 
 pub mod address;
+mod behaviour;
 mod book;
 mod dial;
+mod duplicate_keys;
+mod event;
 mod failure;
 pub mod frame;
 mod gate;
+mod hello;
 mod kademlia;
-mod link;
 mod listen;
-mod lobby;
+mod manager;
 mod outbox;
+mod peer_id;
 mod reachability;
 mod services;
+mod settings;
+mod shared;
 mod streams;
-mod switchboard;
+mod task_event;
+mod traffic;
 mod transport;
-mod twins;
+mod unproved;
 mod warnings;
 mod writer;
 
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::collections::BTreeSet;
 use std::io;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,125 +42,26 @@ use futures::future::join_all;
 use libp2p::Multiaddr;
 pub use libp2p::Stream;
 use parking_lot::Mutex;
-use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
-use potluck_proto::{Card, Key, Message, NodeId, codec, limits};
+use potluck_engine::discovery::ServiceRequest;
+use potluck_proto::{Card, Message, NodeId, codec, limits};
 use tokio::sync::{mpsc, watch};
 
-use book::AddressBook;
+use address::{addresses_on, card_addresses};
+pub use event::Event;
 use gate::Gate;
-use link::{Aside, News};
+use hello::Aside;
 use listen::Listeners;
+use manager::{Command, Manager};
 use outbox::{Outbox, Outboxes, Route};
-use switchboard::{Command, Switchboard};
-use twins::Twins;
+pub use settings::{Admission, NetworkError, NetworkSettings};
+use shared::Shared;
 use warnings::Warnings;
-
-#[derive(Clone)]
-pub struct NetworkSettings {
-    pub key: Key,
-    pub name: String,
-    pub secret: [u8; 32],
-    /// Each is `host:port`, for TCP and QUIC on one port, or a multiaddr. Port 0 picks a free one.
-    /// With none, the node only dials out.
-    pub listen: Vec<String>,
-    /// Addresses to give out in place of those listened on.
-    pub advertise: Vec<String>,
-    pub admission: Admission,
-    /// Whether to answer Kademlia queries and carry gossip, as a peer does.
-    pub serves: bool,
-    /// Whether to carry connections to nodes that cannot be dialled.
-    pub relays: bool,
-    /// The versions of the protocol that it can speak.
-    pub versions: RangeInclusive<u8>,
-}
-
-/// Which holders of the secret may connect.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Admission {
-    /// Empty admits everyone.
-    pub allow: BTreeSet<NodeId>,
-    /// Outranks `allow`.
-    pub deny: BTreeSet<NodeId>,
-}
-
-impl Admission {
-    fn admits(&self, peer: NodeId) -> bool {
-        !self.deny.contains(&peer) && (self.allow.is_empty() || self.allow.contains(&peer))
-    }
-}
-
-#[derive(Debug)]
-pub enum Event {
-    Message {
-        from: NodeId,
-        message: Message,
-    },
-    /// Answers [`Network::reach`]. An address of this node gives its own id.
-    Reached {
-        address: String,
-        peer: NodeId,
-    },
-    /// Answers [`Network::reach`], with a cause that is written for the user.
-    Unreached {
-        address: String,
-        cause: String,
-    },
-    /// The peer's own card, before its first message. A peer that restarts is lost, then connected.
-    Connected(Card),
-    /// The last connection to the peer closed, or it could not be dialled.
-    Lost(NodeId),
-    /// This node's addresses changed.
-    Addresses(Vec<String>),
-    Service(ServiceEvent),
-    /// The content of small files that the sender's next task needs.
-    Parcel(Vec<BString>),
-    /// The peer wants files.
-    Files {
-        from: NodeId,
-        stream: Stream,
-    },
-    /// A rank that the peer runs, or forwards for, wants its job.
-    Rank {
-        from: NodeId,
-        stream: Stream,
-    },
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum NetworkError {
-    #[error("`{key}` has the address {address:?}: {cause}")]
-    Address { key: &'static str, address: String, cause: String },
-    #[error(
-        "{protocol} port {port} is in use, perhaps by another node; stop that program, or set \
-         `node.listen` to another port (0 picks a free one)"
-    )]
-    PortInUse { protocol: &'static str, port: u16 },
-    #[error("cannot listen on {address}: {cause}; check `node.listen`")]
-    Listen { address: String, cause: String },
-    #[error("`node.name` is {0} bytes long, over the limit of {limit}", limit = limits::NAME_BYTES)]
-    LongName(usize),
-}
 
 /// The network runs until the last clone of its handle is dropped.
 #[derive(Clone)]
 pub struct Network {
     shared: Arc<Shared>,
     commands: mpsc::UnboundedSender<Command>,
-}
-
-/// What the handle, the switchboard and the links all use.
-struct Shared {
-    id: NodeId,
-    card: Mutex<Card>,
-    /// Changes when the links must say hello again.
-    news: watch::Sender<News>,
-    twins: Mutex<Twins>,
-    serves: bool,
-    gate: Arc<Gate>,
-    book: Mutex<AddressBook>,
-    outboxes: Outboxes,
-    warnings: Warnings,
-    events: mpsc::Sender<Event>,
 }
 
 impl Network {
@@ -175,7 +81,7 @@ impl Network {
             id,
             card: Mutex::new(Card { id, name, addresses: card_addresses(&listeners.addresses(), &[]) }),
             news: watch::Sender::default(),
-            twins: Mutex::default(),
+            duplicate_keys: Mutex::default(),
             serves,
             gate,
             book: Mutex::default(),
@@ -184,7 +90,7 @@ impl Network {
             events,
         });
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Switchboard::new(swarm, listeners, shared.clone()).run(inbox));
+        tokio::spawn(Manager::new(swarm, listeners, shared.clone()).run(inbox));
         Ok((Self { shared, commands }, receiver))
     }
 
@@ -229,7 +135,7 @@ impl Network {
 
     /// What the owner should put right.
     pub fn warnings(&self) -> Vec<String> {
-        self.shared.twins.lock().warnings(self.shared.id)
+        self.shared.duplicate_keys.lock().warnings(self.shared.id)
     }
 
     /// Connects to whoever is at `address`, and answers with [`Event::Reached`] or [`Event::Unreached`].
@@ -282,20 +188,7 @@ impl Network {
     }
 
     fn command(&self, command: Command) {
-        // The switchboard outlives every handle, unless the runtime is shutting down.
+        // The manager outlives every handle, unless the runtime is shutting down.
         let _ = self.commands.send(command);
     }
-}
-
-/// Those that peers found come last, but are never the ones left out.
-fn card_addresses(local: &[Multiaddr], found: &[Multiaddr]) -> Vec<String> {
-    let local = local.iter().filter(|address| found.is_empty() || !address::is_loopback(address));
-    let addresses =
-        local.take(limits::ADDRESSES_PER_NODE - found.len()).chain(found).map(Multiaddr::to_string);
-    addresses.filter(|address| address.len() <= limits::ADDRESS_BYTES).collect()
-}
-
-/// Skips what does not parse: a later release may know more kinds of address.
-fn addresses_on(card: &Card) -> Vec<Multiaddr> {
-    card.addresses.iter().filter_map(|address| address.parse().ok()).collect()
 }

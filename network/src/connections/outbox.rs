@@ -69,7 +69,7 @@ pub struct Outbox {
     queued: Mutex<Batch>,
     filled: Notify,
     pub route: watch::Sender<Route>,
-    /// Held by the link that writes, until the peer has read all that it wrote. That keeps
+    /// Held by the connection that writes, until the peer has read all that it wrote. That keeps
     /// messages in order when they move to another connection.
     pub turn: tokio::sync::Mutex<()>,
     /// When the peer will have paid off the frames that it has sent, over all its connections.

@@ -17,8 +17,9 @@ use libp2p::{Multiaddr, PeerId, relay};
 use potluck_proto::{NodeId, limits};
 
 use super::address;
+use super::behaviour::Swarm;
 use super::listen::Listeners;
-use super::transport::Swarm;
+use super::peer_id::peer_id;
 
 pub fn autonat(id: PeerId) -> autonat::Behaviour {
     // Each witness is asked soon after it is met, and then seldom.
@@ -85,7 +86,7 @@ enum Relay {
 
 impl Witness {
     fn circuit(&self) -> Multiaddr {
-        self.address.clone().with(Protocol::P2p(address::peer_id(self.peer))).with(Protocol::P2pCircuit)
+        self.address.clone().with(Protocol::P2p(peer_id(self.peer))).with(Protocol::P2pCircuit)
     }
 
     fn listener(&self) -> Option<ListenerId> {
@@ -129,7 +130,7 @@ impl Reachability {
         match self.witnesses.iter_mut().find(|witness| witness.peer == peer) {
             Some(witness) => (witness.address, witness.sees_nat) = (dialled, sees_nat),
             None => {
-                swarm.behaviour_mut().autonat.add_server(address::peer_id(peer), None);
+                swarm.behaviour_mut().autonat.add_server(peer_id(peer), None);
                 let relay = Relay::Unasked;
                 self.witnesses.push(Witness { peer, address: dialled, sees_nat, forwarded: None, relay });
             }
@@ -140,7 +141,7 @@ impl Reachability {
     /// No direct connection to the peer is left.
     pub fn lost(&mut self, swarm: &mut Swarm, peer: NodeId) {
         if self.witnesses.extract_if(.., |witness| witness.peer == peer).count() > 0 {
-            swarm.behaviour_mut().autonat.remove_server(&address::peer_id(peer));
+            swarm.behaviour_mut().autonat.remove_server(&peer_id(peer));
             self.find_relays(swarm);
         }
     }
@@ -156,7 +157,7 @@ impl Reachability {
             } => (peer, None),
             _ => return,
         };
-        let is_asked = |witness: &&mut Witness| address::peer_id(witness.peer) == peer;
+        let is_asked = |witness: &&mut Witness| peer_id(witness.peer) == peer;
         let Some(witness) = self.witnesses.iter_mut().find(is_asked) else { return };
         tracing::debug!("node {} dialled back, and got through at {reached_at:?}", witness.peer);
         match reached_at {

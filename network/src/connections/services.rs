@@ -16,9 +16,10 @@ use libp2p::{Multiaddr, PeerId, StreamProtocol};
 use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
 use potluck_proto::{Card, Hash, NodeId, codec, limits};
 
+use super::address::addresses_on;
+use super::behaviour::Behaviour;
 use super::kademlia::Kademlia;
-use super::transport::Behaviour;
-use super::{address, addresses_on};
+use super::peer_id::{node_id, peer_id};
 
 const KADEMLIA: StreamProtocol = StreamProtocol::new("/potluck/kad/1");
 const TOPIC: &str = "potluck/listings/1";
@@ -113,7 +114,7 @@ impl Services {
     /// It has no connection left, and none is being made.
     pub fn lost(&mut self, behaviour: &mut Behaviour, peer: NodeId, was_connected: bool) {
         self.unlisted.remove(&peer);
-        let peer = address::peer_id(peer);
+        let peer = peer_id(peer);
         behaviour.kademlia.give_up_on(peer);
         // A connection may close for being idle, but a failed dial means that the peer is not worth naming.
         if !was_connected {
@@ -124,7 +125,7 @@ impl Services {
     fn list(&mut self, behaviour: &mut Behaviour) {
         for (peer, card) in self.unlisted.drain() {
             // What it says of itself replaces the addresses of an earlier run.
-            let peer = address::peer_id(peer);
+            let peer = peer_id(peer);
             behaviour.kademlia.0.remove_peer(&peer);
             for address in addresses_on(&card) {
                 behaviour.kademlia.0.add_address(&peer, address);
@@ -155,8 +156,7 @@ impl Services {
         let gossipsub::Event::Message { propagation_source, message_id, message } = event else {
             return None;
         };
-        let (Some(from), Ok(listing)) =
-            (address::node_id(propagation_source), codec::decode_from_peer(&message.data))
+        let (Some(from), Ok(listing)) = (node_id(propagation_source), codec::decode_from_peer(&message.data))
         else {
             behaviour.gossip.report_message_validation_result(
                 &message_id,
@@ -181,5 +181,5 @@ pub fn nameless_card(peer: PeerId, addresses: Vec<Multiaddr>) -> Option<Card> {
     });
     let addresses =
         written.filter(|address| address.len() <= limits::ADDRESS_BYTES).take(limits::ADDRESSES_PER_NODE);
-    Some(Card { id: address::node_id(peer)?, name: String::new(), addresses: addresses.collect() })
+    Some(Card { id: node_id(peer)?, name: String::new(), addresses: addresses.collect() })
 }

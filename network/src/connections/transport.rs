@@ -9,31 +9,15 @@ use libp2p::core::transport::Boxed;
 use libp2p::core::transport::timeout::{TransportTimeout, TransportTimeoutError};
 use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
-use libp2p::swarm::NetworkBehaviour;
-use libp2p::{PeerId, Transport, autonat, dcutr, gossipsub, noise, quic, relay, tcp, yamux};
+use libp2p::{PeerId, Transport, dcutr, noise, quic, relay, tcp, yamux};
 use potluck_proto::{Key, limits};
 
+use super::behaviour::{Behaviour, Swarm};
 use super::failure::Failure;
 use super::gate::Gate;
-use super::kademlia::Kademlia;
-use super::lobby::Lobby;
 use super::streams::Streams;
+use super::unproved::UnprovedLimit;
 use super::{reachability, services};
-
-pub type Swarm = libp2p::Swarm<Behaviour>;
-
-#[derive(NetworkBehaviour)]
-pub struct Behaviour {
-    limits: connection_limits::Behaviour,
-    lobby: Lobby,
-    streams: Streams,
-    pub kademlia: Kademlia,
-    pub gossip: gossipsub::Behaviour,
-    pub autonat: autonat::Behaviour,
-    relay: relay::Behaviour,
-    relayed: relay::client::Behaviour,
-    pub hole_punching: dcutr::Behaviour,
-}
 
 pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).expect("any 32 bytes are an Ed25519 seed");
@@ -44,7 +28,7 @@ pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
         .with_max_pending_incoming(Some(limits::UNPROVED_CONNECTIONS));
     let behaviour = Behaviour {
         limits: connection_limits::Behaviour::new(bounds),
-        lobby: Lobby::default(),
+        unproved: UnprovedLimit::default(),
         streams: Streams::default(),
         kademlia: services::kademlia(id, serves),
         gossip: services::gossipsub(serves),

@@ -1,4 +1,4 @@
-//! The writing end of a link, which also watches that the peer still reads.
+//! The writing end of a connection, which also watches that the peer still reads.
 //!
 //! An empty frame asks the reader to confirm, with one byte back on the same stream, that it has read
 //! this far. That serves to flush, to keep order across connections, to keep a NAT's mapping open, and

@@ -10,15 +10,15 @@ use potluck_proto::{Blob, NodeId, codec, limits};
 use tokio::time::{Instant, timeout_at};
 
 use super::claims::Claim;
+use super::context::Context;
+use super::disk::{is_large, on_disk, pieces};
+use super::error::{PeerFault, TransferError};
+use super::protocol::{ELSEWHERE, FOLLOWS, MISSING, REFUSED, Request};
 use super::spread::Referral;
-use super::{
-    ELSEWHERE, FOLLOWS, MISSING, PeerFault, REFUSED, Request, TransferError, Transfers, is_large, on_disk,
-    pieces,
-};
 use crate::connections::{Stream, frame};
 
 pub struct Download<'a> {
-    transfers: &'a Transfers,
+    context: &'a Context,
     peer: NodeId,
     stream: BufReader<Stream>,
     /// A peer that is given one may take until then to start, and must be done by then.
@@ -27,20 +27,20 @@ pub struct Download<'a> {
 
 impl<'a> Download<'a> {
     pub async fn ask(
-        transfers: &'a Transfers,
+        context: &'a Context,
         peer: NodeId,
         request: &Request,
         deadline: Option<Instant>,
     ) -> Result<Self, TransferError> {
         let asked = async {
             let request = codec::encode_for_peer(request).map_err(io::Error::other)?;
-            let mut stream = transfers.network.open_files(peer).await?;
+            let mut stream = context.network.open_files(peer).await?;
             frame::write(&mut stream, &frame::of(&request)).await?;
             frame::unless_stalled(stream.flush()).await?;
             Ok(BufReader::with_capacity(limits::LINK_BUFFER_BYTES, stream))
         };
         let stream = asked.await.map_err(|fault| TransferError::Peer { peer, fault })?;
-        Ok(Self { transfers, peer, stream, deadline })
+        Ok(Self { context, peer, stream, deadline })
     }
 
     /// Stores the next blob, unless the peer says where else to get it.
@@ -67,9 +67,9 @@ impl<'a> Download<'a> {
     }
 
     async fn receive(&mut self, claim: &mut Claim<'_>) -> Result<(), TransferError> {
-        let (blob, offset, peer, transfers) = (claim.blob, claim.arrived(), self.peer, self.transfers);
-        let ours = |cause| TransferError::Disk { path: transfers.store.folder().into(), cause };
-        let (store, beginning) = (transfers.store.clone(), claim.beginning.take());
+        let (blob, offset, peer, context) = (claim.blob, claim.arrived(), self.peer, self.context);
+        let ours = |cause| TransferError::Disk { path: context.store.folder().into(), cause };
+        let (store, beginning) = (context.store.clone(), claim.beginning.take());
         let mut writer =
             on_disk(blob, move || beginning.map_or_else(|| store.writer(), Ok)).await.map_err(ours)?;
         // Each piece is written while the next is read.
@@ -85,7 +85,7 @@ impl<'a> Download<'a> {
                     return Err(TransferError::Peer { peer, fault: error.into() });
                 }
             }
-            transfers.state.received.fetch_add(length as u64, Ordering::Relaxed);
+            context.state.received.fetch_add(length as u64, Ordering::Relaxed);
         }
         let stored = on_disk(blob, move || {
             writer.write_all(&arrived)?;

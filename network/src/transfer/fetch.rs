@@ -7,9 +7,12 @@ use potluck_proto::{AttemptId, Blob, Card, NodeId, limits};
 use tokio::time::Instant;
 
 use super::claims::Claim;
+use super::context::Context;
+use super::disk::is_large;
 use super::download::Download;
+use super::error::{PeerFault, TransferError};
+use super::protocol::Request;
 use super::spread::{Pass, Referral};
-use super::{PeerFault, Request, TransferError, Transfers, is_large};
 
 /// Tries in a row that bring nothing, after which a transfer that was under way has failed.
 const RESUME_TRIES: u32 = 3;
@@ -18,64 +21,60 @@ const RESUME_PAUSE: Duration = Duration::from_millis(limits::LAST_WORDS_MILLIS /
 /// A referral ends a request, so one for large files names only the next few.
 const LARGE_FILES_PER_REQUEST: usize = 64;
 
-impl Transfers {
-    /// Returns once all of `blobs` are in the store. A blob that another fetch is bringing is waited
-    /// for, and fetched here only if that one fails or is dropped.
-    pub async fn fetch(
-        &self,
-        from: NodeId,
-        attempt: AttemptId,
-        blobs: Vec<Blob>,
-    ) -> Result<(), TransferError> {
-        // Small files have turns and streams of their own, and so never wait behind large ones.
-        let (large, small): (Vec<_>, _) = blobs.into_iter().partition(|blob| is_large(*blob));
-        for (mut blobs, turns) in [(small, &self.state.small_fetches), (large, &self.state.large_fetches)] {
-            loop {
-                blobs = self.lacking(blobs).await;
-                if blobs.is_empty() {
-                    break;
+pub async fn fetch(
+    context: &Context,
+    from: NodeId,
+    attempt: AttemptId,
+    blobs: Vec<Blob>,
+) -> Result<(), TransferError> {
+    // Small files have turns and streams of their own, and so never wait behind large ones.
+    let (large, small): (Vec<_>, _) = blobs.into_iter().partition(|blob| is_large(*blob));
+    for (mut blobs, turns) in [(small, &context.state.small_fetches), (large, &context.state.large_fetches)] {
+        loop {
+            blobs = lacking(context, blobs).await;
+            if blobs.is_empty() {
+                break;
+            }
+            // The turn comes first, so that a fetch queued at a slow peer keeps no blob from others.
+            let turn = turns.turn(from, limits::TRANSFERS_PER_PEER).await;
+            let claims = claim(context, &blobs).await;
+            if claims.is_empty() {
+                drop(turn);
+                for &blob in &blobs {
+                    context.state.claims.until_unclaimed(blob).await;
                 }
-                // The turn comes first, so that a fetch queued at a slow peer keeps no blob from others.
-                let turn = turns.turn(from, limits::TRANSFERS_PER_PEER).await;
-                let claims = self.claim(&blobs).await;
-                if claims.is_empty() {
-                    drop(turn);
-                    for &blob in &blobs {
-                        self.state.claims.until_unclaimed(blob).await;
-                    }
-                } else {
-                    Fetch { transfers: self, from, attempt, claims, tried: Vec::new() }.run().await?;
-                }
+            } else {
+                Fetch { context, from, attempt, claims, tried: Vec::new() }.run().await?;
             }
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    async fn lacking(&self, blobs: Vec<Blob>) -> Vec<Blob> {
-        let mut lacking = Vec::new();
-        for blob in blobs {
-            if !self.store.has(blob) {
-                lacking.push(blob);
-            }
+async fn lacking(context: &Context, blobs: Vec<Blob>) -> Vec<Blob> {
+    let mut lacking = Vec::new();
+    for blob in blobs {
+        if !context.store.has(blob) {
+            lacking.push(blob);
+        }
+        tokio::task::consume_budget().await;
+    }
+    lacking
+}
+
+async fn claim<'a>(context: &'a Context, blobs: &[Blob]) -> VecDeque<Claim<'a>> {
+    let mut claims = VecDeque::new();
+    for &blob in blobs {
+        if claims.len() < limits::FILES_PER_TASK {
+            claims.extend(context.state.claims.claim(blob).filter(|_| !context.store.has(blob)));
             tokio::task::consume_budget().await;
         }
-        lacking
     }
-
-    async fn claim(&self, blobs: &[Blob]) -> VecDeque<Claim<'_>> {
-        let mut claims = VecDeque::new();
-        for &blob in blobs {
-            if claims.len() < limits::FILES_PER_TASK {
-                claims.extend(self.state.claims.claim(blob).filter(|_| !self.store.has(blob)));
-                tokio::task::consume_budget().await;
-            }
-        }
-        claims
-    }
+    claims
 }
 
 struct Fetch<'a> {
-    transfers: &'a Transfers,
+    context: &'a Context,
     from: NodeId,
     attempt: AttemptId,
     claims: VecDeque<Claim<'a>>,
@@ -123,9 +122,9 @@ impl Fetch<'_> {
         let count = if is_large(self.claims[0].blob) { LARGE_FILES_PER_REQUEST } else { usize::MAX };
         let request = self.request(count, None);
         for (blob, _) in request.wanted.iter().filter(|(blob, _)| blob.size >= limits::SHARED_FILE_BYTES) {
-            self.transfers.state.spread.lock().hold(self.from, self.attempt.job, *blob);
+            self.context.state.spread.lock().hold(self.from, self.attempt.job, *blob);
         }
-        let mut download = Download::ask(self.transfers, self.from, &request, None).await?;
+        let mut download = Download::ask(self.context, self.from, &request, None).await?;
         for _ in &request.wanted {
             if let Some(referral) = download.next(&mut self.claims[0]).await? {
                 return Ok(Some(referral));
@@ -144,12 +143,12 @@ impl Fetch<'_> {
         if self.tried.len() >= limits::DETOURS {
             return Err(TransferError::Peer { peer: self.from, fault: PeerFault::Missing(blob.hash) });
         }
-        self.transfers.network.learn(Card { id: holder, name: String::new(), addresses });
+        self.context.network.learn(Card { id: holder, name: String::new(), addresses });
         let request = self.request(1, Some(Pass { owner: self.from, signature }));
         let seconds = limits::STALL_SECONDS + blob.size / limits::SLOWEST_DETOUR_BYTES_PER_SECOND;
         let deadline = Instant::now().checked_add(Duration::from_secs(seconds));
         let fetched = async {
-            Download::ask(self.transfers, holder, &request, deadline).await?.next(&mut self.claims[0]).await
+            Download::ask(self.context, holder, &request, deadline).await?.next(&mut self.claims[0]).await
         };
         match fetched.await {
             Ok(None) => self.advance(),

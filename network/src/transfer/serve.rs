@@ -10,90 +10,87 @@ use futures::{AsyncReadExt, AsyncWriteExt};
 use potluck_proto::{AttemptId, Blob, JobId, NodeId, codec, limits, printable};
 use tokio::sync::mpsc;
 
+use super::context::Context;
+use super::disk::{is_large, on_disk, pieces};
+use super::protocol::{ELSEWHERE, FOLLOWS, MISSING, REFUSED, Request};
 use super::spread::{Leave, Referral};
 use super::window::{Slice, Window};
-use super::{ELSEWHERE, FOLLOWS, MISSING, REFUSED, Request, Transfers, is_large, on_disk, pieces};
 use crate::connections::{Stream, frame};
 
-impl Transfers {
-    /// Answers the request on `stream`, with only those blobs that `allowed` gives for its attempt, or
-    /// that it has a pass for. The future is `Send` if `allowed` and its future are.
-    pub async fn serve(
-        &self,
-        reader: NodeId,
-        stream: Stream,
-        allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>,
-    ) {
-        let _turn = self.state.answers.turn(reader, limits::ANSWERS_PER_PEER).await;
-        let Err(error) = self.answer(reader, stream, allowed).await else { return };
-        let cause = printable(&error.to_string());
-        if error.kind() == io::ErrorKind::InvalidData {
-            self.network.warn("request", format_args!("dropped a request for files: {cause}"));
-        } else {
-            // Peers give up on fetches in the normal course of things, and report those that fail.
-            tracing::debug!("stopped sending files: {cause}");
+pub async fn serve(
+    context: &Context,
+    reader: NodeId,
+    stream: Stream,
+    allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>,
+) {
+    let _turn = context.state.answers.turn(reader, limits::ANSWERS_PER_PEER).await;
+    let Err(error) = answer(context, reader, stream, allowed).await else { return };
+    let cause = printable(&error.to_string());
+    if error.kind() == io::ErrorKind::InvalidData {
+        context.network.warn("request", format_args!("dropped a request for files: {cause}"));
+    } else {
+        // Peers give up on fetches in the normal course of things, and report those that fail.
+        tracing::debug!("stopped sending files: {cause}");
+    }
+}
+
+async fn answer(
+    context: &Context,
+    reader: NodeId,
+    mut stream: Stream,
+    allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>,
+) -> io::Result<()> {
+    let request = frame::unless_stalled(frame::read(&mut stream, limits::FILE_REQUEST_BYTES)).await?;
+    let request = parse(request)?;
+    let allowed = match (request.pass, request.wanted.first()) {
+        (Some(pass), Some(&(blob, _))) => {
+            let leave = Leave { job: request.attempt.job, blob, holder: context.key.id(), reader };
+            let is_honoured = context.state.spread.lock().honours(pass, &leave);
+            if is_honoured {
+                // It may still be on its way here.
+                context.state.claims.until_unclaimed(blob).await;
+            }
+            Vec::from_iter(is_honoured.then_some(blob))
         }
-    }
+        _ => allowed(request.attempt).await,
+    };
 
-    async fn answer(
-        &self,
-        reader: NodeId,
-        mut stream: Stream,
-        allowed: impl AsyncFnOnce(AttemptId) -> Vec<Blob>,
-    ) -> io::Result<()> {
-        let request = frame::unless_stalled(frame::read(&mut stream, limits::FILE_REQUEST_BYTES)).await?;
-        let request = parse(request)?;
-        let allowed = match (request.pass, request.wanted.first()) {
-            (Some(pass), Some(&(blob, _))) => {
-                let leave = Leave { job: request.attempt.job, blob, holder: self.key.id(), reader };
-                let is_honoured = self.state.spread.lock().honours(pass, &leave);
-                if is_honoured {
-                    // It may still be on its way here.
-                    self.state.claims.until_unclaimed(blob).await;
-                }
-                Vec::from_iter(is_honoured.then_some(blob))
-            }
-            _ => allowed(request.attempt).await,
-        };
+    let window = context.state.windows.get(reader, Window::new);
+    let (mut confirmations, stream) = stream.split();
+    let (unconfirmed, mut slices) = mpsc::unbounded_channel::<Slice>();
+    let stream = BufWriter::with_capacity(limits::LINK_BUFFER_BYTES, stream);
+    let sending = Answer { context, reader, stream, window: &window, unconfirmed }.give(request, allowed);
+    let confirming = async {
+        while let Some(slice) = slices.recv().await {
+            frame::unless_stalled(confirmations.read_exact(&mut [0])).await?;
+            slice.confirm();
+        }
+        Ok(())
+    };
+    futures::future::try_join(sending, confirming).await.map(drop)
+}
 
-        let window = self.state.windows.get(reader, Window::new);
-        let (mut confirmations, stream) = stream.split();
-        let (unconfirmed, mut slices) = mpsc::unbounded_channel::<Slice>();
-        let stream = BufWriter::with_capacity(limits::LINK_BUFFER_BYTES, stream);
-        let sending =
-            Answer { transfers: self, reader, stream, window: &window, unconfirmed }.give(request, allowed);
-        let confirming = async {
-            while let Some(slice) = slices.recv().await {
-                frame::unless_stalled(confirmations.read_exact(&mut [0])).await?;
-                slice.confirm();
-            }
-            Ok(())
-        };
-        futures::future::try_join(sending, confirming).await.map(drop)
-    }
+fn refer(context: &Context, job: JobId, blob: Blob, reader: NodeId, tried: &[NodeId]) -> Option<Referral> {
+    let can_be_dialled = !context.network.addresses_of(reader).is_empty();
+    let holder = context.state.spread.lock().refer((job, blob), reader, can_be_dialled, tried)?;
+    let signature = Leave { job, blob, holder, reader }.sign(&context.key);
+    Some(Referral { holder, addresses: context.network.addresses_of(holder), signature })
+}
 
-    fn refer(&self, job: JobId, blob: Blob, reader: NodeId, tried: &[NodeId]) -> Option<Referral> {
-        let can_be_dialled = !self.network.addresses_of(reader).is_empty();
-        let holder = self.state.spread.lock().refer((job, blob), reader, can_be_dialled, tried)?;
-        let signature = Leave { job, blob, holder, reader }.sign(&self.key);
-        Some(Referral { holder, addresses: self.network.addresses_of(holder), signature })
-    }
-
-    async fn open(&self, blob: Blob, offset: u64) -> Option<File> {
-        let store = self.store.clone();
-        let opened = on_disk(blob, move || {
-            let mut file = store.open(blob.hash)?;
-            match file.metadata()?.len() {
-                size if size == blob.size => file.seek(SeekFrom::Start(offset)).map(|_| file),
-                size => Err(io::Error::other(format!("it has {size} bytes and should have {}", blob.size))),
-            }
-        });
-        let complain = |error: &io::Error| {
-            let path = self.store.path(blob.hash);
-            self.network.warn("unreadable", format!("cannot send {}: {error}", path.display()));
-        };
-        opened.await.inspect_err(complain).ok()
-    }
+async fn open(context: &Context, blob: Blob, offset: u64) -> Option<File> {
+    let store = context.store.clone();
+    let opened = on_disk(blob, move || {
+        let mut file = store.open(blob.hash)?;
+        match file.metadata()?.len() {
+            size if size == blob.size => file.seek(SeekFrom::Start(offset)).map(|_| file),
+            size => Err(io::Error::other(format!("it has {size} bytes and should have {}", blob.size))),
+        }
+    });
+    let complain = |error: &io::Error| {
+        let path = context.store.path(blob.hash);
+        context.network.warn("unreadable", format!("cannot send {}: {error}", path.display()));
+    };
+    opened.await.inspect_err(complain).ok()
 }
 
 fn parse(request: Vec<u8>) -> io::Result<Request> {
@@ -108,7 +105,7 @@ fn parse(request: Vec<u8>) -> io::Result<Request> {
 }
 
 struct Answer<'a> {
-    transfers: &'a Transfers,
+    context: &'a Context,
     reader: NodeId,
     stream: BufWriter<WriteHalf<Stream>>,
     window: &'a Window,
@@ -126,11 +123,11 @@ impl Answer<'_> {
                 vec![REFUSED]
             } else if pass.is_none()
                 && blob.size >= limits::SHARED_FILE_BYTES
-                && let Some(referral) = self.transfers.refer(attempt.job, blob, self.reader, &tried)
+                && let Some(referral) = refer(self.context, attempt.job, blob, self.reader, &tried)
             {
                 [vec![ELSEWHERE], frame::of(&codec::encode_for_peer(&referral).map_err(io::Error::other)?)]
                     .concat()
-            } else if let Some(file) = self.transfers.open(blob, offset).await {
+            } else if let Some(file) = open(self.context, blob, offset).await {
                 self.send(blob, offset, file).await?;
                 continue;
             } else {
@@ -162,7 +159,7 @@ impl Answer<'_> {
             if is_large(blob) {
                 let _ = self.unconfirmed.send(self.window.admit().await);
             }
-            self.transfers.state.sent.fetch_add(slice.len() as u64, Ordering::Relaxed);
+            self.context.state.sent.fetch_add(slice.len() as u64, Ordering::Relaxed);
             frame::write(&mut self.stream, slice).await?;
             if is_large(blob) {
                 frame::unless_stalled(self.stream.flush()).await?;

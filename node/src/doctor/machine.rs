@@ -15,7 +15,7 @@ use potluck_resources::launcher::{Pool, PoolSettings};
 use super::{Report, Verdict};
 use crate::control::views::StatusView;
 use crate::driver::Machine;
-use potluck_store::{DATABASE_FILE, check_database, free_space};
+use potluck_store::{DATABASE_FILE, free_space};
 
 /// A machine with no clock of its own starts in 1970, when no QUIC certificate is valid.
 const EARLIEST_TRUE_TIME: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
@@ -99,7 +99,7 @@ pub(super) fn check_disks(report: &mut Report, home: &Path) {
 pub(super) fn check_database(report: &mut Report, home: &Path) {
     let path = home.join(DATABASE_FILE);
     if path.exists() {
-        match check_database(&path, true) {
+        match potluck_store::check_database(&path, true) {
             Ok(()) => report.add("database", Verdict::Ok, format_args!("{} is sound", path.display())),
             Err(error) => {
                 report.add("database", Verdict::Problem, format_args!("{}: {error:#}", path.display()))

@@ -1,6 +1,8 @@
 //! Transfers over a link that is slow, or that breaks.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::{Card, Message};
@@ -54,7 +56,7 @@ impl Cable {
 async fn a_transfer_whose_connection_breaks_resumes_by_itself() {
     let (ada, node) = (receiver().await, Node::listening(2, TCP).await);
     let cable = Cable::to(&node, Duration::ZERO, LARGE * 2 / 5).await;
-    ada.transfers.network.learn(cable.card.clone());
+    ada.transfers.context.network.learn(cable.card.clone());
     let bob = Site::new(&node);
     let blob = bob.add(0, LARGE);
     bob.serve(node.events, &[blob]);
@@ -94,8 +96,8 @@ async fn a_later_fetch_carries_on_from_a_true_beginning_and_discards_a_false_one
 #[tokio::test]
 async fn a_beginning_that_nobody_comes_back_for_is_removed() {
     let ada = receiver().await;
-    let claims = &ada.transfers.state.claims;
-    let mut beginning = ada.transfers.store.writer().unwrap();
+    let claims = &ada.transfers.context.state.claims;
+    let mut beginning = ada.transfers.context.store.writer().unwrap();
     beginning.write_all(b"half").unwrap();
     claims.claim(Blob { hash: Hash::of(b"half and half"), size: 13 }).unwrap().beginning = Some(beginning);
     drop(claims.abandoned(Duration::from_secs(limits::PARTIAL_FILE_SECONDS)));
@@ -119,7 +121,7 @@ async fn large_files_on_a_slow_link_hold_up_neither_a_message_nor_a_small_file()
     let others = async {
         until(|| cable.carried() > QUEUE).await;
         let before = cable.carried();
-        bob.transfers.network.send(ada.id, Message::Trade(TradeMessage::Poll { round: 1 }));
+        bob.transfers.context.network.send(ada.id, Message::Trade(TradeMessage::Poll { round: 1 }));
         while !matches!(soon(near.events.recv()).await, Some(Event::Message { .. })) {}
         let between = cable.carried();
         ada.fetch(&bob, &small).await.unwrap();

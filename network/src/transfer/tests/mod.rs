@@ -5,16 +5,17 @@ mod sharing;
 
 use std::fs;
 use std::io::Write;
+use std::path::PathBuf;
 
 use futures::AsyncWriteExt;
 use futures::future::{join_all, try_join_all};
-use potluck_proto::{Command, Input, InputKind, JobId, RelativePath, Task};
+use potluck_proto::{Command, Hash, Input, InputKind, JobId, RelativePath, limits};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
 use super::*;
+use crate::connections::Event;
 use crate::connections::tests::{Node, QUIC, TCP, soon, until, warnings};
-use crate::connections::{Event, Stream};
 
 const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: 1, number: 1, nonce: 0, seal: 0 };
 const LARGE: usize = 20 * limits::TRANSFER_PIECE_BYTES + 1;
@@ -40,13 +41,13 @@ impl Site {
     fn add(&self, seed: usize, size: usize) -> Blob {
         let mut bytes = vec![0; size];
         blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
-        let mut writer = self.transfers.store.writer().unwrap();
+        let mut writer = self.transfers.context.store.writer().unwrap();
         writer.write_all(&bytes).unwrap();
         writer.finish().unwrap()
     }
 
     fn path(&self, blob: Blob) -> PathBuf {
-        self.transfers.store.path(blob.hash)
+        self.transfers.context.store.path(blob.hash)
     }
 
     fn holds(&self, blob: Blob) -> bool {
@@ -54,7 +55,7 @@ impl Site {
     }
 
     fn files(&self) -> usize {
-        let folder = self.transfers.store.folder();
+        let folder = self.transfers.context.store.folder();
         fs::read_dir(folder).unwrap().count() - 1 + fs::read_dir(folder.join("incoming")).unwrap().count()
     }
 
@@ -77,7 +78,7 @@ impl Site {
     /// Another node, whose address this one knows, and its events.
     async fn source(&self, seed: u8, transport: &str) -> (Site, mpsc::Receiver<Event>) {
         let node = Node::listening(seed, transport).await;
-        self.transfers.network.learn(node.card());
+        self.transfers.context.network.learn(node.card());
         (Site::new(&node), node.events)
     }
 }
@@ -204,7 +205,7 @@ async fn a_malformed_request_is_logged_and_the_next_is_served() {
     let (bob, events) = ada.source(2, TCP).await;
     let blob = bob.add(0, 10);
     bob.serve(events, &[blob]);
-    let mut stream = soon(ada.transfers.network.open_files(bob.id)).await.unwrap();
+    let mut stream = soon(ada.transfers.context.network.open_files(bob.id)).await.unwrap();
     stream.write_all(&u32::MAX.to_be_bytes()).await.unwrap();
     stream.flush().await.unwrap();
     until(|| warnings(&["request for files", "over the limit"]) == 1).await;
@@ -217,7 +218,7 @@ async fn a_store_that_cannot_be_written_is_named() {
     let (bob, events) = ada.source(2, TCP).await;
     let blob = bob.add(0, 10);
     bob.serve(events, &[blob]);
-    let folder = ada.transfers.store.folder();
+    let folder = ada.transfers.context.store.folder();
     fs::remove_dir_all(folder).unwrap();
     let error = ada.fetch(&bob, &[blob]).await.unwrap_err();
     assert!(matches!(&error, TransferError::Disk { path, .. } if path == folder), "{error}");

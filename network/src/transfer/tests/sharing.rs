@@ -2,7 +2,8 @@
 
 use super::super::claims::Claim;
 use super::super::download::Download;
-use super::super::spread::Leave;
+use super::super::protocol::Request;
+use super::super::spread::{Leave, Pass};
 use super::*;
 
 const SHARED: usize = 4 * limits::SHARED_FILE_BYTES as usize;
@@ -53,19 +54,24 @@ async fn the_owner_steps_in_for_holders_that_have_lost_or_spoilt_the_file() {
 async fn a_holder_serves_only_the_reader_job_and_file_on_the_owners_pass() {
     let (node, holder_node) = (Node::listening(1, TCP).await, Node::listening(2, TCP).await);
     let (owner, holder, reader) = (Site::new(&node), Site::new(&holder_node), seller(3, &holder_node).await);
-    holder.transfers.network.learn(node.card());
+    holder.transfers.context.network.learn(node.card());
     let (blob, private) = (owner.add(0, SHARED), holder.add(1, SHARED));
     owner.serve(node.events, &[blob]);
     holder.serve(holder_node.events, &[]);
     holder.fetch(&owner, &[blob]).await.unwrap();
 
     let ask = async |signer: &Site, named: &Site, job, blob| {
-        let signature = Leave { job, blob, holder: holder.id, reader: named.id }.sign(&signer.transfers.key);
+        let signature =
+            Leave { job, blob, holder: holder.id, reader: named.id }.sign(&signer.transfers.context.key);
         let pass = Some(Pass { owner: signer.id, signature });
         let request =
             Request { attempt: AttemptId { job, ..ATTEMPT }, wanted: vec![(blob, 0)], tried: vec![], pass };
-        let mut claim: Claim = reader.transfers.state.claims.claim(blob).unwrap();
-        Download::ask(&reader.transfers, holder.id, &request, None).await?.next(&mut claim).await.map(drop)
+        let mut claim: Claim = reader.transfers.context.state.claims.claim(blob).unwrap();
+        Download::ask(&reader.transfers.context, holder.id, &request, None)
+            .await?
+            .next(&mut claim)
+            .await
+            .map(drop)
     };
     for (signer, named, job, blob) in [
         (&reader, &reader, ATTEMPT.job, blob),

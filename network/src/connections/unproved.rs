@@ -16,9 +16,9 @@ use super::address;
 
 /// Relayed connections have no host, and count as one.
 #[derive(Default)]
-pub struct Lobby(HashMap<ConnectionId, Option<IpAddr>>);
+pub struct UnprovedLimit(HashMap<ConnectionId, Option<IpAddr>>);
 
-impl NetworkBehaviour for Lobby {
+impl NetworkBehaviour for UnprovedLimit {
     type ConnectionHandler = dummy::ConnectionHandler;
     type ToSwarm = Infallible;
 

@@ -1,5 +1,5 @@
 //! Tells two nodes with one key, as on a cloned machine, from one node that restarts. Each start has a
-//! random incarnation, and only a twin brings back one that another has replaced.
+//! random incarnation, and only a second node brings back one that another has replaced.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use potluck_proto::{NodeId, limits};
 
 use super::failure::Failure;
 
-pub struct Twins {
+pub struct DuplicateKeys {
     /// In the order that they were first seen.
     incarnations: LruCache<NodeId, Vec<u64>>,
     noticed: LruCache<NodeId, Instant>,
@@ -17,13 +17,13 @@ pub struct Twins {
 #[derive(Debug, PartialEq)]
 pub enum Claimant {
     Sole,
-    /// A twin that was here first, and takes its place back.
-    Elder,
-    /// A twin that came after the one that is connected. Letting it in would have them take turns for ever.
-    Younger,
+    /// A node that was here first, and takes its place back.
+    Earlier,
+    /// A node that came after the one that is connected. Letting it in would have them take turns for ever.
+    Later,
 }
 
-impl Default for Twins {
+impl Default for DuplicateKeys {
     fn default() -> Self {
         Self {
             incarnations: LruCache::new(limits::CONNECTIONS as usize),
@@ -32,7 +32,7 @@ impl Default for Twins {
     }
 }
 
-impl Twins {
+impl DuplicateKeys {
     /// Judges a hello from `peer`, given the incarnation that is connected now.
     pub fn judge(&mut self, peer: NodeId, incarnation: u64, connected: Option<u64>) -> Claimant {
         let seen = self.incarnations.entry(peer).or_insert_with(Vec::new);
@@ -43,13 +43,13 @@ impl Twins {
                 seen.push(incarnation);
                 Claimant::Sole
             }
-            (Some(own), Some(other)) if own < other => Claimant::Elder,
-            (Some(own), Some(other)) if own > other => Claimant::Younger,
+            (Some(own), Some(other)) if own < other => Claimant::Earlier,
+            (Some(own), Some(other)) if own > other => Claimant::Later,
             _ => Claimant::Sole,
         }
     }
 
-    /// Returns whether it is time to tell the twins, whose own reports would otherwise lapse.
+    /// Returns whether it is time to tell both nodes, whose own reports would otherwise lapse.
     pub fn notice(&mut self, node: NodeId) -> bool {
         let is_due =
             self.noticed.peek(&node).is_none_or(|at| at.elapsed().as_secs() >= limits::TWIN_SECONDS / 2);
@@ -59,13 +59,13 @@ impl Twins {
         is_due
     }
 
-    pub fn has_twin(&self, node: NodeId) -> bool {
+    pub fn is_duplicated(&self, node: NodeId) -> bool {
         self.noticed.peek(&node).is_some_and(|at| is_recent(*at))
     }
 
     pub fn warnings(&self, own: NodeId) -> Vec<String> {
-        let twins = self.noticed.iter().filter(|(_, at)| is_recent(**at));
-        twins.map(|(&node, _)| Failure::Twin { node, is_own: node == own }.to_string()).collect()
+        let noticed = self.noticed.iter().filter(|(_, at)| is_recent(**at));
+        noticed.map(|(&node, _)| Failure::DuplicateKey { node, is_own: node == own }.to_string()).collect()
     }
 }
 

@@ -1,117 +1,79 @@
 //! One connection's traffic. Each side opens one stream, and writes its hello and then its messages.
-//! A frame that begins with zero, which no protocol version is, holds an [`Aside`].
 
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bstr::BString;
 use futures::AsyncWriteExt;
 use futures::io::BufReader;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Stream, StreamProtocol};
-use potluck_proto::{Card, NodeId, codec, limits, printable};
-use serde::{Deserialize, Serialize};
+use potluck_proto::{NodeId, codec, limits, printable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
+use super::event::Event;
 use super::failure::Failure;
+use super::hello::{Aside, Hello};
 use super::outbox::{Batch, Outbox, Route};
+use super::shared::{News, Shared};
 use super::streams::{Connection, MESSAGES, Opener, RANKS, Used};
-use super::switchboard::Report;
+use super::task_event::TaskEvent;
 use super::writer::Writer;
-use super::{Event, Shared, address, frame};
+use super::{address, frame};
 
 const FLUSH: Duration = Duration::from_secs(limits::FLUSH_SECONDS);
-
-#[derive(Serialize, Deserialize)]
-pub struct Hello {
-    pub card: Card,
-    pub incarnation: u64,
-    /// Whether it answers Kademlia queries.
-    pub serves: bool,
-    /// Where the receiver's connection comes from, unless it is relayed.
-    pub seen_at: Option<IpAddr>,
-    /// The sender has met two nodes with the receiver's key.
-    pub has_twin: bool,
-}
-
-/// What travels among the messages, and is not for the engine.
-#[derive(Serialize, Deserialize)]
-pub enum Aside {
-    /// Something in the hello has changed.
-    Hello(Hello),
-    Parcel(Vec<BString>),
-}
-
-impl Aside {
-    const MARK: u8 = 0;
-
-    pub fn encode(&self) -> io::Result<Vec<u8>> {
-        let mut payload = codec::encode_for_peer(self).map_err(io::Error::other)?;
-        payload.insert(0, Self::MARK);
-        Ok(payload)
-    }
-}
-
-/// Why every link has something to do.
-#[derive(Clone, Copy, Default)]
-pub struct News {
-    /// How often this node has lost an IP address, and with it perhaps some connections.
-    pub moves: u64,
-}
 
 /// Runs until the connection is of no more use, and reports why.
 pub async fn run(
     shared: Arc<Shared>,
     peer: NodeId,
     connection: Connection,
-    reports: mpsc::UnboundedSender<Report>,
+    manager: mpsc::UnboundedSender<TaskEvent>,
 ) {
     let Connection { id, opener, messages, files, used, remote, .. } = connection;
     let seen_at = address::socket(&remote).filter(|_| !opener.is_relayed).map(|socket| socket.ip());
-    let link = Link { shared, peer, id, opener, used, seen_at, reports };
-    let Err(failure) = link.serve(messages, files).await;
-    let _ = link.reports.send(Report::Ended { peer, connection: id, failure });
+    let traffic = Traffic { shared, peer, id, opener, used, seen_at, manager };
+    let Err(failure) = traffic.serve(messages, files).await;
+    let _ = traffic.manager.send(TaskEvent::Ended { peer, connection: id, failure });
 }
 
 type Ended<E> = Result<std::convert::Infallible, E>;
 
-struct Link {
+struct Traffic {
     shared: Arc<Shared>,
     peer: NodeId,
     id: ConnectionId,
     opener: Opener,
     used: Used,
     seen_at: Option<IpAddr>,
-    reports: mpsc::UnboundedSender<Report>,
+    manager: mpsc::UnboundedSender<TaskEvent>,
 }
 
-/// What the writing half of a link holds.
-struct Pen {
+struct WriteHalf {
     writer: Writer,
     news: watch::Receiver<News>,
     moves: u64,
 }
 
-enum Chore {
-    Ask,
-    TellNews,
+enum Upkeep {
+    AskToConfirm,
+    RepeatHello,
 }
 
-impl Pen {
+impl WriteHalf {
     /// Safe to cancel.
-    async fn chore(&mut self) -> io::Result<Chore> {
+    async fn next_upkeep(&mut self) -> io::Result<Upkeep> {
         tokio::select! {
             biased;
-            due = self.writer.until_time_to_ask() => due.map(|()| Chore::Ask),
-            Ok(()) = self.news.changed() => Ok(Chore::TellNews),
+            due = self.writer.until_time_to_ask() => due.map(|()| Upkeep::AskToConfirm),
+            Ok(()) = self.news.changed() => Ok(Upkeep::RepeatHello),
         }
     }
 }
 
-impl Link {
+impl Traffic {
     async fn serve(
         &self,
         inbound: oneshot::Receiver<Stream>,
@@ -124,11 +86,11 @@ impl Link {
             .await
             .map_err(|_| Failure::TimedOut)??;
         let outbox = self.report(hello).await?;
-        let pen = Pen { writer: Writer::new(outbound), news, moves };
+        let half = WriteHalf { writer: Writer::new(outbound), news, moves };
 
         let writing = async {
             let Err(error) = tokio::select! {
-                ended = self.write(pen, &outbox) => ended,
+                ended = self.write(half, &outbox) => ended,
                 ended = self.hand_over_files(files) => ended,
             };
             // The reader may still hold the peer's last words.
@@ -143,7 +105,7 @@ impl Link {
         Err(Failure::of_io(&error))
     }
 
-    /// Returns once the switchboard has taken the hello in.
+    /// Returns once the manager has taken the hello in.
     async fn report(&self, hello: Hello) -> Result<Arc<Outbox>, Failure> {
         let bad = |cause: String| Failure::BadHello(self.peer, cause);
         if hello.card.id != self.peer {
@@ -152,7 +114,7 @@ impl Link {
             return Err(bad("its name or addresses are over the limits".into()));
         }
         let (start, started) = oneshot::channel();
-        let _ = self.reports.send(Report::Greeted { peer: self.peer, connection: self.id, hello, start });
+        let _ = self.manager.send(TaskEvent::Greeted { peer: self.peer, connection: self.id, hello, start });
         let outbox = started.await;
         if outbox.is_err() {
             // This node's own hello tells the peer why.
@@ -171,7 +133,7 @@ impl Link {
             incarnation: self.shared.gate.incarnation(),
             serves: self.shared.serves,
             seen_at: self.seen_at,
-            has_twin: self.shared.twins.lock().has_twin(self.peer),
+            has_duplicate_key: self.shared.duplicate_keys.lock().is_duplicated(self.peer),
         }
     }
 
@@ -265,19 +227,19 @@ impl Link {
     }
 
     async fn deliver(&self, event: Event) {
-        // A node that has stopped taking events may still be flushing, so the link goes on.
+        // A node that has stopped taking events may still be flushing, so the connection goes on.
         let _ = self.shared.events.send(event).await;
     }
 
     /// Writes the peer's outbox whenever this is the connection that the peer is served over.
-    async fn write(&self, mut pen: Pen, outbox: &Outbox) -> Ended<io::Error> {
+    async fn write(&self, mut half: WriteHalf, outbox: &Outbox) -> Ended<io::Error> {
         let mut route = outbox.route.subscribe();
         loop {
             tokio::select! {
                 biased;
                 () = self.until_chosen(&mut route, true) => {}
-                chore = pen.chore() => {
-                    self.do_chore(&mut pen, chore?).await?;
+                upkeep = half.next_upkeep() => {
+                    self.keep_up(&mut half, upkeep?).await?;
                     continue;
                 }
             }
@@ -287,7 +249,7 @@ impl Link {
                 sleep(FLUSH).await;
             };
             tokio::select! {
-                written = self.take_turn(&mut pen, outbox, &mut route) => written?,
+                written = self.take_turn(&mut half, outbox, &mut route) => written?,
                 () = overdue => return Err(io::Error::other("a newer one replaced it")),
             }
         }
@@ -295,31 +257,35 @@ impl Link {
 
     async fn take_turn(
         &self,
-        pen: &mut Pen,
+        half: &mut WriteHalf,
         outbox: &Outbox,
         route: &mut watch::Receiver<Route>,
     ) -> io::Result<()> {
         loop {
             tokio::select! {
                 biased;
-                () = self.until_chosen(route, false) => return pen.writer.drain().await,
-                chore = pen.chore() => self.do_chore(pen, chore?).await?,
+                () = self.until_chosen(route, false) => return half.writer.drain().await,
+                upkeep = half.next_upkeep() => self.keep_up(half, upkeep?).await?,
                 batch = outbox.take() => {
                     self.used.mark();
-                    pen.writer.write(batch).await?;
+                    half.writer.write(batch).await?;
                 }
             }
         }
     }
 
-    async fn do_chore(&self, pen: &mut Pen, chore: Chore) -> io::Result<()> {
-        if let Chore::Ask = chore {
-            return pen.writer.ask(Vec::new()).await;
+    async fn keep_up(&self, half: &mut WriteHalf, upkeep: Upkeep) -> io::Result<()> {
+        if let Upkeep::AskToConfirm = upkeep {
+            return half.writer.ask(Vec::new()).await;
         }
         let frames = frame::of(&Aside::Hello(self.hello()).encode()?);
-        pen.writer.write(Batch { frames, waiters: Vec::new() }).await?;
-        let moves = pen.news.borrow().moves;
-        if std::mem::replace(&mut pen.moves, moves) == moves { Ok(()) } else { pen.writer.challenge().await }
+        half.writer.write(Batch { frames, waiters: Vec::new() }).await?;
+        let moves = half.news.borrow().moves;
+        if std::mem::replace(&mut half.moves, moves) == moves {
+            Ok(())
+        } else {
+            half.writer.challenge().await
+        }
     }
 
     async fn until_chosen(&self, route: &mut watch::Receiver<Route>, chosen: bool) {

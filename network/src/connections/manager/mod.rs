@@ -1,32 +1,31 @@
-//! The task that owns the swarm. It starts dials and links, chooses the connection that each peer is
-//! served over, and says when a peer has come or gone. No message passes through it.
+//! The task that owns the swarm. It passes the swarm's events to the part that each concerns, and the
+//! parts' news to the node. No message passes through it.
 
-mod links;
+mod peers;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use libp2p::Multiaddr;
-use libp2p::swarm::{ConnectionId, ListenError, SwarmEvent};
+use libp2p::swarm::{ListenError, SwarmEvent};
 use potluck_engine::discovery::{ServiceEvent, ServiceRequest};
 use potluck_proto::{Card, NodeId, limits};
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::dial::Dialler;
+use super::address::{addresses_on, card_addresses};
+use super::behaviour::{BehaviourEvent, Swarm};
+use super::event::Event;
 use super::failure::Failure;
 use super::kademlia::KademliaEvent;
-use super::link::Hello;
 use super::listen::Listeners;
-use super::outbox::Outbox;
 use super::reachability::Reachability;
 use super::services::{Services, nameless_card};
-use super::transport::{BehaviourEvent, Swarm};
-use super::{Event, Shared, addresses_on, card_addresses};
-use links::Peer;
+use super::shared::Shared;
+use super::task_event::TaskEvent;
+use peers::{Change, Notice, Peers};
 
 /// From the handle.
 pub enum Command {
@@ -37,60 +36,22 @@ pub enum Command {
     Serve(ServiceRequest),
 }
 
-type Answer = oneshot::Sender<Result<NodeId, Failure>>;
-type Start = oneshot::Sender<Arc<Outbox>>;
-
-/// From the switchboard's own tasks, each of which has at most a few under way.
-pub enum Report {
-    /// Asks for a connection to one address, and is answered after the hello.
-    Dial {
-        address: Multiaddr,
-        peer: Option<NodeId>,
-        answer: Answer,
-    },
-    Dialled {
-        peer: NodeId,
-        failure: Option<Failure>,
-    },
-    Answer(Event),
-    Greeted {
-        peer: NodeId,
-        connection: ConnectionId,
-        hello: Hello,
-        start: Start,
-    },
-    Ended {
-        peer: NodeId,
-        connection: ConnectionId,
-        failure: Failure,
-    },
-}
-
-/// A link starts through the same queue as events, so that its messages follow `Connected`.
-enum Notice {
-    Event(Event),
-    Start(Start, Arc<Outbox>),
-}
-
-pub struct Switchboard {
+pub struct Manager {
     swarm: Swarm,
     listeners: Listeners,
     /// What the listeners last stood for.
     local_addresses: Vec<Multiaddr>,
     reachability: Reachability,
     shared: Arc<Shared>,
-    dialler: Dialler,
     services: Services,
-    reports: mpsc::UnboundedReceiver<Report>,
-    peers: HashMap<NodeId, Peer>,
-    dials: HashMap<ConnectionId, (Multiaddr, Answer)>,
+    peers: Peers,
+    task_events: mpsc::UnboundedReceiver<TaskEvent>,
     notices: VecDeque<Notice>,
-    tasks: JoinSet<()>,
 }
 
-impl Switchboard {
+impl Manager {
     pub fn new(mut swarm: Swarm, listeners: Listeners, shared: Arc<Shared>) -> Self {
-        let (reporter, reports) = mpsc::unbounded_channel();
+        let (manager, task_events) = mpsc::unbounded_channel();
         let local_addresses = listeners.addresses();
         // A relay must name some address in its answer, though its clients use the one that they dialled.
         if let Some(address) = local_addresses.first() {
@@ -101,14 +62,11 @@ impl Switchboard {
             local_addresses,
             reachability: Reachability::new(),
             listeners,
-            dialler: Dialler { shared: shared.clone(), reports: reporter },
             services: Services::new(shared.serves),
+            peers: Peers::new(shared.clone(), manager),
             shared,
-            reports,
-            peers: HashMap::new(),
-            dials: HashMap::new(),
+            task_events,
             notices: VecDeque::new(),
-            tasks: JoinSet::new(),
         }
     }
 
@@ -122,7 +80,7 @@ impl Switchboard {
                     Some(command) => self.on_command(command),
                     None => return,
                 },
-                Some(report) = self.reports.recv() => self.on_report(report),
+                Some(event) = self.task_events.recv() => self.on_task_event(event),
                 event = self.swarm.select_next_some(), if self.notices.len() < limits::NETWORK_EVENTS => {
                     self.on_swarm_event(event);
                 }
@@ -135,50 +93,63 @@ impl Switchboard {
                     self.reachability.review(&mut self.swarm);
                     self.refresh_addresses();
                 }
-                Some(_) = self.tasks.join_next() => {}
+                Some(()) = self.peers.reap_task() => {}
+            }
+            while let Some(change) = self.peers.poll_change() {
+                self.on_change(change);
             }
         }
     }
 
     fn on_command(&mut self, command: Command) {
         match command {
-            Command::Connect(peer) => self.connect(peer),
-            Command::Reach(address) => drop(self.tasks.spawn(self.dialler.clone().reach(address))),
+            Command::Connect(peer) => self.peers.connect(peer),
+            Command::Reach(address) => self.peers.reach(address),
             Command::Serve(request) => self.services.request(self.swarm.behaviour_mut(), request),
-            Command::CloseBarred => {
-                let barred: Vec<_> =
-                    self.peers.keys().copied().filter(|peer| !self.shared.gate.admits(*peer)).collect();
-                for peer in barred {
-                    self.close_links(peer, &Failure::Barred(peer), |_| true);
-                    self.settle(peer, Failure::Barred(peer));
-                }
-            }
+            Command::CloseBarred => self.peers.close_barred(),
         }
     }
 
-    fn on_report(&mut self, report: Report) {
-        match report {
-            Report::Dial { address, peer, answer } => self.dial(address, peer, answer),
-            Report::Dialled { peer, failure } => {
-                self.peers.entry(peer).or_default().dialling = false;
-                self.settle(peer, failure.unwrap_or_else(|| Failure::Broken("it closed at once".into())));
+    fn on_task_event(&mut self, event: TaskEvent) {
+        match event {
+            TaskEvent::Dial { address, peer, answer } => {
+                self.peers.dial(&mut self.swarm, &self.listeners, address, peer, answer);
             }
-            Report::Answer(event) => self.notices.push_back(Notice::Event(event)),
-            Report::Greeted { peer, connection, hello, start } => {
-                self.on_greeted(peer, connection, hello, start)
+            TaskEvent::Dialled { peer, failure } => self.peers.on_dialled(peer, failure),
+            TaskEvent::Answer(event) => self.notices.push_back(Notice::Event(event)),
+            TaskEvent::Greeted { peer, connection, hello, start } => {
+                self.peers.on_greeted(peer, connection, hello, start);
             }
-            Report::Ended { peer, connection, failure } => {
-                self.log(&failure, format_args!("the connection to node {peer} ended"));
-                if self.close_links(peer, &failure, |link| link.id == connection) {
-                    self.settle(peer, failure);
-                }
+            TaskEvent::Ended { peer, connection, failure } => self.peers.on_ended(peer, connection, failure),
+        }
+    }
+
+    fn on_change(&mut self, change: Change) {
+        match change {
+            Change::Notice(notice) => self.notices.push_back(notice),
+            Change::Close(connection) => drop(self.swarm.close_connection(connection)),
+            Change::MetServer(card) => {
+                let event = self.services.met(self.swarm.behaviour_mut(), card);
+                self.notify(event);
+            }
+            Change::Seen { by, dialled, at } => {
+                self.reachability.met(&mut self.swarm, &self.listeners, by, dialled, at);
+            }
+            Change::NoDirectConnection(peer) => {
+                self.reachability.lost(&mut self.swarm, peer);
+                self.refresh_card();
+            }
+            Change::GivenUp { peer, was_connected } => {
+                self.services.lost(self.swarm.behaviour_mut(), peer, was_connected);
             }
         }
     }
 
     fn on_swarm_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
-            SwarmEvent::Behaviour(BehaviourEvent::Streams(connection)) => self.on_connection(connection),
+            SwarmEvent::Behaviour(BehaviourEvent::Streams(connection)) => {
+                self.peers.on_connection(connection)
+            }
             SwarmEvent::Behaviour(BehaviourEvent::Kademlia(KademliaEvent::Wants(peer, addresses))) => {
                 // A query can do without a peer that has only just failed, and should not wait for it.
                 let is_worth_dialling = |card: &Card| {
@@ -187,7 +158,7 @@ impl Switchboard {
                     book.dial_at(card.id).is_none_or(|at| at <= Instant::now())
                 };
                 match nameless_card(peer, addresses).filter(is_worth_dialling) {
-                    Some(card) => self.connect(card.id),
+                    Some(card) => self.peers.connect(card.id),
                     None => self.swarm.behaviour_mut().kademlia.give_up_on(peer),
                 }
             }
@@ -205,18 +176,14 @@ impl Switchboard {
             }
             SwarmEvent::Behaviour(BehaviourEvent::HolePunching(event)) => tracing::debug!("{event:?}"),
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
-                if let Some((address, answer)) = self.dials.remove(&connection_id) {
-                    let failure = Failure::of_dial(&error);
-                    self.log(&failure, format_args!("cannot connect to {address}"));
-                    let _ = answer.send(Err(failure));
-                }
+                self.peers.on_dial_failed(connection_id, Failure::of_dial(&error));
             }
             SwarmEvent::IncomingConnectionError { send_back_addr, error, .. } => {
                 let failure = match &error {
                     ListenError::Transport(error) => Failure::of_transport(error),
                     error => Failure::broken(error),
                 };
-                self.log(&failure, format_args!("no connection with {send_back_addr}"));
+                self.peers.log(&failure, format_args!("no connection with {send_back_addr}"));
             }
             SwarmEvent::NewListenAddr { listener_id, .. } => {
                 self.reachability.on_listening(listener_id);
@@ -253,19 +220,6 @@ impl Switchboard {
         if std::mem::replace(&mut self.shared.card.lock().addresses, addresses.clone()) != addresses {
             self.shared.news.send_modify(|_| {});
             self.notices.push_back(Notice::Event(Event::Addresses(addresses)));
-        }
-    }
-
-    /// Only a refusal needs the owner's eye: peers come and go all the time.
-    fn log(&self, failure: &Failure, context: std::fmt::Arguments) {
-        if let Failure::Twin { node, .. } = failure
-            && self.shared.twins.lock().notice(*node)
-        {
-            self.shared.news.send_modify(|_| {});
-        }
-        match failure.refused_peer() {
-            Some(peer) => self.shared.warnings.warn(peer, "refused", format_args!("{context}: {failure}")),
-            None => tracing::debug!("{context}: {failure}"),
         }
     }
 }

@@ -1,0 +1,43 @@
+//! What the network tells its node.
+
+use bstr::BString;
+use libp2p::Stream;
+use potluck_engine::discovery::ServiceEvent;
+use potluck_proto::{Card, Message, NodeId};
+
+#[derive(Debug)]
+pub enum Event {
+    Message {
+        from: NodeId,
+        message: Message,
+    },
+    /// Answers [`reach`](crate::Network::reach). An address of this node gives its own id.
+    Reached {
+        address: String,
+        peer: NodeId,
+    },
+    /// Answers [`reach`](crate::Network::reach), with a cause that is written for the user.
+    Unreached {
+        address: String,
+        cause: String,
+    },
+    /// The peer's own card, before its first message. A peer that restarts is lost, then connected.
+    Connected(Card),
+    /// The last connection to the peer closed, or it could not be dialled.
+    Lost(NodeId),
+    /// This node's addresses changed.
+    Addresses(Vec<String>),
+    Service(ServiceEvent),
+    /// The content of small files that the sender's next task needs.
+    Parcel(Vec<BString>),
+    /// The peer wants files.
+    Files {
+        from: NodeId,
+        stream: Stream,
+    },
+    /// A rank that the peer runs, or forwards for, wants its job.
+    Rank {
+        from: NodeId,
+        stream: Stream,
+    },
+}
