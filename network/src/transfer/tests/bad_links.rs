@@ -9,6 +9,7 @@ use potluck_proto::{Card, Message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpStream};
 
+use super::super::protocol::FOLLOWS;
 use super::*;
 
 /// Stands between a node and those that dial it, and counts what the node sends.
