@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use potluck_proto::codec::digest;
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Leased, SignedSite};
 use potluck_proto::{Card, NodeId, Requirement, Throttle, Time, limits};
@@ -218,7 +217,7 @@ impl Gossip {
     fn insert(&mut self, local: &Local, Leased { site, lease }: &Leased) -> Verdict {
         let entry = Entry {
             site: site.clone(),
-            fingerprint: digest(&site.signature),
+            fingerprint: site.fingerprint(),
             position: Position::of_node(site.seller()),
             until: local.lease_end(*lease),
             health: Health::Sound,

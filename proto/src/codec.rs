@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::v1::{Freeze, ThawError};
 use crate::{Message, limits};
 
 /// The version of the peer protocol, which leads every message.
@@ -22,6 +23,12 @@ pub enum CodecError {
     Version(u8),
     #[error("malformed data: {0}")]
     Malformed(String),
+}
+
+impl From<ThawError> for CodecError {
+    fn from(error: ThawError) -> Self {
+        Self::Malformed(error.to_string())
+    }
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -73,8 +80,17 @@ pub fn decode_from_peer<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecErr
     }
 }
 
+/// Encodes a live value for another node, in its frozen form.
+pub fn encode_frozen(value: &impl Freeze) -> Result<Vec<u8>, CodecError> {
+    encode_for_peer(&value.freeze())
+}
+
+pub fn decode_frozen<T: Freeze>(bytes: &[u8]) -> Result<T, CodecError> {
+    Ok(T::thaw(decode_from_peer(bytes)?)?)
+}
+
 pub fn decode_message(bytes: &[u8]) -> Result<Message, CodecError> {
-    decode_from_peer(bytes)
+    decode_frozen(bytes)
 }
 
 /// A frame for a local socket or pipe: a big-endian 32-bit length, then the value.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, Favours, RelativePath, Requirement, Task, TaskNumber};
+use crate::{Amounts, Favours, JobFeatures, RelativePath, Requirement, Task, TaskNumber};
 
 /// Task numbers, kept as ranges so that ten million cost no more than ten.
 pub type TaskSet = rangemap::RangeSet<TaskNumber>;
@@ -121,6 +121,11 @@ pub trait Bag: Send + Sync {
 
     /// One fate for each of `paths`, which that task made or changed.
     fn fates(&self, number: TaskNumber, slot: u32, paths: &[&RelativePath]) -> Vec<Fate>;
+
+    /// What every one of its tasks asks of its host's release. It is the same for the whole life of the job.
+    fn features(&self) -> JobFeatures {
+        JobFeatures::default()
+    }
 }
 
 /// The state of a job or of a task.

@@ -17,7 +17,7 @@ pub struct Key {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signature([[u8; 32]; 2]);
+pub struct Signature(pub(crate) [[u8; 32]; 2]);
 
 /// How a stand-in's id ends. Finding a real key that ends so takes 2^128 tries, so no connection can be
 /// made under such an id, and what is said in its name is worth no more than a throwaway key's word.

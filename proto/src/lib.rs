@@ -7,7 +7,9 @@ pub mod message;
 pub mod requirement;
 pub mod settings;
 pub mod units;
+pub mod v1;
 
+mod feature;
 mod ids;
 mod job;
 mod key;
@@ -19,6 +21,7 @@ mod text;
 mod throttle;
 mod time;
 
+pub use feature::{Feature, FeatureError, Features, JobFeatures};
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
 pub use job::{Bag, Fate, Halt, JobTerms, State, TaskSet};
 pub use key::{Key, Signature};

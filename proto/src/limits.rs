@@ -23,6 +23,9 @@ pub const LABEL_BYTES: usize = 256;
 pub const MACHINES_PER_SITE: usize = 256;
 /// A slot is a process and a few table rows, so this is far above any real machine.
 pub const CPUS_PER_MACHINE: u32 = 4096;
+/// Features that a node has or a job asks for. They take up to half of a listing's room for counted things.
+pub const FEATURES: usize = LABELS_PER_NODE / 2;
+pub const FEATURE_BYTES: usize = 32;
 
 // Configuration
 

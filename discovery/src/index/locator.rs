@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use potluck_proto::message::index::{Cell, Owners};
-use potluck_proto::{Card, Hash, NodeId, Time, codec, limits};
+use potluck_proto::{Card, Hash, NodeId, Time, limits};
 use sha2::{Digest, Sha256};
 
 use crate::local::Local;
@@ -33,7 +33,7 @@ impl Position {
     }
 
     pub(super) fn of_cell(cell: Cell) -> Self {
-        Self::of_key(key(cell))
+        Self::of_key(cell.key())
     }
 
     fn of(bytes: &[u8]) -> Self {
@@ -44,10 +44,6 @@ impl Position {
     pub fn distance(self, other: Self) -> u64 {
         self.0 ^ other.0
     }
-}
-
-fn key(cell: Cell) -> Hash {
-    Hash::of(&codec::encode(&("cell", cell)))
 }
 
 pub(super) fn replicas(local: &Local) -> usize {
@@ -69,7 +65,7 @@ impl Locator {
 
     /// The owners if they are known; if not, asks for them. None at all means that Kademlia has failed.
     pub(super) fn owners(&mut self, local: &mut Local, cell: Cell) -> Option<Vec<Card>> {
-        let key = key(cell);
+        let key = cell.key();
         if let Some((owners, _)) = self.known.get(&key).filter(|(_, until)| *until > local.now) {
             return Some(owners.clone());
         }
@@ -121,8 +117,8 @@ impl Locator {
         for Owners { cell, cards } in hints {
             let is_usable =
                 !cards.is_empty() && cards.iter().all(Card::is_within_limits) && children.contains(&cell);
-            if is_usable && self.known.get(&key(cell)).is_none_or(|(_, until)| *until <= local.now) {
-                self.remember(local, key(cell), cards);
+            if is_usable && self.known.get(&cell.key()).is_none_or(|(_, until)| *until <= local.now) {
+                self.remember(local, cell.key(), cards);
             }
         }
     }

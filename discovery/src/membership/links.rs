@@ -46,7 +46,7 @@ impl Link {
         let Some(choice) = &mut self.choice else { return };
         (choice.unanswered, choice.due) = (choice.unanswered + 1, local.now + RESEND);
         let wants_queries = local.is_peer() && !local.settings.directed;
-        let link = discovery::Link {
+        let link = discovery::NeighbourRequest {
             card: local.card.clone(),
             lease: wants_queries.then(|| local.settings.heartbeat.saturating_add(RESEND * TRIES.into())),
             fresh: choice.confirmed_at.is_none(),

@@ -12,7 +12,7 @@ mod registry;
 use std::time::Duration;
 
 use potluck_proto::message::DiscoveryMessage;
-use potluck_proto::message::discovery::{Link, Register, Welcome};
+use potluck_proto::message::discovery::{NeighbourRequest, Register, Welcome};
 use potluck_proto::settings::{IndexShape, Role};
 use potluck_proto::{Card, NodeId, Time, limits};
 use rand::seq::{IteratorRandom, SliceRandom};
@@ -242,7 +242,8 @@ impl Membership {
         self.fill(local);
     }
 
-    pub fn link(&mut self, local: &mut Local, from: NodeId, Link { card, lease, fresh, shape }: Link) {
+    pub fn link(&mut self, local: &mut Local, from: NodeId, request: NeighbourRequest) {
+        let NeighbourRequest { card, lease, fresh, shape } = request;
         if card.id != from || !card.is_within_limits() {
             return;
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use potluck_discovery::{Aim, Input, Output, ServiceEvent, ServiceRequest};
 use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{
-    EvolutionMessage, Hit, Leased, Link, Manner, Query, Rated, Register, SignedSite, Site, Welcome,
+    EvolutionMessage, Hit, Leased, Manner, NeighbourRequest, Query, Rated, Register, SignedSite, Site,
+    Welcome,
 };
 use potluck_proto::message::index::{Cell, Extent, IndexMessage, Lookup, Page, Update};
 use potluck_proto::settings::{IndexShape, Method};
@@ -66,8 +67,12 @@ fn a_torrent_of_queries_is_throttled_and_few_are_kept() {
     assert!((1900..=limits::REQUEST_BURST as usize).contains(&served), "{served}");
     assert!(!grid.probe(0, grid.id(2), query(9999, 3, vec![grid.id(2)])).is_empty());
 
-    let link =
-        Link { card: stranger(1), lease: Some(Duration::MAX), fresh: true, shape: IndexShape::default() };
+    let link = NeighbourRequest {
+        card: stranger(1),
+        lease: Some(Duration::MAX),
+        fresh: true,
+        shape: IndexShape::default(),
+    };
     let outputs = grid.probe(0, stranger(1).id, DiscoveryMessage::Link(link.into()));
     assert_eq!(queries(&outputs).len(), limits::WATCHES);
     let longest = Manner::Standing(Duration::from_secs(limits::LEASE_SECONDS));
@@ -79,7 +84,12 @@ fn only_a_seller_can_make_its_own_offer() {
     let mut grid = Grid::settled(3, 3, &peer(&[]));
     let buyer = grid.id(0);
     grid.begin(0, search(Aim::Standing, ""));
-    let link = Link { card: stranger(1), lease: Some(SECOND), fresh: true, shape: IndexShape::default() };
+    let link = NeighbourRequest {
+        card: stranger(1),
+        lease: Some(SECOND),
+        fresh: true,
+        shape: IndexShape::default(),
+    };
     let tag = queries(&grid.probe(0, stranger(1).id, DiscoveryMessage::Link(link.into())))[0].tag;
 
     let genuine = SignedSite::new(site_of(&grid, 2), &grid.nodes[2].key);
@@ -105,7 +115,13 @@ fn cards_for_another_node_and_unasked_welcomes_are_ignored() {
         DiscoveryMessage::Register(register(stranger(2)).into()),
         DiscoveryMessage::Register(register(bloated).into()),
         DiscoveryMessage::Link(
-            Link { card: stranger(2), lease: Some(SECOND), fresh: true, shape: IndexShape::default() }.into(),
+            NeighbourRequest {
+                card: stranger(2),
+                lease: Some(SECOND),
+                fresh: true,
+                shape: IndexShape::default(),
+            }
+            .into(),
         ),
         DiscoveryMessage::Welcome(Welcome { anchor: None, peers: vec![stranger(2)], population: 9 }.into()),
     ] {
@@ -122,7 +138,8 @@ fn a_crowd_cannot_grow_the_tables_without_bound() {
             0,
             card.id,
             DiscoveryMessage::Link(
-                Link { card, lease: Some(SECOND), fresh: true, shape: IndexShape::default() }.into(),
+                NeighbourRequest { card, lease: Some(SECOND), fresh: true, shape: IndexShape::default() }
+                    .into(),
             ),
         );
     }

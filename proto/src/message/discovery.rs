@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::index::IndexMessage;
 use crate::settings::IndexShape;
+use crate::v1::Freeze;
 use crate::{Card, Key, Listing, NodeId, Requirement, Signature, codec, limits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +16,7 @@ pub enum DiscoveryMessage {
     Register(Box<Register>),
     Welcome(Box<Welcome>),
     /// Asks to be a neighbour, or to stay one.
-    Link(Box<Link>),
+    Link(Box<NeighbourRequest>),
     Linked(IndexShape),
     /// The sender no longer chooses the receiver.
     Unlink,
@@ -52,8 +53,10 @@ pub struct Welcome {
     pub population: u32,
 }
 
+pub use NeighbourRequest as Link;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Link {
+pub struct NeighbourRequest {
     pub card: Card,
     /// How long to pass queries to the sender; `None` from a leaf, which wants none.
     pub lease: Option<Duration>,
@@ -140,7 +143,7 @@ const SITE_PURPOSE: &str = "site";
 
 impl SignedSite {
     pub fn new(site: Site, key: &Key) -> Self {
-        Self { signature: key.sign(SITE_PURPOSE, &site), site }
+        Self { signature: key.sign(SITE_PURPOSE, &site.freeze()), site }
     }
 
     pub fn seller(&self) -> NodeId {
@@ -156,7 +159,12 @@ impl SignedSite {
 
     /// Whether it is within limits, and signed by the node that it describes.
     pub fn is_genuine(&self) -> bool {
-        self.is_within_limits() && self.signature.is_by(self.seller(), SITE_PURPOSE, &self.site)
+        self.is_within_limits() && self.signature.is_by(self.seller(), SITE_PURPOSE, &self.site.freeze())
+    }
+
+    /// Names it in a roster.
+    pub fn fingerprint(&self) -> u64 {
+        codec::digest(&self.signature.freeze())
     }
 }
 
@@ -171,7 +179,7 @@ pub struct Leased {
 impl Leased {
     /// Its size, if it is one that may be kept.
     pub fn checked_size(&self) -> Option<usize> {
-        let size = self.site.is_within_limits().then(|| codec::encode(&self.site).len());
+        let size = self.site.is_within_limits().then(|| codec::encode(&self.site.freeze()).len());
         size.filter(|size| *size <= limits::SITE_BYTES)
     }
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::discovery::Leased;
 use crate::settings::IndexShape;
-use crate::{Card, Requirement};
+use crate::v1::Freeze;
+use crate::{Card, Hash, Requirement, codec};
 
 /// Processors, architecture, speed, system, load and price.
 pub const DIMENSIONS: usize = 6;
@@ -30,6 +31,13 @@ pub struct Cell {
     pub at: [u8; DIMENSIONS],
     /// 1 is the whole cell. Shard `n` has the shards `4n` to `4n + 3`, each for a quarter of its sellers.
     pub shard: u16,
+}
+
+impl Cell {
+    /// Its key in Kademlia. The peers closest to it own the cell.
+    pub fn key(self) -> Hash {
+        Hash::of(&codec::encode(&("cell", self.freeze())))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

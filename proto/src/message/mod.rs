@@ -1,24 +1,72 @@
 //! What peers say to each other. The transport ties each message to its sender's key; any message
 //! may be lost, repeated or late.
 
+pub mod connection;
 pub mod discovery;
+pub mod files;
 pub mod index;
 pub mod probe;
 pub mod site;
 pub mod tail;
 pub mod trade;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::v1::{self, Freeze, ThawError};
 
 pub use discovery::DiscoveryMessage;
 pub use site::SiteMessage;
 pub use tail::TailMessage;
 pub use trade::TradeMessage;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// It is encoded and decoded only by way of its frozen form.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     Discovery(DiscoveryMessage),
     Trade(TradeMessage),
     Site(SiteMessage),
     Tail(TailMessage),
+}
+
+/// A message as it travels. The first four kinds are those of release 0.1.0, and later ones go at the end.
+#[derive(Serialize, Deserialize)]
+pub enum FrozenMessage {
+    Discovery(v1::DiscoveryMessage),
+    Trade(v1::TradeMessage),
+    Site(v1::SiteMessage),
+    Tail(v1::TailMessage),
+}
+
+impl Freeze for Message {
+    type Frozen = FrozenMessage;
+
+    fn freeze(&self) -> FrozenMessage {
+        match self {
+            Self::Discovery(message) => FrozenMessage::Discovery(message.freeze()),
+            Self::Trade(message) => FrozenMessage::Trade(message.freeze()),
+            Self::Site(message) => FrozenMessage::Site(message.freeze()),
+            Self::Tail(message) => FrozenMessage::Tail(message.freeze()),
+        }
+    }
+
+    fn thaw(frozen: FrozenMessage) -> Result<Self, ThawError> {
+        match frozen {
+            FrozenMessage::Discovery(message) => Freeze::thaw(message).map(Self::Discovery),
+            FrozenMessage::Trade(message) => Freeze::thaw(message).map(Self::Trade),
+            FrozenMessage::Site(message) => Freeze::thaw(message).map(Self::Site),
+            FrozenMessage::Tail(message) => Freeze::thaw(message).map(Self::Tail),
+        }
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.freeze().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::thaw(FrozenMessage::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
 }

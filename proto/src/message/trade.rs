@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::probe::{Probe, ProbeAnswer, ProbeRequest};
-use crate::{Amounts, AttemptId, Favours, JobId, Key, NodeId, Outcome, Requirement, Signature, Task};
+use crate::v1::Freeze;
+use crate::{
+    Amounts, AttemptId, Favours, Features, JobId, Key, NodeId, Outcome, Requirement, Signature, Task, codec,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TradeMessage {
@@ -37,7 +40,7 @@ pub enum TradeMessage {
         attempt: AttemptId,
         stand: Stand,
     },
-    Ended(Box<Report>),
+    Ended(Box<AttemptReport>),
     /// The attempt is the buyer's again, through no fault of the task.
     Returned {
         attempt: AttemptId,
@@ -85,6 +88,29 @@ pub struct Order {
     /// network where the owner allows it.
     pub gang: bool,
     pub avoid: BTreeSet<Place>,
+}
+
+/// What tells a buyer's orders apart, besides what their sellers see of them.
+#[derive(Clone, Copy, Debug)]
+pub struct OrderScope<'a> {
+    pub max_price: Favours,
+    /// A job with a budget or a deadline has orders of its own.
+    pub sole_job: Option<JobId>,
+    /// So has a job with ranks or replicas.
+    pub spread_job: Option<JobId>,
+    pub required: &'a Features,
+}
+
+impl Order {
+    /// An order that requires no feature has the id that release 0.1.0 gave it, so that its attempts
+    /// outlast an upgrade of their buyer.
+    pub fn id(&self, scope: OrderScope<'_>) -> OrderId {
+        let OrderScope { max_price, sole_job, spread_job, required } = scope;
+        let home = self.probe.as_ref().map(|probe| &probe.home);
+        let id =
+            codec::digest(&(self.freeze(), home, max_price.freeze(), sole_job.freeze(), spread_job.freeze()));
+        OrderId(if required.is_empty() { id } else { codec::digest(&(id, required)) })
+    }
 }
 
 /// Whose job it is on the buyer's node. Users share the buyer's slots equally.
@@ -146,11 +172,16 @@ impl Contract<'_> {
     const PURPOSE: &'static str = "potluck contract";
 
     pub fn sign(&self, key: &Key) -> Signature {
-        key.sign(Self::PURPOSE, self)
+        key.sign(Self::PURPOSE, &self.statement())
     }
 
     pub fn is_signed(&self, signer: NodeId, signature: Option<Signature>) -> bool {
-        signature.is_some_and(|signature| signature.is_by(signer, Self::PURPOSE, self))
+        signature.is_some_and(|signature| signature.is_by(signer, Self::PURPOSE, &self.statement()))
+    }
+
+    fn statement(&self) -> impl Serialize {
+        let Self { buyer, seller, life, id, order, price } = self;
+        (buyer.freeze(), seller.freeze(), *life, id.freeze(), order.freeze(), price.freeze())
     }
 }
 
@@ -162,6 +193,14 @@ pub struct Ticket {
     pub price: Favours,
     /// The value of `{%}`.
     pub slot: u32,
+}
+
+impl Ticket {
+    /// The seal that the buyer with this key and ledger gives it, for one seller and one round of its job.
+    pub fn seal(&self, buyer: &Key, book: u64, seller: NodeId, job_round: u32) -> u64 {
+        let unsealed = Self { attempt: AttemptId { seal: 0, ..self.attempt }, ..*self };
+        buyer.seal(&(book, seller.freeze(), job_round, unsealed.freeze()))
+    }
 }
 
 /// Where an attempt runs, and the name to show for it.
@@ -180,8 +219,11 @@ pub enum Stand {
     Ended,
 }
 
+pub use AttemptReport as Report;
+
+/// How an attempt ended, as its seller tells the buyer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Report {
+pub struct AttemptReport {
     pub ticket: Ticket,
     pub host: Host,
     pub outcome: Outcome,
@@ -225,10 +267,14 @@ impl Receipt {
     const PURPOSE: &'static str = "potluck receipt";
 
     pub fn signed(payer: &Key, payee: NodeId, book: u64, totals: Totals) -> Self {
-        Self { book, totals, signature: payer.sign(Self::PURPOSE, &(payee, book, totals)) }
+        Self { book, totals, signature: payer.sign(Self::PURPOSE, &Self::statement(payee, book, totals)) }
     }
 
     pub fn is_genuine(&self, payer: NodeId, payee: NodeId) -> bool {
-        self.signature.is_by(payer, Self::PURPOSE, &(payee, self.book, self.totals))
+        self.signature.is_by(payer, Self::PURPOSE, &Self::statement(payee, self.book, self.totals))
+    }
+
+    fn statement(payee: NodeId, book: u64, totals: Totals) -> impl Serialize {
+        (payee.freeze(), book, totals.freeze())
     }
 }
