@@ -1,5 +1,5 @@
 //! The one place that knows bincode. bincode does not describe itself, so whatever travels or is
-//! stored carries a version beside it, and enum variants are only ever added at the end.
+//! stored is a frozen type with a version beside it, and enum variants are only ever added at the end.
 
 use std::io::{self, Read, Write};
 
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::v1::{Freeze, ThawError};
 use crate::{Message, limits};
 
-/// The version of the peer protocol, which leads every message.
+/// The version that leads every message. A connection may agree on a later one: see [`crate::frame`].
 pub const PROTOCOL_VERSION: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +65,17 @@ fn decode_within<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Resul
     }
 }
 
+pub(crate) fn decode_untrusted<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
+    decode_within::<T, { limits::DECODED_MESSAGE_BYTES }>(bytes)
+}
+
+/// Decodes a value from a peer, and leaves whatever follows it.
+pub(crate) fn decode_beginning<T: DeserializeOwned>(mut bytes: impl Read) -> Result<T, CodecError> {
+    let config = bincode::config::standard().with_limit::<{ limits::DECODED_MESSAGE_BYTES }>();
+    bincode::serde::decode_from_std_read(&mut bytes, config)
+        .map_err(|error| CodecError::Malformed(error.to_string()))
+}
+
 /// Encodes something for another node: the protocol version, then the value.
 pub fn encode_for_peer(value: &impl Serialize) -> Result<Vec<u8>, CodecError> {
     let bytes = encode(&(PROTOCOL_VERSION, value));
@@ -74,7 +85,7 @@ pub fn encode_for_peer(value: &impl Serialize) -> Result<Vec<u8>, CodecError> {
 pub fn decode_from_peer<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     match bytes {
         _ if bytes.len() > limits::MESSAGE_BYTES => Err(CodecError::Oversized(bytes.len())),
-        [PROTOCOL_VERSION, value @ ..] => decode_within::<T, { limits::DECODED_MESSAGE_BYTES }>(value),
+        [PROTOCOL_VERSION, value @ ..] => decode_untrusted(value),
         [version, ..] => Err(CodecError::Version(*version)),
         [] => Err(CodecError::Malformed("the message is empty".into())),
     }

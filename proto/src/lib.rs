@@ -2,10 +2,12 @@
 //! every limit. Nothing here does I/O.
 
 pub mod codec;
+pub mod frame;
 pub mod limits;
 pub mod message;
 pub mod requirement;
 pub mod settings;
+pub mod signed;
 pub mod units;
 pub mod v1;
 

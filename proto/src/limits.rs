@@ -11,6 +11,8 @@ pub const MESSAGE_BYTES: usize = 16 * MIB;
 pub const DECODED_MESSAGE_BYTES: usize = 4 * MESSAGE_BYTES;
 /// One frame between the CLI, the node and a launcher. The largest is a job with its arguments.
 pub const LOCAL_FRAME_BYTES: usize = 1024 * MIB;
+/// Fields that a signed statement may gain in all later releases together.
+pub const ADDED_FIELDS: u64 = 64;
 
 // Cards and listings
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Favours, NodeId, limits};
+use crate::{Favours, Feature, Features, NodeId, limits};
 
 /// The name under which GPUs are counted.
 pub const GPUS: &str = "gpus";
@@ -142,7 +142,39 @@ pub struct Listing {
     pub yielding: bool,
 }
 
+/// A listing has the layout of release 0.1.0, whose nodes pass it on. So each feature rides as a free
+/// counted thing with a count of zero, under this mark and its name. No configured name has the mark, and no
+/// release shows or matches free counts. A released site's peer works them out afresh, and so rightly lists
+/// its workers with no features.
+const FEATURE_MARK: char = '\0';
+
 impl Listing {
+    /// What the machine can do for tasks, beyond what release 0.1.0 could.
+    pub fn features(&self) -> Features {
+        let names = self.free.counted.keys().filter_map(|name| name.strip_prefix(FEATURE_MARK));
+        let features: Vec<Feature> = names.filter_map(|name| name.parse().ok()).collect();
+        features.try_into().unwrap_or_default()
+    }
+
+    pub fn has_features(&self, wanted: &Features) -> bool {
+        wanted.iter().all(|feature| self.has_feature(feature))
+    }
+
+    pub fn has_feature(&self, feature: &Feature) -> bool {
+        self.free.counted.keys().any(|name| name.strip_prefix(FEATURE_MARK) == Some(feature.name()))
+    }
+
+    /// Call it once `free` is filled in.
+    pub fn set_features(&mut self, features: &Features) {
+        let free = &mut self.free.counted;
+        free.retain(|name, _| !name.starts_with(FEATURE_MARK));
+        // A free count is only a hint of whom to ask first, so one that is left out does little harm.
+        while free.len() + features.iter().len() > limits::LABELS_PER_NODE {
+            free.pop_last();
+        }
+        free.extend(features.iter().map(|feature| (format!("{FEATURE_MARK}{feature}"), 0)));
+    }
+
     pub fn is_within_limits(&self) -> bool {
         let names = [&self.name, &self.arch, &self.os].into_iter().chain(&self.site);
         let amounts = [&self.total, &self.free, &self.lendable];
@@ -180,5 +212,29 @@ mod tests {
         assert_eq!(machine.fits(&Amounts { counted: [(GPUS.into(), 1)].into(), ..Amounts::cpus(1) }), 2);
         assert_eq!(machine.fits(&Amounts { counted: [("matlab".into(), 1)].into(), ..Amounts::cpus(1) }), 0);
         assert_eq!(machine.fits(&Amounts::default()), u32::MAX);
+    }
+
+    #[test]
+    fn features_change_nothing_that_a_requirement_or_a_task_sees() {
+        let amounts = Amounts { counted: [(GPUS.into(), 2)].into(), ..Amounts::cpus(8) };
+        let plain = Listing { total: amounts.clone(), free: amounts.clone(), ..Listing::default() };
+        let mut able = plain.clone();
+        able.set_features(&Features::from_names(["views"]).unwrap());
+        assert_eq!(able.features().to_string(), "the feature `views`");
+        assert!(!able.has_features(&Features::built_in()));
+        assert!(!"views".parse::<crate::Requirement>().unwrap().matches(&able));
+        assert_eq!(able.free.fits(&amounts), 1);
+
+        able.set_features(&Features::default());
+        assert_eq!(able, plain);
+    }
+
+    #[test]
+    fn a_listing_with_the_most_counted_things_has_room_for_its_features() {
+        let counted = (0..limits::LABELS_PER_NODE).map(|number| (number.to_string(), 1)).collect();
+        let mut listing = Listing { free: Amounts { counted, ..Amounts::cpus(1) }, ..Listing::default() };
+        listing.set_features(&Features::built_in());
+        assert!(listing.is_within_limits());
+        assert_eq!(listing.features(), Features::built_in());
     }
 }

@@ -16,7 +16,7 @@ pub struct Hello {
     /// Where the receiver's connection comes from, unless it is relayed.
     pub seen_at: Option<IpAddr>,
     /// The sender has met two nodes with the receiver's key.
-    pub has_twin: bool,
+    pub has_duplicate_key: bool,
 }
 
 /// What travels among the messages, and is not for the engine.

@@ -8,15 +8,18 @@ pub mod index;
 pub mod probe;
 pub mod site;
 pub mod tail;
+pub mod terms;
 pub mod trade;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::Feature;
 use crate::v1::{self, Freeze, ThawError};
 
 pub use discovery::DiscoveryMessage;
 pub use site::SiteMessage;
 pub use tail::TailMessage;
+pub use terms::SignedRequest;
 pub use trade::TradeMessage;
 
 /// It is encoded and decoded only by way of its frozen form.
@@ -26,6 +29,17 @@ pub enum Message {
     Trade(TradeMessage),
     Site(SiteMessage),
     Tail(TailMessage),
+    SignedRequest(Box<SignedRequest>),
+}
+
+impl Message {
+    /// What a peer must have named to be sent this message. Those of release 0.1.0 need nothing.
+    pub fn feature(&self) -> Option<Feature> {
+        match self {
+            Self::Discovery(_) | Self::Trade(_) | Self::Site(_) | Self::Tail(_) => None,
+            Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
+        }
+    }
 }
 
 /// A message as it travels. The first four kinds are those of release 0.1.0, and later ones go at the end.
@@ -35,6 +49,7 @@ pub enum FrozenMessage {
     Trade(v1::TradeMessage),
     Site(v1::SiteMessage),
     Tail(v1::TailMessage),
+    SignedRequest(Box<SignedRequest>),
 }
 
 impl Freeze for Message {
@@ -46,6 +61,7 @@ impl Freeze for Message {
             Self::Trade(message) => FrozenMessage::Trade(message.freeze()),
             Self::Site(message) => FrozenMessage::Site(message.freeze()),
             Self::Tail(message) => FrozenMessage::Tail(message.freeze()),
+            Self::SignedRequest(request) => FrozenMessage::SignedRequest(request.clone()),
         }
     }
 
@@ -55,6 +71,7 @@ impl Freeze for Message {
             FrozenMessage::Trade(message) => Freeze::thaw(message).map(Self::Trade),
             FrozenMessage::Site(message) => Freeze::thaw(message).map(Self::Site),
             FrozenMessage::Tail(message) => Freeze::thaw(message).map(Self::Tail),
+            FrozenMessage::SignedRequest(request) => Ok(Self::SignedRequest(request)),
         }
     }
 }

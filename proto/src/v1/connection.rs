@@ -4,9 +4,10 @@ use std::net::IpAddr;
 
 use bstr::BString;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::task::Blob;
 use super::values::{AttemptId, Card, JobId, NodeId, Signature};
+use crate::frozen;
 use crate::message::{connection, files};
 
 frozen! {
@@ -15,7 +16,7 @@ frozen! {
         incarnation: u64,
         serves: bool,
         seen_at: Option<IpAddr>,
-        has_twin: bool,
+        has_duplicate_key: bool,
     }
 
     enum Aside = connection::Aside {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::index::{IndexMessage, IndexShape};
 use super::values::{Card, Leased, NodeId, Requirement, SignedSite};
+use crate::frozen;
 use crate::message::discovery;
 
 frozen! {

@@ -32,7 +32,8 @@ pub enum ThawError {
 
 /// Declares frozen types, each as `struct Name = LiveType { .. }` or the same with `enum`.
 ///
-/// Fields after `local` never leave their machine, and thaw to their defaults.
+/// [`Freeze`] must be in scope. A field after `; local` never leaves its machine, and thaws to its default.
+#[macro_export]
 macro_rules! frozen {
     () => {};
     (
@@ -52,12 +53,12 @@ macro_rules! frozen {
                 $name { $($field: $field.freeze(),)+ }
             }
 
-            fn thaw($name { $($field,)+ }: $name) -> Result<Self, $crate::v1::freeze::ThawError> {
+            fn thaw($name { $($field,)+ }: $name) -> Result<Self, $crate::v1::ThawError> {
                 Ok(Self { $($field: Freeze::thaw($field)?,)+ $($local: Default::default())? })
             }
         }
 
-        frozen! { $($rest)* }
+        $crate::frozen! { $($rest)* }
     };
     (
         $(#[$attribute:meta])*
@@ -76,31 +77,30 @@ macro_rules! frozen {
 
             fn freeze(&self) -> $name {
                 match self {$(
-                    Self::$variant $((frozen!(@name inner, $inner)))? $({ $($field),+ })? => {
+                    Self::$variant $(($crate::frozen!(@name inner, $inner)))? $({ $($field),+ })? => {
                         $name::$variant
-                            $((frozen!(@name inner, $inner).freeze()))?
+                            $(($crate::frozen!(@name inner, $inner).freeze()))?
                             $({ $($field: $field.freeze()),+ })?
                     }
                 )+}
             }
 
-            fn thaw(frozen: $name) -> Result<Self, $crate::v1::freeze::ThawError> {
+            fn thaw(frozen: $name) -> Result<Self, $crate::v1::ThawError> {
                 Ok(match frozen {$(
-                    $name::$variant $((frozen!(@name inner, $inner)))? $({ $($field),+ })? => {
+                    $name::$variant $(($crate::frozen!(@name inner, $inner)))? $({ $($field),+ })? => {
                         Self::$variant
-                            $((Freeze::thaw(frozen!(@name inner, $inner))?))?
+                            $((Freeze::thaw($crate::frozen!(@name inner, $inner))?))?
                             $({ $($field: Freeze::thaw($field)?),+ })?
                     }
                 )+})
             }
         }
 
-        frozen! { $($rest)* }
+        $crate::frozen! { $($rest)* }
     };
     // Gives a name to the content of a variant, only where there is any.
     (@name $name:ident, $type:ty) => { $name };
 }
-pub(super) use frozen;
 
 /// Types that are not Potluck's, and so are their own frozen form.
 macro_rules! unchanging {
@@ -119,7 +119,7 @@ macro_rules! unchanging {
     )+};
 }
 
-unchanging!(bool, u8, u16, u32, u64, i32, f32, String, BString, Duration, IpAddr);
+unchanging!(bool, u8, u16, u32, u64, i32, f32, f64, String, BString, Duration, IpAddr);
 unchanging!([u8; 6], [u64; 2], [BString; 2], BTreeMap<String, u32>, BTreeMap<String, String>);
 
 /// Pointers leave no trace in the bytes.

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::values::{Card, Leased, Requirement};
+use crate::frozen;
 use crate::message::index;
 
 frozen! {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bstr::BString;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::task::{Outcome, Task};
 use super::values::{Amounts, AttemptId, Listing, NodeId, RunId};
+use crate::frozen;
 use crate::message::{site, tail};
 
 frozen! {

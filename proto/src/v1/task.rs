@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use bstr::BString;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::values::{Hash, RelativePath};
+use crate::frozen;
 
 frozen! {
     struct Blob = crate::Blob {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::freeze::{Freeze, frozen};
+use super::freeze::Freeze;
 use super::task::{Outcome, Task};
 use super::values::{Amounts, AttemptId, Favours, JobId, NodeId, OrderId, Requirement, Signature};
+use crate::frozen;
 use crate::message::{probe, trade};
 
 frozen! {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::freeze::{Freeze, ThawError, frozen};
+use super::freeze::{Freeze, ThawError};
+use crate::frozen;
 use crate::message::trade;
 
 /// Declares frozen newtypes. In text, such as JSON, each reads as its live type does.
