@@ -9,26 +9,20 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use hashlink::LruCache;
 use parking_lot::Mutex;
-use potluck_config::Config;
+use potluck_control::Stamp;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Hash, limits};
-
-use crate::control::Stamp;
-use crate::driver::Remote;
 use potluck_store::{Journal, Store};
 
-const RECENT: Duration = Duration::from_secs(3600);
+use crate::driver::DriverHandle;
 
-/// The most that is cached, where tasks may use `disk` bytes.
-pub fn size(config: &Config, disk: u64) -> u64 {
-    config.storage.cache.unwrap_or(limits::FILE_CACHE_BYTES.min(disk / 10))
-}
+const RECENT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Cache {
     store: Arc<Store>,
     journal: Journal,
-    driver: Remote,
+    driver: DriverHandle,
     /// How many connections have uploaded each blob.
     pins: Arc<Mutex<HashMap<Hash, usize>>>,
     /// What each user's files held when they were last uploaded. A stamp is no proof that another may read them.
@@ -45,7 +39,7 @@ pub struct Uploads {
 }
 
 impl Cache {
-    pub fn new(store: Arc<Store>, journal: Journal, driver: Remote) -> Self {
+    pub fn new(store: Arc<Store>, journal: Journal, driver: DriverHandle) -> Self {
         Self {
             store,
             journal,
@@ -65,7 +59,7 @@ impl Cache {
             return Ok(());
         }
         // In this order: a blob that has just left an attempt is then in a record.
-        let in_use = self.driver.ask(|driver| driver.engine().blobs_in_use())?;
+        let in_use = self.driver.blobs_in_use()?;
         let in_use: HashSet<Hash> = in_use.into_iter().map(|blob| blob.hash).collect();
         // A full disk fails the commit, and is just when files must go.
         let _ = self.journal.flush();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use potluck_config::{Config, create_folder, load_or_create_key};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::driver::Driver;
+use crate::driver::DriverHandle;
 use crate::startup::{Node, Plan, runtime};
 
 /// Runs a peer, or with `site` a worker of the peer at that address, until SIGTERM or SIGINT.
@@ -23,20 +23,16 @@ pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hangup = signal(SignalKind::hangup())?;
         let node = Node::start(Plan { home, config, key, site, only_job: None }).await?;
-        let (remote, status) = (node.remote(), node.driver().status());
+        let (driver, status) = (node.handle(), node.status());
         let addresses = status.addresses.join(" ");
         tracing::info!(name = status.name, id = %status.id, role = status.role, addresses, "the node is serving");
         status.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let stop = move |driver: &mut Driver| match drain {
-            Some(_) if !driver.is_draining() => driver.drain(drain),
-            _ => driver.stop(),
-        };
         tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    _ = terminate.recv() => remote.tell(stop),
-                    _ = interrupt.recv() => remote.tell(stop),
-                    _ = hangup.recv() => remote.tell(reload),
+                    _ = terminate.recv() => stop(&driver, drain),
+                    _ = interrupt.recv() => stop(&driver, drain),
+                    _ = hangup.recv() => reload(driver.clone()),
                 }
             }
         });
@@ -48,9 +44,16 @@ pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result
     result
 }
 
-fn reload(driver: &mut Driver) {
-    match driver.reload() {
+fn stop(driver: &DriverHandle, drain: Option<Duration>) {
+    match drain {
+        Some(patience) => driver.drain_or_stop(patience),
+        None => driver.stop(),
+    }
+}
+
+fn reload(driver: DriverHandle) {
+    tokio::task::spawn_blocking(move || match driver.reload() {
         Ok(notices) => notices.iter().for_each(|notice| tracing::warn!("{notice}")),
         Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
-    }
+    });
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use potluck_config::Config;
+use potluck_control::views::ContactView;
+use potluck_network::{Event, Network};
 use potluck_proto::Key;
 
-use crate::control::views::ContactView;
-use crate::startup::{network_settings, runtime};
-use potluck_network::{Event, Network};
+use crate::settings;
+use crate::startup::runtime;
 
 pub fn try_contacts(config: &Config, key: Key) -> Result<Vec<ContactView>> {
     run(dial(config, key, &config.discovery.contacts))?
@@ -24,7 +25,7 @@ pub fn run<T>(dials: impl Future<Output = T>) -> Result<T> {
 
 /// One view for each address, in order.
 pub async fn dial(config: &Config, key: Key, addresses: &[String]) -> Result<Vec<ContactView>> {
-    let settings = network_settings(config, &key, false).context("there is no grid secret")?;
+    let settings = settings::for_network(config, &key, false).context("there is no grid secret")?;
     let (network, mut events) = Network::start(settings).await?;
     addresses.iter().for_each(|address| network.reach(address.clone()));
     let mut results = BTreeMap::new();

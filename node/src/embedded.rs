@@ -13,17 +13,17 @@ use potluck_proto::settings::Role;
 use potluck_proto::{JobId, Key};
 use tempfile::TempDir;
 
-use crate::driver::{Driver, Remote};
+use crate::driver::DriverHandle;
 use crate::startup::{Node, Plan, runtime};
 
 /// Its job's id is one of this many above this number, so that it meets no daemon's and no other run's.
 const JOB_IDS: u64 = 1_000_000_000;
 
 pub struct Embedded {
-    // Dropped in this order, so that the janitor outlasts the home.
+    // Dropped in this order, so that the remover outlasts the home.
     home: TempDir,
-    _janitor: Option<Janitor>,
-    remote: Remote,
+    _remover: Option<Remover>,
+    driver: DriverHandle,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -41,7 +41,7 @@ impl Embedded {
         let home = temporary.prefix("potluck-run-").permissions(private).tempdir();
         let home = home.with_context(unusable_temporary_folder)?;
         // Without a shell there is only the normal way of cleaning up.
-        let janitor = Janitor::of(home.path()).ok();
+        let remover = Remover::of(home.path()).ok();
 
         let only_job = Some(JobId(JOB_IDS + getrandom::u64()? % JOB_IDS));
         let plan = Plan {
@@ -57,7 +57,7 @@ impl Embedded {
             runtime.block_on(async {
                 match Node::start(plan).await {
                     Ok(node) => {
-                        let _ = started.send(Ok(node.remote()));
+                        let _ = started.send(Ok(node.handle()));
                         node.run().await;
                     }
                     Err(error) => drop(started.send(Err(error))),
@@ -65,9 +65,9 @@ impl Embedded {
             });
             runtime.shutdown_background();
         })?;
-        let remote =
+        let driver =
             result.recv()?.with_context(|| format!("cannot start a node in {}", home.path().display()))?;
-        Ok(Self { home, _janitor: janitor, remote, thread: Some(thread) })
+        Ok(Self { home, _remover: remover, driver, thread: Some(thread) })
     }
 
     /// Where its control socket is.
@@ -78,7 +78,7 @@ impl Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.remote.tell(Driver::stop);
+        self.driver.stop();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
@@ -92,10 +92,10 @@ fn unusable_temporary_folder() -> String {
     )
 }
 
-/// Removes a folder if this process is killed, which closes the janitor's stdin.
-struct Janitor(Child);
+/// Removes a folder if this process is killed, which closes the remover's stdin.
+struct Remover(Child);
 
-impl Janitor {
+impl Remover {
     fn of(folder: &Path) -> std::io::Result<Self> {
         // The pause lets the launchers end their tasks, and the second try covers slow ones.
         let script = r#"read _; sleep 1; rm -rf -- "$0" || { sleep 10; rm -rf -- "$0"; }"#;
@@ -105,7 +105,7 @@ impl Janitor {
     }
 }
 
-impl Drop for Janitor {
+impl Drop for Remover {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }

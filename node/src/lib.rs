@@ -1,5 +1,5 @@
-//! The real world: the engine on tokio, libp2p, SQLite, files and processes, and the control socket
-//! through which the CLI reaches it.
+//! A running node: the engine, joined to the network, the store and real processes, and the control socket
+//! through which clients reach it.
 
 pub mod control;
 pub mod doctor;
@@ -8,10 +8,10 @@ pub mod settings;
 
 mod cache;
 mod daemon;
+mod dashboard;
 mod dialling;
 mod driver;
 mod embedded;
-mod http;
 mod startup;
 
 pub use daemon::run;

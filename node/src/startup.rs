@@ -8,23 +8,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use potluck_config::{Config, create_folder};
+use potluck_control::views::StatusView;
+use potluck_dashboard::Dashboard;
 use potluck_engine::barter::{self, Origin};
-use potluck_engine::{Engine, Peer, Settings, Worker};
-use potluck_proto::codec::PROTOCOL_VERSION;
-use potluck_proto::settings::Role;
+use potluck_engine::{Engine, Peer, Worker};
+use potluck_network::Network;
+use potluck_network::transfer::Transfers;
 use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
+use potluck_store::{Clock, DATABASE_FILE, Durability, Fact, Journal, Store};
 
-use crate::cache::Cache;
-use crate::control::server::{self, Server};
-use crate::driver::{Driver, Grid, Inboxes, Machine, Parts, Remote};
-use crate::http::{Facts, WebServer};
-use potluck_network::transfer::Transfers;
-use potluck_network::{Admission, Network, NetworkSettings};
-use potluck_store::Clock;
-use potluck_store::{DATABASE_FILE, Durability, Fact, Journal, Store};
+use crate::control::server::{self, Backend, Sweeper};
+use crate::dashboard::NodeSource;
+use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile};
+use crate::settings;
 
 const LOCK_FILE: &str = "node.lock";
 
@@ -43,37 +42,9 @@ pub struct Node {
     home: PathBuf,
     driver: Driver,
     inboxes: Inboxes,
-    remote: Remote,
-    server: Arc<Server>,
+    handle: DriverHandle,
+    sweeper: Sweeper,
     _lock: File,
-}
-
-pub fn admission(config: &Config) -> Admission {
-    Admission { allow: config.grid.allow.clone(), deny: config.grid.deny.clone() }
-}
-
-pub fn engine_settings(config: &Config) -> Settings {
-    Settings { barter: config.barter.clone(), discovery: config.discovery.clone() }
-}
-
-fn name(config: &Config) -> String {
-    config.node.name.clone().unwrap_or_else(monitor::host_name)
-}
-
-/// Nothing without a grid secret.
-pub fn network_settings(config: &Config, key: &Key, listens: bool) -> Option<NetworkSettings> {
-    let if_listening = |addresses: &Vec<String>| if listens { addresses.clone() } else { Vec::new() };
-    Some(NetworkSettings {
-        key: key.clone(),
-        name: name(config),
-        secret: config.grid.secret?,
-        listen: if_listening(&config.node.listen),
-        advertise: if_listening(&config.node.advertise),
-        admission: admission(config),
-        serves: listens && config.discovery.role == Role::Peer,
-        relays: listens && (config.discovery.serve_contacts || config.discovery.role == Role::Contact),
-        versions: PROTOCOL_VERSION..=PROTOCOL_VERSION,
-    })
 }
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
@@ -102,86 +73,76 @@ impl Node {
             program: "/proc/self/exe".into(),
         })?;
 
-        let web = match &config.http.listen {
-            Some(address) => Some(WebServer::bind(&home, address).await?),
+        let dashboard = match &config.http.listen {
+            Some(address) => Some(Dashboard::bind(&home, address, monitor::host_name()).await?),
             None => None,
         };
-        let dashboard = web.as_ref().map(WebServer::url).transpose()?;
-        let (grid, events) = match network_settings(&config, &key, site.is_none() && only_job.is_none()) {
-            Some(settings) => {
-                let (network, events) = Network::start(settings).await?;
-                (
-                    Some(Grid { transfers: Transfers::new(network.clone(), blobs, key.clone()), network }),
-                    Some(events),
-                )
-            }
+        let listens = site.is_none() && only_job.is_none();
+        let (network, events) = match settings::for_network(&config, &key, listens) {
+            Some(settings) => Some(Network::start(settings).await?).unzip(),
             None => (None, None),
         };
-        let addresses = grid.as_ref().map(|grid| grid.network.addresses()).unwrap_or_default();
-        let (card, clock) = (Card { id: key.id(), name: name(&config), addresses }, Clock::start());
-        let paused = store.fact(Fact::Paused)?.unwrap_or(false);
-        let engine = match &site {
-            Some(address) => Engine::Worker(Box::new(Worker::new(clock.now(), address.clone(), paused))),
-            None => {
-                let (networked, transient) = (grid.is_some(), only_job.is_some());
-                let origin =
-                    Origin { book: book(&store)?, accounts: store.accounts()?, paused, networked, transient };
-                let (settings, peers) =
-                    (engine_settings(&config), store.fact(Fact::Peers)?.unwrap_or_default());
-                let peer =
-                    Peer::new(clock.now(), key, card.clone(), settings, origin, peers, getrandom::u64()?);
-                Engine::Peer(Box::new(peer))
-            }
-        };
+        let addresses = network.as_ref().map(Network::addresses).unwrap_or_default();
+        let card = Card { id: key.id(), name: settings::name(&config), addresses };
+        let url = dashboard.as_ref().map(Dashboard::url).transpose()?;
+        let profile = Profile { home: home.clone(), config, card, site, dashboard: url };
+        let grid = network.map(|network| (network.clone(), Transfers::new(network, blobs, key.clone())));
+        let engine = restore_engine(&profile, key, &store, only_job.is_some())?;
 
-        let (remote, calls) = Remote::new();
-        let durable = remote.clone();
-        let on_durable =
-            move |sequence| durable.tell(move |driver| driver.handle(barter::Input::Durable(sequence)));
+        let (handle, requests) = DriverHandle::new();
+        let on_durable = {
+            let handle = handle.clone();
+            move |sequence| handle.report_durable(sequence)
+        };
         let journal = Journal::start(store.clone(), on_durable)?;
-        let cache = Cache::new(store.clone(), journal.clone(), remote.clone());
-        let (jobs, listener) = (store.unfinished_jobs()?, server::bind(&home, config.node.users.as_deref())?);
-        if let Some(web) = web {
-            tokio::spawn(web.serve(Facts::new(home.clone(), remote.clone(), store.clone(), journal.clone())));
+        let unfinished = store.unfinished_jobs()?;
+        let listener = server::bind(&home, profile.config.node.users.as_deref())?;
+        let backend = Backend::start(store.clone(), journal.clone(), handle.clone(), only_job)?;
+        let sweeper = backend.sweeper.clone();
+        server::start(backend, listener)?;
+        if let Some(dashboard) = dashboard {
+            tokio::spawn(dashboard.serve(NodeSource {
+                driver: handle.clone(),
+                store,
+                journal: journal.clone(),
+            }));
         }
-        let lifecycle = only_job.into();
-        let (driver, job_held) = (remote.clone(), Default::default());
-        let server = Arc::new(Server { store, journal: journal.clone(), cache, driver, lifecycle, job_held });
-        server.start(listener)?;
 
-        let machine = Machine::new(&work);
-        let parts = Parts {
-            home: home.clone(),
-            config,
-            card,
-            site,
-            clock,
-            engine,
-            machine,
-            pool,
-            journal,
-            grid,
-            remote: remote.clone(),
-            dashboard,
-        };
-        let mut driver = Driver::new(parts);
-        jobs.into_iter().for_each(|job| driver.handle(barter::Input::Submit(Box::new(job))));
-        Ok(Self { home, driver, inboxes: Inboxes { calls, exits, events }, remote, server, _lock: lock })
+        let host = Host::new(Machine::new(&work), pool);
+        let mut driver = Driver::new(profile, engine, host, journal, grid, &handle);
+        unfinished.into_iter().for_each(|job| driver.restore(barter::Input::Submit(Box::new(job))));
+        Ok(Self { home, driver, inboxes: Inboxes { requests, exits, events }, handle, sweeper, _lock: lock })
     }
 
-    pub fn remote(&self) -> Remote {
-        self.remote.clone()
+    pub fn handle(&self) -> DriverHandle {
+        self.handle.clone()
     }
 
-    pub fn driver(&self) -> &Driver {
-        &self.driver
+    pub fn status(&self) -> StatusView {
+        self.driver.status()
     }
 
     pub async fn run(self) {
-        tokio::spawn(server::keep_sweeping(self.server));
+        tokio::spawn(self.sweeper.keep_sweeping());
         self.driver.run(self.inboxes).await;
         server::close(&self.home);
     }
+}
+
+/// A node is `transient` if it lives as long as one command.
+fn restore_engine(profile: &Profile, key: Key, store: &Store, transient: bool) -> Result<ClockedEngine> {
+    let clock = Clock::start();
+    let paused = store.fact(Fact::Paused)?.unwrap_or(false);
+    if let Some(address) = &profile.site {
+        let worker = Worker::new(clock.now(), address.clone(), paused);
+        return Ok(ClockedEngine { inner: Engine::Worker(Box::new(worker)), clock });
+    }
+    let networked = profile.config.grid.secret.is_some();
+    let origin = Origin { book: book(store)?, accounts: store.accounts()?, paused, networked, transient };
+    let (card, settings) = (profile.card.clone(), settings::for_engine(&profile.config));
+    let peers = store.fact(Fact::Peers)?.unwrap_or_default();
+    let peer = Peer::new(clock.now(), key, card, settings, origin, peers, getrandom::u64()?);
+    Ok(ClockedEngine { inner: Engine::Peer(Box::new(peer)), clock })
 }
 
 /// The time at which the database was made, so that a later one has a higher number.

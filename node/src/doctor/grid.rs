@@ -7,24 +7,23 @@ use std::path::Path;
 use anyhow::Result;
 use futures::future::try_join_all;
 use potluck_config::{CONFIG_FILE, Config, KEY_FILE};
+use potluck_control::views::{ContactView, StatusView};
+use potluck_network::{Network, address};
 use potluck_proto::{Key, NodeId};
 
-use super::{Report, Verdict};
-use crate::control::views::{ContactView, StatusView};
-use crate::dialling;
-use crate::startup::network_settings;
-use potluck_network::{Network, address};
+use super::findings::{Findings, Verdict};
+use crate::{dialling, settings};
 
 /// How a dial's failure begins when the other side's lists keep this key out.
 const BARRED: &str = "this node is refused by";
 const TIMED_OUT: &str = "timed out";
 
-pub(super) fn check(report: &mut Report, home: &Path, config: &Config, status: Option<&StatusView>) {
+pub fn check(findings: &mut Findings, home: &Path, config: &Config, status: Option<&StatusView>) {
     if config.grid.secret.is_none() {
         return match status.filter(|status| !status.addresses.is_empty() || !status.contacts.is_empty()) {
             // It has the secret from its own environment.
-            Some(status) => status.contacts.iter().for_each(|contact| judge_contact(report, contact)),
-            None => report.add(
+            Some(status) => status.contacts.iter().for_each(|contact| judge_contact(findings, contact)),
+            None => findings.add(
                 "secret",
                 Verdict::Warning,
                 "there is none, so this node works alone; `potluck init` starts a grid, and `potluck join` enters one",
@@ -34,21 +33,21 @@ pub(super) fn check(report: &mut Report, home: &Path, config: &Config, status: O
     let file = config.grid.secret_file.clone().unwrap_or_else(|| home.join(CONFIG_FILE));
     let is_open = |path: &Path, bits| path.metadata().is_ok_and(|it| it.mode() & bits != 0);
     if is_open(&file, 0o004) && file.ancestors().skip(1).all(|folder| is_open(folder, 0o001)) {
-        report.add(
+        findings.add(
             "secret",
             Verdict::Warning,
             format_args!("every user can read it; run `chmod 600 {}`", file.display()),
         );
     } else {
-        report.add("secret", Verdict::Ok, "it is set");
+        findings.add("secret", Verdict::Ok, "it is set");
     }
-    if let Err(error) = dialling::run(check_network(report, home, config, status)).flatten() {
-        report.add("contact", Verdict::Problem, format_args!("{error:#}"));
+    if let Err(error) = dialling::run(check_network(findings, home, config, status)).flatten() {
+        findings.add("contact", Verdict::Problem, format_args!("{error:#}"));
     }
 }
 
 async fn check_network(
-    report: &mut Report,
+    findings: &mut Findings,
     home: &Path,
     config: &Config,
     status: Option<&StatusView>,
@@ -57,13 +56,13 @@ async fn check_network(
     open.grid.allow.clear();
     // With no node running, a stand-in tries the ports and answers at the advertised addresses.
     let (stand_in, own);
-    match (status, network_settings(&open, &fresh_key()?, true)) {
+    match (status, settings::for_network(&open, &fresh_key()?, true)) {
         (None, Some(settings)) => {
             let id = settings.key.id();
             stand_in = Network::start(settings).await;
             own = stand_in.as_ref().map(|(network, _)| (id, network.addresses()));
             if let Err(error) = &own {
-                report.add("reachability", Verdict::Problem, error);
+                findings.add("reachability", Verdict::Problem, error);
             }
         }
         _ => {
@@ -81,10 +80,10 @@ async fn check_network(
     let mut trials =
         try_join_all(contacts.iter().chain(advertised).map(|address| Trial::of(&open, address))).await?;
     if let Some((id, addresses)) = own {
-        check_own_addresses(report, id, &addresses, &contacts, &trials.split_off(contacts.len()));
+        check_own_addresses(findings, id, &addresses, &contacts, &trials.split_off(contacts.len()));
     }
     if contacts.is_empty() {
-        report.add(
+        findings.add(
             "contact",
             Verdict::Ok,
             "there is none: others join through this node, with `potluck invite`",
@@ -104,28 +103,30 @@ async fn check_network(
                 None => contact,
             };
         }
-        judge_contact(report, &ContactView { address: trial.address.clone(), ..contact });
-        trial.report_closed_transport(report, "contact");
+        judge_contact(findings, &ContactView { address: trial.address.clone(), ..contact });
+        trial.report_closed_transport(findings, "contact");
     }
     Ok(())
 }
 
-fn judge_contact(report: &mut Report, ContactView { address, id, error }: &ContactView) {
+fn judge_contact(findings: &mut Findings, ContactView { address, id, error }: &ContactView) {
     match (id, error) {
-        (_, Some(error)) => report.add("contact", Verdict::Problem, format_args!("{address}: {error}")),
-        (Some(_), _) => report.add("contact", Verdict::Ok, format_args!("{address} answers")),
-        _ => report.add("contact", Verdict::Warning, format_args!("{address} has not answered the node yet")),
+        (_, Some(error)) => findings.add("contact", Verdict::Problem, format_args!("{address}: {error}")),
+        (Some(_), _) => findings.add("contact", Verdict::Ok, format_args!("{address} answers")),
+        _ => {
+            findings.add("contact", Verdict::Warning, format_args!("{address} has not answered the node yet"))
+        }
     }
 }
 
 fn check_own_addresses(
-    report: &mut Report,
+    findings: &mut Findings,
     id: NodeId,
     addresses: &[String],
     contacts: &[String],
     advertised: &[Trial],
 ) {
-    let mut add = |verdict, detail: String| report.add("reachability", verdict, detail);
+    let mut add = |verdict, detail: String| findings.add("reachability", verdict, detail);
     let (relayed, direct): (Vec<_>, Vec<_>) =
         addresses.iter().partition(|address| address.contains("/p2p-circuit"));
     if !relayed.is_empty() {
@@ -157,8 +158,8 @@ fn check_own_addresses(
             ),
             (_, error) => (Verdict::Problem, format!("does not lead to this node ({error}); {advice}")),
         };
-        report.add("reachability", verdict, format_args!("the advertised {} {detail}", trial.address));
-        trial.report_closed_transport(report, "reachability");
+        findings.add("reachability", verdict, format_args!("the advertised {} {detail}", trial.address));
+        trial.report_closed_transport(findings, "reachability");
     }
 }
 
@@ -199,14 +200,14 @@ impl Trial {
         self.dials.iter().find(|dial| is_answered(dial)).unwrap_or(&self.dials[0])
     }
 
-    fn report_closed_transport(&self, report: &mut Report, check: &'static str) {
+    fn report_closed_transport(&self, findings: &mut Findings, check: &'static str) {
         let failed = self.dials.iter().zip(["TCP", "UDP"]).filter(|(dial, _)| !is_answered(dial));
         for (_, closed) in failed.filter(|_| is_answered(self.best())) {
             let detail = format!(
                 "{} does not answer on {closed}; nodes use the other transport, but open the port for both",
                 self.address
             );
-            report.add(check, Verdict::Warning, detail);
+            findings.add(check, Verdict::Warning, detail);
         }
     }
 }

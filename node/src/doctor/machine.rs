@@ -6,38 +6,38 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use potluck_config::{Config, KEY_FILE};
+use potluck_control::views::StatusView;
 use potluck_proto::limits;
 use potluck_proto::settings::Role;
 use potluck_proto::units::{show_duration, show_size};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
-
-use super::{Report, Verdict};
-use crate::control::views::StatusView;
-use crate::driver::Machine;
 use potluck_store::{DATABASE_FILE, free_space};
+
+use super::findings::{Findings, Verdict};
+use crate::driver::Machine;
 
 /// A machine with no clock of its own starts in 1970, when no QUIC certificate is valid.
 const EARLIEST_TRUE_TIME: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 /// A file server's clock may differ by this much.
 const TOLERATED_SKEW: Duration = Duration::from_secs(300);
 
-pub(super) fn check_sandbox(report: &mut Report, home: &Path, config: &Config, status: Option<&StatusView>) {
+pub fn check_sandbox(findings: &mut Findings, home: &Path, config: &Config, status: Option<&StatusView>) {
     if config.discovery.role != Role::Peer && config.node.users.is_none() {
-        return report.add("sandbox", Verdict::Ok, "this node takes no guests, and needs none");
+        return findings.add("sandbox", Verdict::Ok, "this node takes no guests, and needs none");
     }
     let isolation = match status {
         Some(status) => status.isolation.clone(),
         None => try_sandbox(home, config).unwrap_or_else(|error| format!("none: {error:#}")),
     };
     match isolation.strip_prefix("none: ") {
-        None => report.add("sandbox", Verdict::Ok, isolation),
-        Some(_) if !config.lend.isolate => report.add(
+        None => findings.add("sandbox", Verdict::Ok, isolation),
+        Some(_) if !config.lend.isolate => findings.add(
             "sandbox",
             Verdict::Warning,
             "[lend] isolate is false, so guests can do all that you can; remove that line unless you trust every member",
         ),
-        Some(cause) => report.add(
+        Some(cause) => findings.add(
             "sandbox",
             Verdict::Problem,
             format_args!(
@@ -63,7 +63,7 @@ fn nearest_folder(home: &Path) -> &Path {
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)
 }
 
-pub(super) fn check_disks(report: &mut Report, home: &Path) {
+pub fn check_disks(findings: &mut Findings, home: &Path) {
     let temporary = std::env::temp_dir();
     let free_up =
         "free some space, as with `potluck forget` or a lower [storage] cache, or use another --home";
@@ -74,42 +74,42 @@ pub(super) fn check_disks(report: &mut Report, home: &Path) {
         let shown = folder.display();
         match (written, free_space(folder)) {
             (_, Some(free)) if folder.exists() && free < limits::FULL_DISK_BYTES => {
-                report.add("disk", Verdict::Problem, format_args!("{shown} is full; {advice}"));
+                findings.add("disk", Verdict::Problem, format_args!("{shown} is full; {advice}"));
             }
-            (Err(cause), _) => report.add(
+            (Err(cause), _) => findings.add(
                 "disk",
                 Verdict::Problem,
                 format_args!("cannot write to {shown}: {cause}; {advice}"),
             ),
             (_, Some(free)) if free < limits::SPARE_BYTES => {
-                report.add(
+                findings.add(
                     "disk",
                     Verdict::Warning,
                     format_args!("{shown} has only {} free; {advice}", show_size(free)),
                 );
             }
             (_, Some(free)) => {
-                report.add("disk", Verdict::Ok, format_args!("{shown} has {} free", show_size(free)))
+                findings.add("disk", Verdict::Ok, format_args!("{shown} has {} free", show_size(free)))
             }
-            (_, None) => report.add("disk", Verdict::Ok, format_args!("{shown} can be written")),
+            (_, None) => findings.add("disk", Verdict::Ok, format_args!("{shown} can be written")),
         }
     }
 }
 
-pub(super) fn check_database(report: &mut Report, home: &Path) {
+pub fn check_database(findings: &mut Findings, home: &Path) {
     let path = home.join(DATABASE_FILE);
     if path.exists() {
         match potluck_store::check_database(&path, true) {
-            Ok(()) => report.add("database", Verdict::Ok, format_args!("{} is sound", path.display())),
+            Ok(()) => findings.add("database", Verdict::Ok, format_args!("{} is sound", path.display())),
             Err(error) => {
-                report.add("database", Verdict::Problem, format_args!("{}: {error:#}", path.display()))
+                findings.add("database", Verdict::Problem, format_args!("{}: {error:#}", path.display()))
             }
         }
     }
 }
 
 /// Peers need not agree on the time, so only a clock that is plainly wrong matters.
-pub(super) fn check_clock(report: &mut Report, home: &Path) {
+pub fn check_clock(findings: &mut Findings, home: &Path) {
     let (now, advice) = (SystemTime::now(), "set it, as with `timedatectl set-ntp true`");
     let shown = jiff::ZonedDateTime::now().strftime("%F %R %Z").to_string();
     let written = [KEY_FILE, DATABASE_FILE]
@@ -117,9 +117,9 @@ pub(super) fn check_clock(report: &mut Report, home: &Path) {
         .filter_map(|file| home.join(file).metadata().ok()?.modified().ok());
     match written.max().and_then(|latest| latest.duration_since(now).ok()) {
         _ if now < SystemTime::UNIX_EPOCH + EARLIEST_TRUE_TIME => {
-            report.add("clock", Verdict::Problem, format_args!("it says {shown}; {advice}"));
+            findings.add("clock", Verdict::Problem, format_args!("it says {shown}; {advice}"));
         }
-        Some(behind) if behind > TOLERATED_SKEW => report.add(
+        Some(behind) if behind > TOLERATED_SKEW => findings.add(
             "clock",
             Verdict::Warning,
             format_args!(
@@ -127,6 +127,6 @@ pub(super) fn check_clock(report: &mut Report, home: &Path) {
                 show_duration(behind)
             ),
         ),
-        _ => report.add("clock", Verdict::Ok, format_args!("it says {shown}, which lending hours go by")),
+        _ => findings.add("clock", Verdict::Ok, format_args!("it says {shown}, which lending hours go by")),
     }
 }

@@ -1,15 +1,12 @@
-//! What the node is doing and has lately done, for the dashboard and the metrics.
+//! What the node has lately done, for the dashboard and the metrics.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::time::Instant;
 
 use jiff::Timestamp;
-use potluck_engine::barter::Barter;
-use potluck_proto::{Ending, NodeId, Outcome, limits};
-use serde::Serialize;
-
-use super::Driver;
-use potluck_network::transfer::Counters;
+use potluck_dashboard::{LoadView, RunCounts, Totals};
+use potluck_engine::barter::SiteCpus;
+use potluck_proto::{Ending, limits};
 
 pub struct Activity {
     started: Instant,
@@ -17,109 +14,59 @@ pub struct Activity {
     runs: RunCounts,
 }
 
-/// CPUs of the site at one time, and this machine's load in percent.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct LoadView {
-    pub time: Timestamp,
-    pub load: u8,
-    pub cpus: u32,
-    pub own: u32,
-    pub lent: u32,
-    pub borrowed: u32,
-}
-
-/// The CPUs that one peer and this node are using of each other now.
-#[derive(Clone, Debug, Serialize)]
-pub struct WorkView {
-    pub name: String,
-    pub id: NodeId,
-    pub lent: u32,
-    pub borrowed: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunCounts {
-    pub succeeded: u64,
-    pub failed: u64,
-    pub stopped: u64,
-    pub host_faults: u64,
-}
-
-pub struct Totals {
-    pub uptime: Duration,
-    pub load: u8,
-    pub borrowed: u32,
-    pub runs: RunCounts,
-    pub files: Counters,
-}
-
-impl Default for Activity {
-    fn default() -> Self {
+impl Activity {
+    pub fn start() -> Self {
         Self { started: Instant::now(), samples: VecDeque::new(), runs: RunCounts::default() }
     }
+
+    pub fn count_run(&mut self, ending: &Ending) {
+        match ending {
+            Ending::Exited(0) => self.runs.succeeded += 1,
+            Ending::Stopped => self.runs.stopped += 1,
+            Ending::HostFault(_) => self.runs.host_faults += 1,
+            _ => self.runs.failed += 1,
+        }
+    }
+
+    pub fn sample(&mut self, load: u8, SiteCpus { total, own, lent }: SiteCpus, borrowed: u32) {
+        if self.samples.len() == limits::LOAD_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(LoadView { time: Timestamp::now(), load, cpus: total, own, lent, borrowed });
+    }
+
+    /// Oldest first.
+    pub fn samples(&self) -> Vec<LoadView> {
+        self.samples.iter().copied().collect()
+    }
+
+    pub fn totals(&self, borrowed: u32) -> Totals {
+        let load = self.samples.back().map_or(0, |sample| sample.load);
+        Totals { uptime: self.started.elapsed(), load, borrowed, runs: self.runs }
+    }
 }
 
-impl Activity {
-    pub fn count_run(&mut self, outcome: &Outcome) {
-        *match outcome.ending {
-            Ending::Exited(0) => &mut self.runs.succeeded,
-            Ending::Stopped => &mut self.runs.stopped,
-            Ending::HostFault(_) => &mut self.runs.host_faults,
-            _ => &mut self.runs.failed,
-        } += 1;
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Driver {
-    /// The seller and the CPUs of each of our attempts that runs at another site.
-    fn borrowings(&self) -> impl Iterator<Item = (NodeId, u32)> {
-        let running = self.barter().into_iter().flat_map(Barter::running_attempts);
-        running.filter(|it| it.seller != self.parts.card.id).map(|it| (it.seller, it.cpus))
-    }
-
-    fn borrowed(&self) -> u32 {
-        self.borrowings().map(|(_, cpus)| cpus).sum()
-    }
-
-    pub(super) fn sample_activity(&mut self, load: u8) {
-        let (time, cpus, borrowed) = (Timestamp::now(), self.parts.engine.cpus(), self.borrowed());
-        let samples = &mut self.activity.samples;
-        if samples.len() == limits::LOAD_SAMPLES {
-            samples.pop_front();
+    #[test]
+    fn only_the_latest_samples_are_kept() {
+        let mut activity = Activity::start();
+        for borrowed in 0..limits::LOAD_SAMPLES as u32 + 2 {
+            activity.sample(0, SiteCpus { total: 1, own: 0, lent: 0 }, borrowed);
         }
-        samples.push_back(LoadView {
-            time,
-            load,
-            cpus: cpus.total,
-            own: cpus.own,
-            lent: cpus.lent,
-            borrowed,
-        });
+        let samples = activity.samples();
+        assert_eq!((samples.len(), samples[0].borrowed), (limits::LOAD_SAMPLES, 2));
     }
 
-    pub fn load(&self) -> Vec<LoadView> {
-        self.activity.samples.iter().copied().collect()
-    }
-
-    pub fn work(&self) -> Vec<WorkView> {
-        let Some(barter) = self.barter() else { return Vec::new() };
-        let mut cpus = BTreeMap::<NodeId, (u32, u32)>::new();
-        for holding in barter.holdings().iter().filter(|holding| holding.buyer != self.parts.card.id) {
-            cpus.entry(holding.buyer).or_default().0 += holding.reserved.cpus;
+    #[test]
+    fn a_run_that_was_stopped_or_failed_by_its_host_is_no_failed_run() {
+        let mut activity = Activity::start();
+        for ending in [Ending::Exited(0), Ending::Exited(1), Ending::Stopped, Ending::HostFault("".into())] {
+            activity.count_run(&ending);
         }
-        self.borrowings().for_each(|(seller, borrowed)| cpus.entry(seller).or_default().1 += borrowed);
-        let name = |id| barter.card(id).map(|card| card.name.clone()).unwrap_or_default();
-        let busy = cpus.into_iter().filter(|(_, cpus)| *cpus != (0, 0));
-        busy.map(|(id, (lent, borrowed))| WorkView { name: name(id), id, lent, borrowed }).collect()
-    }
-
-    pub fn totals(&self) -> Totals {
-        Totals {
-            uptime: self.activity.started.elapsed(),
-            load: self.activity.samples.back().map_or(0, |sample| sample.load),
-            borrowed: self.borrowed(),
-            runs: self.activity.runs,
-            files: self.parts.grid.as_ref().map(|grid| grid.transfers.counters()).unwrap_or_default(),
-        }
+        let RunCounts { succeeded, failed, stopped, host_faults } = activity.totals(0).runs;
+        assert_eq!([succeeded, failed, stopped, host_faults], [1; 4]);
     }
 }

@@ -1,47 +1,72 @@
-//! Stops a node once its running tasks have ended and their results have been collected.
+//! Says when a node that drains may stop: once its running tasks have ended and their results have been
+//! collected, or its time is up.
 
 use std::time::Duration;
 
-use potluck_engine::barter;
-use potluck_proto::{Amounts, Listing};
-
-use super::Driver;
+use tokio::time::Instant;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-impl Driver {
-    /// After `patience`, the node stops whatever still runs.
-    pub fn drain(&mut self, patience: Option<Duration>) {
+#[derive(Default)]
+pub struct Drain {
+    /// Set once the drain has begun.
+    next_check: Option<Instant>,
+    deadline: Option<Instant>,
+}
+
+impl Drain {
+    /// Of several deadlines, the earliest counts.
+    pub fn begin(&mut self, now: Instant, patience: Option<Duration>) {
         tracing::info!("draining: no more tasks start here, and the node stops when the running ones end");
-        self.draining = true;
-        self.handle(barter::Input::Drain { at_once: false });
-        self.describe_machine();
-        let remote = self.parts.remote.clone();
-        tokio::spawn(async move {
-            let drained = async {
-                while remote.pose(|driver| driver.engine().is_drained()).await == Ok(false) {
-                    tokio::time::sleep(CHECK_INTERVAL).await;
-                }
-            };
-            if tokio::time::timeout(patience.unwrap_or(Duration::MAX), drained).await.is_err() {
-                tracing::warn!("the time to drain is over; the tasks that still run are handed back");
-            }
-            remote.tell(Driver::stop);
-        });
+        let deadline = patience.and_then(|patience| now.checked_add(patience));
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+        self.next_check.get_or_insert(now + CHECK_INTERVAL);
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.draining
+    pub fn has_begun(&self) -> bool {
+        self.next_check.is_some()
     }
 
-    /// A machine that drains, or whose disk is full, offers nothing. Its peer's own buyer is told apart.
-    pub(super) fn unless_closed(&self, mut listing: Listing) -> Listing {
-        if self.draining || self.room.is_full {
-            listing.lendable = Amounts::default();
-            if self.parts.site.is_some() {
-                (listing.total.cpus, listing.free.cpus) = (0, 0);
-            }
+    pub async fn until_next_check(&self) {
+        match self.next_check {
+            Some(time) => tokio::time::sleep_until(time).await,
+            None => std::future::pending().await,
         }
-        listing
+    }
+
+    /// Returns whether the node should stop.
+    pub fn check(&mut self, now: Instant, is_drained: bool) -> bool {
+        self.next_check = Some(now + CHECK_INTERVAL);
+        let is_late = !is_drained && self.deadline.is_some_and(|deadline| now >= deadline);
+        if is_late {
+            tracing::warn!("the time to drain is over; the tasks that still run are handed back");
+        }
+        is_drained || is_late
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn with_no_time_limit_it_waits_for_the_tasks() {
+        let (start, mut drain) = (Instant::now(), Drain::default());
+        drain.begin(start, None);
+        drain.begin(start, Some(Duration::MAX));
+        assert!(!drain.check(start + 1000 * MINUTE, false));
+        assert!(drain.check(start + 1001 * MINUTE, true));
+    }
+
+    #[test]
+    fn a_later_drain_can_shorten_the_wait_but_not_lengthen_it() {
+        let (start, mut drain) = (Instant::now(), Drain::default());
+        for patience in [Some(9 * MINUTE), Some(2 * MINUTE), None, Some(5 * MINUTE)] {
+            drain.begin(start, patience);
+        }
+        assert!(!drain.check(start + MINUTE, false));
+        assert!(drain.check(start + 2 * MINUTE, false));
     }
 }

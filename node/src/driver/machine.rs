@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use potluck_config::{Config, When};
-
 use potluck_proto::settings::Role;
 use potluck_proto::{Amounts, Ending, Favours, Listing, Outcome, limits};
 use potluck_resources::launcher::{self, Policy, Pool};

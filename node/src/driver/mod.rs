@@ -1,255 +1,393 @@
-//! Runs the engine against the real world, on one thread: events in, then outputs out.
+//! Runs the engine against the real world, on one thread. Each part owns its state; [`Driver`] only routes
+//! events to the parts and the engine, and the engine's outputs back.
 
 mod activity;
+mod connections;
 mod drain;
-mod effects;
-mod finds;
+mod engine;
+mod files;
+mod grid;
+mod handle;
+mod host;
 mod idleness;
+mod jobs;
 mod machine;
+mod profile;
 mod ranks;
 mod reload;
-mod report;
+mod requester;
 mod room;
+mod searches;
 mod tails;
+mod views;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use activity::Activity;
-pub use activity::{LoadView, Totals, WorkView};
-use anyhow::{Context, Result};
-pub use finds::Feed;
-use finds::Finds;
-pub use machine::Machine;
+use anyhow::Result;
 use potluck_config::Config;
+use potluck_control::views::StatusView;
 use potluck_engine::discovery::ServiceEvent;
-use potluck_engine::{Engine, Input, barter};
-use potluck_proto::{Card, JobId, NodeId, Outcome, RunId};
-use potluck_resources::launcher::Pool;
-use room::Room;
-use tails::Tails;
-use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver, UnboundedSender};
-use tokio::sync::oneshot;
-
-use crate::ranks::Hub;
+use potluck_engine::{FindId, Input, Output, barter};
 use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
-use potluck_store::Clock;
+use potluck_proto::message::site::Launch;
+use potluck_proto::{Ending, Message, Outcome, RunId};
 use potluck_store::Journal;
+use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
+use tokio::time::Instant;
+
+use crate::settings;
+use activity::Activity;
+use connections::Connections;
+use drain::Drain;
+pub use engine::ClockedEngine;
+use files::{FileRequest, Files};
+use grid::Grid;
+pub use handle::DriverHandle;
+use handle::{Request, Requests};
+pub use host::Host;
+pub use jobs::{Assessment, JobsHandle};
+pub use machine::Machine;
+pub use profile::Profile;
+use ranks::Ranks;
+use requester::Envelope;
+use room::DiskRoom;
+pub use searches::Feed;
+use searches::Searches;
+use tails::Tails;
+use views::Views;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 /// Events from one source in one batch, so that a busy source cannot hold up the others.
 const BATCH: usize = 256;
 
-type Call = Box<dyn FnOnce(&mut Driver) + Send>;
-
-/// Lets other threads and tasks work with the driver.
-#[derive(Clone)]
-pub struct Remote(UnboundedSender<Call>);
-
 pub struct Inboxes {
-    pub calls: UnboundedReceiver<Call>,
+    pub requests: Requests,
     pub exits: UnboundedReceiver<(RunId, Outcome)>,
     pub events: Option<Receiver<Event>>,
 }
 
-/// A node with no grid secret has none of this.
-pub struct Grid {
-    pub network: Network,
-    pub transfers: Transfers,
-}
-
-pub struct Parts {
-    pub home: PathBuf,
-    pub config: Config,
-    pub card: Card,
-    /// The address of a worker's peer.
-    pub site: Option<String>,
-    pub clock: Clock,
-    pub engine: Engine,
-    pub machine: Machine,
-    pub pool: Pool,
-    pub journal: Journal,
-    pub grid: Option<Grid>,
-    pub remote: Remote,
-    /// The URL, with its token.
-    pub dashboard: Option<String>,
-}
-
 pub struct Driver {
-    parts: Parts,
-    activity: Activity,
-    finds: Finds,
+    profile: Profile,
+    engine: ClockedEngine,
+    host: Host,
+    journal: Journal,
+    grid: Option<Grid>,
+    connections: Connections,
+    searches: Searches,
     tails: Tails,
-    /// By job and run.
-    hubs: BTreeMap<(JobId, u64), Arc<Hub>>,
-    connected: BTreeMap<NodeId, Card>,
-    /// How the last dial of each contact went.
-    contacts: BTreeMap<String, Result<NodeId, String>>,
-    stopping: bool,
-    draining: bool,
-    room: Room,
-}
-
-impl Remote {
-    pub fn new() -> (Self, UnboundedReceiver<Call>) {
-        let (calls, inbox) = mpsc::unbounded_channel();
-        (Self(calls), inbox)
-    }
-
-    /// Does nothing once the node has stopped.
-    pub fn tell(&self, call: impl FnOnce(&mut Driver) + Send + 'static) {
-        let _ = self.0.send(Box::new(call));
-    }
-
-    /// The answer comes after the engine has acted on whatever the question gave it.
-    pub fn pose<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut Driver) -> T + Send + 'static,
-    ) -> oneshot::Receiver<T> {
-        let (answer, receiver) = oneshot::channel();
-        self.tell(move |driver| {
-            let value = question(driver);
-            driver.carry_out();
-            let _ = answer.send(value);
-        });
-        receiver
-    }
-
-    /// Blocks, so it is for threads other than the driver's.
-    pub fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut Driver) -> T + Send + 'static,
-    ) -> Result<T> {
-        self.pose(question).blocking_recv().context("the node is stopping")
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        self.0.is_closed()
-    }
+    ranks: Ranks,
+    room: DiskRoom,
+    activity: Activity,
+    drain: Drain,
+    is_stopping: bool,
 }
 
 impl Driver {
-    pub fn new(parts: Parts) -> Self {
-        let (finds, hubs, connected, contacts) = Default::default();
+    pub fn new(
+        profile: Profile,
+        engine: ClockedEngine,
+        host: Host,
+        journal: Journal,
+        grid: Option<(Network, Transfers)>,
+        handle: &DriverHandle,
+    ) -> Self {
+        let grid = grid.map(|(network, transfers)| Grid {
+            network,
+            files: Files::new(transfers, handle.requester(Request::Files)),
+        });
+        let (me, network) = (profile.card.id, grid.as_ref().map(|grid| grid.network.clone()));
         let mut driver = Self {
-            parts,
-            activity: Activity::default(),
-            tails: Tails::default(),
-            finds,
-            hubs,
-            connected,
-            contacts,
-            stopping: false,
-            draining: false,
-            room: Room::default(),
+            connections: Connections::default(),
+            searches: Searches::default(),
+            tails: Tails::new(me, network.clone()),
+            ranks: Ranks::new(me, network, handle.requester(Request::Rank)),
+            room: DiskRoom::new(profile.home.clone()),
+            activity: Activity::start(),
+            drain: Drain::default(),
+            is_stopping: false,
+            profile,
+            engine,
+            host,
+            journal,
+            grid,
         };
-        driver.prepare_machine();
+        driver.host.prepare(&driver.profile);
+        driver.describe_machine();
         driver.note_address();
-        if driver.parts.grid.is_some() {
-            driver.handle(Input::Service(ServiceEvent::Started));
+        if driver.grid.is_some() {
+            driver.engine.handle(Input::Service(ServiceEvent::Started));
         }
         driver
     }
 
-    pub fn engine(&self) -> &Engine {
-        &self.parts.engine
+    /// Gives the engine something from the store, before it has heard from any peer.
+    pub fn restore(&mut self, input: impl Into<Input>) {
+        self.engine.handle(input);
     }
 
-    pub fn handle(&mut self, input: impl Into<Input>) {
-        self.parts.engine.handle(self.parts.clock.now(), input);
+    pub fn status(&self) -> StatusView {
+        self.views().status()
     }
 
-    pub fn stop(&mut self) {
-        self.stopping = true;
-    }
-
-    /// Returns after [`Self::stop`], once the tasks are ended and all that was promised has been sent.
+    /// Returns after a request to stop, once the tasks are ended and all that was promised has been sent.
     pub async fn run(mut self, mut inboxes: Inboxes) {
-        let mut samples =
-            tokio::time::interval_at(tokio::time::Instant::now() + SAMPLE_INTERVAL, SAMPLE_INTERVAL);
+        let mut samples = tokio::time::interval_at(Instant::now() + SAMPLE_INTERVAL, SAMPLE_INTERVAL);
         samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        while !self.stopping {
+        while !self.is_stopping {
             self.carry_out();
-            let deadline =
-                self.parts.engine.next_deadline().map(|deadline| self.parts.clock.instant(deadline).into());
+            let deadline = self.engine.next_deadline();
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
-            let Inboxes { calls, exits, events } = &mut inboxes;
+            let Inboxes { requests, exits, events } = &mut inboxes;
             tokio::select! {
-                Some(call) = calls.recv() => call(&mut self),
+                Some(envelope) = requests.recv() => self.take_envelope(envelope),
                 Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
-                    self.close_idle_hubs();
+                    let barter = self.engine.barter();
+                    self.ranks.close_idle_hubs(|job, run| barter.is_some_and(|it| it.is_under_way(job, run)));
                 }
-                () = &mut alarm, if deadline.is_some() => self.handle(Input::Tick),
+                () = self.drain.until_next_check() => {
+                    self.is_stopping = self.drain.check(Instant::now(), self.engine.inner.is_drained());
+                }
+                () = &mut alarm, if deadline.is_some() => self.engine.handle(Input::Tick),
             }
             self.take_waiting(&mut inboxes);
         }
         self.finish(inboxes).await;
     }
 
-    fn take_waiting(&mut self, Inboxes { calls, exits, events }: &mut Inboxes) {
+    fn take_waiting(&mut self, Inboxes { requests, exits, events }: &mut Inboxes) {
         for (run, outcome) in std::iter::from_fn(|| exits.try_recv().ok()).take(BATCH) {
             self.take_exit(run, outcome);
         }
         for event in std::iter::from_fn(|| events.as_mut()?.try_recv().ok()).take(BATCH) {
             self.take_event(event);
         }
-        for call in std::iter::from_fn(|| calls.try_recv().ok()).take(BATCH) {
-            call(self);
+        for envelope in std::iter::from_fn(|| requests.try_recv().ok()).take(BATCH) {
+            self.take_envelope(envelope);
+        }
+    }
+
+    fn take_envelope(&mut self, Envelope { request, carried_out }: Envelope<Request>) {
+        self.take_request(request);
+        if let Some(carried_out) = carried_out {
+            self.carry_out();
+            carried_out.send(());
+        }
+    }
+
+    fn take_request(&mut self, request: Request) {
+        match request {
+            Request::Question(question) => self.views().answer(question),
+            Request::Jobs(request) => {
+                let troubles = self.views().troubles_of_every_job();
+                jobs::take_request(&mut self.engine, &troubles, request);
+            }
+            Request::Search(request) => self.searches.take_request(&mut self.engine, request),
+            Request::Tail(request) => self.tails.take_request(&self.engine, &mut self.host, request),
+            Request::Files(request) => self.take_file_request(request),
+            Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
+            Request::Durable(sequence) => self.engine.handle(barter::Input::Durable(sequence)),
+            Request::Pause(paused, reply) => {
+                self.engine.handle(barter::Input::Pause(paused));
+                reply.send(());
+            }
+            Request::Reload(reply) => reply.send(self.reload()),
+            Request::Drain(patience, reply) => {
+                self.begin_drain(patience);
+                reply.send(());
+            }
+            Request::DrainOrStop(patience) if !self.drain.has_begun() => self.begin_drain(Some(patience)),
+            Request::DrainOrStop(_) | Request::Stop => self.is_stopping = true,
+        }
+    }
+
+    fn take_file_request(&mut self, request: FileRequest) {
+        match request {
+            FileRequest::Fetched { errand, result } => {
+                self.engine.handle(barter::Input::Fetched { errand, result })
+            }
+            FileRequest::IsWanted(errand, reply) => {
+                reply.send(files::is_wanted(self.engine.barter(), errand))
+            }
+            FileRequest::AwaitRoom { attempt, bytes } => {
+                self.room.await_result(attempt, bytes);
+                self.check_room();
+            }
+            FileRequest::StopAwaitingRoom(attempt) => self.room.stop_awaiting(attempt),
+            FileRequest::Readable { reader, attempt, reply } => {
+                reply.send(self.engine.inner.blobs_for(reader, attempt));
+            }
+        }
+    }
+
+    fn take_event(&mut self, event: Event) {
+        let Some(grid) = &self.grid else { return };
+        match event {
+            Event::Message { from, message: Message::Tail(message) } => {
+                self.tails.take_message(&self.engine, &mut self.host, from, message);
+            }
+            Event::Message { from, message } => {
+                let before = self.engine.worker_standing();
+                self.engine.handle(Input::Message { from, message });
+                connections::log_standing(self.profile.card.id, before, self.engine.worker_standing());
+            }
+            Event::Reached { address, peer } => {
+                self.connections.note_dial(&address, Ok(peer));
+                self.engine.handle(Input::Reached { address, peer });
+            }
+            Event::Unreached { address, cause } => {
+                self.connections.note_dial(&address, Err(cause));
+                self.engine.handle(Input::Unreached { address });
+            }
+            Event::Connected(card) => {
+                self.connections.add(card.clone());
+                self.note_address();
+                self.engine.handle(Input::Connected(card));
+            }
+            Event::Lost(peer) => {
+                self.connections.remove(peer);
+                self.engine.handle(Input::Lost(peer));
+            }
+            Event::Addresses(addresses) => {
+                self.profile.card.addresses = addresses;
+                self.note_address();
+                self.engine.handle(Input::Introduce(self.profile.card.clone()));
+            }
+            Event::Service(event) => self.engine.handle(Input::Service(event)),
+            Event::Parcel(files) => grid.files.take_parcel(files),
+            Event::Files { from, stream } => grid.files.serve(from, stream),
+            Event::Rank { from, stream } => self.ranks.take_stream(from, stream),
         }
     }
 
     fn take_exit(&mut self, run: RunId, mut outcome: Outcome) {
-        if !outcome.succeeded() {
-            self.blame_a_full_disk(&mut outcome);
+        // The task's own files are gone by now, so a disk that is still full is not its doing.
+        if !outcome.succeeded() && self.room.is_exhausted() {
+            if !self.room.is_full() {
+                self.describe_machine();
+            }
+            let fault = Ending::HostFault(self.room.lack().unwrap_or_default());
+            outcome = Outcome { usage: outcome.usage, ..Outcome::bare(fault) };
         }
-        self.parts.machine.count_run(&outcome);
-        self.activity.count_run(&outcome);
-        self.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
+        self.host.count_run(&outcome);
+        self.activity.count_run(&outcome.ending);
+        self.engine.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
     }
 
-    fn prepare_machine(&mut self) {
-        let Parts { machine, pool, config, home, .. } = &mut self.parts;
-        machine.prepare(pool, config, home);
-        self.describe_machine();
+    fn carry_out(&mut self) {
+        while let Some(output) = self.engine.inner.poll_output() {
+            match output {
+                Output::Send { to, message } => self.on_grid(|grid| grid.send(to, message)),
+                Output::Reach(address) => self.on_grid(|grid| grid.network.reach(address)),
+                Output::Learn(card) => self.on_grid(|grid| grid.network.learn(card)),
+                Output::Service(request) => self.on_grid(|grid| grid.network.serve(request)),
+                Output::Fetch { errand, from, attempt, blobs } => {
+                    self.on_grid(|grid| grid.files.fetch(errand, from, attempt, blobs));
+                }
+                Output::Found { id, offer } => self.searches.add_offer(id, offer),
+                Output::FindEnded { id, report } => self.searches.end(id, report),
+                Output::Probed { seller, answer } => {
+                    self.searches.add_verdicts(FindId(answer.id), (seller, answer.verdicts));
+                }
+                Output::Start { run, launch } => self.start(run, *launch),
+                Output::Steer { run, wish } => self.host.steer(run, wish),
+                Output::Remember(peers) => self.journal.remember(peers),
+                Output::Append { sequence, records } => {
+                    self.journal.append(sequence, records, self.engine.clock)
+                }
+            }
+        }
+    }
+
+    fn on_grid(&self, act: impl FnOnce(&Grid)) {
+        if let Some(grid) = &self.grid {
+            act(grid);
+        }
+    }
+
+    fn start(&mut self, run: RunId, launch: Launch) {
+        match self.ranks.connect(&self.engine.inner, run, &launch) {
+            Ok(channel) => self.host.start(&self.profile, run, launch, channel),
+            Err(error) => {
+                let fault = Ending::HostFault(format!("cannot make a socket: {error}"));
+                self.take_exit(run, Outcome::bare(fault));
+            }
+        }
+    }
+
+    fn note_address(&mut self) {
+        if let Some(address) =
+            crate::ranks::master_address(&self.profile.card, self.connections.cards().next())
+        {
+            self.engine.handle(barter::Input::Address(address));
+        }
     }
 
     fn describe_machine(&mut self) {
-        self.parts.clock.follow_wall_clock();
+        self.engine.clock.follow_wall_clock();
         self.check_room();
-        let Parts { machine, config, card, pool, .. } = &mut self.parts;
-        let listing = machine.describe(config, &card.name, pool);
-        self.sample_activity(listing.load);
-        self.handle(barter::Input::Machine(Box::new(self.unless_closed(listing))));
+        let listing = self.host.describe(&self.profile, self.drain.has_begun() || self.room.is_full());
+        let borrowed = self.views().borrowed_cpus();
+        self.activity.sample(listing.load, self.engine.inner.cpus(), borrowed);
+        self.engine.handle(barter::Input::Machine(Box::new(listing)));
+    }
+
+    fn check_room(&mut self) {
+        if self.room.check() {
+            self.engine.handle(barter::Input::DiskFull(self.room.is_full()));
+            if !self.room.is_full() {
+                // The sandbox's trial fails on a full disk.
+                self.host.prepare(&self.profile);
+            }
+        }
+    }
+
+    fn begin_drain(&mut self, patience: Option<Duration>) {
+        self.drain.begin(Instant::now(), patience);
+        self.engine.handle(barter::Input::Drain { at_once: false });
+        self.describe_machine();
+    }
+
+    fn reload(&mut self) -> Result<Vec<String>> {
+        let notices = reload::replace(&mut self.profile.config, Config::load(&self.profile.home)?);
+        self.on_grid(|grid| grid.network.admit(settings::admission(&self.profile.config)));
+        self.connections.keep_contacts(self.profile.contacts());
+        self.engine.handle(Input::Reconfigure(Box::new(settings::for_engine(&self.profile.config))));
+        self.host.prepare(&self.profile);
+        self.describe_machine();
+        Ok(notices)
+    }
+
+    fn views(&self) -> Views<'_> {
+        let Self { profile, engine, host, journal, grid, connections, room, activity, drain, .. } = self;
+        Views { profile, engine, host, journal, grid: grid.as_ref(), connections, room, activity, drain }
     }
 
     async fn finish(mut self, mut inboxes: Inboxes) {
-        self.handle(barter::Input::Drain { at_once: true });
+        self.engine.handle(barter::Input::Drain { at_once: true });
         self.carry_out();
-        let journal = self.parts.journal.clone();
+        let journal = self.journal.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.flush()).await {
             tracing::error!("{error:#}; the tasks concerned will run again at the next start");
         }
-        inboxes.calls.close();
-        while let Ok(call) = inboxes.calls.try_recv() {
-            call(&mut self);
+        inboxes.requests.close();
+        while let Ok(envelope) = inboxes.requests.try_recv() {
+            self.take_envelope(envelope);
         }
         self.carry_out();
         drop(inboxes);
-        let Parts { pool, grid, .. } = self.parts;
+        let Self { host, grid, .. } = self;
         let last_words = async {
             if let Some(grid) = grid {
                 grid.network.flush().await;
             }
         };
-        tokio::join!(pool.shutdown(), last_words);
+        tokio::join!(host.shutdown(), last_words);
     }
 }

@@ -1,40 +1,81 @@
 //! Joins each rank's socket to its job's hub: directly at home, over a stream from another node, and
 //! from a worker by way of its site's peer.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use potluck_engine::{Engine, barter};
-use potluck_proto::{AttemptId, NodeId, RunId, Seat, codec, limits};
+use potluck_network::{Network, Stream, frame};
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::{AttemptId, JobId, NodeId, RunId, Seat, codec, limits};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy, sink};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-use super::{Driver, Remote};
+use super::engine::ClockedEngine;
+use super::host::Host;
+use super::requester::{Reply, Requester};
 use crate::ranks::{Hub, News, Rank};
-use potluck_network::{Network, Stream, frame};
 
 /// Opens a rank's stream. The attempt's seal is known only where the rank was sent, and so admits it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Greeting {
-    pub buyer: NodeId,
-    pub attempt: AttemptId,
-    pub has_network: bool,
+struct Greeting {
+    buyer: NodeId,
+    attempt: AttemptId,
+    has_network: bool,
 }
 
-impl Driver {
-    /// Returns the rank's end of its socket.
-    pub(super) fn connect_rank(&self, run: RunId, greeting: Greeting) -> io::Result<UnixStream> {
+/// From the tasks that carry ranks' streams.
+pub enum RankRequest {
+    /// Asks for the seat and the hub of a rank that this node has sent out.
+    Admit(AttemptId, Reply<Option<(Seat, Arc<Hub>)>>),
+    /// Asks which machine of this site runs the attempt.
+    Locate {
+        buyer: NodeId,
+        attempt: AttemptId,
+        reply: Reply<Option<NodeId>>,
+    },
+    News {
+        attempt: AttemptId,
+        has_network: bool,
+        news: News,
+    },
+    /// The rank has lost its way to the hub.
+    CutOff(RunId),
+}
+
+pub struct Ranks {
+    me: NodeId,
+    network: Option<Network>,
+    driver: Requester<RankRequest>,
+    /// By job and run.
+    hubs: BTreeMap<(JobId, u64), Arc<Hub>>,
+}
+
+impl Ranks {
+    pub fn new(me: NodeId, network: Option<Network>, driver: Requester<RankRequest>) -> Self {
+        Self { me, network, driver, hubs: BTreeMap::new() }
+    }
+
+    /// Returns the rank's end of its socket, or nothing for a task that is no rank.
+    pub fn connect(&self, engine: &Engine, run: RunId, launch: &Launch) -> io::Result<Option<OwnedFd>> {
+        if launch.task.seat.is_none() {
+            return Ok(None);
+        }
+        let has_network = launch.network || !launch.guest;
+        let greeting = Greeting { buyer: launch.buyer, attempt: launch.attempt, has_network };
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut socket = BufReader::new(tokio::net::UnixStream::from_std(ours)?);
-        let next = match self.engine() {
-            Engine::Peer(_) => Some(greeting.buyer).filter(|buyer| *buyer != self.parts.card.id),
+        let next = match engine {
+            Engine::Peer(_) => Some(greeting.buyer).filter(|buyer| *buyer != self.me),
             Engine::Worker(worker) => worker.site().peer(),
         };
-        let next = next.zip(self.parts.grid.as_ref().map(|grid| grid.network.clone()));
-        let remote = self.parts.remote.clone();
+        let next = next.zip(self.network.clone());
+        let driver = self.driver.clone();
         tokio::spawn(async move {
             // A rank that never speaks needs no stream, and does not depend on one.
             if socket.fill_buf().await.is_ok_and(<[u8]>::is_empty) {
@@ -50,43 +91,59 @@ impl Driver {
                 }
             } else {
                 let (near, far) = tokio::io::duplex(limits::LINK_BUFFER_BYTES);
-                tokio::join!(carry(&mut socket, near), serve(&remote, greeting, far)).0
+                tokio::join!(carry(&mut socket, near), serve(&driver, greeting, far)).0
             };
             if !has_hung_up {
                 // With its socket still open, the rank ends as one that was lost, not one that failed.
-                remote.tell(move |driver| driver.parts.pool.stop(run));
+                driver.tell(RankRequest::CutOff(run));
                 let _ = copy(&mut socket, &mut sink()).await;
             }
         });
-        Ok(theirs)
+        Ok(Some(theirs.into()))
     }
 
-    pub(super) fn take_rank_stream(&self, from: NodeId, mut stream: Stream) {
-        let Some(network) = self.parts.grid.as_ref().map(|grid| grid.network.clone()) else { return };
-        let (me, remote) = (self.parts.card.id, self.parts.remote.clone());
+    pub fn take_stream(&self, from: NodeId, mut stream: Stream) {
+        let Some(network) = self.network.clone() else { return };
+        let (me, driver) = (self.me, self.driver.clone());
         tokio::spawn(async move {
             let greeting = frame::unless_stalled(frame::read(&mut stream, limits::HELLO_BYTES)).await.ok()?;
             let greeting @ Greeting { buyer, attempt, .. } = codec::decode_from_peer(&greeting).ok()?;
             if buyer == me {
-                return serve(&remote, greeting, stream.compat()).await;
+                return serve(&driver, greeting, stream.compat()).await;
             }
-            let run = remote.pose(move |driver| driver.barter()?.run_of(buyer, attempt));
-            run.await.ok()?.filter(|(machine, _)| *machine == from)?;
+            let machine = driver.ask(|reply| RankRequest::Locate { buyer, attempt, reply }).await.ok()?;
+            machine.filter(|machine| *machine == from)?;
             let mut onward = open(&network, buyer, greeting).await.ok()?;
             tokio::io::copy_bidirectional(&mut stream.compat(), &mut onward).await.ok().map(drop)
         });
     }
 
-    fn admit_rank(&mut self, attempt: AttemptId) -> Option<(Seat, Arc<Hub>)> {
-        let seat = self.barter()?.seat(attempt)?.clone();
-        let hub = self.hubs.entry((attempt.job, seat.run)).or_insert_with(|| Hub::new(&seat).into()).clone();
-        Some((seat, hub))
+    pub fn take_request(&mut self, engine: &mut ClockedEngine, host: &mut Host, request: RankRequest) {
+        match request {
+            RankRequest::Admit(attempt, reply) => {
+                let seat = engine.barter().and_then(|barter| barter.seat(attempt));
+                reply.send(seat.map(|seat| (seat.clone(), self.hub(attempt.job, seat))));
+            }
+            RankRequest::Locate { buyer, attempt, reply } => {
+                let run = engine.barter().and_then(|barter| barter.run_of(buyer, attempt));
+                reply.send(run.map(|(machine, _)| machine));
+            }
+            RankRequest::News { attempt, has_network, news } => engine.handle(match news {
+                News::Mpi => barter::Input::Mpi { attempt, has_network },
+                News::Abort(code) => barter::Input::Abort { attempt, code },
+            }),
+            RankRequest::CutOff(run) => host.steer(run, Wish::Stop),
+        }
     }
 
-    pub(super) fn close_idle_hubs(&mut self) {
-        let Some(barter) = self.parts.engine.as_peer().map(|peer| peer.barter()) else { return };
-        let idle = self.hubs.extract_if(.., |&(job, run), _| !barter.is_under_way(job, run));
-        idle.for_each(|(_, hub)| hub.closed.cancel());
+    fn hub(&mut self, job: JobId, seat: &Seat) -> Arc<Hub> {
+        self.hubs.entry((job, seat.run)).or_insert_with(|| Hub::new(seat).into()).clone()
+    }
+
+    pub fn close_idle_hubs(&mut self, is_under_way: impl Fn(JobId, u64) -> bool) {
+        for (_, hub) in self.hubs.extract_if(.., |&(job, run), _| !is_under_way(job, run)) {
+            hub.closed.cancel();
+        }
     }
 }
 
@@ -98,18 +155,13 @@ async fn open(network: &Network, peer: NodeId, greeting: Greeting) -> io::Result
 }
 
 async fn serve(
-    remote: &Remote,
+    driver: &Requester<RankRequest>,
     greeting: Greeting,
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Option<()> {
     let Greeting { attempt, has_network, .. } = greeting;
-    let (seat, hub) = remote.pose(move |driver| driver.admit_rank(attempt)).await.ok()??;
-    let tell = |news| {
-        remote.tell(move |driver| match news {
-            News::Mpi => driver.handle(barter::Input::Mpi { attempt, has_network }),
-            News::Abort(code) => driver.handle(barter::Input::Abort { attempt, code }),
-        });
-    };
+    let (seat, hub) = driver.ask(|reply| RankRequest::Admit(attempt, reply)).await.ok()??;
+    let tell = |news| driver.tell(RankRequest::News { attempt, has_network, news });
     hub.serve(Rank { seat, has_network, tell }, stream).await;
     Some(())
 }
@@ -135,4 +187,25 @@ async fn carry(socket: impl AsyncRead + AsyncWrite, hub: impl AsyncRead + AsyncW
         () = answers => {}
     }
     has_hung_up
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seat(run: u64, rank: u32) -> Seat {
+        Seat { run, rank, ranks: 2, copy: 0, copies: 1, master_address: String::new(), master_port: 0 }
+    }
+
+    #[test]
+    fn the_ranks_of_one_run_share_a_hub_that_closes_with_the_run() {
+        let driver = Requester::new(tokio::sync::mpsc::unbounded_channel().0);
+        let mut ranks = Ranks::new(NodeId([1; 32]), None, driver);
+        let [first, second, rerun] =
+            [seat(1, 0), seat(1, 1), seat(2, 0)].map(|seat| ranks.hub(JobId(1), &seat));
+        assert!(Arc::ptr_eq(&first, &second));
+
+        ranks.close_idle_hubs(|_, run| run == 2);
+        assert!(first.closed.is_cancelled() && !rerun.closed.is_cancelled());
+    }
 }

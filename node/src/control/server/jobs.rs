@@ -1,20 +1,39 @@
 //! Answers requests about jobs. What has ended comes from the database, and the rest from the engine.
+//! A job that is held by `--after` is only in the database, until the jobs before it have succeeded.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use potluck_engine::barter::{self, JobStatus, NewJob};
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::{Condvar, Mutex};
+use potluck_control::views::{JobView, ProgressView, ResultView, TaskCounts, TaskView};
+use potluck_control::{Cursor, Submission};
+use potluck_engine::barter::{JobStatus, NewJob};
+use potluck_proto::message::trade::User;
 use potluck_proto::{Bag, JobId, JobTerms, State, TaskNumber, limits};
+use potluck_store::{JobRow, Journal, Store};
 
-use super::Server;
-use super::session::Session;
-use crate::control::views::{JobView, ProgressView, ResultView, TaskCounts, TaskView};
-use crate::control::{Cursor, Submission};
-use potluck_store::JobRow;
+use crate::cache::{Cache, Uploads};
+use crate::driver::{DriverHandle, JobsHandle};
 
 /// How long a watcher waits for news before it is sent the job's progress anyway.
 const WATCH: Duration = Duration::from_millis(200);
+/// Between two looks at the held jobs, however often results are committed.
+const PAUSE: Duration = Duration::from_millis(50);
+/// Between two looks when nothing is committed, or the disk fails.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Why a job that follows `id` cannot start, if that is settled.
+fn obstacle(id: JobId, earlier: Option<&JobRow>) -> Option<String> {
+    match earlier.map(|job| job.end.as_ref().map(|end| end.state)) {
+        None => Some(format!("it was to follow job {id}, which has been forgotten")),
+        Some(Some(State::Failed)) => Some(format!("it was to follow job {id}, which failed")),
+        Some(Some(State::Cancelled)) => Some(format!("it was to follow job {id}, which was cancelled")),
+        Some(_) => None,
+    }
+}
 
 fn check_terms(terms: &JobTerms) -> Result<()> {
     let most = limits::CPUS_PER_MACHINE;
@@ -70,31 +89,58 @@ fn job_view(job: &JobRow, status: Option<&JobStatus>) -> JobView {
     }
 }
 
-impl Session<'_> {
+pub struct Jobs {
+    store: Arc<Store>,
+    journal: Journal,
+    cache: Cache,
+    driver: DriverHandle,
+    engine: JobsHandle,
+    /// Held while a job is added, cancelled, retried or forgotten, each of which changes the database
+    /// and the engine in turn. It holds the id that the next job must have, if any.
+    lifecycle: Mutex<Option<JobId>>,
+    /// Goes with `lifecycle`, and wakes the thread that attends to held jobs.
+    job_held: Condvar,
+}
+
+impl Jobs {
+    pub fn start(
+        store: Arc<Store>,
+        journal: Journal,
+        cache: Cache,
+        driver: DriverHandle,
+        only_job: Option<JobId>,
+    ) -> Result<Arc<Self>> {
+        let engine = driver.jobs();
+        let (lifecycle, job_held) = (Mutex::new(only_job), Condvar::new());
+        let jobs = Arc::new(Self { store, journal, cache, driver, engine, lifecycle, job_held });
+        // A node that lives for one job has none to follow.
+        if only_job.is_none() {
+            let jobs = jobs.clone();
+            thread::Builder::new().name("held-jobs".into()).spawn(move || jobs.attend_held_jobs())?;
+        }
+        Ok(jobs)
+    }
+
     /// Another user's job looks like one that does not exist.
-    pub fn own_job(&self, id: JobId) -> Result<JobRow> {
-        let job = self.server.store.job(id)?.filter(|job| job.user == self.user);
+    pub fn own_job(&self, user: User, id: JobId) -> Result<JobRow> {
+        let job = self.store.job(id)?.filter(|job| job.user == user);
         job.with_context(|| format!("there is no job {id}; `potluck jobs` lists them"))
     }
 
     pub fn status_of(&self, job: &JobRow) -> Result<(JobView, JobStatus)> {
         let id = job.id;
-        let status = if job.end.is_some() {
-            None
-        } else {
-            self.server.driver.ask(move |driver| driver.job_status(id))?
-        };
+        let status = if job.end.is_some() { None } else { self.engine.statuses(vec![id])?.pop().flatten() };
         let view = job_view(job, status.as_ref());
         let mut status = status.unwrap_or_default();
         if job.is_held && job.end.is_none() {
-            status.notices.extend(self.server.awaited_by(id)?);
+            status.notices.extend(self.awaited_by(id)?);
         }
         status.notices.extend(job.end.as_ref().and_then(|end| end.reason.clone()));
         Ok((view, status))
     }
 
-    pub fn submit(&self, mut submission: Submission) -> Result<JobId> {
-        let role = self.server.driver.ask(|driver| driver.role())?;
+    pub fn submit(&self, user: User, uploads: &Uploads, mut submission: Submission) -> Result<JobId> {
+        let role = self.driver.role()?;
         ensure!(
             !matches!(role, "contact" | "worker"),
             "this node is a {role} and takes no jobs; submit on a peer"
@@ -105,27 +151,27 @@ impl Session<'_> {
         let (tasks, most) = (submission.recipe.task_count(), limits::TASKS_PER_JOB);
         ensure!(tasks <= most, "the job has {tasks} tasks, over the limit of {most}");
         ensure!(
-            submission.recipe.blobs().all(|blob| self.uploads.contains(blob.hash)),
+            submission.recipe.blobs().all(|blob| uploads.contains(blob.hash)),
             "an input was not uploaded"
         );
         submission.name.truncate(submission.name.floor_char_boundary(limits::JOB_NAME_BYTES));
-        let mut next_id = self.server.lifecycle.lock();
+        let mut next_id = self.lifecycle.lock();
         ensure!(
             submission.after.len() <= limits::EARLIER_JOBS,
             "--after names over {} jobs",
             limits::EARLIER_JOBS
         );
-        submission.after.iter().try_for_each(|earlier| self.check_can_follow(*earlier))?;
+        submission.after.iter().try_for_each(|earlier| self.check_can_follow(user, *earlier))?;
         let is_held = !submission.after.is_empty();
-        let job = self.server.store.add_job(next_id.take(), self.user, submission)?;
+        let job = self.store.add_job(next_id.take(), user, submission)?;
         let id = job.id;
         tracing::info!(job = %id, tasks, "accepted a job");
         self.queue(job, is_held);
         Ok(id)
     }
 
-    fn check_can_follow(&self, earlier: JobId) -> Result<()> {
-        let state = self.own_job(earlier).context("--after")?.end.map(|end| end.state);
+    fn check_can_follow(&self, user: User, earlier: JobId) -> Result<()> {
+        let state = self.own_job(user, earlier).context("--after")?.end.map(|end| end.state);
         let next = format!("so nothing can follow it; `potluck retry {earlier}` first");
         ensure!(state != Some(State::Failed), "job {earlier} has failed, {next}");
         ensure!(state != Some(State::Cancelled), "job {earlier} was cancelled, {next}");
@@ -135,33 +181,29 @@ impl Session<'_> {
     /// The job is on disk, so a node that is stopping takes it up at its next start.
     fn queue(&self, job: NewJob, is_held: bool) {
         if is_held {
-            self.server.job_held.notify_one();
+            self.job_held.notify_one();
             return;
         }
-        self.server.driver.tell(move |driver| driver.handle(barter::Input::Submit(Box::new(job))));
+        self.engine.submit(job);
     }
 
-    pub fn jobs(&self) -> Result<Vec<JobView>> {
-        let jobs = self.server.store.jobs_of(self.user)?;
-        self.server.driver.ask(move |driver| {
-            jobs.iter()
-                .map(|job| job_view(job, driver.barter().and_then(|barter| barter.job(job.id)).as_ref()))
-                .collect()
-        })
+    pub fn jobs(&self, user: User) -> Result<Vec<JobView>> {
+        let jobs = self.store.jobs_of(user)?;
+        let statuses = self.engine.statuses(jobs.iter().map(|job| job.id).collect())?;
+        Ok(jobs.iter().zip(statuses).map(|(job, status)| job_view(job, status.as_ref())).collect())
     }
 
-    pub fn job(&self, id: JobId) -> Result<JobView> {
-        Ok(self.status_of(&self.own_job(id)?)?.0)
+    pub fn job(&self, user: User, id: JobId) -> Result<JobView> {
+        Ok(self.status_of(&self.own_job(user, id)?)?.0)
     }
 
-    pub fn tasks(&self, id: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
-        let (job, from) = (self.own_job(id)?, from.max(1));
+    pub fn tasks(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
+        let (job, from) = (self.own_job(user, id)?, from.max(1));
         let numbers = from..from.saturating_add(limits::PAGE_ROWS as u64).min(job.total + 1).max(from);
-        let range = numbers.clone();
-        let open = self.server.driver.ask(move |driver| driver.open_tasks(id, range))?;
+        let open = self.engine.open_tasks(id, numbers.clone())?;
         // A task that has just left the engine must not show as queued. With a failing disk it has to.
-        let _ = self.server.journal.flush();
-        let ended = self.server.store.ended_tasks(id, numbers.clone())?;
+        let _ = self.journal.flush();
+        let ended = self.store.ended_tasks(id, numbers.clone())?;
         let mut known: BTreeMap<TaskNumber, TaskView> =
             open.into_iter().chain(ended).map(|task| (task.task, task)).collect();
         let (state, reason) = job.end.map_or((State::Queued, None), |end| (end.state, end.reason));
@@ -169,18 +211,18 @@ impl Session<'_> {
         Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| untouched(task))).collect())
     }
 
-    pub fn results(&self, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
-        self.own_job(id)?;
-        Ok(self.server.store.results_from(id, from)?.results)
+    pub fn results(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
+        self.own_job(user, id)?;
+        Ok(self.store.results_from(id, from)?.results)
     }
 
-    pub fn watch(&self, id: JobId, after: Cursor) -> Result<ProgressView> {
-        let (journal, deadline) = (&self.server.journal, Instant::now() + WATCH);
+    pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {
+        let (journal, deadline) = (&self.journal, Instant::now() + WATCH);
         loop {
             // The job is read first: if it had ended by then, the results that follow are all of them.
             let commits = journal.commits();
-            let mut job = self.own_job(id)?;
-            let page = self.server.store.results_after(id, after)?;
+            let mut job = self.own_job(user, id)?;
+            let page = self.store.results_after(id, after)?;
             if page.results.is_empty()
                 && job.end.is_none()
                 && journal.wait_past(commits, deadline)
@@ -202,57 +244,131 @@ impl Session<'_> {
         }
     }
 
-    pub fn cancel(&self, id: JobId) -> Result<()> {
-        let _lifecycle = self.server.lifecycle.lock();
+    pub fn cancel(&self, user: User, id: JobId) -> Result<()> {
+        let _lifecycle = self.lifecycle.lock();
         // A node that has since become a worker has no engine to end its jobs.
-        if self.own_job(id)?.is_held || self.server.driver.ask(|driver| driver.barter().is_none())? {
-            return self.server.store.end_held_job(id, State::Cancelled, None);
+        if self.own_job(user, id)?.is_held || !self.engine.cancel(id)? {
+            return self.store.end_held_job(id, State::Cancelled, None);
         }
-        self.server.driver.ask(move |driver| driver.handle(barter::Input::Cancel(id)))?;
-        self.server.journal.flush()
+        self.journal.flush()
     }
 
-    fn ended_job(&self, id: JobId) -> Result<JobRow> {
-        let job = self.own_job(id)?;
+    fn ended_job(&self, user: User, id: JobId) -> Result<JobRow> {
+        let job = self.own_job(user, id)?;
         ensure!(job.end.is_some(), "job {id} has not ended; wait for it, or `potluck cancel {id}` first");
         Ok(job)
     }
 
-    pub fn retry(&self, id: JobId) -> Result<u64> {
-        let _lifecycle = self.server.lifecycle.lock();
-        let is_held = self.own_job(id).map(|job| job.is_held && job.end.is_none())?;
-        let Server { store, journal, driver, .. } = self.server;
+    pub fn retry(&self, user: User, id: JobId) -> Result<u64> {
+        let _lifecycle = self.lifecycle.lock();
+        let is_held = self.own_job(user, id).map(|job| job.is_held && job.end.is_none())?;
+        let Self { store, journal, .. } = self;
         journal.flush()?;
         let tasks = store.failed_tasks(id)?;
         let count = tasks.len() as u64;
-        let is_open = driver.ask(move |driver| {
-            driver.handle(barter::Input::Retry { job: id, tasks });
-            driver.barter().is_some_and(|barter| barter.job(id).is_some())
-        })?;
+        let is_open = self.engine.retry(id, tasks)?;
         journal.flush()?;
         if is_open || is_held {
             return Ok(count);
         }
-        let job = self.ended_job(id)?;
+        let job = self.ended_job(user, id)?;
         let tasks = job.total - job.succeeded;
         if tasks > 0 {
-            self.server.check_earlier_jobs(id)?;
-            self.queue(self.server.store.reopen_job(id)?, job.is_held);
+            self.check_earlier_jobs(id)?;
+            self.queue(self.store.reopen_job(id)?, job.is_held);
         }
         Ok(tasks)
     }
 
-    pub fn forget(&self, id: JobId) -> Result<()> {
+    pub fn forget(&self, user: User, id: JobId) -> Result<()> {
         let hashes = {
-            let _lifecycle = self.server.lifecycle.lock();
-            self.ended_job(id)?;
-            if let Some(follower) = self.server.store.follower_of(id)? {
-                anyhow::bail!(
-                    "job {follower} is waiting to use the outputs of job {id}; let it start, or cancel it"
-                );
+            let _lifecycle = self.lifecycle.lock();
+            self.ended_job(user, id)?;
+            if let Some(follower) = self.store.follower_of(id)? {
+                bail!("job {follower} is waiting to use the outputs of job {id}; let it start, or cancel it");
             }
-            self.server.store.forget_job(id)?
+            self.store.forget_job(id)?
         };
-        self.server.cache.release(hashes)
+        self.cache.release(hashes)
+    }
+
+    pub fn forget_expired(&self, retention: Option<Duration>, on_forgotten: impl Fn(JobId)) -> Result<()> {
+        let mut hashes = Vec::new();
+        let lifecycle = self.lifecycle.lock();
+        for job in self.store.expired_jobs(retention)? {
+            if self.store.follower_of(job)?.is_none() {
+                hashes.extend(self.store.forget_job(job)?);
+                on_forgotten(job);
+            }
+        }
+        drop(lifecycle);
+        self.cache.release(hashes)
+    }
+
+    /// It sleeps while no job is held.
+    fn attend_held_jobs(&self) {
+        let mut last_fault = String::new();
+        while !self.driver.is_stopped() {
+            let (mut lifecycle, commits) = (self.lifecycle.lock(), self.journal.commits());
+            match self.review_held_jobs().map_err(|error| format!("{error:#}")) {
+                Ok(0) => {
+                    self.job_held.wait(&mut lifecycle);
+                    continue;
+                }
+                Err(fault) if fault != last_fault => {
+                    tracing::error!("{fault}; jobs that follow others go on waiting");
+                    last_fault = fault;
+                }
+                _ => {}
+            }
+            drop(lifecycle);
+            std::thread::sleep(PAUSE);
+            self.journal.wait_past(commits, Instant::now() + LONGEST_PAUSE);
+        }
+    }
+
+    /// Starts or ends those whose wait is over, and returns how many were held.
+    fn review_held_jobs(&self) -> Result<usize> {
+        let held = self.store.held_jobs()?;
+        held.iter().filter(|(_, is_settled)| *is_settled).try_for_each(|(job, _)| self.settle(*job))?;
+        Ok(held.len())
+    }
+
+    fn settle(&self, id: JobId) -> Result<()> {
+        let Some(job) = self.store.job(id)? else { return Ok(()) };
+        let earlier = self.store.earlier_jobs(id)?;
+        if let Some(reason) = earlier.iter().find_map(|(id, job)| obstacle(*id, job.as_ref())) {
+            return self.store.end_held_job(id, State::Cancelled, Some(reason));
+        }
+        let earlier: Vec<JobRow> = earlier.into_iter().filter_map(|(_, job)| job).collect();
+        let (mut recipe, outputs) = (self.store.recipe(id)?, self.store.outputs_for(&job, &earlier)?);
+        if let Err(cause) = recipe.inherit(&outputs.files) {
+            return self.store.end_held_job(id, State::Failed, Some(cause.to_string()));
+        }
+        // The cache must not take a new file before the job names it.
+        let mut pins = self.cache.uploads();
+        recipe.blobs().for_each(|blob| pins.pin(blob.hash));
+        let job = self.store.release_job(&job, &recipe, outputs)?;
+        self.engine.submit(job);
+        Ok(())
+    }
+
+    /// What a held job waits for, in words.
+    fn awaited_by(&self, id: JobId) -> Result<Option<String>> {
+        let earlier = self.store.earlier_jobs(id)?.into_iter().filter_map(|(_, job)| job);
+        let open: Vec<String> =
+            earlier.filter(|job| job.end.is_none()).map(|job| job.id.to_string()).collect();
+        let noun = if open.len() == 1 { "job" } else { "jobs" };
+        Ok((!open.is_empty()).then(|| format!("waiting for {noun} {} to succeed", open.join(", "))))
+    }
+
+    /// A held job is retried only once it has a chance.
+    fn check_earlier_jobs(&self, id: JobId) -> Result<()> {
+        match self.store.earlier_jobs(id)?.iter().find_map(|(id, job)| obstacle(*id, job.as_ref())) {
+            Some(reason) => {
+                bail!("job {id} cannot run, as {reason}; retry that one first, or submit this one anew")
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use potluck_control::Find;
 use potluck_proto::message::probe::Verdict;
 use potluck_proto::{NodeId, Offer, limits};
 
-use crate::control::Find;
-use crate::driver::Remote;
+use crate::driver::DriverHandle;
 
 /// Sellers do not call back. They are asked again after a quarter of the time so far, within these.
 const SOONEST: Duration = Duration::from_millis(20);
@@ -25,12 +25,12 @@ pub enum Probed {
 
 /// One entry for each offer's seller.
 pub fn probe(
-    driver: &Remote,
+    driver: &DriverHandle,
     find: &Find,
     command: &str,
     offers: &[Offer],
 ) -> Result<BTreeMap<NodeId, Probed>> {
-    let (feed, start) = (driver.verdicts(offers.len())?, Instant::now());
+    let (feed, start) = (driver.searches().verdicts(offers.len())?, Instant::now());
     let mut latest: BTreeMap<NodeId, Option<Vec<(String, Verdict)>>> =
         offers.iter().map(|offer| (offer.seller.id, None)).collect();
     let is_open = |verdicts: &Option<Vec<(String, Verdict)>>| {

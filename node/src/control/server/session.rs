@@ -4,29 +4,29 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use potluck_engine::barter;
+use potluck_control::protocol::{CONTROL_VERSION, Reply, Request};
+use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
 use serde::Serialize;
 
-use super::Server;
-use super::grid::Lookout;
+use super::backend::Backend;
+use super::find::{FindWatch, find};
+use super::why::why;
 use crate::cache::Uploads;
-use crate::control::views::StatusView;
-use potluck_control::protocol::{CONTROL_VERSION, Reply, Request};
 
-pub struct Session<'a> {
-    pub server: &'a Server,
-    pub user: User,
-    pub uploads: Uploads,
-    pub lookout: Option<Lookout>,
+struct Session<'a> {
+    backend: &'a Backend,
+    user: User,
+    uploads: Uploads,
+    find_watch: FindWatch,
     socket: BufReader<UnixStream>,
 }
 
 const COPY_BUFFER: usize = 256 << 10;
 
 /// A command that hangs up or talks nonsense ends only its own connection.
-pub fn serve(server: &Server, socket: UnixStream, is_full: bool) {
+pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
     let converse = || -> io::Result<()> {
         let uid = rustix::net::sockopt::socket_peercred(&socket)?.uid;
         let user = if uid.is_root() || uid == rustix::process::geteuid() {
@@ -35,7 +35,13 @@ pub fn serve(server: &Server, socket: UnixStream, is_full: bool) {
             User::Other(uid.as_raw())
         };
         let socket = BufReader::with_capacity(COPY_BUFFER, socket);
-        let mut session = Session { server, user, uploads: server.cache.uploads(), lookout: None, socket };
+        let mut session = Session {
+            backend,
+            user,
+            uploads: backend.cache.uploads(),
+            find_watch: FindWatch::default(),
+            socket,
+        };
         if codec::read_frame::<u32>(&mut session.socket)? != CONTROL_VERSION {
             return session.reply::<()>(Err(anyhow!("the node runs another version of Potluck; restart it")));
         } else if is_full {
@@ -54,58 +60,55 @@ pub fn serve(server: &Server, socket: UnixStream, is_full: bool) {
 
 impl Session<'_> {
     fn answer(&mut self, request: Request) -> io::Result<()> {
-        let Server { driver, store, .. } = self.server;
+        let Backend { driver, store, jobs, .. } = self.backend;
+        let user = self.user;
         match request {
             Request::Status => self.reply(self.status()),
-            Request::Peers => self.reply(driver.ask(|driver| driver.peers())),
-            Request::Find(find) => self.reply(self.find(&find)),
-            Request::FindMore(find) => {
-                let found = self.find_more(&find);
+            Request::Peers => self.reply(driver.peers()),
+            Request::Find(wanted) => self.reply(find(driver, &wanted)),
+            Request::FindMore(wanted) => {
+                let found = self.find_watch.next(driver, &wanted);
                 self.reply(found)
             }
-            Request::Ledger => self.reply(driver.ask(|driver| driver.ledger())),
+            Request::Ledger => self.reply(driver.ledger()),
             Request::LedgerHistory => self.reply(store.history()),
-            Request::Reservations => self.reply(driver.ask(|driver| driver.reservations())),
+            Request::Reservations => self.reply(driver.reservations()),
             Request::Pause(paused) => self.reply(self.set_paused(paused)),
             Request::Reload => self.reply(self.reload()),
-            Request::Settings => {
-                self.reply(self.as_owner().and_then(|()| driver.ask(|driver| driver.settings())))
-            }
-            Request::Drain(patience) => {
-                self.reply(self.as_owner().and_then(|()| driver.ask(move |driver| driver.drain(patience))))
-            }
+            Request::Settings => self.reply(self.as_owner().and_then(|()| driver.settings())),
+            Request::Drain(patience) => self.reply(self.as_owner().and_then(|()| driver.drain(patience))),
             Request::Upload { size } => self.upload(size),
             Request::Recall(stamp) => {
-                let blob = self.uploads.recall(self.user, stamp);
+                let blob = self.uploads.recall(user, stamp);
                 self.reply(Ok(blob))
             }
             Request::Remember(stamp, blob) => {
-                self.uploads.remember(self.user, stamp, blob);
+                self.uploads.remember(user, stamp, blob);
                 self.reply(Ok(()))
             }
             Request::Download { job, blob } => self.download(job, blob),
-            Request::Submit(submission) => self.reply(self.submit(*submission)),
-            Request::Jobs => self.reply(self.jobs()),
-            Request::Job(job) => self.reply(self.job(job)),
-            Request::Tasks { job, from } => self.reply(self.tasks(job, from)),
-            Request::Results { job, from } => self.reply(self.results(job, from)),
-            Request::Watch { job, after } => self.reply(self.watch(job, after)),
+            Request::Submit(submission) => self.reply(jobs.submit(user, &self.uploads, *submission)),
+            Request::Jobs => self.reply(jobs.jobs(user)),
+            Request::Job(job) => self.reply(jobs.job(user, job)),
+            Request::Tasks { job, from } => self.reply(jobs.tasks(user, job, from)),
+            Request::Results { job, from } => self.reply(jobs.results(user, job, from)),
+            Request::Watch { job, after } => self.reply(jobs.watch(user, job, after)),
             Request::Tail { job, only, bookmarks } => {
-                self.reply(self.own_job(job).and_then(|_| driver.tail(job, only, bookmarks)))
+                self.reply(jobs.own_job(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
             }
             Request::Delivered { job, files } => {
-                self.reply(self.own_job(job).and_then(|_| store.mark_files(job, &files)))
+                self.reply(jobs.own_job(user, job).and_then(|_| store.mark_files(job, &files)))
             }
-            Request::Why(job) => self.reply(self.why(job)),
-            Request::Cancel(job) => self.reply(self.cancel(job)),
-            Request::Retry(job) => self.reply(self.retry(job)),
-            Request::Forget(job) => self.reply(self.forget(job)),
+            Request::Why(job) => self.reply(why(driver, jobs, user, job)),
+            Request::Cancel(job) => self.reply(jobs.cancel(user, job)),
+            Request::Retry(job) => self.reply(jobs.retry(user, job)),
+            Request::Forget(job) => self.reply(jobs.forget(user, job)),
         }
     }
 
     fn reply<T: Serialize>(&self, answer: Result<T>) -> io::Result<()> {
         // To the command, a node that stops in mid-answer is the same as one that was killed.
-        if answer.is_err() && self.server.driver.is_stopped() {
+        if answer.is_err() && self.backend.driver.is_stopped() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         let reply: Reply<T> = answer.map_err(|error| format!("{error:#}"));
@@ -119,26 +122,26 @@ impl Session<'_> {
 
     /// The dashboard shows the owner's jobs, so its token is the owner's alone.
     fn status(&self) -> Result<StatusView> {
-        let mut status = self.server.driver.ask(|driver| driver.status())?;
+        let mut status = self.backend.driver.status()?;
         status.dashboard.take_if(|_| self.user != User::Owner);
         Ok(status)
     }
 
     fn reload(&self) -> Result<Vec<String>> {
         self.as_owner()?;
-        let mut notices = self.server.driver.ask(|driver| driver.reload())??;
-        notices.extend(self.server.sweep().err().map(|error| format!("{error:#}")));
+        let mut notices = self.backend.driver.reload()?;
+        notices.extend(self.backend.sweeper.sweep().err().map(|error| format!("{error:#}")));
         Ok(notices)
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
         self.as_owner()?;
-        self.server.driver.ask(move |driver| driver.handle(barter::Input::Pause(paused)))?;
-        self.server.journal.flush()
+        self.backend.driver.set_paused(paused)?;
+        self.backend.journal.flush()
     }
 
     fn upload(&mut self, size: u64) -> io::Result<()> {
-        let (blobs, mut content) = (self.server.store.blobs(), (&mut self.socket).take(size));
+        let (blobs, mut content) = (self.backend.store.blobs(), (&mut self.socket).take(size));
         let written =
             blobs.writer().and_then(|mut writer| io::copy(&mut content, &mut writer).map(|_| writer));
         // The command sends it all before it reads an answer, even if the disk is full.
@@ -154,8 +157,8 @@ impl Session<'_> {
     }
 
     fn download(&self, job: JobId, blob: Blob) -> io::Result<()> {
-        let store = &self.server.store;
-        let file = self.own_job(job).and_then(|_| {
+        let store = &self.backend.store;
+        let file = self.backend.jobs.own_job(self.user, job).and_then(|_| {
             let path = store.blobs().path(blob.hash);
             ensure!(store.keeps(Some(job), blob.hash)?, "job {job} has no such file");
             let file = store.blobs().open_checked(blob.hash);

@@ -6,9 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use socket2::{Domain, SockAddr, Socket, Type};
-
 use potluck_control::protocol::{socket_path, with_short_socket_path};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 const BACKLOG: i32 = 1024;
 

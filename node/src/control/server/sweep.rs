@@ -5,46 +5,49 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Server;
+use super::jobs::Jobs;
+use crate::cache::Cache;
+use crate::driver::DriverHandle;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How soon a disk that has filled gets the cache's room.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-impl Server {
-    pub fn sweep(&self) -> Result<()> {
-        let (size, retention) =
-            self.driver.ask(|driver| (driver.cache_size(), driver.config().storage.keep_jobs))?;
-        // First, since it needs no room on the disk.
-        self.cache.trim(size)?;
-        let mut hashes = Vec::new();
-        {
-            let _lifecycle = self.lifecycle.lock();
-            for job in self.store.expired_jobs(retention)? {
-                if self.store.follower_of(job)?.is_some() {
-                    continue;
-                }
-                hashes.extend(self.store.forget_job(job)?);
-                tracing::info!(%job, "forgot a job that is past [storage] keep_jobs");
-            }
-        }
-        self.cache.release(hashes)
-    }
+#[derive(Clone)]
+pub struct Sweeper {
+    cache: Cache,
+    jobs: Arc<Jobs>,
+    driver: DriverHandle,
 }
 
-pub async fn keep_sweeping(server: Arc<Server>) {
-    let mut swept = Instant::now();
-    loop {
-        tokio::time::sleep(CHECK_INTERVAL).await;
-        let is_full = server.driver.pose(|driver| driver.lack_of_room().is_some()).await == Ok(true);
-        if is_full || swept.elapsed() >= SWEEP_INTERVAL {
-            let server = server.clone();
-            match tokio::task::spawn_blocking(move || server.sweep()).await {
-                // A full disk has been reported already.
-                Ok(Err(error)) if !is_full => tracing::warn!("{error:#}"),
-                _ => {}
+impl Sweeper {
+    pub fn new(cache: Cache, jobs: Arc<Jobs>, driver: DriverHandle) -> Self {
+        Self { cache, jobs, driver }
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        let bounds = self.driver.storage_bounds()?;
+        // First, since it needs no room on the disk.
+        self.cache.trim(bounds.cache_bytes)?;
+        self.jobs.forget_expired(bounds.keep_jobs, |job| {
+            tracing::info!(%job, "forgot a job that is past [storage] keep_jobs");
+        })
+    }
+
+    pub async fn keep_sweeping(self) {
+        let mut swept = Instant::now();
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let is_full = self.driver.is_disk_full().await.unwrap_or(false);
+            if is_full || swept.elapsed() >= SWEEP_INTERVAL {
+                let sweeper = self.clone();
+                match tokio::task::spawn_blocking(move || sweeper.sweep()).await {
+                    // A full disk has been reported already.
+                    Ok(Err(error)) if !is_full => tracing::warn!("{error:#}"),
+                    _ => {}
+                }
+                swept = Instant::now();
             }
-            swept = Instant::now();
         }
     }
 }

@@ -1,16 +1,17 @@
-//! A job's tasks as bars in time: a row for each node, and in it a lane for each task that ran at once.
+//! A job's tasks as bars in time: a row for each node, and in it a line for each task that ran at once.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
+use potluck_control::views::{JobView, TaskView};
+use potluck_proto::units::count;
 use potluck_proto::{State, limits, printable};
 
-use super::{count, left_out, legend, nothing, percent, seconds_between, show_seconds, time_of_day};
-use crate::control::views::{JobView, TaskView};
+use super::fragments::{left_out, legend, nothing, percent, seconds_between, show_seconds, time_of_day};
 
-/// In pixels. The lanes of a large node get thinner, to fit its row.
-const LANE: f64 = 13.0;
+/// In pixels. The lines of a large node get thinner, to fit its row.
+const LINE_HEIGHT: f64 = 13.0;
 const TALLEST_ROW: f64 = 104.0;
 /// A buyer hears of a start and an end a little late, so two tasks in one slot can seem to overlap.
 const SLACK_SECONDS: f64 = 0.05;
@@ -18,7 +19,7 @@ const FAILURES_SHOWN: usize = 5;
 
 struct Bar<'a> {
     task: &'a TaskView,
-    lane: usize,
+    line: usize,
     start: f64,
     end: f64,
 }
@@ -26,17 +27,17 @@ struct Bar<'a> {
 #[derive(Default)]
 struct Row<'a> {
     bars: Vec<Bar<'a>>,
-    /// When each lane is next free.
-    lanes: Vec<f64>,
+    /// When each line is next free.
+    lines: Vec<f64>,
 }
 
 impl<'a> Row<'a> {
     fn place(&mut self, task: &'a TaskView, start: f64, end: f64) {
-        let lane =
-            self.lanes.iter().position(|free| *free <= start + SLACK_SECONDS).unwrap_or(self.lanes.len());
-        self.lanes.resize(self.lanes.len().max(lane + 1), 0.0);
-        self.lanes[lane] = end;
-        self.bars.push(Bar { task, lane, start, end });
+        let line =
+            self.lines.iter().position(|free| *free <= start + SLACK_SECONDS).unwrap_or(self.lines.len());
+        self.lines.resize(self.lines.len().max(line + 1), 0.0);
+        self.lines[line] = end;
+        self.bars.push(Bar { task, line, start, end });
     }
 }
 
@@ -57,13 +58,13 @@ pub fn chart(job: &JobView, tasks: &[TaskView]) -> Markup {
     html! {
         div.rows {
             @for (node, row) in rows.iter().take(limits::DASHBOARD_ROWS) {
-                @let lane = LANE.min(TALLEST_ROW / row.lanes.len() as f64);
+                @let height = LINE_HEIGHT.min(TALLEST_ROW / row.lines.len() as f64);
                 span.name title=(printable(node)) { (printable(node)) }
-                svg height=(format!("{:.0}", lane * row.lanes.len() as f64)) {
+                svg height=(format!("{:.0}", height * row.lines.len() as f64)) {
                     @for bar in &row.bars {
                         rect class=(bar.task.state) x=(percent(bar.start, span))
                             width=(percent((bar.end - bar.start).max(span / 400.0), span))
-                            y=(format!("{:.1}", lane * bar.lane as f64)) height=(format!("{lane:.1}")) rx="2" {
+                            y=(format!("{:.1}", height * bar.line as f64)) height=(format!("{height:.1}")) rx="2" {
                             title { (ending(bar.task)) ", " (show_seconds(bar.end - bar.start)) }
                         }
                     }

@@ -1,29 +1,26 @@
 //! The dashboard: one page of HTML and SVG, made here. `maud` escapes every text that goes into it, and
 //! the page's only script fetches it again.
 
+mod fragments;
 mod grid;
 mod load;
 mod tables;
 mod timeline;
 
-use std::time::Duration;
-
 use anyhow::Result;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use maud::{DOCTYPE, Markup, html};
+use potluck_control::views::{FoundView, JobView, StatusView};
 use potluck_proto::units::count;
-use potluck_proto::units::show_duration;
-use potluck_proto::{JobId, State, limits, printable};
+use potluck_proto::{JobId, State, printable};
 
-use super::facts::Facts;
-use crate::control::views::{FoundView, JobView, StatusView};
-use crate::driver::WorkView;
+use crate::facts::Facts;
+use crate::source::WorkView;
+use fragments::nothing;
 
 /// The timeline is that of job `chosen`, or else of the newest job that runs.
 pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<String> {
     let (nodes, mut node) = (facts.nodes(), facts.node()?);
-    let (status, work, mut jobs) = (node.status()?, facts.work()?, node.jobs()?);
+    let (status, work, mut jobs) = (node.status()?, facts.source.work()?, node.jobs()?);
     jobs.sort_by_key(|job| (job.state.has_ended(), std::cmp::Reverse(job.id)));
     let shown = jobs.iter().find(|job| Some(job.id) == chosen);
     let shown = shown.or_else(|| jobs.iter().find(|job| job.state != State::Queued));
@@ -49,7 +46,7 @@ pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<Strin
                 main {
                     (overview(&status, &nodes, &work, &jobs))
                     (panel("grid", "Who works for whom", grid::picture(&status, &node.peers()?, &nodes, &work)))
-                    (panel("load", "CPUs in use", load::chart(&facts.load()?)))
+                    (panel("load", "CPUs in use", load::chart(&facts.source.load()?)))
                     (panel("jobs", "Jobs", tables::jobs(&jobs, shown.map(|job| job.id), token)))
                     @match shown {
                         Some(job) => (panel(
@@ -105,38 +102,4 @@ fn overview(status: &StatusView, nodes: &[FoundView], work: &[WorkView], jobs: &
 
 fn panel(id: &str, title: &str, content: Markup) -> Markup {
     html! { section id=(id) { h2 { (title) } (content) } }
-}
-
-fn nothing(text: &str) -> Markup {
-    html! { p.nothing { (text) } }
-}
-
-/// Each entry is a class, which gives its colour, and a name.
-fn legend(entries: &[(&str, &str)]) -> Markup {
-    html! { ul.legend { @for (class, name) in entries { li class=(class) { (name) } } } }
-}
-
-fn left_out(rows: usize) -> Markup {
-    html! { @if rows > limits::DASHBOARD_ROWS { p.quiet { "and " (rows - limits::DASHBOARD_ROWS) " more" } } }
-}
-
-fn seconds_between(start: Timestamp, end: Timestamp) -> f64 {
-    end.duration_since(start).as_secs_f64().max(0.0)
-}
-
-fn show_seconds(seconds: f64) -> String {
-    let rounded = if seconds < 10.0 { (seconds * 10.0).round() / 10.0 } else { seconds.round() };
-    match Duration::try_from_secs_f64(rounded).unwrap_or_default() {
-        _ if rounded < 10.0 => format!("{rounded}s"),
-        duration => show_duration(duration),
-    }
-}
-
-fn time_of_day(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%T").to_string()
-}
-
-/// A share of the width of an SVG picture.
-fn percent(part: f64, whole: f64) -> String {
-    format!("{:.2}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
+use potluck_control::views::{FoundView, JobView, LedgerView, ReservationView};
 use potluck_proto::units::show_size;
 use potluck_proto::{JobId, limits, printable};
 
-use super::{left_out, nothing, percent, seconds_between, show_seconds, time_of_day};
-use crate::control::views::{FoundView, JobView, LedgerView, ReservationView};
+use super::fragments::{left_out, nothing, percent, seconds_between, show_seconds, time_of_day};
 
 fn table<T>(rows: &[T], when_empty: &str, head: Markup, row: impl Fn(&T) -> Markup) -> Markup {
     html! {

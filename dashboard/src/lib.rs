@@ -1,36 +1,41 @@
 //! The read-only web server: the dashboard, its JSON, metrics and a health check. Until somebody
-//! connects it is one sleeping socket.
+//! connects it is one sleeping socket. It shows what the node's control socket says, and what a [`Source`] gives it.
 
 mod access;
 mod facts;
+mod live_nodes;
 mod metrics;
 mod page;
 mod routes;
+mod source;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use access::Access;
 use anyhow::{Context, Result};
-pub use facts::Facts;
+use facts::Facts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use potluck_config::DEFAULT_HTTP_LISTEN;
 use potluck_proto::limits;
+pub use source::{LoadView, RunCounts, Source, Totals, WorkView};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-pub struct WebServer {
+pub struct Dashboard {
+    home: PathBuf,
     listener: TcpListener,
     access: Access,
 }
 
-impl WebServer {
-    pub async fn bind(home: &Path, address: &str) -> Result<Self> {
+impl Dashboard {
+    /// For the node in `home`, on the machine called `host_name`.
+    pub async fn bind(home: &Path, address: &str, host_name: String) -> Result<Self> {
         let listener = match TcpListener::bind(address).await {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && address == DEFAULT_HTTP_LISTEN => {
                 TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await
@@ -42,7 +47,7 @@ impl WebServer {
                 "cannot serve the dashboard on {address}; change `listen` under [http], or set it to \"\""
             )
         })?;
-        Ok(Self { listener, access: Access::new(home, address)? })
+        Ok(Self { home: home.into(), listener, access: Access::new(home, address, host_name)? })
     }
 
     /// For a browser on this machine. It holds the token.
@@ -56,10 +61,11 @@ impl WebServer {
         Ok(format!("http://{address}/?token={}", self.access.token()))
     }
 
-    /// A connection carries one request. Answers are made off the engine's thread.
-    pub async fn serve(self, facts: Facts) {
-        let (site, places) =
-            (Arc::new((self.access, facts)), Arc::new(Semaphore::new(limits::HTTP_CONNECTIONS)));
+    /// A connection carries one request. Answers are made off the runtime's thread.
+    pub async fn serve(self, source: impl Source) {
+        let facts = Facts::new(self.home, Box::new(source));
+        let site = Arc::new((self.access, facts));
+        let places = Arc::new(Semaphore::new(limits::HTTP_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((socket, _)) = self.listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;

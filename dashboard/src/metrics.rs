@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
+use potluck_control::views::{LedgerView, PeerView, TaskCounts};
 use potluck_proto::State;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -12,8 +13,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use super::facts::Facts;
-use crate::control::views::{LedgerView, PeerView, TaskCounts};
+use crate::facts::Facts;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -59,7 +59,7 @@ fn family(
 pub fn render(facts: &Facts) -> Result<String> {
     let mut node = facts.node()?;
     let (status, peers, jobs, ledger) = (node.status()?, node.peers()?, node.jobs()?, node.ledger()?);
-    let (totals, cpus) = (facts.totals()?, status.cpus);
+    let (totals, cpus) = (facts.source.totals()?, status.cpus);
     let peers = |counts: fn(&PeerView) -> bool| peers.iter().filter(|peer| counts(peer)).count() as f64;
     let tasks = |count: fn(TaskCounts) -> u64| jobs.iter().map(|job| count(job.tasks)).sum::<u64>() as f64;
     let jobs = |state| jobs.iter().filter(|job| job.state == state).count() as f64;
@@ -139,7 +139,7 @@ pub fn render(facts: &Facts) -> Result<String> {
             "file_bytes",
             "Files moved between this node and others.",
             "direction",
-            &[("sent", totals.files.bytes_sent as f64), ("received", totals.files.bytes_received as f64)],
+            &[("sent", status.bytes_sent as f64), ("received", status.bytes_received as f64)],
         ),
     ];
     let mut registry = Registry::with_prefix("potluck");

@@ -4,13 +4,13 @@ use anyhow::Result;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
+use potluck_client::ClientError;
 use potluck_proto::JobId;
 use serde::Serialize;
 
-use super::access::{Access, parameter};
-use super::facts::Facts;
-use super::{metrics, page};
-use crate::control::ClientError;
+use crate::access::{Access, parameter};
+use crate::facts::Facts;
+use crate::{metrics, page};
 
 type Answer = Response<String>;
 
@@ -65,7 +65,7 @@ pub fn answer(access: &Access, facts: &Facts, request: &Parts) -> Answer {
 fn route(access: &Access, facts: &Facts, request: &Parts) -> Result<Answer> {
     let steps: Vec<&str> = request.uri.path().split('/').skip(1).collect();
     match steps[..] {
-        ["healthz"] => facts.health().map(|()| content(TEXT, "ok\n")),
+        ["healthz"] => facts.source.health().map(|()| content(TEXT, "ok\n")),
         ["metrics"] => Ok(content(metrics::CONTENT_TYPE, metrics::render(facts)?)),
         ["style.css"] => Ok(content("text/css; charset=utf-8", include_str!("page/style.css"))),
         ["refresh.js"] => Ok(content("text/javascript; charset=utf-8", include_str!("page/refresh.js"))),
@@ -81,8 +81,8 @@ fn route(access: &Access, facts: &Facts, request: &Parts) -> Result<Answer> {
         ["api", "status"] => json(facts.node()?.status()?),
         ["api", "peers"] => json(facts.node()?.peers()?),
         ["api", "nodes"] => json(facts.nodes()),
-        ["api", "work"] => json(facts.work()?),
-        ["api", "load"] => json(facts.load()?),
+        ["api", "work"] => json(facts.source.work()?),
+        ["api", "load"] => json(facts.source.load()?),
         ["api", "ledger"] => json(facts.node()?.ledger()?),
         ["api", "ledger", "history"] => json(facts.node()?.ledger_history()?),
         ["api", "reservations"] => json(facts.node()?.reservations()?),

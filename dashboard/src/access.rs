@@ -8,7 +8,6 @@ use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use potluck_config::{create_private_file, random_secret};
-use potluck_resources::monitor;
 
 const TOKEN_FILE: &str = "http.token";
 const TOKEN_BYTES: usize = 16;
@@ -25,7 +24,7 @@ pub fn parameter(request: &Parts, name: &str) -> Option<String> {
 
 impl Access {
     /// The token is kept in the home, so that a bookmark outlasts a restart.
-    pub fn new(home: &Path, address: &str) -> Result<Self> {
+    pub fn new(home: &Path, address: &str, host_name: String) -> Result<Self> {
         let path = home.join(TOKEN_FILE);
         if !path.exists() {
             create_private_file(&path, &format!("{}\n", hex::encode(&random_secret()?[..TOKEN_BYTES])))?;
@@ -38,7 +37,7 @@ impl Access {
             path.display()
         );
         let listened = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        Ok(Self { token, names: vec!["localhost".into(), listened.into(), monitor::host_name()] })
+        Ok(Self { token, names: vec!["localhost".into(), listened.into(), host_name] })
     }
 
     pub fn token(&self) -> &str {

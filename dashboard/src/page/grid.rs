@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 
 use maud::{Markup, html};
+use potluck_control::views::{FoundView, PeerView, StatusView};
+use potluck_proto::units::count;
 use potluck_proto::{NodeId, printable};
 
-use super::{count, legend};
-use crate::control::views::{FoundView, PeerView, StatusView};
-use crate::driver::WorkView;
+use super::fragments::legend;
+use crate::source::WorkView;
 
 /// As many as have room for their names.
-const SEATS: usize = 14;
+const SHOWN_NODES: usize = 14;
 const NAME_CHARACTERS: usize = 14;
 const ORBIT: (f64, f64) = (172.0, 98.0);
 const RADIUS: f64 = 17.0;
 
 #[derive(Default)]
-struct Seat<'a> {
+struct Circle<'a> {
     name: &'a str,
     /// Busy, and in all. Nothing for a peer that no search has found, such as a contact node.
     cpus: Option<(u32, u32)>,
@@ -27,39 +28,40 @@ struct Seat<'a> {
 }
 
 pub fn picture(status: &StatusView, peers: &[PeerView], nodes: &[FoundView], work: &[WorkView]) -> Markup {
-    let mut seats = BTreeMap::<NodeId, Seat>::new();
+    let mut circles = BTreeMap::<NodeId, Circle>::new();
     for peer in peers.iter().filter(|peer| peer.connected) {
-        seats.insert(peer.id, Seat { name: &peer.name, is_neighbour: peer.neighbour, ..Seat::default() });
+        circles
+            .insert(peer.id, Circle { name: &peer.name, is_neighbour: peer.neighbour, ..Circle::default() });
     }
     for node in nodes.iter().filter(|node| node.id != status.id) {
-        let seat = seats.entry(node.id).or_default();
-        (seat.name, seat.cpus) = (&node.name, Some((node.cpus.saturating_sub(node.free_cpus), node.cpus)));
+        let shown = circles.entry(node.id).or_default();
+        (shown.name, shown.cpus) = (&node.name, Some((node.cpus.saturating_sub(node.free_cpus), node.cpus)));
     }
     for peer in work {
-        let seat = seats.entry(peer.id).or_insert(Seat { name: &peer.name, ..Seat::default() });
-        (seat.lent, seat.borrowed) = (peer.lent, peer.borrowed);
+        let shown = circles.entry(peer.id).or_insert(Circle { name: &peer.name, ..Circle::default() });
+        (shown.lent, shown.borrowed) = (peer.lent, peer.borrowed);
     }
-    let mut seats: Vec<Seat> = seats.into_values().collect();
-    let hidden = seats.len().saturating_sub(SEATS);
-    seats.sort_by_key(|seat| std::cmp::Reverse((seat.lent + seat.borrowed, seat.is_neighbour)));
-    seats.truncate(SEATS);
+    let mut circles: Vec<Circle> = circles.into_values().collect();
+    let hidden = circles.len().saturating_sub(SHOWN_NODES);
+    circles.sort_by_key(|shown| std::cmp::Reverse((shown.lent + shown.borrowed, shown.is_neighbour)));
+    circles.truncate(SHOWN_NODES);
     // By name, so that a node keeps its place as work comes and goes.
-    seats.sort_by_key(|seat| seat.name);
+    circles.sort_by_key(|shown| shown.name);
     let place = |index: usize| {
-        let angle = TAU * (index as f64 + 0.5) / seats.len() as f64;
+        let angle = TAU * (index as f64 + 0.5) / circles.len() as f64;
         ((ORBIT.0 * angle.sin()).round(), (-ORBIT.1 * angle.cos()).round())
     };
     let cpus = Some((status.cpus.own + status.cpus.lent, status.cpus.total));
     html! {
         svg viewBox="-230 -138 460 276" role="img" aria-label="The nodes of the grid" {
-            @for (index, seat) in seats.iter().enumerate() {
+            @for (index, shown) in circles.iter().enumerate() {
                 @let (x, y) = place(index);
-                @if seat.is_neighbour && seat.lent + seat.borrowed == 0 { line.link x2=(x) y2=(y) {} }
-                (flow("borrowed", seat.borrowed, (x, y), (0.0, 0.0)))
-                (flow("lent", seat.lent, (0.0, 0.0), (x, y)))
-                g.node transform={ "translate(" (x) " " (y) ")" } { (node(seat, y < 0.0)) }
+                @if shown.is_neighbour && shown.lent + shown.borrowed == 0 { line.link x2=(x) y2=(y) {} }
+                (flow("borrowed", shown.borrowed, (x, y), (0.0, 0.0)))
+                (flow("lent", shown.lent, (0.0, 0.0), (x, y)))
+                g.node transform={ "translate(" (x) " " (y) ")" } { (node(shown, y < 0.0)) }
             }
-            g.node.this { (node(&Seat { name: &status.name, cpus, ..Seat::default() }, false)) }
+            g.node.this { (node(&Circle { name: &status.name, cpus, ..Circle::default() }, false)) }
         }
         (legend(&[("borrowed", "works for this node"), ("lent", "this node works for it"), ("own", "busy CPUs")]))
         @if hidden > 0 { p.quiet { "and " (count(hidden as u64, "more node")) } }
@@ -85,14 +87,14 @@ fn flow(class: &str, cpus: u32, from: (f64, f64), to: (f64, f64)) -> Markup {
     }
 }
 
-fn node(seat: &Seat, name_is_above: bool) -> Markup {
-    let name = printable(seat.name);
+fn node(shown: &Circle, name_is_above: bool) -> Markup {
+    let name = printable(shown.name);
     let mut short: String = name.chars().take(NAME_CHARACTERS).collect();
     short.extend((short.len() < name.len()).then_some('…'));
     html! {
-        title { (name) @if let Some((busy, all)) = seat.cpus { ": " (busy) " of " (all) " CPUs busy" } }
+        title { (name) @if let Some((busy, all)) = shown.cpus { ": " (busy) " of " (all) " CPUs busy" } }
         circle r=(RADIUS) {}
-        @if let Some((busy, all)) = seat.cpus {
+        @if let Some((busy, all)) = shown.cpus {
             @if busy > 0 {
                 circle.busy r=(RADIUS) pathLength=(all) stroke-dasharray={ (busy) " " (all) } transform="rotate(-90)" {}
             }

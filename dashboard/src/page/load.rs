@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::{legend, nothing, time_of_day};
-use crate::driver::LoadView;
+use super::fragments::{legend, nothing, time_of_day};
+use crate::source::LoadView;
 
 /// Samples are averaged down to about this many.
 const POINTS: usize = 180;

@@ -1,0 +1,50 @@
+//! Where the web server gets what it shows. What a command can show too comes through the control
+//! socket, so the two cannot differ. Every method blocks.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use potluck_client::{Client, ClientError};
+use potluck_control::Find;
+use potluck_control::views::{FoundView, TaskView};
+use potluck_proto::{JobId, limits};
+
+use crate::live_nodes::LiveNodes;
+use crate::source::Source;
+
+pub struct Facts {
+    home: PathBuf,
+    pub source: Box<dyn Source>,
+    live_nodes: LiveNodes,
+}
+
+impl Facts {
+    pub fn new(home: PathBuf, source: Box<dyn Source>) -> Self {
+        Self { home, source, live_nodes: LiveNodes::default() }
+    }
+
+    pub fn node(&self) -> Result<Client, ClientError> {
+        Client::connect(&self.home)
+    }
+
+    /// The live nodes of the grid. A worker does not search, and has none.
+    pub fn nodes(&self) -> Vec<FoundView> {
+        let home = self.home.clone();
+        self.live_nodes.get(move || {
+            let found = Client::connect(&home).and_then(|mut node| node.find(Find::default()));
+            found.map(|found| found.nodes).unwrap_or_default()
+        })
+    }
+
+    /// The job's running tasks, and those that ended last.
+    pub fn timeline(&self, job: JobId) -> Result<Vec<TaskView>> {
+        let mut running = self.source.open_tasks(job)?;
+        let mut tasks = self.source.latest_tasks(job, limits::TIMELINE_TASKS)?;
+        running.retain(|task| task.started.is_some());
+        running.truncate(limits::TIMELINE_TASKS);
+        running.retain(|open| tasks.iter().all(|ended| ended.task != open.task));
+        tasks.append(&mut running);
+        tasks.sort_by_key(|task| (task.started, task.task));
+        Ok(tasks)
+    }
+}

@@ -1,0 +1,43 @@
+//! The engine on the real clock.
+
+use potluck_engine::barter::{Barter, RunningAttempt, WorkerStanding};
+use potluck_engine::{Engine, Input};
+use potluck_proto::Card;
+use potluck_store::Clock;
+use tokio::time::Instant;
+
+pub struct ClockedEngine {
+    pub inner: Engine,
+    pub clock: Clock,
+}
+
+impl ClockedEngine {
+    pub fn handle(&mut self, input: impl Into<Input>) {
+        self.inner.handle(self.clock.now(), input);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.inner.next_deadline().map(|deadline| self.clock.instant(deadline).into())
+    }
+
+    /// A worker has none.
+    pub fn barter(&self) -> Option<&Barter> {
+        self.inner.as_peer().map(|peer| peer.barter())
+    }
+
+    pub fn running_attempts(&self) -> impl Iterator<Item = RunningAttempt> {
+        self.barter().into_iter().flat_map(Barter::running_attempts)
+    }
+
+    pub fn neighbours(&self) -> Vec<Card> {
+        self.inner.as_peer().map(|peer| peer.discovery().neighbours()).unwrap_or_default()
+    }
+
+    /// A peer has none.
+    pub fn worker_standing(&self) -> Option<WorkerStanding> {
+        match &self.inner {
+            Engine::Worker(worker) => Some(worker.site().standing()),
+            Engine::Peer(_) => None,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Fetches the files that the engine asks for, and serves those that it allows, each on a task of its own.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use bstr::BString;
+use potluck_engine::barter::{Barter, Errand};
+use potluck_network::Stream;
+use potluck_network::transfer::{Counters, TransferError, Transfers};
+use potluck_proto::message::{SiteMessage, TradeMessage};
+use potluck_proto::{AttemptId, Blob, Message, NodeId};
+use potluck_resources::blobs::BlobStore;
+use potluck_store::free_space;
+
+use super::requester::{Reply, Requester};
+
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const NEED_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// From those tasks.
+pub enum FileRequest {
+    Fetched {
+        errand: Errand,
+        result: Result<(), String>,
+    },
+    IsWanted(Errand, Reply<bool>),
+    /// The attempt's result does not fit until so many bytes are free.
+    AwaitRoom {
+        attempt: AttemptId,
+        bytes: u64,
+    },
+    StopAwaitingRoom(AttemptId),
+    Readable {
+        reader: NodeId,
+        attempt: AttemptId,
+        reply: Reply<Vec<Blob>>,
+    },
+}
+
+/// Answers [`FileRequest::IsWanted`].
+pub fn is_wanted(barter: Option<&Barter>, errand: Errand) -> bool {
+    match errand {
+        Errand::Inputs { buyer, attempt } => barter.is_none_or(|barter| barter.hosts(buyer, attempt)),
+        Errand::Results(attempt) => barter.is_some_and(|barter| barter.job(attempt.job).is_some()),
+        Errand::WorkerInputs(_) | Errand::WorkerResults(_) => true,
+    }
+}
+
+#[derive(Clone)]
+pub struct Files {
+    transfers: Transfers,
+    driver: Requester<FileRequest>,
+}
+
+impl Files {
+    pub fn new(transfers: Transfers, driver: Requester<FileRequest>) -> Self {
+        Self { transfers, driver }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.transfers.counters()
+    }
+
+    /// If `message` carries a task, sends its small inputs.
+    pub fn send_ahead_of(&self, to: NodeId, message: &Message) {
+        match message {
+            Message::Trade(TradeMessage::Run { task, .. }) => self.transfers.send_ahead(to, task),
+            Message::Site(SiteMessage::Start { launch, .. }) => self.transfers.send_ahead(to, &launch.task),
+            _ => {}
+        }
+    }
+
+    pub fn take_parcel(&self, files: Vec<BString>) {
+        self.transfers.take_parcel(files);
+    }
+
+    pub fn serve(&self, reader: NodeId, stream: Stream) {
+        let Self { transfers, driver } = self.clone();
+        let allowed = move |attempt| async move {
+            driver.ask(|reply| FileRequest::Readable { reader, attempt, reply }).await.unwrap_or_default()
+        };
+        tokio::spawn(async move { transfers.serve(reader, stream, allowed).await });
+    }
+
+    pub fn fetch(&self, errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
+        if self.transfers.unpack(&blobs) {
+            return self.driver.tell(FileRequest::Fetched { errand, result: Ok(()) });
+        }
+        let files = self.clone();
+        tokio::spawn(async move {
+            let fetching = async {
+                loop {
+                    match files.transfers.fetch(from, attempt, blobs.clone()).await {
+                        Err(error) if files.wait_for_room(errand, &error, &blobs).await => {}
+                        result => break result.map_err(|error| error.to_string()),
+                    }
+                }
+            };
+            let result = tokio::select! {
+                result = fetching => result,
+                () = files.until_inputs_are_unwanted(errand) => Err("the task no longer needs them".into()),
+            };
+            files.driver.tell(FileRequest::Fetched { errand, result });
+        });
+    }
+
+    /// If a result did not fit on the disk, waits until it would. Returns whether to fetch it again.
+    async fn wait_for_room(&self, errand: Errand, error: &TransferError, blobs: &[Blob]) -> bool {
+        let (Errand::Results(attempt), TransferError::Disk { path, cause }) = (errand, error) else {
+            return false;
+        };
+        if cause.kind() != ErrorKind::StorageFull {
+            return false;
+        }
+        let store = BlobStore::at(path);
+        let lacking = blobs.iter().filter(|blob| !store.has(**blob));
+        let bytes = lacking.map(|blob| blob.size).fold(0, u64::saturating_add);
+        self.driver.tell(FileRequest::AwaitRoom { attempt, bytes });
+        let is_wanted = loop {
+            tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
+            let is_wanted = self.is_still_wanted(errand).await;
+            if !is_wanted || free_space(path).is_none_or(|free| free >= bytes) {
+                break is_wanted;
+            }
+        };
+        self.driver.tell(FileRequest::StopAwaitingRoom(attempt));
+        is_wanted
+    }
+
+    /// Ends when the attempt that inputs are fetched for has been cancelled or handed back.
+    async fn until_inputs_are_unwanted(&self, errand: Errand) {
+        let Errand::Inputs { .. } = errand else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(NEED_CHECK_INTERVAL).await;
+            if !self.is_still_wanted(errand).await {
+                return;
+            }
+        }
+    }
+
+    async fn is_still_wanted(&self, errand: Errand) -> bool {
+        self.driver.ask(|reply| FileRequest::IsWanted(errand, reply)).await.unwrap_or(false)
+    }
+}

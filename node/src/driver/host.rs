@@ -1,0 +1,159 @@
+//! This machine as a place where tasks run: what it has to offer, and the launchers of its runs.
+
+use std::os::fd::OwnedFd;
+
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::message::tail::{Offsets, Printed};
+use potluck_proto::settings::Role;
+use potluck_proto::{Amounts, GPUS, Listing, Outcome, RunId};
+use potluck_resources::launcher::{self, Pool};
+use potluck_resources::sandbox::Isolation;
+use tokio::sync::oneshot;
+
+use super::machine::Machine;
+use super::profile::Profile;
+use crate::ranks;
+
+pub struct Host {
+    machine: Machine,
+    pool: Pool,
+}
+
+impl Host {
+    pub fn new(machine: Machine, pool: Pool) -> Self {
+        Self { machine, pool }
+    }
+
+    /// Applies the owner's terms, and tries the sandbox.
+    pub fn prepare(&mut self, profile: &Profile) {
+        self.machine.prepare(&mut self.pool, &profile.config, &profile.home);
+    }
+
+    /// A machine that `is_closed` offers nothing. A peer's own buyer is told that apart, and so only a
+    /// worker hides its CPUs.
+    pub fn describe(&mut self, profile: &Profile, is_closed: bool) -> Listing {
+        let mut listing = self.machine.describe(&profile.config, &profile.card.name, &self.pool);
+        if is_closed {
+            listing.lendable = Amounts::default();
+            if profile.site.is_some() {
+                (listing.total.cpus, listing.free.cpus) = (0, 0);
+            }
+        }
+        listing
+    }
+
+    /// A rank is given its `channel`.
+    pub fn start(&mut self, profile: &Profile, run: RunId, launch: Launch, channel: Option<OwnedFd>) {
+        let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
+        let mut env = variables(&launch, &profile.card.name);
+        env.extend(unit_variables(&launch.units, hands_out_gpus && launch.needs.cpus > 0));
+        let Launch { task, needs, time, network, guest, at_home, .. } = launch;
+        let home = (at_home && !guest).then(|| task.home.clone());
+        // Rank 0 reserves nothing, but has the limits of a task with one CPU.
+        let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
+        let launch = launcher::Launch { task, home, env, needs, time, guest, network };
+        match channel {
+            Some(channel) => self.pool.start_rank(run, launch, channel),
+            None => self.pool.start(run, launch),
+        }
+    }
+
+    pub fn steer(&mut self, run: RunId, wish: Wish) {
+        match wish {
+            Wish::Run => self.pool.resume(run),
+            Wish::Suspend => self.pool.suspend(run),
+            Wish::Stop => self.pool.stop(run),
+        }
+    }
+
+    /// What the run has printed since `from`.
+    pub fn peek(&mut self, run: RunId, from: Offsets) -> Option<oneshot::Receiver<Printed>> {
+        self.pool.peek(run, from)
+    }
+
+    pub fn count_run(&mut self, outcome: &Outcome) {
+        self.machine.count_run(outcome);
+    }
+
+    /// The bytes that tasks may use.
+    pub fn disk(&self) -> u64 {
+        self.machine.disk()
+    }
+
+    pub fn isolation(&self) -> String {
+        let limits = if self.pool.has_cgroup() { "; limits by cgroup" } else { "" };
+        format!("{}{limits}", self.pool.hosting().isolation)
+    }
+
+    pub fn shortage_of_descriptors(&self, profile: &Profile) -> Option<String> {
+        self.machine.shortage_of_descriptors(&profile.config)
+    }
+
+    /// What keeps guests away, or would fail them.
+    pub fn lending_warnings(&self, profile: &Profile) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(reason) = self.machine.withheld() {
+            warnings.push(format!("lending nothing: {reason}"));
+        }
+        let hosting = self.pool.hosting();
+        if let (Role::Peer, Isolation::Unavailable(cause)) =
+            (profile.config.discovery.role, &hosting.isolation)
+        {
+            warnings.push(format!("no sandbox: {cause}"));
+        }
+        for folder in &hosting.unreadable {
+            warnings.push(format!(
+                "guests cannot read {folder}, which [lend] software lists; check that it exists, and its mode"
+            ));
+        }
+        warnings
+    }
+
+    pub async fn shutdown(self) {
+        self.pool.shutdown().await;
+    }
+}
+
+fn variables(Launch { attempt, task, needs, .. }: &Launch, node: &str) -> Vec<(String, String)> {
+    let mut env = vec![
+        ("POTLUCK_JOB".into(), attempt.job.to_string()),
+        ("POTLUCK_TASK".into(), attempt.task.to_string()),
+        ("POTLUCK_ATTEMPT".into(), attempt.number.to_string()),
+        ("POTLUCK_NODE".into(), node.into()),
+        ("POTLUCK_CPUS".into(), needs.cpus.max(1).to_string()),
+    ];
+    env.extend(task.seat.iter().flat_map(|seat| ranks::variables(task, seat)));
+    env
+}
+
+/// With `limits_gpus`, a task that asked for no GPU sees none. That is not for rank 0, which could not ask.
+fn unit_variables(units: &[(String, Vec<u32>)], limits_gpus: bool) -> Vec<(String, String)> {
+    let list = |units: &[u32]| units.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let mut env = Vec::new();
+    for (name, units) in units {
+        let name = name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        env.push((format!("POTLUCK_USES_{name}"), list(units)));
+    }
+    if limits_gpus {
+        let gpus = units.iter().find(|(name, _)| name == GPUS);
+        env.push(("CUDA_VISIBLE_DEVICES".into(), gpus.map(|(_, units)| list(units)).unwrap_or_default()));
+    }
+    env
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(name: &str, units: &[u32], limits_gpus: bool) -> Vec<String> {
+        let variables = unit_variables(&[(name.into(), units.into())], limits_gpus);
+        variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    #[test]
+    fn a_task_sees_only_the_gpus_that_it_was_handed() {
+        assert_eq!(environment(GPUS, &[1, 3], true)[1], "CUDA_VISIBLE_DEVICES=1,3");
+        assert_eq!(environment("x-ray", &[0], true), ["POTLUCK_USES_X_RAY=0", "CUDA_VISIBLE_DEVICES="]);
+        assert_eq!(environment("x-ray", &[0], false), ["POTLUCK_USES_X_RAY=0"]);
+    }
+}
