@@ -9,7 +9,8 @@ use potluck_proto::{limits, units};
 use potluck_sim::Setting;
 use potluck_sim::barter::{Replay, Riders, Trace};
 
-use super::rows::{Report, Row, put_fields};
+use super::input::read_file;
+use super::rows::{Results, Row, put_fields};
 use super::sweep::{Sweep, choice, within};
 use crate::output;
 
@@ -71,7 +72,7 @@ fn heartbeat(text: &str) -> Result<f64, String> {
 }
 
 impl BarterArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         if self.peers.is_empty() { self.replay(sweep) } else { self.ride(sweep) }
     }
 
@@ -82,8 +83,8 @@ impl BarterArgs {
         sweep.over_or("accountant", &self.accountant, barter.accountant);
     }
 
-    fn replay(&self, sweep: &mut Sweep) -> anyhow::Result<Report> {
-        let read = |path: &PathBuf| super::read_file(path, Trace::read);
+    fn replay(&self, sweep: &mut Sweep) -> anyhow::Result<Results> {
+        let read = |path: &PathBuf| read_file(path, Trace::read);
         let (given, lend) = (self.swf.as_ref().map(read).transpose()?, sweep.config.lend.cpus);
         if let Some(Trace { skipped: skipped @ 1.., .. }) = &given {
             output::notice(format_args!(
@@ -108,7 +109,7 @@ let trace = given.as_ref().or(made_up.as_ref()).expect("there is one or the othe
         })
     }
 
-    fn ride(&self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    fn ride(&self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         self.sweep_policies(
             sweep
                 .over("peers", &self.peers)

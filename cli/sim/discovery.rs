@@ -9,7 +9,8 @@ use potluck_sim::evolve::Evolve;
 use potluck_sim::flood::{Classes, Flood};
 use potluck_sim::index::{Index, Top500};
 
-use super::rows::{Report, put_fields};
+use super::input::read_file;
+use super::rows::{Results, put_fields};
 use super::sweep::{Sweep, choice, within};
 use crate::output;
 
@@ -47,7 +48,7 @@ pub struct FloodArgs {
 }
 
 impl FloodArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         let (ttl, neighbours) = (sweep.config.discovery.ttl.unwrap_or(4), sweep.config.discovery.neighbours);
         sweep.over("nodes", &self.size.nodes).over_or("ttl", &self.ttl, ttl);
         sweep.over_or("neighbours", &self.neighbours, neighbours).over("classes", &self.classes);
@@ -99,9 +100,9 @@ pub struct IndexArgs {
 }
 
 impl IndexArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         let list = match &self.top500 {
-            Some(path) => super::read_file(path, Top500::read)?,
+            Some(path) => read_file(path, Top500::read)?,
             None => Top500::synthetic(),
         };
         if list.skipped > 0 {
@@ -144,7 +145,7 @@ pub struct EvolveArgs {
 }
 
 impl EvolveArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         let (evolution, ttl) = (sweep.config.discovery.evolution, sweep.config.discovery.ttl.unwrap_or(3));
         sweep.over("nodes", &self.size.nodes).over_or("evolution", &self.evolution, evolution);
         sweep.over_or("ttl", &self.ttl, ttl).over("rounds", &self.rounds);

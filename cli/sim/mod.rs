@@ -2,20 +2,18 @@
 
 mod barter;
 mod discovery;
+mod input;
 mod plot;
 mod reserve;
 mod rows;
 mod soundness;
 mod sweep;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{Args, Subcommand};
 use potluck_config::Config;
-use potluck_sim::InputError;
 use sweep::Sweep;
 
 #[derive(Args)]
@@ -75,18 +73,13 @@ enum Experiment {
     Rate(soundness::RateArgs),
 }
 
-fn read_file<T>(path: &Path, read: fn(File) -> Result<T, InputError>) -> anyhow::Result<T> {
-    let contents = File::open(path).map_err(InputError::from).and_then(read);
-    contents.with_context(|| format!("cannot read {}", path.display()))
-}
-
 pub fn run(args: SimArgs, json: bool) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(!(json && args.csv), "give --json or --csv, not both");
     let config = args.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     args.plot.as_deref().map(plot::check_path).transpose()?;
     let mut sweep = Sweep::new(args.seed, config);
     let mut status = ExitCode::SUCCESS;
-    let report = match args.experiment {
+    let results = match args.experiment {
         Experiment::Flood(args) => args.run(&mut sweep),
         Experiment::Index(args) => args.run(&mut sweep),
         Experiment::Evolve(args) => args.run(&mut sweep),
@@ -96,12 +89,12 @@ pub fn run(args: SimArgs, json: bool) -> anyhow::Result<ExitCode> {
         Experiment::Rate(args) => args.run(&mut sweep),
     }?;
     if let Some(path) = &args.plot {
-        plot::draw(&report, path)?;
+        plot::draw(&results, path)?;
     }
     match (json, args.csv) {
-        (true, _) => crate::output::json(&report.rows)?,
-        (_, true) => rows::print_csv(&report.rows)?,
-        _ => rows::print_table(&report.rows)?,
+        (true, _) => crate::output::json(&results.rows)?,
+        (_, true) => rows::print_csv(&results.rows)?,
+        _ => rows::print_table(&results.rows)?,
     }
     Ok(status)
 }

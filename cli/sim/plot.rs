@@ -1,4 +1,4 @@
-//! Draws a report as SVG, with a panel for each figure: lines if a number is swept, and else bars.
+//! Draws results as SVG, with a panel for each figure: lines if a number is swept, and else bars.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use anyhow::Context;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::rows::{Report, Row, rounded};
+use super::rows::{Results, Row, rounded};
 
 const PANEL: (u32, u32) = (440, 290);
 const LEGEND_LINE: u32 = 18;
@@ -34,12 +34,12 @@ pub fn check_path(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn draw(report: &Report, path: &Path) -> anyhow::Result<()> {
-    let is_axis = |name: &&str| *name != "seed" && report.rows[0].value(name).is_number();
-    let axis = report.swept.iter().copied().find(is_axis);
-    let series = series(report, axis);
-    let across = report.plotted.len().min(2) as u32;
-    let down = (report.plotted.len() as u32).div_ceil(across);
+pub fn draw(results: &Results, path: &Path) -> anyhow::Result<()> {
+    let is_axis = |name: &&str| *name != "seed" && results.rows[0].value(name).is_number();
+    let axis = results.swept.iter().copied().find(is_axis);
+    let series = series(results, axis);
+    let across = results.plotted.len().min(2) as u32;
+    let down = (results.plotted.len() as u32).div_ceil(across);
     let legend_height = LEGEND_LINE * (series.len() as u32).div_ceil(across) + 10;
     let mut svg = String::new();
     {
@@ -48,7 +48,7 @@ pub fn draw(report: &Report, path: &Path) -> anyhow::Result<()> {
         page.fill(&WHITE)?;
         let (panels, legend) = page.split_vertically(PANEL.1 * down);
         for (figure, panel) in
-            report.plotted.iter().zip(panels.split_evenly((down as usize, across as usize)))
+            results.plotted.iter().zip(panels.split_evenly((down as usize, across as usize)))
         {
             draw_panel(&panel, figure, axis, &series)?;
         }
@@ -63,10 +63,10 @@ pub fn draw(report: &Report, path: &Path) -> anyhow::Result<()> {
     std::fs::write(path, svg).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn series<'a>(report: &'a Report, axis: Option<&str>) -> Vec<Series<'a>> {
+fn series<'a>(results: &'a Results, axis: Option<&str>) -> Vec<Series<'a>> {
     let mut series: Vec<Series> = Vec::new();
-    for row in &report.rows {
-        let others = report.swept.iter().filter(|name| Some(**name) != axis);
+    for row in &results.rows {
+        let others = results.swept.iter().filter(|name| Some(**name) != axis);
         let name =
             others.map(|name| format!("{name} {}", rounded(row.value(name)))).collect::<Vec<_>>().join(", ");
         match series.iter_mut().find(|(known, _)| *known == name) {

@@ -4,7 +4,7 @@ use anyhow::Context;
 use clap::Args;
 use potluck_sim::reserve::{Reserve, Workload};
 
-use super::rows::Report;
+use super::rows::Results;
 use super::sweep::{Sweep, within};
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct ReserveArgs {
 }
 
 impl ReserveArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         sweep.over("workload", &self.workload).over("ranks", &self.ranks).over("size", &self.size);
         sweep.run(
             &["managed_s", "unmanaged_s", "managed_overhead_s", "unmanaged_overhead_s"],

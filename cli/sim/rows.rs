@@ -10,7 +10,7 @@ use crate::output;
 
 const ROWS_ACROSS: usize = 8;
 
-pub struct Report {
+pub struct Results {
     pub rows: Vec<Row>,
     /// The parameters that have several values.
     pub swept: Vec<&'static str>,

@@ -7,7 +7,7 @@ use potluck_proto::limits;
 use potluck_sim::chaos::{Chaos, Violation};
 use potluck_sim::rate::Rate;
 
-use super::rows::{Report, put_fields};
+use super::rows::{Results, put_fields};
 use super::sweep::{Sweep, within};
 use crate::output;
 
@@ -26,10 +26,10 @@ pub struct ChaosArgs {
 }
 
 impl ChaosArgs {
-    pub fn run(self, sweep: &mut Sweep, status: &mut ExitCode) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep, status: &mut ExitCode) -> anyhow::Result<Results> {
         let mut violations = Vec::new();
         sweep.over("runs", &self.runs).over("lying_disk", &[self.lying_disk]);
-        let report = sweep.run(&["violations", "crashes"], |row, setting| {
+        let results = sweep.run(&["violations", "crashes"], |row, setting| {
             let figures =
                 Chaos { runs: row.get("runs"), lying_disk: self.lying_disk, bug: None }.run(&setting);
             row.put("violations", figures.violations.len())
@@ -47,7 +47,7 @@ impl ChaosArgs {
             ));
             *status = ExitCode::FAILURE;
         }
-        Ok(report)
+        Ok(results)
     }
 }
 
@@ -67,7 +67,7 @@ pub struct RateArgs {
 }
 
 impl RateArgs {
-    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Report> {
+    pub fn run(self, sweep: &mut Sweep) -> anyhow::Result<Results> {
         sweep.over("tasks", &self.tasks).over("sellers", &self.sellers).over("slots", &self.slots);
         sweep.run(&["tasks_per_s", "messages_per_task"], |row, setting| {
             let figures =

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::rows::{Report, Row};
+use super::rows::{Results, Row};
 
 /// The steps of the bar in one row.
 const STEPS: u64 = 1000;
@@ -45,7 +45,7 @@ impl Sweep {
         &mut self,
         plotted: &'static [&'static str],
         mut experiment: impl FnMut(&mut Row, Setting) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Report> {
+    ) -> anyhow::Result<Results> {
         self.over("seed", &self.seeds.clone());
         let count =
             self.parameters.iter().fold(1usize, |count, (_, values)| count.saturating_mul(values.len()));
@@ -73,7 +73,7 @@ impl Sweep {
             experiment(row, Setting { seed: row.get("seed"), settings, progress: &progress })?;
         }
         let swept = self.parameters.iter().filter(|(_, values)| values.len() > 1).map(|(name, _)| *name);
-        Ok(Report { rows, swept: swept.collect(), plotted })
+        Ok(Results { rows, swept: swept.collect(), plotted })
     }
 }
 

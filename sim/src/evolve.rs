@@ -26,7 +26,7 @@ const LOYALTY: f64 = 0.9;
 /// Each buyer searches once in a round.
 const ROUND: Duration = Duration::from_secs(20);
 /// The rounds before the shift, and after it, that are counted by themselves.
-const GLIMPSE: u32 = 5;
+const WINDOW: u32 = 5;
 
 #[derive(Clone, Copy)]
 pub struct Evolve {
@@ -76,9 +76,9 @@ impl Evolve {
                 nearest.into_iter().for_each(|distance| hops.add(distance));
                 success.add(nearest.is_some());
                 for (mean, end) in
-                    [(&mut before, shift), (&mut after, shift + GLIMPSE), (&mut last, self.rounds)]
+                    [(&mut before, shift), (&mut after, shift + WINDOW), (&mut last, self.rounds)]
                 {
-                    if (end.saturating_sub(GLIMPSE)..end).contains(&round) {
+                    if (end.saturating_sub(WINDOW)..end).contains(&round) {
                         mean.add(nearest.is_some());
                     }
                 }

@@ -1,34 +1,10 @@
 //! Briquet and de Marneffe's bartering grid: what sharing saves its users, and what riding free gains.
 
+mod grid;
 mod replay;
 mod riders;
 mod trace;
 
-use std::time::Duration;
-
-use potluck_engine::barter::timing::HEARTBEAT;
 pub use replay::{Replay, ReplayFigures};
 pub use riders::{RiderFigures, Riders};
 pub use trace::{Trace, TraceJob};
-
-use crate::Settings;
-use crate::world::{Node, Spec, World, stretch};
-
-/// The nearest that upkeep can be stretched to give this heartbeat.
-fn with_heartbeat(settings: &Settings, heartbeat: Duration) -> (Settings, Duration) {
-    let (mut settings, factor) =
-        (settings.clone(), (heartbeat.div_duration_f64(HEARTBEAT).round() as u32).max(1));
-    stretch(&mut settings, factor);
-    (settings, HEARTBEAT * factor)
-}
-
-/// Peers that know each other, with nothing counted yet.
-fn settled_grid(seed: u64, specs: Vec<Spec>) -> (World, Vec<Node>) {
-    let mut world = World::new(seed);
-    world.walks = false;
-    let peers = world.join(specs);
-    world.start_all_services(&peers, Duration::ZERO);
-    world.run_for(Duration::from_secs(60));
-    world.traffic = Default::default();
-    (world, peers)
-}

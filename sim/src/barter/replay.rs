@@ -5,7 +5,8 @@ use std::time::Duration;
 use potluck_engine::barter::Record;
 use potluck_proto::Time;
 
-use super::{Trace, settled_grid, with_heartbeat};
+use super::grid::{settled_grid, with_heartbeat};
+use super::trace::Trace;
 use crate::Setting;
 use crate::mean::{Mean, ratio};
 use crate::world::{Job, Notice, Spec, World};

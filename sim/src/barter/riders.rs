@@ -6,7 +6,7 @@ use potluck_engine::barter;
 use potluck_proto::{JobId, limits};
 use rand::RngExt;
 
-use super::{settled_grid, with_heartbeat};
+use super::grid::{settled_grid, with_heartbeat};
 use crate::Setting;
 use crate::mean::ratio;
 use crate::world::{Job, Notice, Spec};
@@ -40,8 +40,8 @@ impl Riders {
         let riders = (f64::from(self.peers) * self.share).round() as usize;
         let spec = |peer| Spec::new(&settings, if peer < riders { 0 } else { self.cores });
         let (mut world, peers) = settled_grid(setting.seed, (0..self.peers as usize).map(spec).collect());
-        let mut greed = Job::new(limits::TASKS_PER_JOB, TASK);
-        greed.terms.copies = false;
+        let mut endless = Job::new(limits::TASKS_PER_JOB, TASK);
+        endless.terms.copies = false;
 
         let mut open: Vec<Option<JobId>> = vec![None; peers.len()];
         let mut owners = Vec::new();
@@ -51,7 +51,7 @@ impl Riders {
             for &peer in &peers {
                 match (open[peer.0], peer.0 < riders || world.rng.random()) {
                     (None, true) => {
-                        open[peer.0] = Some(world.submit(peer, greed.clone()));
+                        open[peer.0] = Some(world.submit(peer, endless.clone()));
                         owners.push(peer);
                     }
                     (Some(job), false) => {

@@ -4,9 +4,13 @@ mod checker;
 mod storm;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::thread;
 
 use checker::Checker;
 pub use checker::Invariant;
+use potluck_engine::Settings;
 use storm::Storm;
 
 use crate::Setting;
@@ -39,26 +43,49 @@ pub struct Violation {
 }
 
 impl Chaos {
+    /// Uses every core. The figures do not depend on how many there are.
     pub fn run(self, setting: &Setting) -> Figures {
-        let mut figures = Figures::default();
-        for run in 0..self.runs {
-            let seed = setting.seed.wrapping_add(run.into());
-            let (mut world, mut checker) = (World::new(seed), Checker::default());
-            (world.disks_lie, world.bug) = (self.lying_disk, self.bug.map(|make| make()));
-            let weathered = catch_unwind(AssertUnwindSafe(|| {
-                Storm::new(&mut world, &mut checker, &setting.settings).run()
-            }));
-            match weathered {
-                Ok(crashes) => figures.crashes += crashes,
-                Err(_) => checker.breach(Invariant::NoPanic, || "its message is above".into()),
+        let (first_seed, settings, next_run) = (setting.seed, &setting.settings, &AtomicU64::new(0));
+        let runs = u64::from(self.runs);
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(self.runs as usize);
+        let (sender, finished) = mpsc::channel();
+        let mut total = Figures::default();
+        thread::scope(|scope| {
+            for sender in std::iter::repeat_n(sender, threads) {
+                scope.spawn(move || {
+                    let claimed = std::iter::repeat_with(|| next_run.fetch_add(1, Ordering::Relaxed));
+                    claimed.take_while(|run| *run < runs).try_for_each(|run| {
+                        sender.send((run, self.run_one(first_seed.wrapping_add(run), settings))).ok()
+                    })
+                });
             }
-            figures.trace_hash = figures.trace_hash.rotate_left(1) ^ world.trace_hash();
-            figures.jobs += checker.jobs() as u64;
-            figures.results += checker.results() as u64;
-            let violation = |(invariant, detail)| Violation { seed, invariant, detail };
-            figures.violations.extend(checker.breaches.into_iter().map(violation));
-            (setting.progress)(f64::from(run + 1) / f64::from(self.runs));
+            for (done, (run, figures)) in finished.into_iter().enumerate() {
+                total.trace_hash ^= figures.trace_hash.rotate_left((runs - 1 - run) as u32);
+                total.jobs += figures.jobs;
+                total.results += figures.results;
+                total.crashes += figures.crashes;
+                total.violations.extend(figures.violations);
+                (setting.progress)((done + 1) as f64 / runs as f64);
+            }
+        });
+        total.violations.sort_by_key(|violation| violation.seed.wrapping_sub(first_seed));
+        total
+    }
+
+    fn run_one(self, seed: u64, settings: &Settings) -> Figures {
+        let (mut world, mut checker) = (World::new(seed), Checker::default());
+        (world.disks_lie, world.bug) = (self.lying_disk, self.bug.map(|make| make()));
+        let crashes = catch_unwind(AssertUnwindSafe(|| Storm::new(&mut world, &mut checker, settings).run()));
+        if crashes.is_err() {
+            checker.breach(Invariant::NoPanic, || "its message is above".into());
         }
-        figures
+        let violation = |(invariant, detail)| Violation { seed, invariant, detail };
+        Figures {
+            trace_hash: world.trace_hash(),
+            jobs: checker.jobs() as u64,
+            results: checker.results() as u64,
+            crashes: crashes.unwrap_or(0),
+            violations: checker.breaches.into_iter().map(violation).collect(),
+        }
     }
 }

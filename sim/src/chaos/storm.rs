@@ -8,7 +8,7 @@ use potluck_proto::{Amounts, Favours, GPUS, JobId};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::Checker;
+use super::checker::Checker;
 use crate::chance::up_to;
 use crate::world::{Job, Links, Node, Notice, Spec, World};
 

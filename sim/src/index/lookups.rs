@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use potluck_engine::discovery::{Aim, Search, SearchReport};
 use potluck_engine::{FindId, Input};
+use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::index::IndexMessage;
 use potluck_proto::settings::Method;
-use potluck_proto::{Favours, Hash, Listing, Requirement, Time};
+use potluck_proto::{Favours, Hash, Listing, Message, Requirement, Time};
 use rand::RngExt;
 
-use super::{HIGHEST_LOAD, HIGHEST_PRICE, indexed};
+use super::usage::{HIGHEST_LOAD, HIGHEST_PRICE};
 use crate::mean::Mean;
 use crate::world::{Node, Notice, World};
 
@@ -130,4 +131,8 @@ impl Lookups {
         }
         found.clear();
     }
+}
+
+pub(super) fn indexed(message: &Message) -> Option<&IndexMessage> {
+    if let Message::Discovery(DiscoveryMessage::Index(message)) = message { Some(message) } else { None }
 }

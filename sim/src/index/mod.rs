@@ -2,18 +2,17 @@
 
 mod lookups;
 mod top500;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use lookups::Lookups;
-use potluck_proto::message::DiscoveryMessage;
+use lookups::{Lookups, indexed};
 use potluck_proto::message::index::IndexMessage;
-use potluck_proto::{Favours, Listing, Message, Time};
-use rand::RngExt;
+use potluck_proto::{Listing, Time};
 use rand::seq::IndexedRandom;
-use rand_chacha::ChaCha8Rng;
 pub use top500::{Computer, Top500};
+use usage::{drift, usage};
 
 use crate::Setting;
 use crate::chance::gap;
@@ -22,8 +21,6 @@ use crate::world::{Kind, Node, Notice, SendQueue, Spec, World, stretch};
 
 /// A node sends 500 messages a second.
 const SERVICE_TIME: Duration = Duration::from_millis(2);
-const HIGHEST_PRICE: u64 = 10_000_000;
-const HIGHEST_LOAD: u8 = 80;
 /// Long enough for young nodes to stop checking their cells' owners, and for what they learned to lapse.
 const WARM_UP: Duration = Duration::from_secs(150);
 /// After the last query, long enough for every queue to empty and every search to end.
@@ -159,20 +156,4 @@ impl Index<'_> {
         queries.sort();
         queries
     }
-}
-
-/// A load and a price, which the paper also makes up.
-fn usage(rng: &mut ChaCha8Rng) -> (u8, Favours) {
-    (rng.random_range(5..=HIGHEST_LOAD), Favours(rng.random_range(0..=HIGHEST_PRICE)))
-}
-
-/// The next load and price. The new price makes sure that the update is published.
-fn drift(listing: &Listing, rng: &mut ChaCha8Rng) -> (u8, Favours) {
-    let load = listing.load.saturating_add_signed(rng.random_range(-5..=5));
-    let price = listing.price.0.saturating_add_signed(rng.random_range(-100_000..=100_000));
-    (load.min(HIGHEST_LOAD), Favours(price.min(HIGHEST_PRICE)))
-}
-
-fn indexed(message: &Message) -> Option<&IndexMessage> {
-    if let Message::Discovery(DiscoveryMessage::Index(message)) = message { Some(message) } else { None }
 }

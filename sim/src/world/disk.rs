@@ -1,17 +1,10 @@
-//! What a node has committed, and the time that committing takes.
+//! What a node has committed.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use potluck_engine::barter::{self, Account, JobPast, Record, Tries};
+use potluck_engine::barter::{Account, JobPast, Record, Tries};
 use potluck_engine::discovery::Remembered;
 use potluck_proto::{JobId, NodeId, State};
-
-use super::{Event, Node, Notice, World};
-use crate::chance::up_to;
-
-/// From a commit until the engine hears of it. A crash can fall in between.
-const CONFIRMATION: Duration = Duration::from_micros(50);
 
 #[derive(Clone)]
 pub enum Write {
@@ -40,7 +33,7 @@ impl Disk {
         Self { log: may_lie.then(Vec::new), ..Self::default() }
     }
 
-    fn apply(&mut self, write: &Write) {
+    pub(super) fn apply(&mut self, write: &Write) {
         self.log.iter_mut().for_each(|log| log.push(write.clone()));
         let mut edit = |id: &JobId, change: &dyn Fn(&mut StoredJob)| self.jobs.get_mut(id).map_or((), change);
         match write {
@@ -73,36 +66,5 @@ impl Disk {
         let log = self.log.take().unwrap_or_default();
         *self = Self { peers: std::mem::take(&mut self.peers), ..Self::new(true) };
         log[..log.len().saturating_sub(count)].iter().for_each(|write| self.apply(write));
-    }
-}
-
-impl World {
-    /// Commits the writes after all earlier ones. `sequence` is the engine's, if they are.
-    pub(super) fn write(&mut self, node: Node, sequence: Option<u64>, writes: Vec<Write>) {
-        if self.commit_time.is_zero() {
-            return self.commit(node, sequence, writes);
-        }
-        let at = self.machines[node.0].committed_at.max(self.now + up_to(&mut self.rng, self.commit_time));
-        self.machines[node.0].committed_at = at;
-        self.schedule(at, node, Event::Commit { sequence, writes });
-        self.notify(node, Notice::Writing);
-    }
-
-    pub(super) fn commit(&mut self, node: Node, sequence: Option<u64>, writes: Vec<Write>) {
-        for write in writes {
-            self.machines[node.0].disk.apply(&write);
-            match write {
-                Write::Record(record) => self.notify(node, Notice::Committed(record)),
-                Write::Job(id) => {
-                    self.notify(node, Notice::Acknowledged(id));
-                    self.take_up(node, id);
-                }
-            }
-        }
-        match sequence.map(barter::Input::Durable) {
-            Some(durable) if self.commit_time.is_zero() => self.give(node, durable),
-            Some(durable) => self.post(CONFIRMATION, node, durable),
-            None => {}
-        }
     }
 }

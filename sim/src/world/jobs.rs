@@ -3,11 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use potluck_engine::barter::{self, NewJob};
+use potluck_engine::barter::{JobPast, NewJob};
 use potluck_proto::message::trade::User;
-use potluck_proto::{Bag, Command, Fate, JobId, JobTerms, RelativePath, Task, TaskNumber, TaskSet};
+use potluck_proto::{
+    AttemptId, Bag, Command, Ending, Fate, JobId, JobTerms, Outcome, RelativePath, Task, TaskNumber, TaskSet,
+};
+use rand_chacha::ChaCha8Rng;
 
-use super::{Node, World, Write};
+use super::processes::Course;
+use crate::chance::{happens, up_to};
+
+/// How long a task takes on the named machine, and how it ends.
+pub type Script = Box<dyn Fn(&str, TaskNumber) -> (Duration, Outcome)>;
 
 #[derive(Clone)]
 pub struct Job {
@@ -51,31 +58,40 @@ impl Bag for Tasks {
     }
 }
 
-impl World {
-    /// The node takes the job up, and acknowledges it, once it is on disk. Ids count from zero.
-    pub fn submit(&mut self, node: Node, job: Job) -> JobId {
-        let id = JobId(self.jobs.len() as u64);
-        self.jobs.push(job);
-        self.write(node, None, vec![Write::Job(id)]);
-        self.drain(node);
-        id
+/// Every job that has been submitted anywhere.
+#[derive(Default)]
+pub(super) struct Submissions(Vec<Submission>);
+
+struct Submission {
+    job: Job,
+    user: User,
+    script: Option<Script>,
+}
+
+impl Submissions {
+    pub fn add(&mut self, job: Job, user: User, script: Option<Script>) -> JobId {
+        self.0.push(Submission { job, user, script });
+        JobId(self.0.len() as u64 - 1)
     }
 
     pub fn job(&self, id: JobId) -> &Job {
-        &self.jobs[id.0 as usize]
+        &self.0[id.0 as usize].job
     }
 
-    pub(super) fn take_up(&mut self, node: Node, id: JobId) {
-        let (job, past) = (self.job(id), self.disk(node).jobs[&id].past.clone());
-        let (terms, bag) = (job.terms.clone(), Arc::new(Tasks(job.tasks)));
-        self.give(node, barter::Input::Submit(NewJob { id, user: User::Owner, terms, bag, past }.into()));
+    pub fn for_engine(&self, id: JobId, past: JobPast) -> NewJob {
+        let Submission { job, user, .. } = &self.0[id.0 as usize];
+        NewJob { id, user: *user, terms: job.terms.clone(), bag: Arc::new(Tasks(job.tasks)), past }
     }
 
-    pub(super) fn take_up_open_jobs(&mut self, node: Node) {
-        let open = self.disk(node).jobs.iter().filter(|(_, job)| job.end.is_none());
-        for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.take_up(node, id);
+    /// Decides what an attempt will do on the named machine.
+    pub fn course(&self, attempt: AttemptId, machine: &str, rng: &mut ChaCha8Rng) -> Course {
+        let Submission { job, script, .. } = &self.0[attempt.job.0 as usize];
+        if let Some(script) = script {
+            let (work, outcome) = script(machine, attempt.task);
+            return Course { work, busy: 0.0, ending: outcome.ending.clone(), outcome: Some(outcome.into()) };
         }
-        self.drain(node);
+        let fails = happens(rng, job.failure_rate);
+        let work = if fails { up_to(rng, job.work) } else { job.work };
+        Course { work, busy: job.busy, ending: Ending::Exited(fails.into()), outcome: None }
     }
 }

@@ -2,182 +2,334 @@
 //!
 //! An experiment acts on the world, and then calls [`World::advance`] to hear what follows. Events of one
 //! instant reach a node together, as what has arrived during one turn of the daemon's loop does.
+//!
+//! The agenda, the network, the services and each machine own their state. This file passes events among them.
 
+mod agenda;
 mod disk;
-mod gossip;
 mod jobs;
 mod kademlia;
 mod machine;
 mod network;
+mod node;
+mod notice;
 mod processes;
+mod program;
+mod services;
+mod spec;
 mod traffic;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use agenda::{Agenda, Entry, Event};
 pub use disk::{Disk, StoredJob, Write};
-pub use jobs::Job;
-use kademlia::{Kademlia, Routing};
+use jobs::Submissions;
+pub use jobs::{Job, Script};
 use machine::Machine;
-pub use machine::{Spec, stretch};
-pub use network::{Links, SendQueue};
-use potluck_engine::barter::{self, Record};
-use potluck_engine::discovery::{SearchReport, ServiceRequest};
-use potluck_engine::{Engine, FindId, Input, Output};
-use potluck_proto::{Hash, JobId, Key, Message, NodeId, Offer, RunId, Time};
+use network::{Endpoints, Network};
+pub use network::{Links, SendQueue, Tap};
+pub use node::Node;
+pub use notice::Notice;
+use potluck_engine::discovery::{Discovery, ServiceEvent, ServiceRequest};
+use potluck_engine::{Engine, Input, Output, Settings, barter};
+use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::message::trade::User;
+use potluck_proto::settings::Role;
+use potluck_proto::{Card, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, Time};
 pub use processes::Process;
-use rand::SeedableRng;
+use program::Program;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+pub use services::KademliaFault;
+use services::Services;
+pub use spec::{Spec, stretch};
 pub use traffic::{Kind, Traffic};
 
-/// A node's place in its world. Node 7 is called `n7`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Node(pub usize);
+use crate::chance::up_to;
+
+/// The most committed writes that a lying disk loses in a crash.
+const LIES: usize = 30;
+/// The time between two nodes' starts.
+const STAGGER: Duration = Duration::from_millis(1);
+/// From a commit until the engine hears of it. A crash can fall in between.
+const CONFIRMATION: Duration = Duration::from_micros(50);
 
 /// Turns one of an engine's outputs into what a faulty engine would have given.
 pub type Bug = Box<dyn FnMut(Output) -> Vec<Output>>;
+
+/// Sees all that goes into each node and comes out of it.
+pub type Observer = Box<dyn FnMut(Node, Observed<'_>)>;
+
+pub enum Observed<'a> {
+    Input(&'a Input),
+    Output(&'a Output),
+}
 
 pub struct World {
     pub rng: ChaCha8Rng,
     pub links: Links,
     /// A commit takes up to this long.
     pub commit_time: Duration,
+    /// Whether every commit takes just that long.
+    pub commits_are_steady: bool,
     /// Whether a crash also loses the last writes that were committed.
     pub disks_lie: bool,
     /// Whether nodes have Kademlia and gossipsub from their start.
     pub has_services: bool,
     /// Whether Kademlia walks the grid. If not, it knows every answer at once and for nothing.
     pub walks: bool,
+    pub kademlia_fault: Option<KademliaFault>,
+    /// Whether nodes that start from now on run discovery alone, in place of a whole engine.
+    pub discovery_alone: bool,
     /// Picks the messages that the experiment is told of.
     pub watch: fn(&Message) -> bool,
     pub make_key: fn([u8; 32]) -> Key,
     pub bug: Option<Bug>,
+    pub tap: Option<Tap>,
+    pub observer: Option<Observer>,
     /// A node, and the real time that its engine has taken.
     pub stopwatch: Option<(Node, Duration)>,
     pub traffic: Traffic,
-    now: Time,
+    agenda: Agenda,
     machines: Vec<Machine>,
-    /// Only ever looked up, so its order does not matter.
-    places: HashMap<NodeId, Node>,
-    jobs: Vec<Job>,
-    kademlia: Kademlia,
-    agenda: BTreeMap<Time, Vec<Entry>>,
-    notices: VecDeque<(Node, Notice)>,
-    trace: u64,
+    endpoints: Endpoints,
+    services: Services,
+    submissions: Submissions,
 }
 
-/// What an experiment can see a node do.
-pub enum Notice {
-    Found {
-        id: FindId,
-        offer: Box<Offer>,
-    },
-    FindEnded {
-        id: FindId,
-        report: SearchReport,
-    },
-    /// A watched message has left, and will arrive then unless it is lost.
-    Sent {
-        message: Box<Message>,
-        arrives: Option<Time>,
-    },
-    Locating(Hash),
-    /// `hops` is the length of the chain of referrals that led to the closest peer.
-    Located {
-        key: Hash,
-        hops: u32,
-        messages: u64,
-    },
-    /// Records are on their way to the disk.
-    Writing,
-    Committed(Record),
-    /// The job is on disk, and its user has been given its id.
-    Acknowledged(JobId),
-    /// A process has started or been resumed.
-    Running(RunId),
-    Exited(Box<Process>),
-}
-
-struct Entry {
-    node: Node,
-    /// What was meant for a node does not reach it after a restart.
-    life: u32,
-    event: Event,
-}
-
-enum Event {
-    Tick,
-    Input(Input),
-    Commit { sequence: Option<u64>, writes: Vec<Write> },
-    Finish(RunId),
-    Routing(Routing),
-}
-
+/// Making a world, and looking at it.
 impl World {
     pub fn new(seed: u64) -> Self {
         Self {
             rng: ChaCha8Rng::seed_from_u64(seed),
             links: Links::default(),
             commit_time: Duration::ZERO,
+            commits_are_steady: false,
             disks_lie: false,
             has_services: false,
             walks: true,
+            kademlia_fault: None,
+            discovery_alone: false,
             watch: |_| false,
             make_key: Key::stand_in,
             bug: None,
+            tap: None,
+            observer: None,
             stopwatch: None,
             traffic: Traffic::default(),
-            now: Time::ZERO,
+            agenda: Agenda::default(),
             machines: Vec::new(),
-            places: HashMap::new(),
-            jobs: Vec::new(),
-            kademlia: Kademlia::default(),
-            agenda: BTreeMap::new(),
-            notices: VecDeque::new(),
-            trace: 0,
+            endpoints: Endpoints::default(),
+            services: Services::default(),
+            submissions: Submissions::default(),
         }
     }
 
     pub fn now(&self) -> Time {
-        self.now
+        self.agenda.now()
     }
 
     /// A digest of when each event so far took place, and where.
     pub fn trace_hash(&self) -> u64 {
-        self.trace
+        self.agenda.trace_hash()
     }
 
-    /// Runs until some node does something notable. With nothing before `until`, it stops there.
-    pub fn advance(&mut self, until: Time) -> Option<(Node, Notice)> {
-        while self.notices.is_empty() {
-            let Some(first) = self.agenda.first_entry().filter(|first| *first.key() <= until) else {
-                self.now = self.now.max(until);
-                return None;
-            };
-            let (now, mut entries) = first.remove_entry();
-            self.now = now;
-            entries.sort_by_key(|entry| entry.node);
-            let mut entries = entries.into_iter().peekable();
-            while let Some(Entry { node, life, event }) = entries.next() {
-                if life == self.machines[node.0].life {
-                    self.happen(node, event);
-                }
-                if entries.peek().is_none_or(|next| next.node != node) {
-                    self.drain(node);
-                }
+    pub fn nodes(&self) -> impl Iterator<Item = Node> + use<> {
+        (0..self.machines.len()).map(Node)
+    }
+
+    pub fn node(&self, id: NodeId) -> Node {
+        self.endpoints.find(id).expect("the id is that of a simulated node")
+    }
+
+    pub fn id(&self, node: Node) -> NodeId {
+        self.card(node).id
+    }
+
+    pub fn card(&self, node: Node) -> &Card {
+        &self.endpoints[node].card
+    }
+
+    pub fn key(&self, node: Node) -> &Key {
+        &self.machines[node.0].key
+    }
+
+    pub fn spec(&self, node: Node) -> &Spec {
+        &self.machines[node.0].spec
+    }
+
+    /// Nothing while the node is down.
+    pub fn engine(&self, node: Node) -> Option<&Engine> {
+        match self.machines[node.0].program.as_ref()? {
+            Program::Engine(engine) => Some(engine),
+            Program::Discovery(_) => None,
+        }
+    }
+
+    /// Nothing for a worker, or while the node is down.
+    pub fn discovery(&self, node: Node) -> Option<&Discovery> {
+        match self.machines[node.0].program.as_ref()? {
+            Program::Engine(engine) => Some(engine.as_peer()?.discovery()),
+            Program::Discovery(discovery) => Some(discovery),
+        }
+    }
+
+    pub fn is_frozen(&self, node: Node) -> bool {
+        self.machines[node.0].frozen.is_some()
+    }
+
+    pub fn disk(&self, node: Node) -> &Disk {
+        &self.machines[node.0].disk
+    }
+
+    pub fn processes(&self, node: Node) -> impl Iterator<Item = (RunId, &Process)> {
+        self.machines[node.0].processes.iter().map(|(run, process)| (*run, process))
+    }
+
+    /// How many messages have come to it.
+    pub fn received(&self, node: Node) -> u64 {
+        self.endpoints[node].received
+    }
+
+    pub fn job(&self, id: JobId) -> &Job {
+        self.submissions.job(id)
+    }
+}
+
+/// What an experiment can do to machines.
+impl World {
+    /// The node is not running yet.
+    pub fn add(&mut self, spec: Spec) -> Node {
+        self.add_named(&format!("n{}", self.machines.len()), spec)
+    }
+
+    pub fn add_named(&mut self, name: &str, mut spec: Spec) -> Node {
+        let (node, key) = (Node(self.machines.len()), (self.make_key)(self.rng.random()));
+        spec.listing.name = name.into();
+        self.agenda.add_node();
+        self.endpoints.add(Card { id: key.id(), name: name.into(), addresses: vec![node.address()] });
+        self.machines.push(Machine::new(spec, key, Disk::new(self.disks_lie)));
+        node
+    }
+
+    /// Starts these peers one after another, through two contact nodes, and lets them link up.
+    pub fn join(&mut self, specs: impl IntoIterator<Item = Spec>) -> Vec<Node> {
+        let peers: Vec<Node> = specs.into_iter().map(|spec| self.add(spec)).collect();
+        let mut contact = Spec::new(&self.spec(peers[0]).settings, 0);
+        (contact.settings.discovery.role, contact.settings.discovery.contacts) = (Role::Contact, Vec::new());
+        let contacts = [self.add(contact.clone()), self.add(contact)];
+        contacts.into_iter().for_each(|contact| self.start(contact));
+        // Of links that are made at the same instant, a node would keep those to the highest ids.
+        let jitter = std::mem::replace(&mut self.links.jitter, self.links.latency);
+        for &peer in &peers {
+            self.machines[peer.0].spec.settings.discovery.contacts = contacts.map(Node::address).into();
+            self.start(peer);
+            self.run_for(STAGGER);
+        }
+        self.run_for(Duration::from_secs(1));
+        // The first to come were given few neighbours or none. Any change of settings makes a node ask again.
+        for &peer in &peers {
+            self.reconfigure(peer, |settings| settings.discovery.contacts.reverse());
+            self.run_for(STAGGER);
+        }
+        self.run_for(Duration::from_secs(3));
+        self.links.jitter = jitter;
+        peers
+    }
+
+    pub fn start(&mut self, node: Node) {
+        let (now, card, seed) = (self.now(), self.card(node).clone(), self.rng.random());
+        if self.discovery_alone {
+            self.machines[node.0].start_discovery(now, card, seed);
+        } else {
+            self.machines[node.0].start_engine(now, card, seed);
+        }
+        self.endpoints[node].is_up = true;
+        self.describe(node, |_| ());
+        if self.has_services && self.spec(node).site.is_none() {
+            self.start_services(node);
+        }
+        let open = self.disk(node).jobs.iter().filter(|(_, job)| job.end.is_none());
+        for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.take_up(node, id);
+        }
+        self.drain(node);
+    }
+
+    fn start_services(&mut self, node: Node) {
+        let serves = self.spec(node).settings.discovery.role == Role::Peer;
+        if serves {
+            self.services.admit(&self.endpoints, node);
+        }
+        self.input(node, Input::Service(ServiceEvent::Started));
+        if serves {
+            let (mut network, services) = self.network();
+            services.introduce(&mut network, node);
+        }
+    }
+
+    /// Gives running peers Kademlia and gossipsub, with routing tables that have them all.
+    pub fn start_all_services(&mut self, peers: &[Node], stagger: Duration) {
+        self.services.set_members(&self.endpoints, peers);
+        for peer in peers {
+            self.input(*peer, Input::Service(ServiceEvent::Started));
+            if !stagger.is_zero() {
+                self.run_for(stagger);
             }
         }
-        self.notices.pop_front()
     }
 
-    /// The notices so far. No time passes.
-    pub fn take_notices(&mut self) -> VecDeque<(Node, Notice)> {
-        std::mem::take(&mut self.notices)
+    /// Its tasks die with it, its uncommitted records are lost, and its connections close.
+    pub fn kill(&mut self, node: Node) {
+        let machine = &mut self.machines[node.0];
+        machine.crash();
+        if self.disks_lie {
+            machine.disk.lose_last(self.rng.random_range(1..=LIES));
+        }
+        self.agenda.drop_events_of(node);
+        self.network().0.go_down(node);
     }
 
-    pub fn run_for(&mut self, duration: Duration) {
-        let until = self.now + duration;
-        while self.advance(until).is_some() {}
+    /// Its tasks run on, and nobody is told.
+    pub fn freeze(&mut self, node: Node) {
+        self.machines[node.0].frozen.get_or_insert_default();
+    }
+
+    pub fn thaw(&mut self, node: Node) {
+        for event in self.machines[node.0].frozen.take().unwrap_or_default() {
+            self.happen(node, event);
+        }
+        self.drain(node);
+    }
+
+    /// Nobody is told. A node finds out when what it sends goes unanswered.
+    pub fn set_side(&mut self, node: Node, side: u8) {
+        self.endpoints[node].side = side;
+    }
+
+    /// Sets what the card of a node that has yet to start says. Contacts still name it by [`Node::address`].
+    pub fn set_addresses(&mut self, node: Node, addresses: Vec<String>) {
+        self.endpoints[node].card.addresses = addresses;
+    }
+
+    /// The only way to the node becomes a new address on its card, which it does not know yet itself.
+    pub fn put_behind_nat(&mut self, node: Node, relay_address: String) {
+        self.endpoints.put_behind_nat(node, relay_address);
+    }
+
+    pub fn describe(&mut self, node: Node, change: impl FnOnce(&mut Listing)) {
+        let listing = &mut self.machines[node.0].spec.listing;
+        change(listing);
+        let listing = Box::new(listing.clone());
+        self.input(node, barter::Input::Machine(listing));
+    }
+
+    pub fn reconfigure(&mut self, node: Node, change: impl FnOnce(&mut Settings)) {
+        let settings = &mut self.machines[node.0].spec.settings;
+        change(settings);
+        let settings = Box::new(settings.clone());
+        self.input(node, Input::Reconfigure(settings));
     }
 
     pub fn input(&mut self, node: Node, input: impl Into<Input>) {
@@ -185,51 +337,120 @@ impl World {
         self.drain(node);
     }
 
-    fn schedule(&mut self, at: Time, node: Node, event: Event) {
-        let entry = Entry { node, life: self.machines[node.0].life, event };
-        self.agenda.entry(at).or_insert_with(|| Vec::with_capacity(1)).push(entry);
+    /// Acts on a node that runs discovery alone, at its own time, and carries out the outputs left unread.
+    pub fn with_discovery<T>(
+        &mut self,
+        node: Node,
+        act: impl FnOnce(&mut Discovery, Time) -> T,
+    ) -> Option<T> {
+        let machine = &mut self.machines[node.0];
+        let now = machine.clock(self.agenda.now());
+        let Some(Program::Discovery(discovery)) = &mut machine.program else { return None };
+        let result = act(discovery, now);
+        machine.has_news = true;
+        self.drain(node);
+        Some(result)
     }
 
-    fn post(&mut self, delay: Duration, node: Node, input: impl Into<Input>) {
-        self.schedule(self.now + delay, node, Event::Input(input.into()));
+    /// The node takes the job up, and acknowledges it, once it is on disk. Ids count from zero.
+    pub fn submit(&mut self, node: Node, job: Job) -> JobId {
+        let id = self.submissions.add(job, User::Owner, None);
+        self.write(node, None, vec![Write::Job(id)]);
+        self.drain(node);
+        id
     }
 
-    fn notify(&mut self, node: Node, notice: Notice) {
-        self.notices.push_back((node, notice));
+    /// Submits a job that is on disk at once, and whose tasks do what the script says.
+    pub fn submit_scripted(&mut self, node: Node, job: Job, user: User, script: Script) -> JobId {
+        let id = self.submissions.add(job, user, Some(script));
+        self.machines[node.0].disk.apply(&Write::Job(id));
+        let job = self.submissions.for_engine(id, Default::default());
+        self.input(node, barter::Input::Submit(job.into()));
+        id
+    }
+
+    /// Sets the seconds of work that a process does in a second.
+    pub fn set_pace(&mut self, node: Node, run: RunId, pace: f64) {
+        if self.machines[node.0].processes.get(&run).is_some_and(|process| process.pace != pace) {
+            self.alter(node, run, |process| process.pace = pace);
+        }
+    }
+}
+
+/// The passing of time.
+impl World {
+    /// Runs until some node does something notable. With nothing before `until`, it stops there.
+    pub fn advance(&mut self, until: Time) -> Option<(Node, Notice)> {
+        while self.agenda.notices.is_empty() && self.step(until) {}
+        self.agenda.notices.pop_front()
+    }
+
+    /// Runs the events of one instant. With none before `until`, it stops there and returns false.
+    pub fn step(&mut self, until: Time) -> bool {
+        let Some(entries) = self.agenda.next_instant(until) else { return false };
+        let mut entries = entries.into_iter().peekable();
+        while let Some(Entry { node, event, .. }) = entries.next() {
+            self.happen(node, event);
+            if entries.peek().is_none_or(|next| next.node != node) {
+                self.drain(node);
+            }
+        }
+        true
+    }
+
+    /// The notices so far. No time passes.
+    pub fn take_notices(&mut self) -> VecDeque<(Node, Notice)> {
+        std::mem::take(&mut self.agenda.notices)
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        let until = self.now() + duration;
+        while self.advance(until).is_some() {}
     }
 
     fn happen(&mut self, node: Node, event: Event) {
-        let (now, machine) = (self.now, &mut self.machines[node.0]);
+        let (now, machine) = (self.agenda.now(), &mut self.machines[node.0]);
         if let Some(waiting) = &mut machine.frozen {
             return waiting.push(event);
         }
-        let moment = (now - Time::ZERO).as_micros() as u64 ^ ((node.0 as u64) << 48);
-        self.trace = (self.trace.rotate_left(23) ^ moment).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.agenda.trace(node);
         match event {
-            _ if machine.engine.is_none() => {}
-            Event::Tick if machine.tick.take_if(|due| *due <= now).is_none() => {}
+            _ if machine.program.is_none() => {}
+            Event::Tick if !machine.take_alarm(now) => {}
             Event::Tick => self.give(node, Input::Tick),
             Event::Input(input) => self.give(node, input),
             Event::Commit { sequence, writes } => self.commit(node, sequence, writes),
-            Event::Finish(run) => self.finish(node, run),
-            Event::Routing(routing) => self.route(node, routing),
+            Event::Finish(run) => {
+                if machine.processes.get(&run).is_some_and(|process| process.is_due(now))
+                    && let Some(exited) = self.exit(node, run)
+                {
+                    self.give(node, exited);
+                }
+            }
+            Event::Routing(routing) => {
+                let (mut network, services) = self.network();
+                services.route(&mut network, node, routing);
+            }
         }
     }
 
     fn give(&mut self, node: Node, input: impl Into<Input>) {
-        let machine = &mut self.machines[node.0];
-        let now = machine.clock(self.now);
+        let (input, machine) = (input.into(), &mut self.machines[node.0]);
+        let now = machine.clock(self.agenda.now());
         machine.has_news = true;
-        self.with_engine(node, |engine| engine.handle(now, input));
+        if let Some(observer) = &mut self.observer {
+            observer(node, Observed::Input(&input));
+        }
+        self.with_program(node, |program| program.handle(now, input));
     }
 
-    fn with_engine<T>(&mut self, node: Node, work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
-        let engine = self.machines[node.0].engine.as_mut()?;
+    fn with_program<T>(&mut self, node: Node, work: impl FnOnce(&mut Program) -> T) -> Option<T> {
+        let program = self.machines[node.0].program.as_mut()?;
         let Some((_, spent)) = self.stopwatch.as_mut().filter(|(timed, _)| *timed == node) else {
-            return Some(work(engine));
+            return Some(work(program));
         };
         let start = Instant::now();
-        let result = work(engine);
+        let result = work(program);
         *spent += start.elapsed();
         Some(result)
     }
@@ -239,7 +460,10 @@ impl World {
         if !self.machines[node.0].has_news {
             return;
         }
-        while let Some(output) = self.with_engine(node, Engine::poll_output).flatten() {
+        while let Some(output) = self.with_program(node, Program::poll_output).flatten() {
+            if let Some(observer) = &mut self.observer {
+                observer(node, Observed::Output(&output));
+            }
             match &mut self.bug {
                 Some(bug) => bug(output).into_iter().for_each(|output| self.carry_out(node, output)),
                 None => self.carry_out(node, output),
@@ -247,35 +471,133 @@ impl World {
         }
         let machine = &mut self.machines[node.0];
         machine.has_news = false;
-        let due = machine.next_deadline().map(|due| due.max(self.now));
-        if let Some(due) = due.filter(|due| machine.tick.is_none_or(|tick| *due < tick)) {
-            machine.tick = Some(due);
-            self.schedule(due, node, Event::Tick);
+        if let Some(due) = machine.bring_alarm_forward(self.agenda.now()) {
+            self.agenda.schedule(due, node, Event::Tick);
         }
     }
+}
 
+/// Carrying out what nodes decide.
+impl World {
     fn carry_out(&mut self, node: Node, output: Output) {
         match output {
-            Output::Send { to, message } => self.send(node, to, message),
-            Output::Reach(address) => self.reach(node, address),
-            Output::Found { id, offer } => self.notify(node, Notice::Found { id, offer: offer.into() }),
-            Output::FindEnded { id, report } => self.notify(node, Notice::FindEnded { id, report }),
+            Output::Send { to, message } => self.network().0.send(node, to, message),
+            Output::Reach(address) => self.network().0.reach(node, address),
+            Output::Learn(card) => self.endpoints.learn(node, &card),
+            Output::Found { id, offer } => {
+                self.agenda.notify(node, Notice::Found { id, offer: offer.into() })
+            }
+            Output::FindEnded { id, report } => self.agenda.notify(node, Notice::FindEnded { id, report }),
             // Only a node that crashes needs its peer list, and only one whose commits take time ever does.
             Output::Remember(peers) if !self.commit_time.is_zero() => {
                 self.machines[node.0].disk.peers = peers
             }
             Output::Service(ServiceRequest::Locate(key)) => self.locate(node, key),
-            Output::Service(ServiceRequest::Publish(listing)) => self.publish(node, listing),
+            Output::Service(ServiceRequest::Publish(listing)) => {
+                let (mut network, services) = self.network();
+                services.publish(&mut network, node, listing);
+            }
             Output::Start { run, launch } => self.launch(node, run, launch),
             Output::Steer { run, wish } => self.steer(node, run, wish),
             Output::Fetch { errand, .. } => {
-                self.post(self.links.latency * 2, node, barter::Input::Fetched { errand, result: Ok(()) });
+                let fetched = barter::Input::Fetched { errand, result: Ok(()) };
+                self.agenda.post(self.links.latency * 2, node, fetched);
             }
             Output::Append { sequence, records } => {
                 self.write(node, Some(sequence), records.into_iter().map(Write::Record).collect());
             }
-            // Every node can dial every other, and gossip needs no leave to spread.
+            // Gossip needs no leave to spread, and no simulated user waits for a probe.
             _ => {}
         }
+    }
+
+    fn network(&mut self) -> (Network<'_>, &mut Services) {
+        let Self { endpoints, links, traffic, rng, agenda, tap, watch, services, .. } = self;
+        (Network { endpoints, links, traffic, rng, agenda, tap, watch: *watch }, services)
+    }
+
+    fn locate(&mut self, node: Node, key: Hash) {
+        let (fault, walks) = (self.kademlia_fault, self.walks);
+        let (mut network, services) = self.network();
+        match fault {
+            Some(fault) => services.fail_to_locate(&mut network, node, key, fault),
+            None if walks => services.start_walk(&mut network, node, key),
+            None => services.locate_at_once(&mut network, node, key),
+        }
+    }
+
+    /// Commits the writes after all earlier ones. `sequence` is the engine's, if they are.
+    fn write(&mut self, node: Node, sequence: Option<u64>, writes: Vec<Write>) {
+        if self.commit_time.is_zero() {
+            return self.commit(node, sequence, writes);
+        }
+        let delay =
+            if self.commits_are_steady { self.commit_time } else { up_to(&mut self.rng, self.commit_time) };
+        let committed_at = &mut self.machines[node.0].committed_at;
+        *committed_at = (self.agenda.now() + delay).max(*committed_at);
+        self.agenda.schedule(*committed_at, node, Event::Commit { sequence, writes });
+        self.agenda.notify(node, Notice::Writing);
+    }
+
+    fn commit(&mut self, node: Node, sequence: Option<u64>, writes: Vec<Write>) {
+        for write in writes {
+            self.machines[node.0].disk.apply(&write);
+            match write {
+                Write::Record(record) => self.agenda.notify(node, Notice::Committed(record)),
+                Write::Job(id) => {
+                    self.agenda.notify(node, Notice::Acknowledged(id));
+                    self.take_up(node, id);
+                }
+            }
+        }
+        match sequence.map(barter::Input::Durable) {
+            Some(durable) if self.commit_time.is_zero() => self.give(node, durable),
+            Some(durable) => self.agenda.post(CONFIRMATION, node, durable),
+            None => {}
+        }
+    }
+
+    fn take_up(&mut self, node: Node, id: JobId) {
+        let job = self.submissions.for_engine(id, self.disk(node).jobs[&id].past.clone());
+        self.give(node, barter::Input::Submit(job.into()));
+    }
+
+    fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {
+        let (attempt, machine) = (launch.attempt, &mut self.machines[node.0]);
+        let course = self.submissions.course(attempt, &machine.spec.listing.name, &mut self.rng);
+        machine.processes.insert(run, Process::new(self.agenda.now(), launch, course));
+        self.set_pace(node, run, self.spec(node).speed);
+        self.agenda.notify(node, Notice::Started(attempt));
+        self.agenda.notify(node, Notice::Running(run));
+    }
+
+    fn steer(&mut self, node: Node, run: RunId, wish: Wish) {
+        self.alter(node, run, |process| match wish {
+            Wish::Stop => process.ending = Ending::Stopped,
+            _ => process.is_suspended = wish == Wish::Suspend,
+        });
+        match wish {
+            Wish::Run => self.agenda.notify(node, Notice::Running(run)),
+            Wish::Suspend => {}
+            Wish::Stop => {
+                if let Some(exited) = self.exit(node, run) {
+                    self.agenda.post(Duration::ZERO, node, exited);
+                }
+            }
+        }
+    }
+
+    fn alter(&mut self, node: Node, run: RunId, change: impl FnOnce(&mut Process)) {
+        let process = self.machines[node.0].processes.get_mut(&run);
+        if let Some(due) = process.and_then(|process| process.alter(self.agenda.now(), change)) {
+            self.agenda.schedule(due, node, Event::Finish(run));
+        }
+    }
+
+    fn exit(&mut self, node: Node, run: RunId) -> Option<barter::Input> {
+        let mut process = self.machines[node.0].processes.remove(&run)?;
+        let outcome = process.exit(self.agenda.now());
+        self.agenda.notify(node, Notice::Exited(process.into()));
+        Some(barter::Input::Exited { run, outcome })
     }
 }

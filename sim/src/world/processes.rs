@@ -2,12 +2,19 @@
 
 use std::time::Duration;
 
-use potluck_engine::barter;
-use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{Ending, Outcome, RunId, Time, Usage};
+use potluck_proto::message::site::Launch;
+use potluck_proto::{Ending, Outcome, Time};
 
-use super::{Event, Node, Notice, World};
-use crate::chance::{happens, up_to};
+/// What a process will do if it is left to run.
+pub(super) struct Course {
+    /// The time that it takes at a pace of 1.
+    pub work: Duration,
+    /// The share of that time in which it uses its CPUs.
+    pub busy: f64,
+    pub ending: Ending,
+    /// What it prints and claims to have used, if a script says.
+    pub outcome: Option<Box<Outcome>>,
+}
 
 pub struct Process {
     pub launch: Box<Launch>,
@@ -15,13 +22,55 @@ pub struct Process {
     /// Time spent suspended is left out.
     pub ran: Duration,
     pub ending: Ending,
+    /// The seconds of work that it does in a second.
+    pub(super) pace: f64,
+    busy: f64,
+    scripted: Option<Box<Outcome>>,
     work_left: Duration,
-    pace: f64,
     since: Time,
     due: Option<Time>,
 }
 
 impl Process {
+    /// It stands still until it is given a pace.
+    pub(super) fn new(now: Time, launch: Box<Launch>, course: Course) -> Self {
+        Self {
+            launch,
+            is_suspended: false,
+            ran: Duration::ZERO,
+            ending: course.ending,
+            pace: 0.0,
+            busy: course.busy,
+            scripted: course.outcome,
+            work_left: course.work,
+            since: now,
+            due: None,
+        }
+    }
+
+    /// Returns when it will finish after the change, if it moves at all.
+    pub(super) fn alter(&mut self, now: Time, change: impl FnOnce(&mut Self)) -> Option<Time> {
+        self.catch_up(now);
+        change(self);
+        let is_moving = !self.is_suspended && self.pace > 0.0;
+        self.due = is_moving.then(|| now + self.work_left.div_f64(self.pace));
+        self.due
+    }
+
+    pub(super) fn is_due(&self, now: Time) -> bool {
+        self.due.is_some_and(|due| due <= now)
+    }
+
+    pub(super) fn exit(&mut self, now: Time) -> Box<Outcome> {
+        self.catch_up(now);
+        let scripted = self.scripted.take().filter(|outcome| outcome.ending == self.ending);
+        let mut outcome = scripted.unwrap_or_else(|| Outcome::bare(self.ending.clone()).into());
+        let usage = &mut outcome.usage;
+        usage.wall = usage.wall.max(self.ran);
+        usage.cpu = usage.cpu.max(self.ran.mul_f64(self.busy) * self.launch.needs.cpus);
+        outcome
+    }
+
     fn catch_up(&mut self, now: Time) {
         let passed = self.due.map_or(now, |due| due.min(now)) - self.since;
         if !self.is_suspended {
@@ -29,81 +78,5 @@ impl Process {
             self.work_left = self.work_left.saturating_sub(passed.mul_f64(self.pace));
         }
         self.since = now;
-    }
-}
-
-impl World {
-    pub fn processes(&self, node: Node) -> impl Iterator<Item = (RunId, &Process)> {
-        self.machines[node.0].processes.iter().map(|(run, process)| (*run, process))
-    }
-
-    /// Sets the seconds of work that a process does in a second.
-    pub fn set_pace(&mut self, node: Node, run: RunId, pace: f64) {
-        if self.machines[node.0].processes.get(&run).is_some_and(|process| process.pace != pace) {
-            self.alter(node, run, |process| process.pace = pace);
-        }
-    }
-
-    fn alter(&mut self, node: Node, run: RunId, change: impl FnOnce(&mut Process)) {
-        let Some(process) = self.machines[node.0].processes.get_mut(&run) else { return };
-        process.catch_up(self.now);
-        change(process);
-        let is_moving = !process.is_suspended && process.pace > 0.0;
-        process.due = is_moving.then(|| self.now + process.work_left.div_f64(process.pace));
-        if let Some(due) = process.due {
-            self.schedule(due, node, Event::Finish(run));
-        }
-    }
-
-    pub(super) fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {
-        let job = &self.jobs[launch.attempt.job.0 as usize];
-        let fails = happens(&mut self.rng, job.failure_rate);
-        let process = Process {
-            launch,
-            is_suspended: false,
-            ran: Duration::ZERO,
-            ending: Ending::Exited(fails.into()),
-            work_left: if fails { up_to(&mut self.rng, job.work) } else { job.work },
-            pace: 0.0,
-            since: self.now,
-            due: None,
-        };
-        self.machines[node.0].processes.insert(run, process);
-        self.set_pace(node, run, self.spec(node).speed);
-        self.notify(node, Notice::Running(run));
-    }
-
-    pub(super) fn steer(&mut self, node: Node, run: RunId, wish: Wish) {
-        self.alter(node, run, |process| match wish {
-            Wish::Stop => process.ending = Ending::Stopped,
-            _ => process.is_suspended = wish == Wish::Suspend,
-        });
-        match wish {
-            Wish::Run => self.notify(node, Notice::Running(run)),
-            Wish::Suspend => {}
-            Wish::Stop => {
-                self.exit(node, run).into_iter().for_each(|exited| self.post(Duration::ZERO, node, exited))
-            }
-        }
-    }
-
-    pub(super) fn finish(&mut self, node: Node, run: RunId) {
-        let due = self.machines[node.0].processes.get(&run).and_then(|process| process.due);
-        if due.is_some_and(|due| due <= self.now)
-            && let Some(exited) = self.exit(node, run)
-        {
-            self.give(node, exited);
-        }
-    }
-
-    fn exit(&mut self, node: Node, run: RunId) -> Option<barter::Input> {
-        let mut process = self.machines[node.0].processes.remove(&run)?;
-        process.catch_up(self.now);
-        let Launch { attempt, needs, .. } = &*process.launch;
-        let cpu = process.ran.mul_f64(self.job(attempt.job).busy) * needs.cpus;
-        let usage = Usage { wall: process.ran, cpu, ..Usage::default() };
-        let outcome = Box::new(Outcome { usage, ..Outcome::bare(process.ending.clone()) });
-        self.notify(node, Notice::Exited(process.into()));
-        Some(barter::Input::Exited { run, outcome })
     }
 }

@@ -12,6 +12,8 @@ fn flood(nodes: u32, ttl: u8, queries: u32) -> Flood {
     Flood { nodes, ttl, classes: Classes::Logarithmic, queries, directed: true }
 }
 
+/// The model: 84 queries reach about 80 different nodes, whose 400 resources are spread over 497 classes.
+/// That gives about 0.8 of the class asked for, and at least one with a chance of 1 - exp(-0.8).
 #[test]
 fn a_flood_finds_what_an_independent_model_does() {
     let figures = flood(1000, 3, 600).run(&Setting::seeded(1));

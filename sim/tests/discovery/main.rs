@@ -1,0 +1,10 @@
+//! Discovery's protocols, on many nodes in virtual time.
+
+mod bad_input;
+mod evolution;
+mod flood;
+mod grid;
+mod index;
+mod membership;
+mod methods;
+mod tally;

@@ -1,0 +1,15 @@
+//! Whole peers on a virtual network, in virtual time. Each test reads as a scenario.
+
+mod blame;
+mod chaos;
+mod crashes;
+mod forgery;
+mod grid;
+mod market;
+mod preemption;
+mod probes;
+mod ranks;
+mod replicas;
+mod scheduling;
+mod sharing;
+mod sites;
