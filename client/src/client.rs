@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use potluck_proto::{Blob, Content, JobId, RelativePath, TaskNumber, codec};
 use serde::de::DeserializeOwned;
 
-use potluck_control::protocol::{CONTROL_VERSION, Reply, Request, socket_path, with_short_socket_path};
+use potluck_control::protocol::{FIRST_VERSION, Reply, Request, socket_path, with_short_socket_path};
 use potluck_control::views::*;
 use potluck_control::{Bookmark, Cursor, Delivery, Find, Stamp, Submission};
 
@@ -47,7 +47,7 @@ impl Client {
             }
         })?;
         let mut client = Self { socket: BufReader::new(socket) };
-        codec::write_frame(client.socket.get_mut(), &CONTROL_VERSION).map_err(ClientError::Lost)?;
+        codec::write_frame(client.socket.get_mut(), &FIRST_VERSION).map_err(ClientError::Lost)?;
         client.reply::<()>()?;
         Ok(client)
     }

@@ -1,13 +1,15 @@
-//! The frames on the control socket. A connection opens with the client's [`CONTROL_VERSION`]; then
-//! each [`Request`] gets one [`Reply`].
+//! The frames on the control socket. A connection opens with the client's version, and the node's answer
+//! to it. Then each [`Request`] gets one [`Reply`].
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bstr::BString;
+use potluck_bag::ExplicitTask;
 use potluck_proto::message::tail::Offsets;
 use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
@@ -15,7 +17,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::stamp::Stamp;
 
-pub const CONTROL_VERSION: u32 = 1;
+/// This release's version. A node answers a greeting of version 2 or more with a `Reply<u32>` that holds
+/// its own version, whether that is higher or lower.
+pub const CONTROL_VERSION: u32 = 2;
+/// That of release 0.1.0. Every node answers a greeting of this version with a `Reply<()>`.
+pub const FIRST_VERSION: u32 = 1;
+/// How a node of the first version refuses any other. The client then connects again with that one.
+pub const VERSION_REFUSAL: &str = "the node runs another version of Potluck; restart it";
+
+/// `potluck temporary-node HOME` runs a node with that home's settings, in a folder of its own. Once it
+/// serves, it prints that folder and a NUL. It stops at the first byte on its stdin, or at the end of it.
+pub const TEMPORARY_NODE_COMMAND: &str = "temporary-node";
 
 /// An error is a sentence for the user.
 pub type Reply<T> = Result<T, String>;
@@ -32,7 +44,7 @@ pub enum Request {
     Pause(bool),
     Reload,
     Settings,
-    Drain(Option<std::time::Duration>),
+    Drain(Option<Duration>),
     /// Followed by `size` raw bytes.
     Upload {
         size: u64,
@@ -73,6 +85,76 @@ pub enum Request {
     Cancel(JobId),
     Retry(JobId),
     Forget(JobId),
+    /// Starts a job that has no tasks yet. The reply is its `JobId`, once it is on disk.
+    Open(Box<Opening>),
+    /// The reply is the number of tasks that the job has, as a `u64`, once they are on disk. A job with too
+    /// many unfinished tasks takes none of the batch, after a moment's wait, and the client sends it again.
+    Add {
+        job: JobId,
+        /// The number of the batch's first task, so that repeating a batch adds nothing.
+        first: TaskNumber,
+        /// At most `limits::TASKS_PER_BATCH`. Every blob that they name has been uploaded on this
+        /// connection, or belongs to the job.
+        tasks: Vec<ExplicitTask>,
+    },
+    /// The job gets no more tasks. The reply is `()`, once that is on disk. It may be repeated.
+    Close(JobId),
+}
+
+impl Request {
+    /// The lowest version of a node that knows this request. An older one would hang up.
+    pub fn since(&self) -> u32 {
+        match self {
+            Self::Status
+            | Self::Peers
+            | Self::Find(_)
+            | Self::FindMore(_)
+            | Self::Ledger
+            | Self::LedgerHistory
+            | Self::Reservations
+            | Self::Pause(_)
+            | Self::Reload
+            | Self::Settings
+            | Self::Drain(_)
+            | Self::Upload { .. }
+            | Self::Recall(_)
+            | Self::Remember(..)
+            | Self::Download { .. }
+            | Self::Submit(_)
+            | Self::Jobs
+            | Self::Job(_)
+            | Self::Tasks { .. }
+            | Self::Results { .. }
+            | Self::Watch { .. }
+            | Self::Tail { .. }
+            | Self::Delivered { .. }
+            | Self::Why(_)
+            | Self::Cancel(_)
+            | Self::Retry(_)
+            | Self::Forget(_) => FIRST_VERSION,
+            Self::Open(_) | Self::Add { .. } | Self::Close(_) => 2,
+        }
+    }
+}
+
+/// A job whose tasks are added in batches, until it is closed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub name: String,
+    /// The absolute folder where its files are delivered.
+    pub folder: BString,
+    pub terms: JobTerms,
+    /// The jobs that must succeed first.
+    pub after: Vec<JobId>,
+    /// How long it may go with no client adding to it or watching it. The node then closes it, and it ends
+    /// as failed. The default is `limits::OPEN_JOB_IDLE`.
+    pub idle_limit: Option<Duration>,
+    /// The features that a host must have.
+    pub needs: Vec<String>,
+    /// The features that a host should have.
+    pub prefers: Vec<String>,
+    /// The caller's `PATH` and `HOME`, for tasks on the submitting machine.
+    pub environment: Vec<(BString, BString)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use potluck_control::protocol::{CONTROL_VERSION, Reply, Request};
+use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL};
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
@@ -42,12 +42,15 @@ pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
             find_watch: FindWatch::default(),
             socket,
         };
-        if codec::read_frame::<u32>(&mut session.socket)? != CONTROL_VERSION {
-            return session.reply::<()>(Err(anyhow!("the node runs another version of Potluck; restart it")));
-        } else if is_full {
-            return session.reply::<()>(Err(anyhow!("too many commands are talking to the node at once")));
+        match codec::read_frame::<u32>(&mut session.socket)? {
+            0 => return session.reply::<()>(Err(anyhow!(VERSION_REFUSAL))),
+            _ if is_full => {
+                return session
+                    .reply::<()>(Err(anyhow!("too many commands are talking to the node at once")));
+            }
+            FIRST_VERSION => session.reply(Ok(()))?,
+            _ => session.reply(Ok(CONTROL_VERSION))?,
         }
-        session.reply(Ok(()))?;
         loop {
             let request = codec::read_frame(&mut session.socket)?;
             session.answer(request)?;
@@ -103,6 +106,9 @@ impl Session<'_> {
             Request::Cancel(job) => self.reply(jobs.cancel(user, job)),
             Request::Retry(job) => self.reply(jobs.retry(user, job)),
             Request::Forget(job) => self.reply(jobs.forget(user, job)),
+            Request::Open(_) | Request::Add { .. } | Request::Close(_) => {
+                self.reply::<()>(Err(anyhow!("this node takes no jobs that grow")))
+            }
         }
     }
 
