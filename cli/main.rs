@@ -6,6 +6,7 @@ mod manual;
 mod node;
 mod output;
 mod sim;
+mod temporary_node;
 
 use std::io;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Context as _;
 use clap::{CommandFactory, Parser, Subcommand};
-use potluck_node::control::{Client, ClientError};
+use potluck_client::{Client, ClientError, Node, NodeOptions, TEMPORARY_NODE_COMMAND};
 use potluck_resources::launcher;
 
 /// Any error that is not a count of failed tasks.
@@ -79,11 +80,18 @@ impl Context {
     pub fn connect(&self) -> Result<Client, ClientError> {
         Client::connect(&self.home)
     }
+
+    pub fn node_options(&self) -> NodeOptions {
+        Node::options().home(&self.home).on_notice(output::notice)
+    }
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == launcher::SUBCOMMAND) {
-        return launcher::serve();
+    // Programs start these, so neither the help nor the completions know them.
+    match std::env::args_os().nth(1) {
+        Some(first) if first == launcher::SUBCOMMAND => return launcher::serve(),
+        Some(first) if first == TEMPORARY_NODE_COMMAND => return exit_status(temporary_node::serve()),
+        _ => {}
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -92,7 +100,11 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { ERROR.into() } else { ExitCode::SUCCESS };
         }
     };
-    run(cli).unwrap_or_else(|error| {
+    exit_status(run(cli))
+}
+
+fn exit_status(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return CLOSED_PIPE.into();
         }
@@ -104,7 +116,7 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let home = match cli.home.filter(|home| !home.is_empty()) {
         Some(home) => PathBuf::from(home),
-        None => dirs::data_dir().context("you have no home folder; name one with --home")?.join("potluck"),
+        None => potluck_client::default_home().context("you have no home folder; name one with --home")?,
     };
     let home = std::path::absolute(home).context("cannot read the current folder")?;
     let context = Context { home, json: cli.json };

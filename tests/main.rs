@@ -8,6 +8,7 @@ mod discovery;
 mod harness;
 mod isolation;
 mod jobs;
+mod library;
 mod limits;
 mod manual;
 mod network;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context as _, bail};
+use potluck_client::{Client, ClientError};
 use potluck_config::{CONFIG_FILE, create_folder, create_private_file};
-use potluck_node::control::{Client, ClientError};
 
 const LOG_FILE: &str = "node.log";
 
@@ -17,7 +17,7 @@ pub struct Grid {
     secret: String,
     nodes: Vec<(&'static str, Child)>,
     /// Removes the folder once the demo and every node have closed this pipe, even by dying.
-    janitor: Child,
+    remover: Child,
     in_use: Option<PipeWriter>,
 }
 
@@ -27,7 +27,7 @@ impl Grid {
         let folder = tempfile::Builder::new().prefix("potluck-demo-").tempdir();
         let folder = folder.context("cannot make a temporary folder; set TMPDIR to a writable one")?;
         let (until_unused, in_use) = io::pipe()?;
-        let janitor = Command::new("sh")
+        let remover = Command::new("sh")
             .args(["-c", r#"read -r _; rm -rf -- "$0""#])
             .arg(folder.path())
             .stdin(until_unused)
@@ -36,7 +36,7 @@ impl Grid {
             .spawn()
             .context("cannot start sh")?;
         let folder = std::path::absolute(folder.keep())?;
-        Ok(Self { folder, secret, nodes: Vec::new(), janitor, in_use: Some(in_use) })
+        Ok(Self { folder, secret, nodes: Vec::new(), remover, in_use: Some(in_use) })
     }
 
     pub fn folder(&self) -> &Path {
@@ -101,6 +101,6 @@ impl Drop for Grid {
             let _ = node.wait();
         }
         self.in_use = None;
-        let _ = self.janitor.wait();
+        let _ = self.remover.wait();
     }
 }

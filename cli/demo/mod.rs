@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use potluck_node::control::views::ResultView;
-use potluck_node::control::{Client, Cursor, Find};
+use potluck_client::views::ResultView;
+use potluck_client::{Client, Cursor, Find};
 use potluck_proto::units::show_duration;
 use potluck_proto::{Favours, JobId, State};
 use serde::Serialize;

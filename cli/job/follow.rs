@@ -1,31 +1,24 @@
-//! Follows a job to its end: delivers files, prints output, and works out the exit status.
+//! Shows a job as it goes: prints its output and its progress, and works out the exit status.
 
-use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use potluck_bag::Recipe;
-use potluck_node::control::Cursor;
-use potluck_node::control::views::{JobView, ResultView};
-use potluck_proto::{State, TaskNumber, TaskSet, printable};
+use potluck_client::views::{JobView, ResultView};
+use potluck_client::{Job, JobNotice};
+use potluck_proto::{State, TaskNumber, TaskSet};
 use serde::Serialize;
 
-use super::connection::Connection;
-use super::deliver::Courier;
-
-use super::halt::HaltOption;
+use super::halt::{HaltOption, MANY_FAILED};
+use super::interrupt::Interrupt;
 use super::joblog::Joblog;
 use super::options::RunOptions;
+use super::printer::{Printer, Transcript};
 use super::progress::Progress;
-use super::relay::{Relay, Transcript};
 use super::results;
 use super::summary::{self, Summary};
+use super::undelivered::UndeliveredFiles;
 use crate::output;
-
-/// The exit status for any more failures than 100.
-pub const MANY_FAILED: u64 = 101;
-const NEAREST_SHOWN: usize = 3;
 
 /// What `run` has and `wait` has not.
 pub struct Run<'a> {
@@ -33,12 +26,12 @@ pub struct Run<'a> {
     pub options: &'a RunOptions,
     pub halt: HaltOption,
     pub joblog: Option<Joblog>,
-    /// Set when the node runs inside this process.
-    pub shelf: Option<PathBuf>,
+    pub node_is_temporary: bool,
 }
 
+/// What `--json` prints at the end.
 #[derive(Serialize)]
-struct Report {
+struct EndedJob {
     #[serde(flatten)]
     job: JobView,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,14 +39,14 @@ struct Report {
 }
 
 pub struct Follower<'a> {
-    connection: &'a mut Connection,
+    job: Job,
+    interrupt: &'a Interrupt,
     run: Option<Run<'a>>,
     json: bool,
-    relay: Relay,
+    printer: Printer,
     progress: Progress,
-    courier: Courier,
+    undelivered: UndeliveredFiles,
     summary: Summary,
-    notices_shown: HashSet<String>,
     /// Under `-k`, the first task not yet printed, and the later ones that have ended. Their results
     /// are asked for again in their turn, so that one slow task cannot fill our memory.
     next: TaskNumber,
@@ -61,49 +54,43 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(connection: &'a mut Connection, run: Option<Run<'a>>, json: bool) -> Self {
+    pub fn new(job: &Job, interrupt: &'a Interrupt, run: Option<Run<'a>>, json: bool) -> Self {
         Self {
-            connection,
+            job: job.across_restarts(),
+            interrupt,
             json,
-            relay: Relay::new(json && run.is_some()),
+            printer: Printer::new(json && run.is_some()),
             progress: Progress::new(),
-            courier: Courier::with_shelf(run.as_ref().and_then(|run| run.shelf.clone())),
+            undelivered: UndeliveredFiles::default(),
             summary: Summary::default(),
-            notices_shown: HashSet::new(),
             next: 1,
             held: TaskSet::new(),
-
             run,
         }
     }
 
     pub fn follow(mut self) -> anyhow::Result<ExitCode> {
-        let (mut cursor, mut cancelled) = (Cursor::default(), false);
+        let (mut updates, mut cancelled) = (self.job.follow(), false);
         loop {
-            let interrupted = self.connection.interrupt.status();
+            let interrupted = self.interrupt.status();
             if let Some(status) = interrupted.filter(|_| self.run.is_none()) {
-                self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.connection.job))?;
+                self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.job.id()))?;
                 return Ok(status.into());
             }
             if !cancelled && interrupted.is_some() {
-                self.connection.ask(|client, job| client.cancel(job))?;
+                self.job.cancel()?;
                 cancelled = true;
             }
-            let update = self.connection.ask(|client, job| client.watch(job, cursor))?;
-            cursor = update.cursor;
-            self.courier.deliver(self.connection, &update)?;
+            let update = updates.next().expect("updates go on until one shows the job's end")?;
+            self.undelivered.record(&update);
             update.results.iter().try_for_each(|result| self.take(result))?;
             self.print_held()?;
-            for notice in update.notices {
-                if self.notices_shown.insert(notice.clone()) {
-                    self.explain(notice, update.job.state)?;
-                }
-            }
-            self.relay.flush()?;
+            update.notices.iter().try_for_each(|notice| self.explain(notice))?;
+            self.printer.flush()?;
             if update.job.state.has_ended() {
                 return self.finish(update.job);
             }
-            if !self.relay.is_mid_line() {
+            if !self.printer.is_mid_line() {
                 self.progress.draw(update.job.tasks, self.summary.nodes());
             }
         }
@@ -111,27 +98,13 @@ impl<'a> Follower<'a> {
 
     fn notice(&mut self, text: &str) -> anyhow::Result<()> {
         self.progress.clear();
-        Ok(self.relay.notice(text)?)
+        Ok(self.printer.notice(text)?)
     }
 
-    /// Adds why no node can run the job, if that is so. A node inside this process that has no contacts
-    /// will never meet a better one, so its job is given up.
-    fn explain(&mut self, mut notice: String, state: State) -> anyhow::Result<()> {
-        if state != State::Queued {
-            return self.notice(&notice);
-        }
-        let why = self.connection.ask(|client, job| client.why(job))?;
-        why.warnings.iter().try_for_each(|warning| self.notice(warning))?;
-        let nearest = why.nearest;
-        let is_stuck = nearest.iter().all(|node| !node.obstacles.is_empty());
-        for node in nearest.iter().take(NEAREST_SHOWN).filter(|_| is_stuck) {
-            notice += &format!("\n  {}", printable(&format!("{}: {}", node.name, node.obstacles.join("; "))));
-        }
-        let is_private = self.run.as_ref().is_some_and(|run| run.shelf.is_some());
-        if is_stuck && is_private && self.connection.ask(|client, _| client.status())?.contacts.is_empty() {
-            anyhow::bail!("{notice}\nask for less, or join a grid with `potluck join`");
-        }
-        self.notice(&notice)
+    fn explain(&mut self, notice: &JobNotice) -> anyhow::Result<()> {
+        notice.warnings.iter().try_for_each(|warning| self.notice(warning))?;
+        anyhow::ensure!(!notice.is_hopeless, "{notice}\nask for less, or join a grid with `potluck join`");
+        self.notice(&notice.to_string())
     }
 
     fn take(&mut self, result: &ResultView) -> anyhow::Result<()> {
@@ -142,7 +115,7 @@ impl<'a> Follower<'a> {
             joblog.record(result, &run.recipe)?;
         }
         if let Some(template) = &run.options.results {
-            results::save(self.connection, template, &run.recipe, result)?;
+            results::save(&self.job, template, &run.recipe, result)?;
         }
         if run.options.keep_order && number > self.next {
             self.held.insert(number..number + 1);
@@ -163,7 +136,7 @@ impl<'a> Follower<'a> {
             let tag = template
                 .map(|template| [&recipe.fill(template, recipe.sequence(task.task))[..], b"\t"].concat());
             self.progress.clear();
-            self.relay.print(self.connection, result, &tag.unwrap_or_default())?;
+            self.printer.print(&self.job, result, &tag.unwrap_or_default())?;
         }
         // A plain exit status is for the task itself to explain.
         if task.state == State::Failed && (task.reason.is_some() || task.signal.is_some()) {
@@ -175,10 +148,12 @@ impl<'a> Follower<'a> {
     fn print_held(&mut self) -> anyhow::Result<()> {
         while self.held.contains(&self.next) {
             let from = self.next;
-            for result in self.connection.ask(|client, job| client.results(job, from))? {
-                if result.task.task == self.next && self.held.contains(&self.next) {
-                    self.print(&result)?;
+            for result in self.job.results(from) {
+                let result = result?;
+                if result.task.task != self.next || !self.held.contains(&self.next) {
+                    break;
                 }
+                self.print(&result)?;
             }
             // A task that is being retried has no result for now.
             self.held.remove(from..from + 1);
@@ -191,12 +166,12 @@ impl<'a> Follower<'a> {
             self.next = tasks.start;
             self.print_held()?;
         }
-        let mut notices = self.summary.failures(self.connection, self.run.as_ref().map(|run| &run.recipe))?;
-        notices.extend(self.courier.notices(job.id));
+        let mut notices = self.summary.failures(&self.job, self.run.as_ref().map(|run| &run.recipe))?;
+        notices.extend(self.undelivered.notices(job.id));
         notices.push(self.summary.closing_line(&job));
         if job.tasks.failed > 0 {
-            // A node inside this process takes its job with it.
-            let how = match self.run.as_ref().filter(|run| run.shelf.is_some()) {
+            // A temporary node takes its job with it.
+            let how = match self.run.as_ref().filter(|run| run.node_is_temporary) {
                 None => format!("potluck retry {0} && potluck wait {0}", job.id),
                 Some(Run { joblog: Some(_), .. }) => "repeat the command with --resume-failed".into(),
                 Some(_) => {
@@ -208,11 +183,17 @@ impl<'a> Follower<'a> {
         }
         notices.iter().try_for_each(|notice| self.notice(notice))?;
         let halted = self.run.and_then(|run| run.halt.status(job.tasks, self.summary.first_failure()));
-        let outcome = halted.unwrap_or((job.tasks.total - job.tasks.succeeded).min(MANY_FAILED)) as u8;
+        let outcome = halted.unwrap_or(failures(&job).min(MANY_FAILED)) as u8;
         if self.json {
-            output::json(&Report { job, results: self.relay.transcripts })?;
+            output::json(&EndedJob { job, results: self.printer.transcripts })?;
         }
-        let delivery_error = self.courier.has_failed().then_some(crate::ERROR);
-        Ok(self.connection.interrupt.status().or(delivery_error).unwrap_or(outcome).into())
+        let delivery_error = self.undelivered.has_errors().then_some(crate::ERROR);
+        Ok(self.interrupt.status().or(delivery_error).unwrap_or(outcome).into())
     }
+}
+
+/// A job that was still open when it ended lacks tasks that nobody can count, so it has at least one failure.
+fn failures(job: &JobView) -> u64 {
+    let was_cut_short = job.state == State::Failed || job.state == State::Cancelled && job.tasks.total > 0;
+    (job.tasks.total - job.tasks.succeeded).max(was_cut_short.into())
 }

@@ -2,8 +2,11 @@
 
 use std::str::FromStr;
 
-use potluck_node::control::views::{TaskCounts, TaskView};
+use potluck_client::views::{TaskCounts, TaskView};
 use potluck_proto::{Halt, State};
+
+/// The exit status for any more failures than 100.
+pub const MANY_FAILED: u64 = 101;
 
 #[derive(Clone, Copy)]
 pub enum HaltOption {
@@ -61,7 +64,7 @@ impl HaltOption {
             (_, Some(task)) if halt.after == 1 => {
                 task.exit_code.map_or(1, |code| code.unsigned_abs().max(1).into())
             }
-            _ => tasks.failed.min(super::follow::MANY_FAILED),
+            _ => tasks.failed.min(MANY_FAILED),
         })
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use potluck_node::control::views::TaskView;
+use potluck_client::Node;
+use potluck_client::views::TaskView;
 use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{JobId, printable};
 use serde::ser::{SerializeSeq, Serializer};
@@ -14,7 +15,7 @@ use crate::{Context, output};
 
 pub fn jobs(context: &Context) -> anyhow::Result<()> {
     let header = ["ID", "NAME", "STATE", "SUCCEEDED", "RUNNING", "FAILED", "COST", "SUBMITTED"];
-    Ok(output::rows(context, &context.connect()?.jobs()?, header, |job| {
+    Ok(output::rows(context, &Node::at(&context.home).jobs()?, header, |job| {
         [
             job.id.to_string(),
             job.name.clone(),
@@ -30,14 +31,11 @@ pub fn jobs(context: &Context) -> anyhow::Result<()> {
 
 /// A job may have millions of tasks, so they are printed a page at a time.
 pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let mut client = context.connect()?;
-    let mut page = client.tasks(job, 1)?;
+    let mut tasks = Node::at(&context.home).job(job).tasks().peekable();
+    // A job that cannot be listed gets no header.
+    tasks.next_if(Result::is_err).transpose()?;
     let mut each_task = |act: &mut dyn FnMut(&TaskView) -> io::Result<()>| {
-        while let Some(last) = page.last() {
-            page.iter().try_for_each(&mut *act)?;
-            page = client.tasks(job, last.task + 1)?;
-        }
-        anyhow::Ok(())
+        tasks.try_for_each(|task| anyhow::Ok(act(&task?)?))
     };
     let mut stdout = BufWriter::new(io::stdout().lock());
     if context.json {
@@ -85,7 +83,7 @@ fn write_row(into: &mut impl Write, cells: [String; 9]) -> io::Result<()> {
 }
 
 pub fn why(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let why = context.connect()?.why(job)?;
+    let why = Node::at(&context.home).job(job).why()?;
     if context.json {
         return Ok(output::json(&why)?);
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use bstr::ByteSlice;
 use potluck_bag::Recipe;
-use potluck_node::control::views::ResultView;
+use potluck_client::views::ResultView;
 use potluck_proto::{Bag, State, TaskSet, printable};
 
 const HEADER: &str = "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n";

@@ -1,43 +1,73 @@
-//! `logs`: the output that the node holds for a job.
+//! `logs`: the output that the node holds for a job, and with `--follow` that of its running tasks.
 
 use anyhow::ensure;
+use potluck_client::{Job, TailEvent};
 use potluck_proto::{JobId, TaskNumber};
 
-use super::connection::Connection;
-use super::relay::Relay;
-use super::tail::Tail;
+use super::printer::Printer;
 use crate::{Context, output};
 
-pub fn logs(context: &Context, job: JobId, task: Option<TaskNumber>, follow: bool) -> anyhow::Result<()> {
-    let mut client = context.connect()?;
-    let total = client.job(job)?.tasks.total;
+pub fn logs(context: &Context, id: JobId, task: Option<TaskNumber>, follow: bool) -> anyhow::Result<()> {
+    let job = context.node_options().connect()?.job(id);
+    let total = job.status()?.tasks.total;
     if let Some(task) = task {
-        ensure!((1..=total).contains(&task), "job {job} has no task {task}; its tasks are 1 to {total}");
+        ensure!((1..=total).contains(&task), "job {id} has no task {task}; its tasks are 1 to {total}");
     }
-    let (connection, mut relay) = (Connection::new(client, &context.home, job), Relay::new(context.json));
+    let mut printer = Printer::new(context.json);
     let printed = match follow {
-        true => Tail::new(connection.across_restarts(), &mut relay, task).follow()?,
-        false => in_task_order(connection, &mut relay, task)?,
+        true => as_they_run(&job.across_restarts(), &mut printer, task)?,
+        false => in_task_order(&job, &mut printer, task)?,
     };
-    relay.flush()?;
+    printer.flush()?;
     if let Some(task) = task.filter(|_| !printed) {
-        output::notice(format_args!("task {task} has no result yet; `potluck tasks {job}` shows its state"));
+        output::notice(format_args!("task {task} has no result yet; `potluck tasks {id}` shows its state"));
     }
-    Ok(relay.transcripts.as_ref().map_or(Ok(()), output::json)?)
+    Ok(printer.transcripts.as_ref().map_or(Ok(()), output::json)?)
 }
 
-fn in_task_order(
-    mut connection: Connection,
-    relay: &mut Relay,
-    task: Option<TaskNumber>,
-) -> anyhow::Result<bool> {
+/// Returns whether it printed any task's result.
+fn in_task_order(job: &Job, printer: &mut Printer, only: Option<TaskNumber>) -> anyhow::Result<bool> {
+    let results: &mut dyn Iterator<Item = _> = match only {
+        Some(task) => &mut job.result(task).transpose().into_iter(),
+        None => &mut job.results(1),
+    };
     let mut printed = false;
-    connection.each_result(task.unwrap_or(1), |connection, result| {
-        if task.is_none_or(|task| task == result.task.task) {
-            relay.print(connection, &result, b"")?;
-            printed = true;
+    for result in results {
+        printer.print(job, &result?, b"")?;
+        printed = true;
+    }
+    Ok(printed)
+}
+
+/// Returns whether it printed any task's result.
+fn as_they_run(job: &Job, printer: &mut Printer, only: Option<TaskNumber>) -> anyhow::Result<bool> {
+    let mut tail = job.tail();
+    if let Some(task) = only {
+        tail = tail.only(task);
+    }
+    if printer.transcripts.is_some() {
+        tail = tail.ended_only();
+    }
+    let tag = |task: TaskNumber| if only.is_some() { Vec::new() } else { format!("{task}\t").into() };
+    let mut printed = false;
+    for events in tail {
+        for event in events? {
+            match event {
+                TailEvent::Printed { task, bytes } => printer.print_bytes(&bytes, &tag(task))?,
+                TailEvent::StartedOver(task) => {
+                    printer.notice(&format!("task {task}'s output starts over, from another attempt"))?;
+                }
+                TailEvent::Ended { result, given } => {
+                    printer.print_from(job, &result, given, &tag(result.task.task))?;
+                    printed = true;
+                }
+                _ => {}
+            }
+            if only.is_none() {
+                printer.end_lines()?;
+            }
         }
-        Ok(task.is_none())
-    })?;
+        printer.flush()?;
+    }
     Ok(printed)
 }

@@ -1,35 +1,31 @@
 //! The commands that submit jobs, follow them and bring their results home.
 
-mod append;
-mod connection;
-mod deliver;
-mod destination;
 mod follow;
 mod halt;
 mod inspect;
+mod interrupt;
 mod joblog;
-mod kept;
 mod lacking;
 mod logs;
 mod options;
+mod printer;
 mod progress;
-mod relay;
 mod results;
 mod run;
 mod sources;
+mod steer;
 mod submit;
 mod summary;
-mod tail;
+mod undelivered;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use potluck_proto::units::count;
+use potluck_client::Job;
 use potluck_proto::{JobId, TaskNumber};
-use serde_json::json;
 
-use crate::{Context, output};
+use crate::Context;
 use options::{JobOptions, RunOptions};
 
 #[derive(Subcommand)]
@@ -131,45 +127,13 @@ pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCod
         JobCommand::Wait { job } => return run::wait(context, job),
         JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,
         JobCommand::Logs { job, task, follow } => logs::logs(context, job, task, follow)?,
-        JobCommand::Fetch { job, dir } => kept::fetch(context, job, &dir)?,
+        JobCommand::Fetch { job, dir } => steer::fetch(context, job, &dir)?,
         JobCommand::Jobs => inspect::jobs(context)?,
         JobCommand::Tasks { job } => inspect::tasks(context, job)?,
         JobCommand::Why { job } => inspect::why(context, job)?,
-        JobCommand::Retry { job } => retry(context, job)?,
-        JobCommand::Cancel { jobs } => {
-            return for_each(context, &jobs, "cancelled", |job| Ok(context.connect()?.cancel(job)?));
-        }
-        JobCommand::Forget { jobs } => {
-            return for_each(context, &jobs, "forgotten", |job| kept::forget(context, job));
-        }
+        JobCommand::Retry { job } => steer::retry(context, job)?,
+        JobCommand::Cancel { jobs } => return steer::for_each(context, &jobs, "cancelled", Job::cancel),
+        JobCommand::Forget { jobs } => return steer::for_each(context, &jobs, "forgotten", Job::forget),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn retry(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let queued = context.connect()?.retry(job)?;
-    match queued {
-        _ if context.json => output::json(&json!({ "id": job, "queued": queued }))?,
-        0 => output::notice(format_args!("job {job} has no failed task to run again")),
-        _ => output::notice(format_args!(
-            "queued {} again; follow with `potluck wait {job}`",
-            count(queued, "task")
-        )),
-    }
-    Ok(())
-}
-
-/// One bad id does not keep the others from being served.
-fn for_each(
-    context: &Context,
-    jobs: &[JobId],
-    outcome: &str,
-    act: impl Fn(JobId) -> anyhow::Result<()>,
-) -> anyhow::Result<ExitCode> {
-    let mut served = jobs.to_vec();
-    served.retain(|job| act(*job).map_err(|error| output::notice(format_args!("{error:#}"))).is_ok());
-    if context.json {
-        output::json(&json!({ outcome: served }))?;
-    }
-    Ok(if served.len() == jobs.len() { ExitCode::SUCCESS } else { crate::ERROR.into() })
 }

@@ -253,12 +253,8 @@ impl RunOptions {
 }
 
 impl TermOptions {
-    /// Whether the user has said where tasks can run.
-    pub fn are_placed(&self) -> bool {
-        self.local || self.require.is_some() || self.probe.is_some()
-    }
-
-    pub fn terms(&self, tasks: u64) -> JobTerms {
+    /// A `--halt` may be a share of the job, so it is set once the tasks have been counted.
+    pub fn terms(&self) -> JobTerms {
         let counted = self.uses.iter().cloned().chain(self.gpus.map(|count| (GPUS.into(), count)));
         JobTerms {
             needs: Amounts {
@@ -279,7 +275,7 @@ impl TermOptions {
             budget: self.budget,
             deadline: self.deadline,
             copies: !self.no_copies,
-            halt: self.halt.for_job(tasks),
+            halt: None,
             ranks: self.ranks,
             replicas: self.replicas.unwrap_or(1),
             agree: self.agree,

@@ -4,10 +4,8 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use potluck_node::control::views::TaskCounts;
-use potluck_proto::units::show_duration;
-
-use super::count;
+use potluck_client::views::TaskCounts;
+use potluck_proto::units::{count, show_duration};
 
 /// A short job never shows a bar, and a busy one's figures can be read.
 const PAUSE: Duration = Duration::from_millis(250);

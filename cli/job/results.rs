@@ -8,10 +8,9 @@ use std::path::Path;
 use anyhow::Context;
 use bstr::ByteSlice;
 use potluck_bag::Recipe;
-use potluck_node::control::views::ResultView;
+use potluck_client::Job;
+use potluck_client::views::ResultView;
 use potluck_proto::Content;
-
-use super::connection::{Connection, WHOLE};
 
 const NAME_BYTES: usize = 255;
 
@@ -27,12 +26,7 @@ fn folder_name(argument: &[u8]) -> Vec<u8> {
 
 /// A plain `template` gives `DIR/1/first/2/second/stdout`. One with replacement strings names the files
 /// themselves, or their folder if it ends in a slash.
-pub fn save(
-    connection: &mut Connection,
-    template: &OsStr,
-    recipe: &Recipe,
-    result: &ResultView,
-) -> anyhow::Result<()> {
+pub fn save(job: &Job, template: &OsStr, recipe: &Recipe, result: &ResultView) -> anyhow::Result<()> {
     let sequence = recipe.sequence(result.task.task);
     let mut start: Vec<u8> = recipe.fill(template.as_bytes(), sequence).into();
     if start == template.as_bytes() {
@@ -50,9 +44,9 @@ pub fn save(
     for (ending, content) in endings.into_iter().zip([&result.stdout, &result.stderr, &number]) {
         let path = [&start, ending.as_bytes()].concat();
         let path = Path::new(OsStr::from_bytes(&path));
-        let mut write = || {
+        let write = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            anyhow::Ok(connection.download(content, WHOLE, &mut File::create(path)?)?)
+            anyhow::Ok(job.download(content, .., &mut File::create(path)?)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
     }

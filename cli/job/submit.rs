@@ -3,30 +3,29 @@
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
 use bstr::{BString, ByteSlice};
-use potluck_bag::{Draft, Recipe, Upload};
-use potluck_node::control::{Find, Submission};
-use potluck_proto::units::show_size;
-use potluck_proto::{Bag, Blob, Hash, JobId, JobTerms, printable};
+use potluck_bag::{Draft, Recipe, Sealed};
+use potluck_client::{Find, Node, PreparedJob, Template};
+use potluck_proto::units::{count, show_size};
+use potluck_proto::{Bag, JobTerms, TaskSet, printable};
 use serde_json::json;
 
-use super::options::{JobOptions, RunOptions, TermOptions};
-use super::{count, joblog, sources};
+use super::options::{JobOptions, RunOptions};
+use super::{joblog, sources};
 use crate::{Context, output};
 
-const NAME_CHARACTERS: usize = 60;
 const FILES_SHOWN: usize = 20;
 /// How bash hands an exported function to its children.
 const FUNCTION: (&str, &str) = ("BASH_FUNC_", "%%");
 
 /// A job whose arguments have been read, and whose files have not.
 pub struct Plan<'a> {
-    draft: Draft,
-    name: String,
-    terms: &'a TermOptions,
-    pub after: &'a [JobId],
+    template: Template,
+    folder: PathBuf,
+    options: &'a JobOptions,
 }
 
 pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyhow::Result<()> {
@@ -37,18 +36,17 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
     if options.dry_run {
         return plan.dry_run(context, run);
     }
-    let mut client = context.connect()?;
-    let submission = plan.seal(run, &mut |file, size| client.upload(file, size).map_err(io::Error::other))?;
-    let requirement = submission.terms.require.clone().filter(|require| !require.labels().is_empty());
-    let job = client.submit(submission)?;
+    let node = context.node_options().connect()?;
+    let job = plan.prepare(&node, run)?.submit()?.id();
     if context.json {
         output::json(&json!({ "id": job }))?
     } else {
         output::line(job)?
     }
+    let requirement = options.terms.terms().require.filter(|require| !require.labels().is_empty());
     // The job is accepted, so a search that fails now is no error.
     if requirement.is_some()
-        && let Ok(found) = client.find(Find { requirement, ..Find::default() })
+        && let Ok(found) = node.find(Find { requirement, ..Find::default() })
     {
         found.warnings.iter().for_each(output::notice);
     }
@@ -58,53 +56,55 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
 impl<'a> Plan<'a> {
     pub fn new(options: &'a JobOptions) -> anyhow::Result<Self> {
         let bytes = |texts: &[OsString]| texts.iter().map(|text| text.as_bytes().into()).collect();
-        let from_caller = |name: &str| Some((name.into(), std::env::var_os(name)?.as_bytes().into()));
         let draft = sources::read(&options.words, &options.sources, options.terms.ranks)?;
         let draft = Draft {
             quoted: options.quote,
             env: environment(options, &draft.command)?,
             inputs: bytes(&options.files.inputs),
             outputs: bytes(&options.files.outputs),
-            folder: std::env::current_dir().context("cannot read the current folder")?,
-            caller_env: ["PATH", "HOME"].into_iter().filter_map(from_caller).collect(),
-            placed: options.terms.are_placed(),
-            inherits: !options.after.is_empty(),
             ..draft
         };
-        let name = options.name.clone().unwrap_or_else(|| match &draft.command[..] {
-            [] => "commands".into(),
-            words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
-        });
-        Ok(Self { draft, name, terms: &options.terms, after: &options.after })
+        let folder = std::env::current_dir().context("cannot read the current folder")?;
+        Ok(Self { template: draft.into(), folder, options })
+    }
+
+    pub fn follows_jobs(&self) -> bool {
+        !self.options.after.is_empty()
     }
 
     /// The CPUs that `-j` asks to keep busy.
     pub fn cpus_wanted(&self) -> Option<u32> {
-        let terms = self.terms.terms(1);
+        let terms = self.options.terms.terms();
         Some(terms.at_once?.saturating_mul(terms.needs.cpus))
     }
 
-    /// Takes the snapshot of the job's files.
-    pub fn seal(self, run: &RunOptions, upload: &mut Upload) -> anyhow::Result<Submission> {
-        let folder = self.draft.folder.as_os_str().as_bytes().into();
-        let mut sealed = self.draft.seal(upload)?;
-        sealed.notices.iter().for_each(output::notice);
-        if let Some(path) = run.joblog.as_ref().filter(|_| run.resume || run.resume_failed) {
-            let done = joblog::finished(path, &sealed.recipe, run.resume_failed)?;
-            sealed.recipe.skip(&done);
+    fn library_options(&self) -> potluck_client::JobOptions {
+        let mut job =
+            potluck_client::JobOptions::new().folder(&self.folder).terms(self.options.terms.terms());
+        if let Some(name) = &self.options.name {
+            job = job.name(name);
         }
-        Ok(Submission {
-            name: self.name,
-            folder,
-            terms: self.terms.terms(sealed.recipe.task_count()),
-            recipe: sealed.recipe,
-            after: self.after.into(),
-        })
+        self.options.after.iter().fold(job, |job, earlier| job.after(*earlier))
+    }
+
+    /// Takes the snapshot of the job's files.
+    pub fn prepare(self, node: &Node, run: &RunOptions) -> anyhow::Result<PreparedJob> {
+        let options = self.library_options();
+        let mut prepared = node.prepare(self.template, options)?;
+        if let Some(done) = already_done(run, prepared.recipe())? {
+            prepared.skip(&done);
+        }
+        prepared.set_halt(self.options.terms.halt.for_job(prepared.recipe().task_count()));
+        Ok(prepared)
     }
 
     pub fn dry_run(self, context: &Context, run: &RunOptions) -> anyhow::Result<()> {
-        let Submission { terms, recipe, .. } =
-            self.seal(run, &mut |_, size| Ok(Blob { hash: Hash([0; 32]), size }))?;
+        let options = self.library_options();
+        let Sealed { mut recipe, notices } = self.template.preview(&options)?;
+        notices.iter().for_each(output::notice);
+        if let Some(done) = already_done(run, &recipe)? {
+            recipe.skip(&done);
+        }
         let commands = (1..=recipe.task_count()).map(|task| recipe.command_line(recipe.sequence(task), 1));
         if context.json {
             output::json(&json!({
@@ -119,9 +119,15 @@ impl<'a> Plan<'a> {
             stdout.flush()?;
         }
         output::notice(travelling_files(&recipe));
-        output::notice(places(&recipe, &terms));
+        output::notice(places(&recipe, &self.options.terms.terms()));
         Ok(())
     }
+}
+
+/// The tasks that `--resume` or `--resume-failed` leaves out.
+fn already_done(run: &RunOptions, recipe: &Recipe) -> anyhow::Result<Option<TaskSet>> {
+    let joblog = run.joblog.as_ref().filter(|_| run.resume || run.resume_failed);
+    joblog.map(|path| joblog::finished(path, recipe, run.resume_failed)).transpose()
 }
 
 fn travelling_files(recipe: &Recipe) -> String {

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use potluck_bag::Recipe;
-use potluck_node::control::views::{JobView, ResultView, TaskView};
-use potluck_proto::units::show_duration;
+use potluck_client::Job;
+use potluck_client::views::{JobView, ResultView, TaskView};
+use potluck_proto::units::{count, show_duration};
 use potluck_proto::{Content, State, TaskNumber, printable};
-
-use super::connection::Connection;
-use super::count;
 
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 3;
@@ -68,11 +66,7 @@ impl Summary {
         self.ran.len()
     }
 
-    pub fn failures(
-        &self,
-        connection: &mut Connection,
-        recipe: Option<&Recipe>,
-    ) -> anyhow::Result<Vec<String>> {
+    pub fn failures(&self, job: &Job, recipe: Option<&Recipe>) -> anyhow::Result<Vec<String>> {
         let mut reports = Vec::new();
         for (task, stderr) in self.failures.values() {
             let mut report = failure(task);
@@ -80,7 +74,7 @@ impl Summary {
                 report += &format!("\n  $ {}", clipped(&recipe.command_line(recipe.sequence(task.task), 1)));
             }
             let mut tail = Vec::new();
-            connection.download(stderr, stderr.size().saturating_sub(TAIL_BYTES)..u64::MAX, &mut tail)?;
+            job.download(stderr, stderr.size().saturating_sub(TAIL_BYTES).., &mut tail)?;
             let lines: Vec<_> = tail.trim_ascii_end().lines().collect();
             for line in &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
                 report += &format!("\n  | {}", clipped(line));

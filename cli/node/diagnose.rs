@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use potluck_client::ClientError;
 use potluck_config::Config;
-use potluck_node::control::ClientError;
 use potluck_node::doctor::{self, Verdict};
 use serde_json::json;
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use potluck_node::control::views::FoundView;
-use potluck_node::control::{Client, Find};
+use potluck_client::views::FoundView;
+use potluck_client::{Client, Find};
 use potluck_proto::settings::Method;
 use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{Requirement, limits};

@@ -1,6 +1,6 @@
 //! Shows a running node and what it knows of the grid: `status`, `peers`, `ledger` and `reservations`.
 
-use potluck_node::control::views::ContactView;
+use potluck_client::views::ContactView;
 use potluck_proto::units::show_size;
 
 use crate::Context;

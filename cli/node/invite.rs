@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, ensure};
+use potluck_client::ClientError;
 use potluck_config::{Config, Invitation};
-use potluck_node::control::ClientError;
 use potluck_proto::limits;
 use serde_json::json;
 

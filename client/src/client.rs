@@ -1,108 +1,126 @@
-//! The CLI's end of the control socket. It blocks, so a short command starts no runtime.
+//! One connection to the control socket, with a method for each request. It blocks, so a short command
+//! starts no runtime.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use potluck_bag::ExplicitTask;
+use potluck_control::protocol::{
+    CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
+};
+use potluck_control::views::*;
+use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Stamp, Submission};
 use potluck_proto::{Blob, Content, JobId, RelativePath, TaskNumber, codec};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 
-use potluck_control::protocol::{FIRST_VERSION, Reply, Request, socket_path, with_short_socket_path};
-use potluck_control::views::*;
-use potluck_control::{Bookmark, Cursor, Delivery, Find, Stamp, Submission};
+use crate::error::{Error, Result};
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error("no node is running in {}; start one with `potluck node`", .0.display())]
-    NotRunning(PathBuf),
-    #[error("cannot open {}: {cause}", path.display())]
-    Unreachable { path: PathBuf, cause: io::Error },
-    #[error("the node stopped answering: {0}")]
-    Lost(io::Error),
-    /// The node's own words.
-    #[error("{0}")]
-    Refused(String),
-    /// Reading the file being uploaded, or writing the one being downloaded, failed. The connection
-    /// is of no further use.
-    #[error(transparent)]
-    Local(io::Error),
-}
-
-type Answer<T> = Result<T, ClientError>;
-
+/// One connection to a running node, with a method for each request. It neither reconnects nor delivers
+/// files, so use [`Node`](crate::Node) for jobs, and this for the node itself: its status, peers and ledger.
 pub struct Client {
     socket: BufReader<UnixStream>,
+    node_version: u32,
+    has_uploads: bool,
 }
 
 impl Client {
-    pub fn connect(home: &Path) -> Answer<Self> {
-        let socket = with_short_socket_path(home, |path| UnixStream::connect(path)).map_err(|cause| {
-            match cause.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                    ClientError::NotRunning(home.into())
-                }
-                _ => ClientError::Unreachable { path: socket_path(home), cause },
+    /// Connects to the node of this home, whichever release it runs.
+    pub fn connect(home: &Path) -> Result<Self> {
+        let mut client = Self::greet(home, CONTROL_VERSION)?;
+        match client.reply() {
+            Ok(node_version) => Ok(Self { node_version, ..client }),
+            Err(Error::Refused(text)) if text == VERSION_REFUSAL => {
+                client = Self::greet(home, FIRST_VERSION)?;
+                client.reply::<()>()?;
+                Ok(client)
             }
-        })?;
-        let mut client = Self { socket: BufReader::new(socket) };
-        codec::write_frame(client.socket.get_mut(), &FIRST_VERSION).map_err(ClientError::Lost)?;
-        client.reply::<()>()?;
-        Ok(client)
+            Err(error) => Err(error),
+        }
     }
 
-    pub fn status(&mut self) -> Answer<StatusView> {
+    fn greet(home: &Path, version: u32) -> Result<Self> {
+        let socket = with_short_socket_path(home, |path| UnixStream::connect(path));
+        let mut socket = socket.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Error::NotRunning(home.into()),
+            _ => Error::Unreachable { path: socket_path(home), cause },
+        })?;
+        codec::write_frame(&mut socket, &version).map_err(Error::Lost)?;
+        Ok(Self { socket: BufReader::new(socket), node_version: FIRST_VERSION, has_uploads: false })
+    }
+
+    /// A node never speaks unasked, so anything to read between two requests is the end of the connection.
+    pub(crate) fn is_connected(&self) -> bool {
+        let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+        rustix::event::poll(&mut socket, Some(&Timespec::default())) == Ok(0)
+    }
+
+    pub(crate) fn has_uploads(&self) -> bool {
+        self.has_uploads
+    }
+
+    /// The node's name, addresses, CPUs and contacts.
+    pub fn status(&mut self) -> Result<StatusView> {
         self.ask(Request::Status)
     }
 
-    pub fn peers(&mut self) -> Answer<Vec<PeerView>> {
+    /// The peers that it knows.
+    pub fn peers(&mut self) -> Result<Vec<PeerView>> {
         self.ask(Request::Peers)
     }
 
-    pub fn find(&mut self, find: Find) -> Answer<FindView> {
+    /// The live nodes that match.
+    pub fn find(&mut self, find: Find) -> Result<FindView> {
         self.ask(Request::Find(find))
     }
 
     /// The matches that this connection has not been given yet. It waits a moment for some.
-    pub fn find_more(&mut self, find: Find) -> Answer<FindView> {
+    pub fn find_more(&mut self, find: Find) -> Result<FindView> {
         self.ask(Request::FindMore(find))
     }
 
-    pub fn ledger(&mut self) -> Answer<Vec<LedgerView>> {
+    /// The favours given to and received from each peer.
+    pub fn ledger(&mut self) -> Result<Vec<LedgerView>> {
         self.ask(Request::Ledger)
     }
 
     /// Oldest first.
-    pub fn ledger_history(&mut self) -> Answer<Vec<LedgerEntryView>> {
+    pub fn ledger_history(&mut self) -> Result<Vec<LedgerEntryView>> {
         self.ask(Request::LedgerHistory)
     }
 
-    pub fn reservations(&mut self) -> Answer<Vec<ReservationView>> {
+    /// What is held on this node, and for whom.
+    pub fn reservations(&mut self) -> Result<Vec<ReservationView>> {
         self.ask(Request::Reservations)
     }
 
-    pub fn set_paused(&mut self, paused: bool) -> Answer<()> {
+    /// Takes the machine back from guests, or lends it again.
+    pub fn set_paused(&mut self, paused: bool) -> Result<()> {
         self.ask(Request::Pause(paused))
     }
 
     /// Returns notices, such as the changed keys that need a restart.
-    pub fn reload(&mut self) -> Answer<Vec<String>> {
+    pub fn reload(&mut self) -> Result<Vec<String>> {
         self.ask(Request::Reload)
     }
 
-    pub fn settings(&mut self) -> Answer<Vec<SettingView>> {
+    /// The settings in force, and where each came from.
+    pub fn settings(&mut self) -> Result<Vec<SettingView>> {
         self.ask(Request::Settings)
     }
 
     /// Returns as the drain begins.
-    pub fn drain(&mut self, patience: Option<std::time::Duration>) -> Answer<()> {
+    pub fn drain(&mut self, patience: Option<std::time::Duration>) -> Result<()> {
         self.ask(Request::Drain(patience))
     }
 
     /// Stores `size` bytes of the file, unless the node has it from before and it has not changed.
     /// They stay at least as long as this connection.
-    pub fn upload(&mut self, file: &mut File, size: u64) -> Answer<Blob> {
+    pub fn upload(&mut self, file: &mut File, size: u64) -> Result<Blob> {
+        self.has_uploads = true;
         let Some(stamp) = Stamp::of(file, size) else { return self.send_content(file, size) };
         if let Some(blob) = self.ask(Request::Recall(stamp))? {
             return Ok(blob);
@@ -112,48 +130,74 @@ impl Client {
         Ok(blob)
     }
 
-    fn send_content(&mut self, content: &mut impl Read, size: u64) -> Answer<Blob> {
+    /// Stores these bytes, for at least as long as this connection.
+    pub fn upload_bytes(&mut self, mut bytes: &[u8]) -> Result<Blob> {
+        self.has_uploads = true;
+        let size = bytes.len() as u64;
+        self.send_content(&mut bytes, size)
+    }
+
+    fn send_content(&mut self, content: &mut impl Read, size: u64) -> Result<Blob> {
         self.send(&Request::Upload { size })?;
-        copy_exactly(content, self.socket.get_mut(), size, ClientError::Local, ClientError::Lost)?;
+        copy_exactly(content, self.socket.get_mut(), size, Error::Local, Error::Lost)?;
         self.reply()
     }
 
-    pub fn download(&mut self, job: JobId, content: &Content, into: &mut impl Write) -> Answer<()> {
+    /// Writes a result's stdout, stderr or file.
+    pub fn download(&mut self, job: JobId, content: &Content, into: &mut impl Write) -> Result<()> {
         match content {
-            Content::Inline(bytes) => into.write_all(bytes).map_err(ClientError::Local),
+            Content::Inline(bytes) => into.write_all(bytes).map_err(Error::Local),
             Content::Stored(blob) => {
                 self.ask::<()>(Request::Download { job, blob: *blob })?;
-                copy_exactly(&mut self.socket, into, blob.size, ClientError::Lost, ClientError::Local)
+                copy_exactly(&mut self.socket, into, blob.size, Error::Lost, Error::Local)
             }
         }
     }
 
     /// Returns once the job is on disk.
-    pub fn submit(&mut self, submission: Submission) -> Answer<JobId> {
+    pub fn submit(&mut self, submission: Submission) -> Result<JobId> {
         self.ask(Request::Submit(Box::new(submission)))
     }
 
-    pub fn jobs(&mut self) -> Answer<Vec<JobView>> {
+    /// Starts a job that has no tasks yet, and returns once it is on disk.
+    pub fn open(&mut self, opening: Opening) -> Result<JobId> {
+        self.ask(Request::Open(Box::new(opening)))
+    }
+
+    /// Adds a batch whose first task is number `first`, and returns how many tasks the job has on disk. A
+    /// batch that it has already adds nothing. A count below `first` means that the job is full for now.
+    pub fn add(&mut self, job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<u64> {
+        self.ask(Request::Add { job, first, tasks })
+    }
+
+    /// Says that the job gets no more tasks, and returns once that is on disk.
+    pub fn close(&mut self, job: JobId) -> Result<()> {
+        self.ask(Request::Close(job))
+    }
+
+    /// This user's jobs.
+    pub fn jobs(&mut self) -> Result<Vec<JobView>> {
         self.ask(Request::Jobs)
     }
 
-    pub fn job(&mut self, job: JobId) -> Answer<JobView> {
+    /// One of them.
+    pub fn job(&mut self, job: JobId) -> Result<JobView> {
         self.ask(Request::Job(job))
     }
 
     /// One page of tasks, from number `from` on. An empty page is the end.
-    pub fn tasks(&mut self, job: JobId, from: TaskNumber) -> Answer<Vec<TaskView>> {
+    pub fn tasks(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
         self.ask(Request::Tasks { job, from })
     }
 
     /// One page of results in task order, from number `from` on. An empty page is the end.
-    pub fn results(&mut self, job: JobId, from: TaskNumber) -> Answer<Vec<ResultView>> {
+    pub fn results(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
         self.ask(Request::Results { job, from })
     }
 
     /// Returns as soon as there are results past `after` or the job has ended, and within a fifth of a
     /// second in any case.
-    pub fn watch(&mut self, job: JobId, after: Cursor) -> Answer<ProgressView> {
+    pub fn watch(&mut self, job: JobId, after: Cursor) -> Result<ProgressView> {
         self.ask(Request::Watch { job, after })
     }
 
@@ -163,47 +207,50 @@ impl Client {
         job: JobId,
         only: Option<TaskNumber>,
         bookmarks: BTreeMap<TaskNumber, Bookmark>,
-    ) -> Answer<Vec<TailView>> {
+    ) -> Result<Vec<TailView>> {
         self.ask(Request::Tail { job, only, bookmarks })
     }
 
     /// Returns once the marks are on disk.
-    pub fn mark(&mut self, job: JobId, files: Vec<(TaskNumber, RelativePath, Delivery)>) -> Answer<()> {
+    pub fn mark(&mut self, job: JobId, files: Vec<(TaskNumber, RelativePath, Delivery)>) -> Result<()> {
         self.ask(Request::Delivered { job, files })
     }
 
-    pub fn why(&mut self, job: JobId) -> Answer<WhyView> {
+    /// What the job waits for.
+    pub fn why(&mut self, job: JobId) -> Result<WhyView> {
         self.ask(Request::Why(job))
     }
 
-    pub fn cancel(&mut self, job: JobId) -> Answer<()> {
+    /// Stops the job's tasks everywhere.
+    pub fn cancel(&mut self, job: JobId) -> Result<()> {
         self.ask(Request::Cancel(job))
     }
 
     /// Queues the job's failed and cancelled tasks again, and returns how many they are.
-    pub fn retry(&mut self, job: JobId) -> Answer<u64> {
+    pub fn retry(&mut self, job: JobId) -> Result<u64> {
         self.ask(Request::Retry(job))
     }
 
     /// Refused while the job has not ended.
-    pub fn forget(&mut self, job: JobId) -> Answer<()> {
+    pub fn forget(&mut self, job: JobId) -> Result<()> {
         self.ask(Request::Forget(job))
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Answer<T> {
+    fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
         self.send(&request)?;
         self.reply()
     }
 
-    fn send(&mut self, request: &Request) -> Answer<()> {
-        let frame = codec::frame(request).map_err(ClientError::Local)?;
-        self.socket.get_mut().write_all(&frame).map_err(ClientError::Lost)
+    fn send(&mut self, request: &Request) -> Result<()> {
+        if request.since() > self.node_version {
+            return Err(Error::NodeTooOld);
+        }
+        let frame = codec::frame(request).map_err(Error::Local)?;
+        self.socket.get_mut().write_all(&frame).map_err(Error::Lost)
     }
 
-    fn reply<T: DeserializeOwned>(&mut self) -> Answer<T> {
-        codec::read_frame::<Reply<T>>(&mut self.socket)
-            .map_err(ClientError::Lost)?
-            .map_err(ClientError::Refused)
+    fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
+        codec::read_frame::<Reply<T>>(&mut self.socket).map_err(Error::Lost)?.map_err(Error::Refused)
     }
 }
 
@@ -212,9 +259,9 @@ fn copy_exactly(
     from: &mut impl Read,
     to: &mut impl Write,
     mut size: u64,
-    read_failed: fn(io::Error) -> ClientError,
-    write_failed: fn(io::Error) -> ClientError,
-) -> Answer<()> {
+    read_failed: fn(io::Error) -> Error,
+    write_failed: fn(io::Error) -> Error,
+) -> Result<()> {
     const CHUNK: u64 = 256 << 10;
     let mut buffer = vec![0; size.min(CHUNK) as usize];
     while size > 0 {

@@ -1,5 +1,58 @@
-//! Reaches a running node through its control socket.
+//! Runs jobs on a Potluck grid from a Rust program. It holds what any front end needs, and the `potluck`
+//! command reaches jobs through nothing else.
+//!
+//! - A [`Node`] is the node on this machine: the running one, or a temporary one that it starts.
+//! - [`Node::submit`] takes a [`Template`], which is one command over lists of arguments.
+//! - [`Node::open`] starts a job that grows. [`Task`]s are added to the [`OpenJob`] until it is closed.
+//! - A [`Job`] of either kind is followed, waited for, cancelled and retried. Following it delivers its files.
+//!
+//! Every call blocks, and none prints or handles a signal. [`NodeOptions`] takes a callback for notices, and
+//! a check that interrupts a wait. A task that fails is a result, and no [`Error`].
+//!
+//! This program counts the words of two files in two tasks, and adds the counts in a third:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/word_count.rs")]
+//! ```
+
+#![warn(missing_docs)]
 
 mod client;
+mod connection;
+mod delivery;
+mod error;
+mod follow;
+mod job;
+mod node;
+mod notice;
+mod open;
+mod options;
+mod pool;
+mod tail;
+mod task;
+mod template;
+mod temporary;
 
-pub use client::{Client, ClientError};
+pub use client::Client;
+pub use connection::Pages;
+pub use delivery::{Undelivered, UndeliveredReason};
+pub use error::{Error, Error as ClientError, Result};
+pub use follow::{JobNotice, Outcome, Update, Updates};
+pub use job::Job;
+pub use node::{Node, NodeOptions, default_home};
+pub use notice::Notice;
+pub use open::OpenJob;
+pub use options::{JobOptions, OpenJobOptions};
+pub use potluck_bag::{Array, DraftError};
+#[doc(hidden)]
+pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
+pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, views};
+pub use potluck_proto::{Amounts, Content, Favours, Halt, JobId, JobTerms, Requirement, State, TaskNumber};
+pub use tail::{Tail, TailEvent};
+pub use task::Task;
+pub use template::{PreparedJob, Template};
+pub use temporary::TemporaryNode;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Guide;

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
-use potluck_node::control::{ClientError, Delivery};
+use potluck_control::Delivery;
 use potluck_proto::{OutputFile, RelativePath, TaskNumber};
 
-use super::connection::Connection;
-use super::deliver::of_one_file;
 use super::destination::Destination;
+use crate::connection::Connection;
+use crate::error::{Error, Result};
 
 pub struct Piece<'a> {
     pub task: TaskNumber,
@@ -33,10 +33,10 @@ impl Piece<'_> {
 
 /// Returns the pieces that could not be written, each with the cause.
 pub fn append<'a>(
-    connection: &mut Connection,
+    connection: &Connection,
     destination: &Destination,
     pieces: Vec<Piece<'a>>,
-) -> anyhow::Result<Vec<(Piece<'a>, std::io::Error)>> {
+) -> Result<Vec<(Piece<'a>, std::io::Error)>> {
     if pieces.is_empty() {
         return Ok(Vec::new());
     }
@@ -53,12 +53,12 @@ pub fn append<'a>(
     };
     let states = current_states(connection, &pieces)?;
     let (mut fresh, mut done, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-    let mut settle = |piece: Piece<'a>, outcome| {
+    let mut settle = |piece: Piece<'a>, outcome: Result<()>| {
         match outcome {
             Ok(()) => done.push(piece.mark(Delivery::Done)),
-            Err(error) => failed.push((piece, of_one_file(error)?)),
+            Err(error) => failed.push((piece, error.of_one_file()?)),
         }
-        Ok::<_, ClientError>(())
+        Ok::<_, Error>(())
     };
     for piece in pieces {
         match states.get(&(piece.task, piece.file.path.clone())) {
@@ -83,13 +83,13 @@ pub fn append<'a>(
     });
     let intents: Vec<_> = intents.collect();
     let refusal = match connection.ask(|client, job| client.mark(job, intents.clone())) {
-        Err(ClientError::Refused(cause)) => Some(cause),
-        marked => marked.map(|()| None)?,
+        Ok(()) => None,
+        Err(error) => Some(error.of_one_file()?.to_string()),
     };
     for piece in fresh {
         let outcome = match &refusal {
             None => write(connection, destination, &piece, 0),
-            Some(cause) => Err(ClientError::Refused(cause.clone())),
+            Some(cause) => Err(Error::Refused(cause.clone())),
         };
         settle(piece, outcome)?;
     }
@@ -101,16 +101,16 @@ pub fn append<'a>(
     }
     done.extend(failed.iter().map(|(piece, _)| piece.mark(Delivery::Waiting)));
     if let Err(error) = connection.ask(|client, job| client.mark(job, done.clone())) {
-        of_one_file(error)?;
+        error.of_one_file()?;
     }
     Ok(failed)
 }
 
 /// What was seen before the lock was taken may be out of date.
 fn current_states(
-    connection: &mut Connection,
+    connection: &Connection,
     pieces: &[Piece],
-) -> Result<BTreeMap<(TaskNumber, RelativePath), Delivery>, ClientError> {
+) -> Result<BTreeMap<(TaskNumber, RelativePath), Delivery>> {
     let mut tasks: Vec<_> = pieces.iter().map(|piece| piece.task).collect();
     tasks.sort_unstable();
     let (mut states, mut known_to) = (BTreeMap::new(), 0);
@@ -128,32 +128,27 @@ fn current_states(
 
 /// How much of the piece stands at `at`, or `None` if what is there is something else.
 fn already_written(
-    connection: &mut Connection,
+    connection: &Connection,
     destination: &Destination,
     piece: &Piece,
     at: u64,
-) -> Result<Option<u64>, ClientError> {
+) -> Result<Option<u64>> {
     let mut found = blake3::Hasher::new();
-    let mut file = destination.open_to_append(&piece.file.path).map_err(ClientError::Local)?;
-    file.seek(SeekFrom::Start(at)).map_err(ClientError::Local)?;
-    let length = found.update_reader(file.take(piece.size())).map_err(ClientError::Local)?.count();
+    let mut file = destination.open_to_append(&piece.file.path).map_err(Error::Local)?;
+    file.seek(SeekFrom::Start(at)).map_err(Error::Local)?;
+    let length = found.update_reader(file.take(piece.size())).map_err(Error::Local)?.count();
     let mut expected = blake3::Hasher::new();
     connection.download(&piece.file.content, piece.skip..piece.skip + length, &mut expected)?;
     Ok(Some(length).filter(|length| *length > 0 && found.finalize() == expected.finalize()))
 }
 
 /// Appends all but the first `written` bytes of the piece. If that fails, none of it stays.
-fn write(
-    connection: &mut Connection,
-    destination: &Destination,
-    piece: &Piece,
-    written: u64,
-) -> Result<(), ClientError> {
-    let mut file = destination.open_to_append(&piece.file.path).map_err(ClientError::Local)?;
-    let length = file.metadata().map_err(ClientError::Local)?.len();
+fn write(connection: &Connection, destination: &Destination, piece: &Piece, written: u64) -> Result<()> {
+    let mut file = destination.open_to_append(&piece.file.path).map_err(Error::Local)?;
+    let length = file.metadata().map_err(Error::Local)?.len();
     let outcome = connection.download(&piece.file.content, piece.skip + written..u64::MAX, &mut file);
     if outcome.is_err() {
-        file.set_len(length.saturating_sub(written)).map_err(ClientError::Local)?;
+        file.set_len(length.saturating_sub(written)).map_err(Error::Local)?;
     }
     outcome
 }

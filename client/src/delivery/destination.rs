@@ -8,9 +8,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use potluck_proto::RelativePath;
+use potluck_proto::{OutputFile, RelativePath};
 use rustix::fs::{Advice, AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
+
+use crate::connection::{Connection, WHOLE};
+use crate::error::{Error, Result};
 
 pub struct Destination {
     folder: PathBuf,
@@ -77,6 +80,13 @@ impl Destination {
         Ok(Staged { file, name, target: self.folder.join(path) })
     }
 
+    pub fn download(&self, connection: &Connection, file: &OutputFile) -> Result<Staged> {
+        let mut staged = self.stage(&file.path, file.executable).map_err(Error::Local)?;
+        connection.download(&file.content, WHOLE, staged.file())?;
+        staged.start_sync();
+        Ok(staged)
+    }
+
     /// Makes the names of these files outlast a power cut.
     pub fn sync_names<'a>(&self, paths: impl IntoIterator<Item = &'a RelativePath>) -> io::Result<()> {
         let folders: BTreeSet<_> =
@@ -103,7 +113,7 @@ impl Staged {
     }
 
     /// Starts the writing to disk, so that many files share the wait for it.
-    pub fn start_sync(&self) {
+    fn start_sync(&self) {
         let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
     }
 

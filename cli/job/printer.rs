@@ -2,11 +2,11 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use potluck_node::control::views::{ResultView, TaskView};
+use potluck_client::Job;
+use potluck_client::views::{ResultView, TaskView};
 use potluck_proto::message::tail::{Offsets, Printed};
 use serde::Serialize;
 
-use super::connection::{Connection, WHOLE};
 use crate::output;
 
 /// A task with its output as text.
@@ -18,7 +18,7 @@ pub struct Transcript {
     stderr: String,
 }
 
-pub struct Relay {
+pub struct Printer {
     stdout: Stream<BufWriter<io::Stdout>>,
     stderr: Stream<io::Stderr>,
     shares_terminal: bool,
@@ -26,7 +26,7 @@ pub struct Relay {
     pub transcripts: Option<Vec<Transcript>>,
 }
 
-impl Relay {
+impl Printer {
     pub fn new(json: bool) -> Self {
         Self {
             stdout: Stream::new(BufWriter::new(io::stdout())),
@@ -37,37 +37,28 @@ impl Relay {
     }
 
     /// `tag` begins each line.
-    pub fn print(
-        &mut self,
-        connection: &mut Connection,
-        result: &ResultView,
-        tag: &[u8],
-    ) -> anyhow::Result<()> {
-        self.print_from(connection, result, [0; 2], tag)
+    pub fn print(&mut self, job: &Job, result: &ResultView, tag: &[u8]) -> anyhow::Result<()> {
+        self.print_from(job, result, [0; 2], tag)
     }
 
     /// Leaves out what has been printed before.
     pub fn print_from(
         &mut self,
-        connection: &mut Connection,
+        job: &Job,
         result: &ResultView,
         from: Offsets,
         tag: &[u8],
     ) -> anyhow::Result<()> {
         if let Some(transcripts) = &mut self.transcripts {
-            let [stdout, stderr] = [&result.stdout, &result.stderr].map(|content| {
-                let mut bytes = Vec::new();
-                connection
-                    .download(content, WHOLE, &mut bytes)
-                    .map(|()| String::from_utf8_lossy(&bytes).into())
-            });
+            let [stdout, stderr] = [&result.stdout, &result.stderr]
+                .map(|content| job.read(content).map(|bytes| String::from_utf8_lossy(&bytes).into()));
             transcripts.push(Transcript { task: result.task.clone(), stdout: stdout?, stderr: stderr? });
             return Ok(());
         }
-        connection.download(&result.stdout, from[0]..WHOLE.end, self.stdout.begin(tag))?;
+        job.download(&result.stdout, from[0].., self.stdout.begin(tag))?;
         if result.stderr.size() > 0 {
             self.flush()?;
-            connection.download(&result.stderr, from[1]..WHOLE.end, self.stderr.begin(tag))?;
+            job.download(&result.stderr, from[1].., self.stderr.begin(tag))?;
         }
         Ok(())
     }

@@ -1,0 +1,142 @@
+//! A handle to one job.
+
+use std::fmt;
+use std::io::Write;
+use std::ops::{Bound, RangeBounds};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
+use potluck_proto::{Content, JobId, TaskNumber};
+
+use crate::connection::{Connection, Pages};
+use crate::delivery::kept;
+use crate::error::Result;
+use crate::follow::{Outcome, Updates};
+use crate::tail::Tail;
+
+/// A job on a node. It is cheap to clone, and any number of threads may use it at once. Dropping it leaves
+/// the job running.
+///
+/// [`follow`](Self::follow), [`wait`](Self::wait) and [`tail`](Self::tail) wait for a node that has stopped
+/// to come back. The other calls fail at once, except on a handle from
+/// [`across_restarts`](Self::across_restarts).
+#[derive(Clone)]
+pub struct Job {
+    pub(crate) connection: Connection,
+}
+
+impl Job {
+    /// The id by which `potluck jobs` lists it.
+    pub fn id(&self) -> JobId {
+        self.connection.job
+    }
+
+    /// A handle whose every call waits for a stopped node to come back, unless that node is temporary.
+    pub fn across_restarts(&self) -> Self {
+        Self { connection: self.connection.across_restarts() }
+    }
+
+    /// Its state, and how many of its tasks are in each.
+    pub fn status(&self) -> Result<JobView> {
+        self.connection.ask(|client, job| client.job(job))
+    }
+
+    /// What it waits for, and which nodes come nearest to running it.
+    pub fn why(&self) -> Result<WhyView> {
+        self.connection.ask(|client, job| client.why(job))
+    }
+
+    /// Its news, from its first result to its end. Reading them delivers its files.
+    pub fn follow(&self) -> Updates {
+        Updates::new(self.connection.across_restarts())
+    }
+
+    /// Waits for its end, and delivers its files on the way.
+    pub fn wait(&self) -> Result<Outcome> {
+        self.follow().wait()
+    }
+
+    /// What its tasks print, while they run.
+    pub fn tail(&self) -> Tail {
+        Tail::new(self.connection.across_restarts())
+    }
+
+    /// All its tasks, whatever their state.
+    pub fn tasks(&self) -> Pages<TaskView> {
+        self.connection.tasks(1)
+    }
+
+    /// The tasks that have succeeded or failed so far, from number `from` on.
+    pub fn results(&self, from: TaskNumber) -> Pages<ResultView> {
+        self.connection.results(from)
+    }
+
+    /// Nothing if the task has not succeeded or failed yet.
+    pub fn result(&self, task: TaskNumber) -> Result<Option<ResultView>> {
+        let first = self.results(task).next().transpose()?;
+        Ok(first.filter(|result| result.task.task == task))
+    }
+
+    /// The bytes of a result's stdout, stderr or file.
+    pub fn read(&self, content: &Content) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.download(content, .., &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Writes `part` of a result's stdout, stderr or file, without holding it all in memory.
+    pub fn download(
+        &self,
+        content: &Content,
+        part: impl RangeBounds<u64>,
+        into: &mut impl Write,
+    ) -> Result<()> {
+        let start = match part.start_bound() {
+            Bound::Included(first) => *first,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match part.end_bound() {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.connection.download(content, start..end, into)
+    }
+
+    /// Copies the files that were not delivered to `folder/<task>/`, and returns their paths. It needs no
+    /// node for the job of a temporary one that has gone.
+    pub fn fetch(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        kept::fetch(&self.connection, folder.as_ref())
+    }
+
+    /// Stops its tasks everywhere. A job that has ended stays as it is.
+    pub fn cancel(&self) -> Result<()> {
+        self.connection.ask(|client, job| client.cancel(job))
+    }
+
+    /// Queues its failed and cancelled tasks again, and returns how many they are.
+    pub fn retry(&self) -> Result<u64> {
+        self.connection.ask(|client, job| client.retry(job))
+    }
+
+    /// Says that an open job has all its tasks, for a program that does not hold its
+    /// [`OpenJob`](crate::OpenJob). Closing it again does nothing.
+    pub fn close(&self) -> Result<()> {
+        self.connection.ask(|client, job| client.close(job))?;
+        self.connection.adding.is_closed.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Removes a job that has ended, with its output and kept files.
+    pub fn forget(&self) -> Result<()> {
+        kept::forget(&self.connection)
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("id", &self.id()).field("home", &self.connection.pool.home()).finish()
+    }
+}

@@ -1,0 +1,182 @@
+//! A handle to a node, and the ways to get one.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use potluck_control::Find;
+use potluck_control::views::{FindView, JobView};
+use potluck_proto::JobId;
+
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::notice::{Callbacks, Notice};
+use crate::open::OpenJob;
+use crate::options::{JobOptions, OpenJobOptions};
+use crate::pool::Pool;
+use crate::template::{PreparedJob, Template};
+use crate::temporary::{NodeProcess, TemporaryNode};
+
+const HOME_VARIABLE: &str = "POTLUCK_HOME";
+const PROGRAM: &str = "potluck";
+
+/// The home of a user who names none: `~/.local/share/potluck`. Nothing for a user with no home folder.
+pub fn default_home() -> Option<PathBuf> {
+    Some(dirs::data_dir()?.join("potluck"))
+}
+
+/// A node on this machine, which takes jobs and finds the machines to run them. It is cheap to clone, and
+/// any number of threads may use it at once.
+///
+/// A temporary node stops when the last handle to it or to one of its jobs is dropped, or when this process
+/// dies. Its jobs end with it.
+#[derive(Clone)]
+pub struct Node {
+    pool: Arc<Pool>,
+}
+
+impl Node {
+    /// The start of every way to connect.
+    pub fn options() -> NodeOptions {
+        NodeOptions::default()
+    }
+
+    /// The node of this home, which need not be running yet: each call connects as it must.
+    pub fn at(home: impl Into<PathBuf>) -> Self {
+        Self { pool: Arc::new(Pool::new(home.into(), None, Callbacks::default())) }
+    }
+
+    /// The folder that holds its control socket. Give it to [`Client::connect`] for the requests about the
+    /// node itself, such as its peers and its ledger.
+    pub fn home(&self) -> &Path {
+        self.pool.home()
+    }
+
+    /// Whether it was started for this handle.
+    pub fn is_temporary(&self) -> bool {
+        self.pool.is_temporary()
+    }
+
+    /// Sends the files that the template names, and returns once its job is on the node's disk.
+    pub fn submit(&self, template: Template, options: JobOptions) -> Result<Job> {
+        self.prepare(template, options)?.submit()
+    }
+
+    /// The first half of [`submit`](Self::submit), for a caller that wants to see the tasks or skip some.
+    pub fn prepare(&self, template: Template, options: JobOptions) -> Result<PreparedJob> {
+        PreparedJob::new(self.pool.clone(), template, options)
+    }
+
+    /// Starts a job that has no tasks yet.
+    pub fn open(&self, options: impl Into<OpenJobOptions>) -> Result<OpenJob> {
+        let (opening, folder) = options.into().into_opening()?;
+        let id = self.pool.ask(|client| client.open(opening))?;
+        Ok(OpenJob::new(self.job(id), folder))
+    }
+
+    /// A handle to a job that was submitted earlier. If there is none of this id, its calls fail with
+    /// [`Error::NoSuchJob`].
+    pub fn job(&self, id: JobId) -> Job {
+        Job { connection: Connection::new(self.pool.clone(), id) }
+    }
+
+    /// This user's jobs.
+    pub fn jobs(&self) -> Result<Vec<JobView>> {
+        self.pool.ask(Client::jobs)
+    }
+
+    /// The live nodes of the grid that match.
+    pub fn find(&self, find: Find) -> Result<FindView> {
+        self.pool.ask(|client| client.find(find))
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node")
+            .field("home", &self.home())
+            .field("is_temporary", &self.is_temporary())
+            .finish()
+    }
+}
+
+/// How to reach a node, and how to hear from calls that block.
+#[derive(Default)]
+#[must_use]
+pub struct NodeOptions {
+    home: Option<PathBuf>,
+    program: Option<PathBuf>,
+    callbacks: Callbacks,
+}
+
+impl NodeOptions {
+    /// The node's folder. The default is `$POTLUCK_HOME`, or else [`default_home`].
+    pub fn home(self, home: impl Into<PathBuf>) -> Self {
+        Self { home: Some(home.into()), ..self }
+    }
+
+    /// The `potluck` program that [`connect_or_start`](Self::connect_or_start) runs. The default is the one
+    /// on `PATH`.
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: Some(program.into()), ..self }
+    }
+
+    /// Gets each [`Notice`], on the thread whose call has it. Without this they are dropped.
+    pub fn on_notice(mut self, callback: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        self.callbacks.on_notice = Some(Box::new(callback));
+        self
+    }
+
+    /// While `check` returns true, a call that waits or uploads ends with [`Error::Interrupted`]. It is asked
+    /// between two exchanges with the node, on the thread of the call. Calls that the node answers at once,
+    /// such as [`Job::cancel`], still work.
+    pub fn interrupt_when(mut self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.callbacks.interrupt_when = Some(Box::new(check));
+        self
+    }
+
+    /// Connects to the running node, or fails with [`Error::NotRunning`].
+    pub fn connect(self) -> Result<Node> {
+        let home = self.absolute_home()?;
+        let client = Client::connect(&home)?;
+        Ok(self.finish(home, None, client))
+    }
+
+    /// Connects to the running node. If there is none, it starts a temporary one with the home's settings,
+    /// which borrows from the home's grid and never lends.
+    pub fn connect_or_start(mut self) -> Result<Node> {
+        let program = self.program.take().unwrap_or_else(|| PROGRAM.into());
+        self.connect_or_start_with(|home| NodeProcess::start(&program, home))
+    }
+
+    /// The same, for a program that holds a node of its own and so need not run another. `start` is given
+    /// the home whose settings to take.
+    pub fn connect_or_start_with<N: TemporaryNode, E: Display>(
+        self,
+        start: impl FnOnce(&Path) -> std::result::Result<N, E>,
+    ) -> Result<Node> {
+        let home = self.absolute_home()?;
+        match Client::connect(&home) {
+            Err(Error::NotRunning(_)) => {
+                let node = start(&home).map_err(|cause| Error::CannotStart(format!("{cause:#}")))?;
+                let client = Client::connect(node.home())?;
+                Ok(self.finish(home, Some(Box::new(node)), client))
+            }
+            client => Ok(self.finish(home, None, client?)),
+        }
+    }
+
+    fn absolute_home(&self) -> Result<PathBuf> {
+        let named = || std::env::var_os(HOME_VARIABLE).filter(|home| !home.is_empty()).map(PathBuf::from);
+        let home = self.home.clone().or_else(named).or_else(default_home).ok_or(Error::NoHome)?;
+        std::path::absolute(&home).map_err(|cause| Error::file("find", home, cause))
+    }
+
+    fn finish(self, home: PathBuf, temporary: Option<Box<dyn TemporaryNode>>, client: Client) -> Node {
+        let pool = Pool::new(home, temporary, self.callbacks);
+        pool.put_back(client);
+        Node { pool: Arc::new(pool) }
+    }
+}

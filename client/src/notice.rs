@@ -1,0 +1,44 @@
+//! What the library has to say in the middle of a call. It prints nothing itself.
+
+use std::fmt;
+
+use potluck_proto::JobId;
+
+/// Given to the callback of [`NodeOptions::on_notice`](crate::NodeOptions::on_notice). It displays as a
+/// sentence for a user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// The node has stopped, and a call about this job waits for it to come back.
+    NodeStopped(JobId),
+    /// Something about a template that its author should know, such as why its tasks stay on this node.
+    Template(String),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeStopped(job) => write!(f, "the node has stopped; job {job} goes on when it is back"),
+            Self::Template(text) => f.write_str(text),
+        }
+    }
+}
+
+/// The caller's two ways into a call that blocks.
+#[derive(Default)]
+pub struct Callbacks {
+    pub on_notice: Option<Box<dyn Fn(Notice) + Send + Sync>>,
+    pub interrupt_when: Option<Box<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Callbacks {
+    pub fn notify(&self, notice: Notice) {
+        if let Some(on_notice) = &self.on_notice {
+            on_notice(notice);
+        }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt_when.as_ref().is_some_and(|check| check())
+    }
+}

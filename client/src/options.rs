@@ -1,0 +1,124 @@
+//! What is said of a job as a whole.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bstr::BString;
+use potluck_control::Opening;
+use potluck_proto::{JobId, JobTerms};
+
+use crate::error::{Error, Result};
+
+const OPEN_JOB_NAME: &str = "tasks";
+
+/// A job's name, folder and terms, and the jobs that it follows.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct JobOptions {
+    pub(crate) name: Option<String>,
+    folder: Option<PathBuf>,
+    pub(crate) terms: JobTerms,
+    pub(crate) after: Vec<JobId>,
+}
+
+impl JobOptions {
+    /// A job in the current folder, each of whose tasks takes one CPU on any node.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What `potluck jobs` calls it. A template's job is otherwise named after its command.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Where its inputs are read and its outputs are delivered.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// What each task needs, where it may run, and what the job may cost.
+    pub fn terms(self, terms: JobTerms) -> Self {
+        Self { terms, ..self }
+    }
+
+    /// Holds it until this job has succeeded. It may follow several. A template's tasks then see that
+    /// job's outputs as files; a job that grows only waits.
+    pub fn after(mut self, job: JobId) -> Self {
+        self.after.push(job);
+        self
+    }
+
+    pub(crate) fn absolute_folder(&self) -> Result<PathBuf> {
+        let folder = self.folder.clone().unwrap_or_else(|| ".".into());
+        std::path::absolute(&folder).map_err(|cause| Error::file("find", folder, cause))
+    }
+}
+
+/// [`JobOptions`], and those that only a job that grows has.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct OpenJobOptions {
+    job: JobOptions,
+    idle_limit: Option<Duration>,
+    needs: Vec<String>,
+    prefers: Vec<String>,
+}
+
+impl From<JobOptions> for OpenJobOptions {
+    fn from(job: JobOptions) -> Self {
+        Self::new(job)
+    }
+}
+
+impl OpenJobOptions {
+    /// With the node's idle limit, for any host.
+    pub fn new(job: JobOptions) -> Self {
+        Self { job, ..Self::default() }
+    }
+
+    /// How long the job may go with no program adding to it or following it. The node then closes it, and it
+    /// ends as failed. The default is an hour.
+    pub fn idle_limit(self, limit: Duration) -> Self {
+        Self { idle_limit: Some(limit), ..self }
+    }
+
+    /// Its tasks go only to hosts whose release has this feature.
+    pub fn needs(mut self, feature: impl Into<String>) -> Self {
+        self.needs.push(feature.into());
+        self
+    }
+
+    /// Its tasks should have a host with this feature, but can run without.
+    pub fn prefers(mut self, feature: impl Into<String>) -> Self {
+        self.prefers.push(feature.into());
+        self
+    }
+
+    /// Also returns the job's folder.
+    pub(crate) fn into_opening(self) -> Result<(Opening, PathBuf)> {
+        let folder = self.job.absolute_folder()?;
+        let opening = Opening {
+            name: self.job.name.unwrap_or_else(|| OPEN_JOB_NAME.into()),
+            folder: bytes(&folder),
+            terms: self.job.terms,
+            after: self.job.after,
+            idle_limit: self.idle_limit,
+            needs: self.needs,
+            prefers: self.prefers,
+            environment: caller_environment(),
+        };
+        Ok((opening, folder))
+    }
+}
+
+pub fn bytes(text: impl AsRef<std::ffi::OsStr>) -> BString {
+    text.as_ref().as_bytes().into()
+}
+
+/// What tasks on the submitting machine get of this process's variables.
+pub fn caller_environment() -> Vec<(BString, BString)> {
+    let variable = |name: &str| Some((name.into(), bytes(std::env::var_os(name)?)));
+    ["PATH", "HOME"].into_iter().filter_map(variable).collect()
+}

@@ -1,0 +1,170 @@
+//! A job whose tasks are one command over lists of arguments, as `potluck run` takes it.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use potluck_bag::{Array, Draft, Layout, Link, List, ListError, Recipe, Sealed, Source, Upload};
+use potluck_control::Submission;
+use potluck_proto::{Blob, Halt, Hash, TaskSet};
+
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::notice::Notice;
+use crate::options::{JobOptions, bytes, caller_environment};
+use crate::pool::Pool;
+
+const NAME_CHARACTERS: usize = 60;
+
+/// A command with replacement strings such as `{}`, and the arguments to run it with. The files that its
+/// words name travel with its tasks, and those that they write come back, by the rules of `potluck run`.
+///
+/// ```
+/// # use potluck_client::Template;
+/// let template = Template::shell("sort {} > {.}.sorted").arguments(["a.txt", "b.txt"]);
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Template {
+    draft: Draft,
+    /// Reported when the template is used, so that its methods can be chained.
+    bad_arguments: Option<ListError>,
+}
+
+/// For a front end that parses commands and sources itself. [`JobOptions`] set the draft's folder, whether
+/// it is placed and whether it inherits, and this process gives the caller's variables.
+impl From<Draft> for Template {
+    fn from(draft: Draft) -> Self {
+        Self { draft, bad_arguments: None }
+    }
+}
+
+impl Template {
+    /// A line of bash. Arguments are quoted as they are put in.
+    pub fn shell(line: impl AsRef<OsStr>) -> Self {
+        Draft { command: vec![bytes(line)], ..Draft::default() }.into()
+    }
+
+    /// A program and its arguments, with no shell syntax.
+    pub fn words(words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Draft { command: words.into_iter().map(bytes).collect(), quoted: true, ..Draft::default() }.into()
+    }
+
+    /// Adds a source, as `:::` does. There is a task for each combination of the sources' arguments, and
+    /// one task if there is no source.
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let arguments: Vec<BString> = arguments.into_iter().map(bytes).collect();
+        match List::of(arguments.iter().map(|argument| argument.as_slice()), &Layout::default()) {
+            Ok(list) => self.draft.sources.push(Source::List(list), Link::Crossed),
+            Err(error) => self.bad_arguments = Some(error),
+        }
+        self
+    }
+
+    /// Adds a source of numbers, as `--array` does. A million cost no more than ten.
+    pub fn array(mut self, numbers: Array) -> Self {
+        self.draft.sources.push(Source::Array(numbers), Link::Crossed);
+        self
+    }
+
+    /// Sends files that the command does not name, as `--in` does.
+    pub fn input(mut self, pattern: impl AsRef<OsStr>) -> Self {
+        self.draft.inputs.push(bytes(pattern));
+        self
+    }
+
+    /// Brings these files back in place of any here, as `--out` does.
+    pub fn output(mut self, pattern: impl AsRef<OsStr>) -> Self {
+        self.draft.outputs.push(bytes(pattern));
+        self
+    }
+
+    /// Sets a variable for every task.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.draft.env.push((bytes(name), bytes(value)));
+        self
+    }
+
+    /// The tasks that it would make, with no node and no file read. The recipe's hashes are blank.
+    pub fn preview(self, options: &JobOptions) -> Result<Sealed> {
+        let draft = self.into_draft(options)?;
+        Ok(draft.seal(&mut |_, size| Ok(Blob { hash: Hash([0; 32]), size }))?)
+    }
+
+    fn into_draft(self, options: &JobOptions) -> Result<Draft> {
+        if let Some(error) = self.bad_arguments {
+            return Err(Error::Arguments(error));
+        }
+        let terms = &options.terms;
+        Ok(Draft {
+            folder: options.absolute_folder()?,
+            caller_env: caller_environment(),
+            placed: terms.local || terms.require.is_some() || terms.probe.is_some(),
+            inherits: !options.after.is_empty(),
+            ..self.draft
+        })
+    }
+}
+
+/// A template's job whose files have been sent to the node, and which has not been submitted. It comes
+/// from [`Node::prepare`](crate::Node::prepare). Dropping it leaves nothing on the node.
+#[must_use = "nothing runs until it is submitted"]
+pub struct PreparedJob {
+    /// The node holds the files for as long as this is open.
+    client: Client,
+    pool: Arc<Pool>,
+    submission: Submission,
+}
+
+impl PreparedJob {
+    pub(crate) fn new(pool: Arc<Pool>, template: Template, options: JobOptions) -> Result<Self> {
+        let draft = template.into_draft(&options)?;
+        let name = options.name.unwrap_or_else(|| match &draft.command[..] {
+            [] => "commands".into(),
+            words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
+        });
+        let folder = draft.folder.as_os_str().as_bytes().into();
+        let mut client = pool.take_live()?;
+        let mut was_interrupted = false;
+        let upload: &mut Upload = &mut |file, size| {
+            was_interrupted = pool.callbacks.is_interrupted();
+            match was_interrupted {
+                true => Err(io::ErrorKind::Interrupted.into()),
+                false => client.upload(file, size).map_err(io::Error::other),
+            }
+        };
+        let sealed = draft.seal(upload);
+        if was_interrupted {
+            return Err(Error::Interrupted);
+        }
+        let Sealed { recipe, notices } = sealed?;
+        notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
+        let submission = Submission { name, folder, terms: options.terms, recipe, after: options.after };
+        Ok(Self { client, pool, submission })
+    }
+
+    /// Its tasks: how many they are, and the command and files of each.
+    pub fn recipe(&self) -> &Recipe {
+        &self.submission.recipe
+    }
+
+    /// Leaves out these tasks, and numbers the rest from 1. Each keeps its `{#}`.
+    pub fn skip(&mut self, done: &TaskSet) {
+        self.submission.recipe.skip(done);
+    }
+
+    /// Replaces the rule by which it stops early, for one that depends on how many tasks there are.
+    pub fn set_halt(&mut self, halt: Option<Halt>) {
+        self.submission.terms.halt = halt;
+    }
+
+    /// Returns once the job is on the node's disk.
+    pub fn submit(self) -> Result<Job> {
+        let id = self.pool.ask_on(self.client, |client| client.submit(self.submission))?;
+        Ok(Job { connection: Connection::new(self.pool, id) })
+    }
+}
