@@ -2,7 +2,7 @@
 
 use crate::harness::{Grid, Node, Signal, crowd, eventually, names};
 
-const BIG: &str = "32 <= cpus <= 64";
+pub const BIG: &str = "32 <= cpus <= 64";
 
 /// The last node is the only big one.
 fn start(size: usize, config: &str) -> Vec<Node> {
@@ -18,7 +18,7 @@ fn start(size: usize, config: &str) -> Vec<Node> {
 
 /// Waits until that very method, with no flood standing in, lists this many nodes.
 #[track_caller]
-fn wait_until_found(node: &Node, method: &str, requirement: &str, count: usize) {
+pub fn wait_until_found(node: &Node, method: &str, requirement: &str, count: usize) {
     eventually(&format!("{} to find {count} by {method}", node.name), || {
         let found = node.potluck(["find", "--method", method, requirement]).run();
         found.stderr.contains(&format!("found {count} (method {method},"))

@@ -3,6 +3,7 @@
 //! `POTLUCK_FREEZE=1 cargo test --workspace --test end_to_end compatibility` adds this version's.
 
 mod home;
+mod mixed;
 mod wire;
 
 use std::path::{Path, PathBuf};

@@ -13,9 +13,11 @@ use serde_json::Value;
 
 use super::{Folder, PATIENCE, poll};
 
+pub const BUILT_BINARY: &str = env!("CARGO_BIN_EXE_potluck");
+
 /// The built binary. Unless told otherwise it has an empty home, in an empty folder, with no stdin.
 pub fn potluck(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
-    Command::new(env!("CARGO_BIN_EXE_potluck")).args(args)
+    Command::new(BUILT_BINARY).args(args)
 }
 
 pub struct Command {
@@ -36,7 +38,7 @@ impl Command {
                 inner.env_remove(name);
             }
         }
-        inner.env("POTLUCK", env!("CARGO_BIN_EXE_potluck")).env("POTLUCK_HOME", scratch.join("home"));
+        inner.env("POTLUCK", BUILT_BINARY).env("POTLUCK_HOME", scratch.join("home"));
         inner.current_dir(scratch.join("current")).stdin(Stdio::null());
         inner.stdout(File::create(scratch.join("stdout")).unwrap());
         inner.stderr(File::create(scratch.join("stderr")).unwrap());

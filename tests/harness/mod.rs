@@ -25,7 +25,7 @@ mod port;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use command::{Command, Output, Running, potluck};
+pub use command::{BUILT_BINARY, Command, Output, Running, potluck};
 pub use containers::{Container, Containers, base_image, docker};
 pub use folder::Folder;
 pub use grid::{Grid, NodeBuilder};

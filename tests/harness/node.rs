@@ -1,15 +1,17 @@
 //! One node's home and daemon, and the ways to disturb it.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{Command, Folder, Output, PATIENCE, Port, Running, eventually, grid, names, poll, potluck};
+use super::{BUILT_BINARY, Command, Folder, Output, PATIENCE, Port, Running, eventually, grid, names, poll};
 
 pub struct Node {
     pub name: String,
+    /// What its commands run, and its daemon from the next start.
+    pub binary: PathBuf,
     // Dropped before its home is.
     daemon: Option<Running>,
     earlier_logs: String,
@@ -25,6 +27,7 @@ impl Node {
     pub(super) fn new(name: &str, home: Folder, port: Port, config: toml::Table) -> Self {
         Self {
             name: name.into(),
+            binary: BUILT_BINARY.into(),
             daemon: None,
             earlier_logs: String::new(),
             home,
@@ -61,7 +64,7 @@ impl Node {
 
     /// A command with this node's home.
     pub fn potluck(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
-        potluck(args).home(&self.home)
+        Command::new(&self.binary).args(args).home(&self.home)
     }
 
     /// The `--json` output of a command that must succeed.
@@ -95,10 +98,17 @@ impl Node {
         eventually(&format!("{} to log {text:?}", self.name), || self.log().contains(text));
     }
 
+    /// The file that the daemon is running, as the kernel has it.
+    #[track_caller]
+    pub fn running_binary(&self) -> PathBuf {
+        let pid = self.daemon.as_ref().expect("a running node").pid();
+        std::fs::read_link(format!("/proc/{pid}/exe")).unwrap()
+    }
+
     /// Starts the daemon, and does not wait for it.
     pub fn launch(&mut self) {
         assert!(self.daemon.is_none(), "{} is already running", self.name);
-        let program = self.wrapper.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_potluck")]);
+        let program = self.wrapper.iter().map(OsStr::new).chain([self.binary.as_os_str()]);
         let program: Vec<_> = program.collect();
         let command = Command::new(program[0]).args(&program[1..]).home(&self.home);
         let mut command = command.args(&self.arguments).args(["--stop-with-stdin"]).open_stdin();

@@ -9,7 +9,7 @@ mod upkeep;
 use crate::harness::*;
 
 /// Bytes that do not compress, and differ for each `seed`.
-fn noise(seed: &str, size: usize) -> Vec<u8> {
+pub fn noise(seed: &str, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     blake3::Hasher::new().update(seed.as_bytes()).finalize_xof().fill(&mut bytes);
     bytes
@@ -17,7 +17,7 @@ fn noise(seed: &str, size: usize) -> Vec<u8> {
 
 /// Has `seller` copy a file of this size for `buyer`, so that it crosses the network both ways.
 #[track_caller]
-fn trade(buyer: &Node, seller: &Node, size: usize) {
+pub fn trade(buyer: &Node, seller: &Node, size: usize) {
     let folder = Folder::new();
     let content = noise(&folder.display().to_string(), size);
     folder.write("in", &content);
@@ -28,7 +28,7 @@ fn trade(buyer: &Node, seller: &Node, size: usize) {
 }
 
 /// `node`'s row for `other` in `peers`, or null.
-fn peer(node: &Node, other: &Node) -> Value {
+pub fn peer(node: &Node, other: &Node) -> Value {
     let rows = node.json(["peers"]);
     rows.as_array().unwrap().iter().find(|row| row["id"] == other.id()).cloned().unwrap_or_default()
 }

@@ -18,19 +18,19 @@ use std::os::unix::fs::PermissionsExt;
 use crate::harness::*;
 
 /// A grid whose tasks can wait at named gates until the test opens them.
-struct Market {
+pub struct Market {
     grid: Grid,
     gates: Folder,
 }
 
 impl Market {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let gates = Folder::new();
         fs::set_permissions(&gates, Permissions::from_mode(0o755)).unwrap();
         Self { grid: Grid::new(), gates }
     }
 
-    fn node(&self, name: &str, cpus: u32) -> NodeBuilder {
+    pub fn node(&self, name: &str, cpus: u32) -> NodeBuilder {
         let gates = self.gates.display();
         self.grid
             .node(name)
@@ -39,7 +39,7 @@ impl Market {
     }
 
     /// The options and command of a job whose tasks wait for the gate, and then do `rest`.
-    fn gated(&self, gate: &str, rest: &str) -> [String; 4] {
+    pub fn gated(&self, gate: &str, rest: &str) -> [String; 4] {
         let env = format!("GATE={}", self.gates.join(gate).display());
         [
             "--no-copies".into(),
@@ -50,18 +50,18 @@ impl Market {
     }
 
     /// Submits `count` tasks that wait for the gate.
-    fn hold(&self, node: &Node, gate: &str, count: u32, options: &[&str]) -> String {
+    pub fn hold(&self, node: &Node, gate: &str, count: u32, options: &[&str]) -> String {
         let array = format!("1-{count}");
         job_id(node.potluck(["submit", "--array", &array]).args(options).args(self.gated(gate, "echo {}")))
     }
 
-    fn open(&self, gate: &str) {
+    pub fn open(&self, gate: &str) {
         self.gates.write(gate, "");
     }
 }
 
 #[track_caller]
-fn job_id(submit: Command) -> String {
+pub fn job_id(submit: Command) -> String {
     submit.ok().stdout.trim().into()
 }
 
@@ -70,7 +70,7 @@ fn submit(node: &Node, args: &[&str]) -> String {
     job_id(node.potluck(["submit"]).args(args))
 }
 
-fn tasks(node: &Node, job: &str) -> Vec<Value> {
+pub fn tasks(node: &Node, job: &str) -> Vec<Value> {
     node.json(["tasks", job]).as_array().unwrap().clone()
 }
 
@@ -88,19 +88,19 @@ fn count(node: &Node, job: &str, state: &str) -> usize {
 }
 
 #[track_caller]
-fn wait_until_running(node: &Node, job: &str, running: usize) {
+pub fn wait_until_running(node: &Node, job: &str, running: usize) {
     eventually(&format!("{running} tasks of job {job} to run"), || count(node, job, "running") == running);
 }
 
 /// A field of `node`'s ledger row for `peer`, in millionths.
-fn ledger(node: &Node, peer: &Node, field: &str) -> i64 {
+pub fn ledger(node: &Node, peer: &Node, field: &str) -> i64 {
     let rows = node.json(["ledger"]);
     let row = rows.as_array().unwrap().iter().find(|row| row["id"] == peer.id());
     row.map_or(0, |row| (row[field].as_f64().unwrap() * 1e6).round() as i64)
 }
 
 #[track_caller]
-fn wait_until_ledgers_agree(nodes: &[&Node]) {
+pub fn wait_until_ledgers_agree(nodes: &[&Node]) {
     let agree = |a: &Node, b: &Node| {
         ledger(a, b, "given") == ledger(b, a, "received") && ledger(a, b, "fees") == -ledger(b, a, "fees")
     };
@@ -108,7 +108,7 @@ fn wait_until_ledgers_agree(nodes: &[&Node]) {
 }
 
 #[track_caller]
-fn wait_until_nothing_is_reserved(nodes: &[&Node]) {
+pub fn wait_until_nothing_is_reserved(nodes: &[&Node]) {
     eventually("the reservations to end", || {
         nodes.iter().all(|node| node.json(["reservations"]) == json!([]))
     });

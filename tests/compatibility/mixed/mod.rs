@@ -1,0 +1,8 @@
+//! Grids in which some nodes run the released commit's binary, and the others today's.
+
+mod commands;
+mod reaching;
+mod releases;
+mod searching;
+mod trading;
+mod upgrading;
