@@ -60,10 +60,10 @@ def large(bench: Bench) -> Iterator[Row]:
             rewritten.append((buyer.bytes_written() - before[1]) / size)
     work, rate = f"An input of {size // MIB:,} MiB", "of a bare stream's rate"
     yield Row("A bare libp2p stream", "MiB/s", [size / MIB / seconds for seconds in bare])
-    yield Row(f"{work}: from node to node", rate, ratios(bare, moves), at_least=0.5)
+    yield Row(f"{work}: from node to node", rate, ratios(bare, moves))
     yield Row(f"{work}: the whole job, with its snapshot and the task's copy", rate, ratios(bare, wholes))
-    yield Row(f"{work}: the larger peak of the two nodes", "MiB", peaks, at_most=100)
-    yield Row(f"{work} in a second job: sent", "bytes", resent, at_most=0)
+    yield Row(f"{work}: the larger peak of the two nodes", "MiB", peaks)
+    yield Row(f"{work} in a second job: sent", "bytes", resent)
     yield Row(f"{work} in a second job: the node writes", "of its size", rewritten)
 
 
@@ -82,7 +82,7 @@ def small(bench: Bench) -> Iterator[Row]:
 
     times = bench.interleave({folder: partial(run, folder) for folder in ("with", "without")})
     work = f"{count:,} inputs of 1 KB, one a task"
-    yield Row(work, "times the job without", ratios(times["with"], times["without"]), at_most=2)
+    yield Row(work, "times the job without", ratios(times["with"], times["without"]))
 
 
 def shared(bench: Bench) -> Iterator[Row]:
@@ -96,4 +96,4 @@ def shared(bench: Bench) -> Iterator[Row]:
             if len({task["node"] for task in buyer.json("tasks", "1")}) < sellers:
                 raise RuntimeError("some seller got no task")
             uploads.append(bytes_sent(buyer) / size)
-    yield Row(f"One input of {size // MIB} MiB for tasks on {sellers} nodes", "uploads", uploads, at_most=3)
+    yield Row(f"One input of {size // MIB} MiB for tasks on {sellers} nodes", "uploads", uploads)

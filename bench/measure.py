@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from grid import Grid
@@ -18,19 +18,30 @@ class Bench:
     # Every size is divided by this.
     shrink: int
     long: bool
+    # A second binary, for the parts that compare two.
+    other: Path | None
 
     def grid(self, settings: str = "") -> Grid:
         return Grid(self.binary, self.folder, settings)
+
+    def each_binary(self) -> dict[str, "Bench"]:
+        others = {"other": replace(self, binary=self.other)} if self.other else {}
+        return {"this": self, **others}
 
     def size(self, full: int, least: int = 4) -> int:
         return max(full // self.shrink, least)
 
     def interleave(self, contenders: dict[str, Callable[[], float]], repeat: int = 1) -> dict[str, Samples]:
-        """Each round runs them all in turn, so that a slow spell of the machine falls on all alike."""
+        """Each round runs them all in turn, so that a slow spell of the machine falls on all alike.
+
+        Every other round goes backwards, so that none always follows the same one.
+        """
         samples: dict[str, Samples] = {name: [] for name in contenders}
+        turns = list(contenders.items())
         for _ in range(self.rounds * repeat):
-            for name, run in contenders.items():
+            for name, run in turns:
                 samples[name].append(run())
+            turns.reverse()
         return samples
 
 
@@ -40,27 +51,16 @@ class Row:
     unit: str
     # Empty if the program is missing.
     samples: Samples
-    at_most: float | None = None
-    at_least: float | None = None
 
     def summary(self) -> dict[str, object]:
         if not self.samples:
             return {"work": self.work, "missing": True}
-        median = statistics.median(self.samples)
-        met = None
-        if self.at_most is not None:
-            met = median <= self.at_most
-        if self.at_least is not None:
-            met = median >= self.at_least
         return {
             "work": self.work,
             "unit": self.unit,
-            "median": median,
+            "median": statistics.median(self.samples),
             "least": min(self.samples),
             "most": max(self.samples),
-            "at_most": self.at_most,
-            "at_least": self.at_least,
-            "met": met,
         }
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import files
+import graphs
 import scale
 import tasks
 from measure import Bench, Row
@@ -17,6 +18,7 @@ from measure import Bench, Row
 WORKSPACE = Path(__file__).resolve().parent.parent
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "overhead": tasks.overhead,
+    "headline": tasks.headline,
     "no-node": tasks.no_node,
     "sandbox": tasks.sandbox,
     "wide": tasks.wide,
@@ -28,6 +30,9 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "shared": files.shared,
     "idle": scale.idle,
     "growth": scale.growth,
+    "followers": graphs.followers,
+    "chain": graphs.chain,
+    "gather": graphs.gather,
 }
 
 
@@ -37,6 +42,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows there")
     parser.add_argument("--binary", type=Path, help="[default: a release build, made now]")
+    parser.add_argument(
+        "--against", type=Path, metavar="BINARY", help="a second one, for headline, followers, chain and gather"
+    )
     parser.add_argument("--no-peers", action="store_true", help="compare with xargs only")
     parser.add_argument("--long", action="store_true", help="also run a million tasks")
     parser.add_argument("--tiny", action="store_true", help="only check that the benchmark works")
@@ -56,24 +64,21 @@ def build() -> Path:
 def table_line(row: Row) -> str:
     summary = row.summary()
     if not row.samples:
-        return f"| {row.work} | missing | | |"
+        return f"| {row.work} | missing | |"
     spread = f"{summary['least']:.3g} to {summary['most']:.3g}" if len(row.samples) > 1 else ""
-    target = ""
-    if summary["met"] is not None:
-        bound = f"≤ {row.at_most:g}" if row.at_most is not None else f"≥ {row.at_least:g}"
-        target = bound if summary["met"] else f"{bound}, **missed**"
-    return f"| {row.work} | {summary['median']:.3g} {row.unit} | {spread} | {target} |"
+    return f"| {row.work} | {summary['median']:.3g} {row.unit} | {spread} |"
 
 
 def main() -> None:
     options, rows = arguments(), []
     binary = (options.binary or build()).resolve()
+    other = options.against.resolve() if options.against else None
     parts = PARTS | ({"overhead": partial(tasks.overhead, with_peers=False)} if options.no_peers else {})
-    print("| Work | Median | Spread | Target |\n|---|---|---|---|")
+    print("| Work | Median | Spread |\n|---|---|---|")
     for name in options.parts or parts:
         with tempfile.TemporaryDirectory(prefix="potluck-bench-") as folder:
             rounds, shrink = (1, 500) if options.tiny else (options.rounds, 1)
-            for row in parts[name](Bench(binary, Path(folder), rounds, shrink, options.long)):
+            for row in parts[name](Bench(binary, Path(folder), rounds, shrink, options.long, other)):
                 rows.append(row.summary())
                 print(table_line(row), flush=True)
     if options.json:

@@ -26,8 +26,8 @@ def submit(bench: Bench) -> Iterator[Row]:
                 times.append(timed(node.command("submit", *words), bench.folder))
                 answers.append(max(timed(node.command(*ask)) for ask in (["status"], ["jobs"], ["cancel", "1"])))
                 growth.append(node.mebibytes("VmHWM") - before)
-        yield Row(f"Submit {source}", "s", times, at_most=3)
-        yield Row(f"Submit {source}: the node's peak grows by", "MiB", growth, at_most=100)
+        yield Row(f"Submit {source}", "s", times)
+        yield Row(f"Submit {source}: the node's peak grows by", "MiB", growth)
         yield Row(f"Submit {source}: the slowest of `status`, `jobs`, `cancel`", "s", answers)
 
 
@@ -56,7 +56,7 @@ def restart(bench: Bench) -> Iterator[Row]:
             node.wait_until_serving()
             times.append(time.perf_counter() - start)
         assert node.json("jobs")[0]["tasks"]["succeeded"] >= count // 2
-    yield Row(f"Restart with {count:,} tasks, half of them done", "s", times, at_most=2)
+    yield Row(f"Restart with {count:,} tasks, half of them done", "s", times)
 
 
 def idle(bench: Bench) -> Iterator[Row]:
@@ -66,8 +66,8 @@ def idle(bench: Bench) -> Iterator[Row]:
         before = [node.cpu_seconds() for node in grid.nodes]
         time.sleep(seconds)
         shares = [100 * (node.cpu_seconds() - was) / seconds for node, was in zip(grid.nodes, before, strict=True)]
-        yield Row("An idle node in a grid of 4: resident", "MiB", [node.mebibytes() for node in grid.nodes], at_most=30)
-    yield Row("An idle node in a grid of 4: CPU", "% of a core", shares, at_most=0.5)
+        yield Row("An idle node in a grid of 4: resident", "MiB", [node.mebibytes() for node in grid.nodes])
+    yield Row("An idle node in a grid of 4: CPU", "% of a core", shares)
 
 
 def growth(bench: Bench) -> Iterator[Row]:

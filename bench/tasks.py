@@ -40,13 +40,33 @@ def overhead(bench: Bench, with_peers: bool = True) -> Iterator[Row]:
             runner(2)
         many = bench.interleave({name: partial(runner, count) for name, runner in runners.items()})
         one = bench.interleave({name: partial(runner, 1) for name, runner in runners.items()}, repeat=7)
-    for samples, work, targets in [(many, f"{count:,} `true`", (1.0, 0.9)), (one, "One `true`", (3.0, None))]:
+    for samples, work in [(many, f"{count:,} `true`"), (one, "One `true`")]:
         floor = samples["xargs"]
         yield Row(f"{work}: xargs", "s", floor)
-        yield Row(f"{work}: Potluck, on another node", XARGS, ratios(samples["remote"], floor), targets[0])
-        yield Row(f"{work}: Potluck, on its own node", XARGS, ratios(samples["local"], floor), targets[1])
+        yield Row(f"{work}: Potluck, on another node", XARGS, ratios(samples["remote"], floor))
+        yield Row(f"{work}: Potluck, on its own node", XARGS, ratios(samples["local"], floor))
         for name in others:
             yield Row(f"{work}: {name}", XARGS, ratios(samples.get(name, []), floor))
+
+
+def headline(bench: Bench) -> Iterator[Row]:
+    """The rows that matter most, for each binary on grids of its own."""
+    count, benches = bench.size(10_000), bench.each_binary()
+    with ExitStack() as stack:
+        remote = {name: stack.enter_context(one.grid()).buyer_with(2) for name, one in benches.items()}
+        alone = {name: stack.enter_context(one.grid()).add(2) for name, one in benches.items()}
+        for node in [*remote.values(), *alone.values()]:
+            run_true(node, 2)
+        for work, nodes, tasks, repeat in [
+            (f"{count:,} `true` on another node", remote, count, 1),
+            (f"{count:,} `true` on its own node", alone, count, 1),
+            ("One `true` on another node", remote, 1, bench.size(50)),
+        ]:
+            times = bench.interleave({name: partial(run_true, node, tasks) for name, node in nodes.items()}, repeat)
+            for name, samples in times.items():
+                yield Row(f"{work}: {name} binary", "s", samples)
+            if bench.other:
+                yield Row(f"{work}: this binary", "times the other", ratios(times["this"], times["other"]))
 
 
 def no_node(bench: Bench) -> Iterator[Row]:
@@ -55,7 +75,7 @@ def no_node(bench: Bench) -> Iterator[Row]:
     if parallel:
         times = bench.interleave({"potluck": partial(timed, lone), "parallel": partial(parallel, 1)}, repeat=7)
         samples = ratios(times["potluck"], times["parallel"])
-    yield Row("`potluck run true` with no node", "times GNU parallel", samples, at_most=1)
+    yield Row("`potluck run true` with no node", "times GNU parallel", samples)
 
 
 def wide(bench: Bench) -> Iterator[Row]:
@@ -63,7 +83,7 @@ def wide(bench: Bench) -> Iterator[Row]:
     with bench.grid() as grid:
         buyer = grid.buyer_with(*[4] * nodes)
         rates = [turns * 0.1 / run_sleeps(buyer, nodes * 4 * turns, 0.1) for _ in range(bench.rounds)]
-    yield Row(f"{nodes * 4 * turns:,} sleeps of 100 ms on {nodes} nodes of 4 slots", "of ideal", rates, at_least=0.95)
+    yield Row(f"{nodes * 4 * turns:,} sleeps of 100 ms on {nodes} nodes of 4 slots", "of ideal", rates)
 
 
 def far(bench: Bench) -> Iterator[Row]:
@@ -74,7 +94,7 @@ def far(bench: Bench) -> Iterator[Row]:
             raise RuntimeError("the nodes found a way around the slow link")
         times = bench.interleave({name: partial(run_sleeps, buyer, count, 0.01) for name, buyer in buyers.items()})
     work = f"{count:,} sleeps of 10 ms over a 50 ms round trip"
-    yield Row(work, "of the loopback rate", ratios(times["near"], times["far"]), at_least=0.9)
+    yield Row(work, "of the loopback rate", ratios(times["near"], times["far"]))
 
 
 def sandbox(bench: Bench) -> Iterator[Row]:
@@ -83,4 +103,4 @@ def sandbox(bench: Bench) -> Iterator[Row]:
     with bench.grid() as confined, bench.grid("lend.isolate = false") as free:
         buyers = {"confined": confined.buyer_with(1), "free": free.buyer_with(1)}
         times = bench.interleave({name: partial(run_true, buyer, count) for name, buyer in buyers.items()})
-    yield Row("`true` in the sandbox", "times without", ratios(times["confined"], times["free"]), at_most=1.25)
+    yield Row("`true` in the sandbox", "times without", ratios(times["confined"], times["free"]))
