@@ -1,4 +1,4 @@
-//! The README's commands, the help and man pages, the completions and the systemd unit.
+//! The commands of the README and the tutorial, the help and man pages, the completions and the systemd unit.
 
 use std::fs;
 
@@ -61,6 +61,84 @@ fn the_commands_in_the_readme_run() {
     let reader = Command::bash(&format!("{READER}{script}")).dir(&folder);
     settings.into_iter().fold(reader, |reader, (name, value)| reader.env(name, value)).ok();
     assert!(folder.join("a.txt.gz").exists());
+}
+
+/// Lets one script be a reader at the tutorial's two machines, each with its own home, port and current folder.
+const TWO_MACHINES: &str = r#"
+set -eo pipefail
+trap 'echo "failed: $BASH_COMMAND" >&2' ERR
+exec {until_the_test_ends}<&0 < /dev/null
+top=$PWD machine=nobody
+declare -A folders=([ada]=$top/ada [bob]=$top/bob)
+mkdir "${folders[@]}"
+on() {
+    folders[$machine]=$PWD machine=$1
+    local address=${machine}_address
+    export HOME=$top/$machine POTLUCK_HOME=$top/$machine/home POTLUCK_NODE__LISTEN=${!address}
+    cd "${folders[$machine]}"
+}
+cargo() { [ "$1" = install ]; }
+potluck() {
+    case "$1 $2" in
+    "node ") "$POTLUCK" node --stop-with-stdin <&"$until_the_test_ends" ;;
+    "invite ") "$POTLUCK" invite | tee "$top/token" ;;
+    "join TOKEN") "$POTLUCK" join "$(cat "$top/token")" "${@:3}" ;;
+    *) "$POTLUCK" "$@" ;;
+    esac
+}
+let_the_node_start() { until "$POTLUCK" status &> /dev/null; do kill -0 $!; sleep 0.1; done; }
+"#;
+
+/// How the tutorial says where the commands that follow are typed.
+const PLACES: [(&str, &[&str]); 4] = [
+    ("on `ada`,", &["ada"]),
+    ("on `bob`,", &["bob"]),
+    ("on both machines,", &["ada", "bob"]),
+    ("on each machine,", &["ada", "bob"]),
+];
+
+/// A `text` block is what the `sh` block before it prints.
+#[test]
+fn the_commands_in_the_tutorial_run_and_print_what_it_shows() {
+    let page = fs::read_to_string(format!("{WORKSPACE}/docs/tutorial.md")).unwrap();
+    let parts: Vec<&str> = page.split("```").collect();
+    let (mut script, mut shown) = (TWO_MACHINES.to_string(), Vec::new());
+    let mut machines: &[&str] = &[];
+    for (number, pair) in parts.chunks_exact(2).enumerate() {
+        let prose = pair[0].to_lowercase();
+        if let Some((_, named)) = PLACES.iter().find(|(words, _)| prose.contains(words)) {
+            machines = named;
+        }
+        match pair[1].split_once('\n').unwrap() {
+            ("text", output) => shown.push((number - 1, output)),
+            ("sh", commands) => {
+                // `set -e` overlooks a failure before `&&`.
+                let commands = commands.replace(" && ", "; ");
+                for machine in machines {
+                    script += &format!("on {machine}\n{{\n{commands}}} > \"$top/printed-{number}\"\n");
+                    if commands.ends_with("&\n") {
+                        script += "let_the_node_start\n";
+                    }
+                }
+            }
+            (language, _) => panic!("a block of {language:?} would not be checked"),
+        }
+    }
+    assert!(shown.iter().any(|(_, output)| output.starts_with("bob ")), "no job runs on the second machine");
+
+    let (folder, ports) = (Folder::new(), [Port::free(), Port::free()]);
+    // The last line waits for both nodes, which the tutorial must have stopped.
+    Command::bash(&format!("{script}wait"))
+        .dir(&folder)
+        .open_stdin()
+        .env("ada_address", ports[0].address())
+        .env("bob_address", ports[1].address())
+        .env("POTLUCK_HTTP__LISTEN", "127.0.0.1:0")
+        .env("POTLUCK_LEND__ON_BATTERY", "true")
+        .ok();
+    for (number, output) in shown {
+        assert_eq!(folder.read(format!("printed-{number}")), output);
+    }
 }
 
 /// Every command and subcommand, with its `--help`.
