@@ -11,6 +11,7 @@ use super::Buyer;
 use super::gang::Absence;
 use super::job::Lane;
 use crate::context::Context;
+use crate::timing::LEASE;
 
 pub struct Attempt {
     pub seller: NodeId,
@@ -152,8 +153,27 @@ impl Buyer {
             progress.tries.attempts -= 1;
         }
         self.note_absence(id, if attempt.host.is_some() { Absence::Lost } else { Absence::Preempted });
-        self.requeue(id.job, id.task);
-        self.copy_if_suspended(id.job, id.task);
+        self.try_again(id.job, id.task);
+    }
+
+    /// An attempt has come to nothing. Another takes its place, unless one is running already.
+    pub(super) fn try_again(&mut self, job: JobId, task: TaskNumber) {
+        self.requeue(job, task);
+        self.copy_if_suspended(job, task);
+    }
+
+    /// A seller resumes an attempt only while a request stands for its order, and one that was adopted
+    /// may be under an order that is gone. It has as long as a lease for that order to come back.
+    pub(super) fn replace_if_stranded(&mut self, context: &mut Context, id: AttemptId) {
+        let Some(attempt) = self.attempts.get(&id) else { return };
+        let order = self.orders.get(&attempt.ticket.order);
+        if matches!(attempt.stage, Stage::Suspended)
+            && order.is_none_or(|order| !order.deals.contains_key(&attempt.seller))
+            && context.now - attempt.sent >= context.stretched(LEASE)
+        {
+            self.withdraw(context, id);
+            self.try_again(id.job, id.task);
+        }
     }
 
     /// Queues a copy of a task whose attempts are all suspended.

@@ -126,7 +126,7 @@ impl Buyer {
         if matches!(outcome.ending, Ending::HostFault(_) | Ending::Stopped) {
             progress.host_faults += 1;
             if progress.host_faults <= PASSING_FAULTS || outcome.ending == Ending::Stopped {
-                return self.requeue(id, task);
+                return self.try_again(id, task);
             }
         }
         let was_moved = progress.held.is_some();

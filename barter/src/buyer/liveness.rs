@@ -171,6 +171,7 @@ impl Buyer {
             if counts {
                 self.watch.deal_with(context, seller);
                 self.take_move(context, seller, id, stand);
+                self.replace_if_stranded(context, id);
             } else {
                 context.out.send(seller, TradeMessage::Cancel(id));
             }

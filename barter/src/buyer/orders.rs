@@ -145,9 +145,13 @@ impl OpenOrder {
         self.deals.values().map(Deal::hoped_for).chain(largest).fold(1, u32::saturating_add)
     }
 
+    /// A task counts wherever it stands. If sending it could make its order younger, the seller would
+    /// take away the slot that it was sent to, and two orders could pass that slot between them for ever.
     pub fn oldest_job(&self) -> Option<JobId> {
-        let running = self.deals.values().filter_map(|deal| deal.running.first()).map(|attempt| attempt.job);
-        running.chain(self.lanes.first().map(|(job, _)| *job)).min()
+        let stages =
+            self.deals.values().flat_map(|it| [&it.waiting, &it.retracting, &it.running, &it.suspended]);
+        let sent = stages.filter_map(BTreeSet::first).map(|attempt| attempt.job);
+        sent.chain(self.lanes.first().map(|(job, _)| *job)).min()
     }
 
     fn id(&self) -> OrderId {

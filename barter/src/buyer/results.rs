@@ -130,7 +130,7 @@ impl Buyer {
             progress.tries.failures += 1;
             if progress.tries.failures < job.terms.tries {
                 context.out.record(Record::Retrying { job: id, task, tries: progress.tries });
-                return self.requeue(id, task);
+                return self.try_again(id, task);
             }
         }
         let attempts = progress.tries.attempts;

@@ -13,3 +13,4 @@ mod replicas;
 mod scheduling;
 mod sharing;
 mod sites;
+mod stalls;
