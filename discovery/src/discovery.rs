@@ -201,7 +201,7 @@ impl Discovery {
                 self.republish();
             }
             ServiceEvent::Located { key, closest } => index.located(local, key, closest),
-            ServiceEvent::Met(card) => index.met(local, &card),
+            ServiceEvent::Met(card) => index.met(local, gossip, &card),
             ServiceEvent::Heard { ticket, from, listing } => {
                 let pass_on = self.throttle.admits(local.now, from)
                     && gossip.heard(local, &membership.links, from, listing);
@@ -243,6 +243,7 @@ impl Discovery {
         if local.is_small_grid() && !was_small {
             gossip.site_changed(local);
         }
+        gossip.check_for_gaps(local, membership);
         if std::mem::take(&mut gossip.is_reshuffled) && was_small || local.is_small_grid() != was_small {
             index.reshuffle(local.now);
         }

@@ -27,6 +27,10 @@ pub(crate) struct Gossip {
     pace: Pace,
     throttle: Throttle,
     grown_at: Time,
+    /// Since when the roster has lacked a peer that is known to exist, such as one that does not gossip.
+    lacking_since: Option<Time>,
+    /// It has lacked one for longer than news takes to spread.
+    is_partial: bool,
     sweep_at: Option<Time>,
     /// Listings that are new or changed, for the standing searches.
     pub news: Vec<Arc<SignedSite>>,
@@ -66,6 +70,8 @@ impl Gossip {
             pace: Pace::default(),
             throttle: Throttle::new(limits::LISTINGS_PER_SECOND, limits::LISTING_BURST),
             grown_at: Time::ZERO,
+            lacking_since: None,
+            is_partial: false,
             sweep_at: None,
             news: Vec::new(),
             is_reshuffled: false,
@@ -84,10 +90,31 @@ impl Gossip {
     pub fn is_trustworthy(&self, local: &Local, membership: &Membership) -> bool {
         Self::is_on(local)
             && local.now - self.grown_at >= SETTLE
-            && self.roster.len() >= membership.registered()
             && self.roster.values().all(|entry| entry.health != Health::Gone)
             && !membership.links.is_empty()
+            && self.has_all_known(membership)
+    }
+
+    fn has_all_known(&self, membership: &Membership) -> bool {
+        self.roster.len() >= membership.registered()
             && membership.links.neighbours().all(|card| self.roster.contains_key(&card.id))
+    }
+
+    /// Notices when the roster stops, or starts, being a guide to the owners of cells.
+    pub fn check_for_gaps(&mut self, local: &Local, membership: &Membership) {
+        let is_lacking = Self::is_on(local) && !self.has_all_known(membership);
+        self.lacking_since = is_lacking.then(|| self.lacking_since.unwrap_or(local.now));
+        let is_partial = self.lacking_since.is_some_and(|since| local.now - since >= SETTLE);
+        self.is_reshuffled |= std::mem::replace(&mut self.is_partial, is_partial) != is_partial;
+    }
+
+    /// Whether [`Self::closest`] names the same owners that a buyer's Kademlia would.
+    pub fn knows_owners(&self, local: &Local) -> bool {
+        Self::is_on(local) && !self.is_partial
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
     }
 
     pub fn candidates(&self, local: &Local, requirement: Option<&Requirement>) -> Vec<Card> {

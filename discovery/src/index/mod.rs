@@ -82,9 +82,9 @@ impl Index {
         self.locator.located(local, key, closest);
     }
 
-    /// Where there is gossip, sellers hear of a new node themselves and send it their updates.
-    pub fn met(&mut self, local: &mut Local, card: &Card) {
-        if !local.is_small_grid() {
+    /// Where all gossip, sellers hear of a new node themselves and send it their updates.
+    pub fn met(&mut self, local: &mut Local, gossip: &Gossip, card: &Card) {
+        if !local.is_small_grid() || gossip.is_partial() {
             self.cells.hand_over(local, card);
         }
     }

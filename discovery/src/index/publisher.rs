@@ -103,7 +103,7 @@ impl Publisher {
         let mut batches: BTreeMap<NodeId, Vec<Cell>> = BTreeMap::new();
         for (cell, place) in &mut self.places {
             if place.settled_at.is_none() {
-                let owners: Vec<Card> = if Gossip::is_on(local) {
+                let owners: Vec<Card> = if gossip.knows_owners(local) {
                     gossip.closest(Position::of_cell(*cell), replicas(local)).into_iter().cloned().collect()
                 } else {
                     locator.owners(local, *cell).unwrap_or_default()

@@ -139,3 +139,13 @@ fn an_idle_grid_of_thirty_is_quiet() {
     let mean = (grid.tally().bytes - before) / 30 / 600;
     assert!(mean < 300 && busiest < 1000, "each node sends {mean} bytes a second, and at worst {busiest}");
 }
+
+#[test]
+fn the_index_has_the_one_peer_that_gossips_among_others_that_do_not() {
+    for seed in 0..4 {
+        let mut grid = Grid::served(seed, 8, &DiscoverySettings { gossip_limit: 0, ..peer(&[]) });
+        grid.launch(peer(&[0]));
+        grid.run(20 * SECOND);
+        assert_eq!(grid.find_by(Method::Index, 1, ""), grid.live_peers());
+    }
+}
