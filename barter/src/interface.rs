@@ -83,7 +83,7 @@ pub enum Input {
         outcome: Box<Outcome>,
     },
     Fetched {
-        errand: Errand,
+        errand: FetchPurpose,
         result: Result<(), String>,
     },
     /// Every append up to this one is on disk.
@@ -126,7 +126,7 @@ pub enum Output {
     },
     /// Get these blobs into the file store, unless they are there.
     Fetch {
-        errand: Errand,
+        errand: FetchPurpose,
         from: NodeId,
         attempt: AttemptId,
         blobs: Vec<Blob>,
@@ -156,7 +156,7 @@ pub enum ForDiscovery {
 
 /// Why blobs are being fetched. The driver hands it back unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum FetchPurpose {
     Inputs { buyer: NodeId, attempt: AttemptId },
     Results(AttemptId),
     WorkerInputs(RunId),

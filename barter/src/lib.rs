@@ -15,13 +15,14 @@ pub mod timing;
 use buyer::Buyer;
 pub use buyer::{JobStatus, OpenTask, RunningAttempt};
 use context::Context;
+pub use interface::FetchPurpose as Errand;
 pub use interface::{
-    Errand, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries,
+    FetchPurpose, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record, TaskResult, Tries,
 };
 use ledger::Ledger;
 pub use ledger::{Account, Conduct};
 use outbox::Outbox;
-use potluck_proto::message::TradeMessage;
+use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{
     AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, Seat, TaskNumber, Time,
@@ -30,14 +31,14 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use seller::Seller;
 pub use seller::{Holding, SiteCpus};
-use site::Foreman;
+use site::WorkerPool;
 pub use site::{Worker, WorkerStanding};
 
 pub struct Barter {
     context: Context,
     buyer: Buyer,
     seller: Seller,
-    foreman: Foreman,
+    workers: WorkerPool,
     /// Inputs have come in that no decision has been made on.
     undecided: bool,
 }
@@ -50,26 +51,24 @@ impl Barter {
         let ledger = Ledger::new(now, origin.book, origin.accounts);
         let mut context = Context { now, me, key, settings, ledger, out: Outbox::new(me), rng };
         let buyer = Buyer::new(&mut context, origin.networked, origin.transient);
-        Self { context, buyer, seller, foreman: Foreman::default(), undecided: true }
+        Self { context, buyer, seller, workers: WorkerPool::default(), undecided: true }
     }
 
     pub fn handle(&mut self, now: Time, input: Input) {
         self.context.now = now;
         self.undecided = true;
-        let Self { context, buyer, seller, foreman, .. } = self;
+        let Self { context, buyer, seller, workers, .. } = self;
         match input {
             Input::Tick => {}
             Input::Message { from, .. } if from == context.me => {}
             Input::Message { from, message: Message::Trade(message) } => self.take_trade(from, message),
-            Input::Message { from, message: Message::Site(message) } => {
-                foreman.take(context, seller, from, message)
-            }
+            Input::Message { from, message: Message::Site(message) } => self.take_site(from, message),
             Input::Message { .. } => {}
             Input::Met(card) => context.ledger.meet(card),
             Input::Connected(peer) => context.ledger.remind_now(now, peer),
             Input::Lost(peer) => {
                 buyer.lose_connection(context, peer);
-                foreman.lose_connection(peer);
+                workers.lose_connection(peer);
             }
             Input::Machine(listing) => seller.describe(context, context.me, *listing, false),
             Input::Offer { search, offer } => buyer.take_offer(context, search, offer),
@@ -93,19 +92,49 @@ impl Barter {
             }
             Input::Reconfigure(settings) => {
                 context.settings = settings;
-                foreman.dismiss_barred(context, seller);
-                seller.forget_verdicts();
-                seller.reconsider(context);
+                for worker in workers.dismiss_barred(context) {
+                    seller.remove_machine(context, worker);
+                }
+                seller.reconfigure(context);
                 buyer.reconsider();
             }
             Input::Exited { run, outcome } => seller.take_exit(context, run, *outcome),
             Input::Fetched { errand, result } => match errand {
-                Errand::Inputs { buyer, attempt } => seller.take_inputs(context, buyer, attempt, result),
-                Errand::Results(attempt) => buyer.take_files(context, attempt, result),
-                Errand::WorkerResults(run) => foreman.take_files(context, seller, run, result),
-                Errand::WorkerInputs(_) => {}
+                FetchPurpose::Inputs { buyer, attempt } => {
+                    seller.take_inputs(context, buyer, attempt, result)
+                }
+                FetchPurpose::Results(attempt) => buyer.take_files(context, attempt, result),
+                FetchPurpose::WorkerResults(run) => {
+                    if let Some(outcome) = workers.take_files(context, run, result) {
+                        seller.take_exit(context, run, outcome);
+                    }
+                }
+                FetchPurpose::WorkerInputs(_) => {}
             },
             Input::Durable(sequence) => context.out.durable(sequence),
+        }
+    }
+
+    fn take_site(&mut self, from: NodeId, message: SiteMessage) {
+        let Self { context, seller, workers, .. } = self;
+        match message {
+            SiteMessage::Heartbeat { listing, paused, runs } => {
+                if !workers.admit(context, from, &listing) {
+                    return;
+                }
+                let site = seller.machines().name_of(context.me);
+                seller.describe(context, from, Listing { site, ..*listing }, paused);
+                for run in workers.take_lost_runs(from, &runs) {
+                    seller.lose_run(context, run);
+                }
+                workers.send_roster(context, from);
+            }
+            SiteMessage::Exited { run, outcome } => {
+                if let Some(outcome) = workers.take_exit(context, from, run, outcome) {
+                    seller.take_exit(context, run, outcome);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -142,19 +171,21 @@ impl Barter {
 
     fn decide(&mut self) {
         self.context.out.send_overdue(self.context.now);
-        self.foreman.check_heartbeats(&mut self.context, &mut self.seller);
+        for worker in self.workers.check_heartbeats(&self.context) {
+            self.seller.remove_machine(&mut self.context, worker);
+        }
         loop {
             self.seller.decide(&mut self.context);
             if self.talk_to_self() {
                 continue;
             }
-            self.buyer.decide(&mut self.context, self.foreman.has_workers());
+            self.buyer.decide(&mut self.context, self.workers.has_workers());
             if !self.talk_to_self() && !self.buyer.is_undecided() {
                 break;
             }
         }
-        let Self { context, seller, foreman, .. } = self;
-        foreman.carry_out(context, seller.take_instructions());
+        let Self { context, seller, workers, .. } = self;
+        workers.carry_out(context, seller.take_instructions());
         context.ledger.end_turn(context.now, &context.key, &mut context.out);
         context.out.end_turn();
         if self.talk_to_self() {
@@ -170,11 +201,11 @@ impl Barter {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let Self { context, buyer, seller, foreman, .. } = self;
+        let Self { context, buyer, seller, workers, .. } = self;
         Time::earliest([
             buyer.next_deadline(),
             seller.next_deadline(),
-            foreman.next_deadline(),
+            workers.next_deadline(),
             context.ledger.next_deadline(),
             context.out.next_deadline(),
         ])
@@ -183,8 +214,8 @@ impl Barter {
     /// The blobs that `peer` may fetch for this attempt: its inputs, or its results.
     pub fn blobs_for(&self, peer: NodeId, attempt: AttemptId) -> Vec<Blob> {
         let mut blobs = self.buyer.input_blobs(peer, attempt);
-        blobs.extend(self.seller.result_blobs(peer, attempt));
-        blobs.extend(self.foreman.input_blobs(peer, attempt));
+        blobs.extend(self.seller.attempts().result_blobs(peer, attempt));
+        blobs.extend(self.workers.input_blobs(peer, attempt));
         blobs
     }
 
@@ -192,8 +223,8 @@ impl Barter {
     pub fn blobs_in_use(&self) -> Vec<Blob> {
         let mut blobs = Vec::new();
         self.buyer.blobs_in_use(&mut blobs);
-        self.seller.blobs_in_use(&mut blobs);
-        self.foreman.blobs_in_use(&mut blobs);
+        self.seller.attempts().blobs_in_use(&mut blobs);
+        self.workers.blobs_in_use(&mut blobs);
         blobs
     }
 
@@ -209,7 +240,7 @@ impl Barter {
 
     /// Whether the attempt waits, runs or keeps its result at this site.
     pub fn hosts(&self, buyer: NodeId, attempt: AttemptId) -> bool {
-        self.seller.hosts(buyer, attempt)
+        self.seller.attempts().hosts(buyer, attempt)
     }
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
@@ -221,7 +252,7 @@ impl Barter {
     }
 
     pub fn cpus(&self) -> SiteCpus {
-        self.seller.cpus()
+        self.seller.machines().cpus()
     }
 
     pub fn holdings(&self) -> Vec<Holding> {
@@ -229,16 +260,16 @@ impl Barter {
     }
 
     pub fn listings(&self) -> Vec<Listing> {
-        self.seller.listings(self.context.me)
+        self.seller.machines().listings(self.context.me)
     }
 
     pub fn is_paused(&self) -> bool {
-        self.seller.is_paused()
+        self.seller.machines().is_paused()
     }
 
     /// Whether the site could stop now and waste no work.
     pub fn is_drained(&self) -> bool {
-        self.seller.is_drained(self.context.now)
+        self.seller.attempts().is_drained(self.context.now)
     }
 
     /// Nothing once the job has ended.
@@ -262,7 +293,7 @@ impl Barter {
 
     /// The machine of this site that runs the buyer's attempt, and the run's id there.
     pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, potluck_proto::RunId)> {
-        self.seller.run_of(buyer, attempt)
+        self.seller.attempts().run_of(buyer, attempt)
     }
 
     /// Why the job's tasks do not run at the offer's site. Empty if they can.
@@ -272,7 +303,7 @@ impl Barter {
             .terms(job)
             .and_then(|terms| terms.probe.as_ref())
             .filter(|_| offer.seller.id == self.context.me);
-        let failure = probe.and_then(|command| self.seller.own_failure(command));
+        let failure = probe.and_then(|command| self.seller.probes().own_failure(command));
         obstacles.extend(failure.map(|cause| format!("it fails the probe: {cause}")));
         obstacles
     }

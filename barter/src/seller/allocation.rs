@@ -7,14 +7,22 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use potluck_proto::message::trade::{Order, User};
-use potluck_proto::{Amounts, NodeId};
+use potluck_proto::{Amounts, NodeId, Time};
 use potluck_resources::reservations::Holder;
 use rand::Rng;
 
-use super::Seller;
-use super::contracts::{Contract, ContractKey};
-use crate::context::Context;
+use super::contract::Contract;
+use super::contracts::Contracts;
+use super::machines::Machines;
+use crate::context::{Context, is_due};
 use crate::policy::negotiator::{self, Claim};
+use crate::timing::REVIEW;
+
+#[derive(Default)]
+pub struct Allocation {
+    /// While guests compete, slots are dealt again as their ranks and lots change.
+    next_deal: Option<Time>,
+}
 
 /// What is left of a machine as slots are dealt.
 struct Room {
@@ -24,7 +32,8 @@ struct Room {
     idle: Amounts,
 }
 
-struct Wanting<'a> {
+/// The slots that one contract has yet to be dealt.
+struct Demand<'a> {
     contract: &'a mut Contract,
     slots: u32,
     /// Slots that it has and that are not yet dealt to it again, by machine.
@@ -34,43 +43,60 @@ struct Wanting<'a> {
 /// One buyer's contracts: for each user, the CPUs dealt and the contracts that want more.
 #[derive(Default)]
 struct Party<'a> {
-    users: BTreeMap<User, (u32, VecDeque<Wanting<'a>>)>,
+    users: BTreeMap<User, (u32, VecDeque<Demand<'a>>)>,
     unsatisfied: bool,
 }
 
-impl Seller {
-    /// Sets every contract's targets. Returns whether guests compete, so that it is worth dealing
-    /// again as their ranks and lots change.
-    pub(super) fn deal(&mut self, context: &mut Context) -> bool {
-        let rooms = self.machines.iter().map(|(&id, machine)| {
-            let book = &machine.book;
-            let idle = book.room(Holder::Owner);
-            (id, Room { total: book.limit(Holder::Owner), lendable: book.limit(Holder::Guest), idle })
-        });
-        let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
-        let mut contracts: Vec<(&ContractKey, &mut Contract)> = self.contracts.iter_mut().collect();
-        contracts.sort_by_key(|(_, contract)| {
-            (Reverse(contract.request.order.priority), contract.request.oldest_job)
-        });
-        let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
-        let mut owner = Party::default();
-        for (key, contract) in contracts {
-            contract.targets.clear();
-            let slots = contract.demand(context);
-            let Order { spare, gang, .. } = contract.request.order;
-            if slots > 0 && key.buyer == context.me && !spare && !gang {
-                owner.add(contract, slots);
-            } else if slots > 0 {
-                let parties = if spare { &mut copies } else { &mut firsts };
-                parties.entry(key.buyer).or_default().add(contract, slots);
-            }
+impl Allocation {
+    /// Returns whether it has set the contracts' targets anew.
+    pub fn deal_if_due(
+        &mut self,
+        context: &mut Context,
+        contracts: &mut Contracts,
+        machines: &Machines,
+    ) -> bool {
+        let is_outdated = contracts.take_outdated_targets();
+        if !(is_due(&mut self.next_deal, context.now) || is_outdated) {
+            return false;
         }
-        while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
-        firsts.values_mut().for_each(|party| party.keep_gang_slots(context.me, &mut rooms));
-        let contended = deal_among(context, firsts, &mut rooms);
-        deal_among(context, copies, &mut rooms);
-        contended
+        let contended = deal(context, contracts, machines);
+        self.next_deal = contended.then(|| context.now + context.stretched(REVIEW));
+        true
     }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.next_deal
+    }
+}
+
+/// Sets every contract's targets, and returns whether guests compete.
+fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -> bool {
+    let rooms = machines.iter().map(|(id, machine)| {
+        let book = machine.book();
+        let idle = book.room(Holder::Owner);
+        (id, Room { total: book.limit(Holder::Owner), lendable: book.limit(Holder::Guest), idle })
+    });
+    let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
+    let mut contracts: Vec<&mut Contract> = contracts.iter_mut().collect();
+    contracts.sort_by_key(|contract| (Reverse(contract.order().priority), contract.request.oldest_job));
+    let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
+    let mut owner = Party::default();
+    for contract in contracts {
+        contract.slots.targets.clear();
+        let (buyer, slots) = (contract.key.buyer, contract.demand(context));
+        let Order { spare, gang, .. } = *contract.order();
+        if slots > 0 && buyer == context.me && !spare && !gang {
+            owner.add(contract, slots);
+        } else if slots > 0 {
+            let parties = if spare { &mut copies } else { &mut firsts };
+            parties.entry(buyer).or_default().add(contract, slots);
+        }
+    }
+    while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
+    firsts.values_mut().for_each(|party| party.keep_gang_slots(context.me, &mut rooms));
+    let contended = deal_among(context, firsts, &mut rooms);
+    deal_among(context, copies, &mut rooms);
+    contended
 }
 
 fn deal_among(
@@ -91,9 +117,9 @@ fn deal_among(
         })
         .collect();
     let mut guests: Vec<Party> = parties.into_values().collect();
-    let mut demand = Amounts::default();
-    guests.iter().flat_map(Party::wanting).for_each(|wanting| demand.add(&wanting.demand()));
-    let is_ample = rooms.values().all(|room| room.total.least(&room.lendable).fits(&demand) > 0);
+    let mut wanted = Amounts::default();
+    guests.iter().flat_map(Party::demands).for_each(|demand| wanted.add(&demand.amounts()));
+    let is_ample = rooms.values().all(|room| room.total.least(&room.lendable).fits(&wanted) > 0);
     let (mut lent, mut unsatisfied) = (false, false);
     while let Some(index) = negotiator::of(context.settings.negotiator).pick(&claims) {
         // Where no guest's slot can cost another one, the order of the picks makes no difference.
@@ -103,7 +129,7 @@ fn deal_among(
             lent = true;
         } else if rooms.values().all(|room| room.total.cpus.min(room.lendable.cpus) == 0) {
             unsatisfied |=
-                guests.iter().any(|guest| guest.unsatisfied || guest.wanting().any(|its| its.slots > 0));
+                guests.iter().any(|guest| guest.unsatisfied || guest.demands().any(|its| its.slots > 0));
             break;
         } else {
             claims.swap_remove(index);
@@ -116,14 +142,14 @@ fn deal_among(
 impl<'a> Party<'a> {
     fn add(&mut self, contract: &'a mut Contract, slots: u32) {
         let mut held = BTreeMap::new();
-        for slots in contract.slots.chunk_by(|a, b| a.machine == b.machine) {
-            *held.entry(slots[0].machine).or_default() += slots.len() as u32;
+        for slots in contract.slots.all().chunk_by(|a, b| a.machine() == b.machine()) {
+            *held.entry(slots[0].machine()).or_default() += slots.len() as u32;
         }
-        let (_, queue) = self.users.entry(contract.request.order.user).or_default();
-        queue.push_back(Wanting { contract, slots, held });
+        let (_, queue) = self.users.entry(contract.order().user).or_default();
+        queue.push_back(Demand { contract, slots, held });
     }
 
-    fn wanting(&self) -> impl Iterator<Item = &Wanting<'a>> {
+    fn demands(&self) -> impl Iterator<Item = &Demand<'a>> {
         self.users.values().flat_map(|(_, queue)| queue)
     }
 
@@ -134,10 +160,10 @@ impl<'a> Party<'a> {
     /// A gang could never complete its slots if those that it has went by each new lot.
     fn keep_gang_slots(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) {
         for (cpus, queue) in self.users.values_mut() {
-            for wanting in queue.iter_mut().filter(|wanting| wanting.contract.request.order.gang) {
-                for _ in 0..wanting.slots.min(wanting.contract.slots.len() as u32) {
-                    if wanting.place(me, rooms, 1) > 0 {
-                        *cpus += wanting.contract.request.order.needs.cpus;
+            for demand in queue.iter_mut().filter(|demand| demand.contract.order().gang) {
+                for _ in 0..demand.slots.min(demand.contract.slots.all().len() as u32) {
+                    if demand.place(me, rooms, 1) > 0 {
+                        *cpus += demand.contract.order().needs.cpus;
                     }
                 }
             }
@@ -150,34 +176,34 @@ impl<'a> Party<'a> {
         loop {
             let waiting = self.users.values_mut().filter(|(_, queue)| !queue.is_empty());
             let (cpus, queue) = waiting.min_by_key(|(cpus, _)| *cpus)?;
-            let wanting = queue.front_mut()?;
-            if wanting.slots > 0
-                && let placed @ 1.. = wanting.place(me, rooms, most)
+            let demand = queue.front_mut()?;
+            if demand.slots > 0
+                && let placed @ 1.. = demand.place(me, rooms, most)
             {
-                let dealt = wanting.contract.request.order.needs.cpus * placed;
+                let dealt = demand.contract.order().needs.cpus * placed;
                 *cpus += dealt;
                 return Some(dealt);
             }
-            self.unsatisfied |= wanting.slots > 0;
+            self.unsatisfied |= demand.slots > 0;
             queue.pop_front();
         }
     }
 }
 
-impl Wanting<'_> {
-    fn demand(&self) -> Amounts {
-        self.contract.request.order.needs.times(self.slots)
+impl Demand<'_> {
+    fn amounts(&self) -> Amounts {
+        self.contract.order().needs.times(self.slots)
     }
 
     /// Prefers a machine where it already has the slot, then one where nobody need give way, then
     /// the peer's own. Takes up to `most` slots there, for as long as that machine stays the best.
     fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> u32 {
-        let Contract { request, holder, machines, targets, .. } = &mut *self.contract;
+        let Contract { request, holder, matches, slots, .. } = &mut *self.contract;
         let (needs, guest) = (&request.order.needs, *holder == Holder::Guest);
         let is_held = |id: &NodeId| self.held.get(id).is_some_and(|&held| held > 0);
         let best = rooms
             .iter_mut()
-            .filter(|(id, room)| machines.contains(id) && room.total.fits(needs) > 0)
+            .filter(|(id, room)| matches.contains(**id) && room.total.fits(needs) > 0)
             .filter(|(_, room)| !guest || room.lendable.fits(needs) > 0)
             .max_by_key(|(id, room)| (is_held(id), room.idle.fits(needs) > 0, **id == me));
         let Some((&id, room)) = best else { return 0 };
@@ -200,8 +226,40 @@ impl Wanting<'_> {
             Some(held) => *held -= count,
             None => room.idle.subtract(&taken),
         }
-        *targets.entry(id).or_default() += count;
+        *slots.targets.entry(id).or_default() += count;
         self.slots -= count;
         count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::message::trade::Request;
+
+    use super::*;
+    use crate::seller::fixtures::{Scene, key_of, node, request};
+
+    /// The targets of the owner and of two guests on a machine of six CPUs, and whether another deal is due.
+    fn targets(requests: [Request; 3]) -> ([u32; 3], bool) {
+        let (mut scene, mut allocation) = (Scene::new(6), Allocation::default());
+        (0..).zip(requests).for_each(|(buyer, request)| scene.ask(buyer, request));
+        let Scene { context, contracts, machines } = &mut scene;
+        assert!(allocation.deal_if_due(context, contracts, machines));
+        assert!(!allocation.deal_if_due(context, contracts, machines));
+        let target = |buyer| contracts.get(key_of(buyer)).unwrap().slots.target(node(0));
+        ([0, 1, 2].map(target), allocation.next_deadline().is_some())
+    }
+
+    #[test]
+    fn strangers_share_what_the_owner_leaves_and_are_dealt_again_only_if_they_compete() {
+        assert_eq!(targets([request(2), request(9), request(9)]), ([2, 2, 2], true));
+        assert_eq!(targets([request(2), request(3), request(1)]), ([2, 3, 1], false));
+    }
+
+    #[test]
+    fn copies_get_only_what_nobody_else_wants_even_the_owners() {
+        let mut copies = request(9);
+        copies.order.spare = true;
+        assert_eq!(targets([copies, request(3), request(2)]).0, [1, 3, 2]);
     }
 }

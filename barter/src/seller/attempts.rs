@@ -7,22 +7,25 @@ use std::time::Duration;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::trade::{Host, Report, Return, Stand, Ticket, User};
-use potluck_proto::units::show_size;
-use potluck_proto::{AttemptId, Blob, Ending, NodeId, Outcome, RunId, Task, Time, limits};
+use potluck_proto::{AttemptId, Blob, NodeId, Outcome, RunId, Task, Time, limits};
 
-use super::contracts::ContractKey;
-use super::machine::Machine;
-use super::{Instruction, Seller};
+use super::contract::{Contract, ContractKey, Steering};
+use super::machines::Machines;
+use super::runs::Runs;
 use crate::context::Context;
 use crate::timing::{GRACE, HEARTBEAT, LEASE};
-use crate::{Errand, Output};
 
-/// A buyer, and all that is held for it.
 #[derive(Default)]
-pub struct Client {
+pub struct Attempts {
+    buyers: BTreeMap<NodeId, HeldForBuyer>,
+    by_run: BTreeMap<RunId, (NodeId, AttemptId)>,
+}
+
+#[derive(Default)]
+struct HeldForBuyer {
     attempts: BTreeMap<AttemptId, Hosted>,
     heard: Time,
-    pub transient: bool,
+    transient: bool,
 }
 
 struct Hosted {
@@ -36,258 +39,178 @@ enum Stage {
     Ended { report: Box<Report>, at: Time, sent: Time },
 }
 
-impl Hosted {
-    fn stand(&self) -> Stand {
-        match &self.stage {
-            Stage::Waiting { .. } => Stand::Waiting,
-            Stage::Started { host, wish: Wish::Suspend, .. } => Stand::Suspended(host.clone()),
-            Stage::Started { host, .. } => Stand::Running(host.clone()),
-            Stage::Ended { .. } => Stand::Ended,
-        }
-    }
+/// The attempt behind a run.
+pub struct Started {
+    pub key: ContractKey,
+    pub ticket: Ticket,
+    pub host: Host,
 }
 
-impl Seller {
-    pub(super) fn hear_from(&mut self, context: &Context, buyer: NodeId) -> &mut Client {
-        let client = self.clients.entry(buyer).or_default();
-        client.heard = context.now;
-        client
+impl Attempts {
+    pub fn has_buyers(&self) -> bool {
+        !self.buyers.is_empty()
     }
 
-    fn hosted(&mut self, buyer: NodeId, attempt: AttemptId) -> Option<&mut Hosted> {
-        self.clients.get_mut(&buyer)?.attempts.get_mut(&attempt)
+    pub fn hear_from(&mut self, now: Time, buyer: NodeId) {
+        self.heard_from(now, buyer);
+    }
+
+    pub fn note_request(&mut self, now: Time, buyer: NodeId, transient: bool) {
+        self.heard_from(now, buyer).transient = transient;
+    }
+
+    fn heard_from(&mut self, now: Time, buyer: NodeId) -> &mut HeldForBuyer {
+        let held = self.buyers.entry(buyer).or_default();
+        held.heard = now;
+        held
+    }
+
+    fn get(&self, buyer: NodeId, attempt: AttemptId) -> Option<&Hosted> {
+        self.buyers.get(&buyer)?.attempts.get(&attempt)
+    }
+
+    fn get_mut(&mut self, buyer: NodeId, attempt: AttemptId) -> Option<&mut Hosted> {
+        self.buyers.get_mut(&buyer)?.attempts.get_mut(&attempt)
     }
 
     pub fn hosts(&self, buyer: NodeId, attempt: AttemptId) -> bool {
-        self.clients.get(&buyer).is_some_and(|client| client.attempts.contains_key(&attempt))
+        self.get(buyer, attempt).is_some()
     }
 
-    pub fn take_run(
+    pub fn has_room(&self, me: NodeId, buyer: NodeId, task: &Task) -> bool {
+        let held = self.buyers.get(&buyer).map_or(0, |held| held.attempts.len());
+        (buyer == me || held < limits::ATTEMPTS_PER_BUYER) && task.inputs.len() <= limits::FILES_PER_TASK
+    }
+
+    /// Takes the attempt in, and returns the inputs that it waits for.
+    pub fn admit(
         &mut self,
-        context: &mut Context,
+        context: &Context,
         buyer: NodeId,
         ticket: Ticket,
         time: Option<Duration>,
         task: Arc<Task>,
-    ) {
-        let (key, attempt) = (ContractKey { buyer, id: ticket.order }, ticket.attempt);
-        let held = &self.hear_from(context, buyer).attempts;
-        if held.contains_key(&attempt) {
-            return;
-        }
-        let has_room = (buyer == context.me || held.len() < limits::ATTEMPTS_PER_BUYER)
-            && task.inputs.len() <= limits::FILES_PER_TASK;
-        let contract = self.contracts.get_mut(&key).filter(|contract| {
-            let places = contract.slots.len() + limits::BACKLOG_PER_CONTRACT as usize;
-            has_room && contract.request.price == ticket.price && contract.queue.len() < places
-        });
-        let Some(contract) = contract else {
-            return context.out.send(buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
-        };
-        contract.queue.push_back(attempt);
-        let blobs: Vec<Blob> = if buyer == context.me { Vec::new() } else { task.blobs().collect() };
-        let stage = Stage::Waiting { task, time, has_inputs: blobs.is_empty() };
-        self.hear_from(context, buyer).attempts.insert(attempt, Hosted { ticket, stage });
-        if let Some(excess) = self.excess_of(&blobs) {
-            self.take_inputs(context, buyer, attempt, Err(excess));
-        } else if !blobs.is_empty() {
-            context.out.push(Output::Fetch {
-                errand: Errand::Inputs { buyer, attempt },
-                from: buyer,
-                attempt,
-                blobs,
-            });
-        }
-        self.touched.insert(key);
+    ) -> Vec<Blob> {
+        let inputs: Vec<Blob> = if buyer == context.me { Vec::new() } else { task.blobs().collect() };
+        let stage = Stage::Waiting { task, time, has_inputs: inputs.is_empty() };
+        self.heard_from(context.now, buyer).attempts.insert(ticket.attempt, Hosted { ticket, stage });
+        inputs
     }
 
-    /// Why a guest's inputs are not fetched, if none of the site's machines could hold them.
-    fn excess_of(&self, inputs: &[Blob]) -> Option<String> {
-        let size = inputs.iter().map(|blob| blob.size).reduce(u64::saturating_add)?;
-        // A site that lends none just now hands its tasks back anyway.
-        let lent = self.machines.values().map(Machine::lendable_disk).max().filter(|lent| *lent > 0)?;
-        (size > lent)
-            .then(|| format!("they are {}, and the node lends {} of disk", show_size(size), show_size(lent)))
+    /// The fetch of the attempt's inputs is over. Returns its contract, if it still waits.
+    pub fn note_inputs(&mut self, buyer: NodeId, attempt: AttemptId) -> Option<ContractKey> {
+        let hosted = self.get_mut(buyer, attempt)?;
+        let Stage::Waiting { has_inputs, .. } = &mut hosted.stage else { return None };
+        *has_inputs = true;
+        Some(ContractKey { buyer, id: hosted.ticket.order })
     }
 
-    pub fn take_inputs(
+    /// The attempt's contract, if it has not started.
+    pub fn waits_under(&self, buyer: NodeId, attempt: AttemptId) -> Option<ContractKey> {
+        let hosted = self.get(buyer, attempt)?;
+        matches!(hosted.stage, Stage::Waiting { .. })
+            .then_some(ContractKey { buyer, id: hosted.ticket.order })
+    }
+
+    /// Fills the contract's vacant slots from its queue.
+    pub fn start_queued(
         &mut self,
         context: &mut Context,
-        buyer: NodeId,
-        attempt: AttemptId,
-        result: Result<(), String>,
+        contract: &mut Contract,
+        machines: &mut Machines,
+        runs: &mut Runs,
     ) {
-        let Some(Hosted { ticket, stage: Stage::Waiting { has_inputs, .. } }) = self.hosted(buyer, attempt)
-        else {
-            return;
-        };
-        *has_inputs = true;
-        let key = ContractKey { buyer, id: ticket.order };
-        self.touched.insert(key);
-        if let Err(cause) = result {
-            self.dequeue(key, attempt);
-            let name = self.name_of(context.me).unwrap_or_default();
-            let outcome = Outcome::bare(Ending::HostFault(format!("its inputs did not arrive: {cause}")));
-            self.report(context, buyer, attempt, Host { machine: context.me, name }, outcome);
-        }
-    }
-
-    /// Fills the contract's empty slots from its queue.
-    pub(super) fn start_attempts(&mut self, context: &mut Context, key: ContractKey) {
-        let (Some(contract), Some(client)) = (self.contracts.get_mut(&key), self.clients.get_mut(&key.buyer))
-        else {
-            return;
-        };
-        let (order, is_stocked) = (&contract.request.order, contract.is_well_stocked());
-        for slot in contract.slots.iter_mut().filter(|slot| slot.attempt.is_none()) {
-            let ready = contract.queue.iter().enumerate().find_map(|(index, attempt)| {
-                match &client.attempts.get(attempt)?.stage {
-                    Stage::Waiting { task, time, has_inputs: true } => {
-                        Some((index, *attempt, task.clone(), *time))
-                    }
-                    _ => None,
-                }
-            });
-            let Some((index, attempt, task, time)) = ready else { break };
-            let Some(machine) = self.machines.get_mut(&slot.machine) else { continue };
-            machine.book.renew(slot.reservation, contract.expires);
-            let Some(units) = machine.book.admit(slot.reservation, context.now) else { continue };
-            contract.queue.remove(index);
+        let (buyer, can_wait) = (contract.key.buyer, contract.has_long_queue());
+        let Some(held) = self.buyers.get_mut(&buyer) else { return };
+        let Contract { request, slots, queue, expires, .. } = contract;
+        let order = &request.order;
+        for slot in slots.vacant() {
+            let ready = queue.iter().enumerate().find_map(|(index, id)| Some((index, *id, held.ready(id)?)));
+            let Some((index, attempt, (task, time))) = ready else { break };
+            let Some(units) = machines.admit(slot.booking, context.now, *expires) else { continue };
+            let Some(machine) = machines.get(slot.machine()) else { continue };
+            queue.remove(index);
             (slot.attempt, slot.since) = (Some(attempt), context.now);
-            self.last_run = self.last_run.wrapping_add(1);
-            let (run, host) =
-                (RunId(self.last_run), Host { machine: slot.machine, name: machine.name().into() });
-            self.runs.insert(run, (key.buyer, attempt));
             let launch = Launch {
-                buyer: key.buyer,
+                buyer,
                 attempt,
                 task: task.clone(),
                 needs: order.needs.clone(),
                 units,
                 time,
                 network: order.network || (order.gang && machine.listing().network),
-                guest: key.buyer != context.me || order.user != User::Owner,
-                at_home: key.buyer == context.me && slot.machine == context.me,
+                guest: buyer != context.me || order.user != User::Owner,
+                at_home: buyer == context.me && slot.machine() == context.me,
             };
-            self.instructions.push(Instruction::Start {
-                machine: slot.machine,
-                run,
-                launch: Box::new(launch),
-            });
-            tell(
-                context,
-                key.buyer,
-                TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) },
-                is_stocked,
-            );
+            let run = runs.start(slot.machine(), launch);
+            self.by_run.insert(run, (buyer, attempt));
+            let host = Host { machine: slot.machine(), name: machine.name().into() };
+            let news = TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) };
+            tell(context, buyer, news, can_wait);
             let stage = Stage::Started { task, run, host, wish: Wish::Run };
-            client.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
+            held.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
         }
     }
 
-    /// Suspends, resumes or stops an attempt that has started. A stop is final.
-    pub(super) fn steer(&mut self, context: &mut Context, buyer: NodeId, attempt: AttemptId, new_wish: Wish) {
-        let Some(hosted) = self.hosted(buyer, attempt) else { return };
-        let Stage::Started { run, host, wish, .. } = &mut hosted.stage else { return };
-        if *wish == Wish::Stop {
-            return;
-        }
-        *wish = new_wish;
-        let instruction = Instruction::Steer { machine: host.machine, run: *run, wish: new_wish };
-        if new_wish != Wish::Stop {
+    /// Suspends, resumes or evicts an attempt that has started, and tells its buyer.
+    pub fn steer(&mut self, context: &mut Context, runs: &mut Runs, steering: Steering) {
+        let Steering { key: ContractKey { buyer, .. }, attempt, wish } = steering;
+        let Some(hosted) = self.get_mut(buyer, attempt) else { return };
+        let has_obeyed = hosted.steer(runs, wish);
+        if wish == Wish::Stop {
+            self.hand_back(context, buyer, attempt, Return::Evicted);
+        } else if has_obeyed {
             context.out.send(buyer, TradeMessage::Moved { attempt, stand: hosted.stand() });
         }
-        self.instructions.push(instruction);
     }
 
-    pub fn take_exit(&mut self, context: &mut Context, run: RunId, outcome: Outcome) {
-        self.end_probe(context, run, Some(&outcome));
-        let Some((buyer, attempt)) = self.runs.remove(&run) else { return };
-        let Some(Hosted { ticket, stage: Stage::Started { host, .. } }) = self.hosted(buyer, attempt) else {
-            return;
-        };
-        let (key, price, host) = (ContractKey { buyer, id: ticket.order }, ticket.price, host.clone());
-        let cpus = self.contracts.get(&key).map_or(1, |contract| contract.request.order.needs.cpus);
-        context.ledger.work_off(buyer, price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
-        self.vacate(key, attempt);
-        self.report(context, buyer, attempt, host, outcome);
-    }
-
-    /// A worker no longer has this run.
-    pub fn lose_run(&mut self, context: &mut Context, run: RunId) {
-        self.end_probe(context, run, None);
-        if let Some(&(buyer, attempt)) = self.runs.get(&run)
-            && let Some(hosted) = self.hosted(buyer, attempt)
-        {
-            let key = ContractKey { buyer, id: hosted.ticket.order };
-            self.evict(context, key, attempt);
+    /// Stops an attempt for its buyer. It keeps its slot until its run has ended, and is reported then.
+    pub fn cancel(&mut self, runs: &mut Runs, buyer: NodeId, attempt: AttemptId) {
+        if let Some(hosted) = self.get_mut(buyer, attempt) {
+            hosted.steer(runs, Wish::Stop);
         }
     }
 
-    fn report(
+    pub fn hand_back(&mut self, context: &mut Context, buyer: NodeId, attempt: AttemptId, why: Return) {
+        let hosted = self.buyers.get_mut(&buyer).and_then(|held| held.attempts.remove(&attempt));
+        if let Some(Hosted { stage: Stage::Started { run, .. }, .. }) = hosted {
+            self.by_run.remove(&run);
+        }
+        context.out.send(buyer, TradeMessage::Returned { attempt, why });
+    }
+
+    pub fn started_as(&self, run: RunId) -> Option<Started> {
+        let &(buyer, attempt) = self.by_run.get(&run)?;
+        let Hosted { ticket, stage: Stage::Started { host, .. } } = self.get(buyer, attempt)? else {
+            return None;
+        };
+        Some(Started { key: ContractKey { buyer, id: ticket.order }, ticket: *ticket, host: host.clone() })
+    }
+
+    /// Reports the outcome, and holds it until the buyer settles it.
+    pub fn end(
         &mut self,
         context: &mut Context,
         buyer: NodeId,
         attempt: AttemptId,
         host: Host,
         outcome: Outcome,
+        can_wait: bool,
     ) {
-        let Some(hosted) = self.hosted(buyer, attempt) else { return };
+        let Some(hosted) = self.get_mut(buyer, attempt) else { return };
         let report = Box::new(Report { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
-        let (key, news) =
-            (ContractKey { buyer, id: report.ticket.order }, TradeMessage::Ended(report.clone()));
-        hosted.stage = Stage::Ended { report, at: context.now, sent: context.now };
-        tell(
-            context,
-            buyer,
-            news,
-            self.contracts.get(&key).is_some_and(|contract| contract.is_well_stocked()),
-        );
-    }
-
-    /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
-    pub fn give_back(
-        &mut self,
-        context: &mut Context,
-        buyer: NodeId,
-        attempt: AttemptId,
-        even_if_started: bool,
-    ) {
-        match self.hosted(buyer, attempt) {
-            Some(Hosted { ticket, stage: Stage::Waiting { .. } }) => {
-                let key = ContractKey { buyer, id: ticket.order };
-                self.dequeue(key, attempt);
-                self.forget(buyer, attempt);
-                context.out.send(buyer, TradeMessage::Returned { attempt, why: Return::Asked });
-            }
-            _ if even_if_started => self.steer(context, buyer, attempt, Wish::Stop),
-            _ => {}
-        }
-    }
-
-    fn dequeue(&mut self, key: ContractKey, attempt: AttemptId) {
-        self.contracts.entry(key).and_modify(|contract| contract.queue.retain(|queued| *queued != attempt));
-    }
-
-    pub(super) fn return_queue(&mut self, context: &mut Context, key: ContractKey) {
-        let queue = self.contracts.get_mut(&key).map(|contract| std::mem::take(&mut contract.queue));
-        for attempt in queue.unwrap_or_default() {
-            self.forget(key.buyer, attempt);
-            context.out.send(key.buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
-        }
-    }
-
-    pub(super) fn forget(&mut self, buyer: NodeId, attempt: AttemptId) {
-        let hosted = self.clients.get_mut(&buyer).and_then(|client| client.attempts.remove(&attempt));
-        if let Some(Hosted { stage: Stage::Started { run, .. }, .. }) = hosted {
-            self.runs.remove(&run);
+        tell(context, buyer, TradeMessage::Ended(report.clone()), can_wait);
+        let ended = Stage::Ended { report, at: context.now, sent: context.now };
+        if let Stage::Started { run, .. } = std::mem::replace(&mut hosted.stage, ended) {
+            self.by_run.remove(&run);
         }
     }
 
     pub fn take_settled(&mut self, buyer: NodeId, attempts: Vec<AttemptId>) {
+        let Some(held) = self.buyers.get_mut(&buyer) else { return };
         for attempt in attempts {
-            if matches!(self.hosted(buyer, attempt), Some(Hosted { stage: Stage::Ended { .. }, .. })) {
-                self.forget(buyer, attempt);
+            if matches!(held.attempts.get(&attempt), Some(Hosted { stage: Stage::Ended { .. }, .. })) {
+                held.attempts.remove(&attempt);
             }
         }
     }
@@ -296,8 +219,8 @@ impl Seller {
         // A restarted buyer counts its rounds from zero again, and has none of the results.
         let resend_after = if round == 0 { Duration::ZERO } else { HEARTBEAT };
         let now = context.now;
-        let client = self.hear_from(context, buyer);
-        for hosted in client.attempts.values_mut() {
+        let held = self.heard_from(now, buyer);
+        for hosted in held.attempts.values_mut() {
             if let Stage::Ended { report, at, sent } = &mut hosted.stage
                 && now - *sent >= resend_after
             {
@@ -305,31 +228,33 @@ impl Seller {
                 context.out.send(buyer, TradeMessage::Ended(report.clone()));
             }
         }
-        context.out.send(buyer, client.holding(Some(round)));
+        context.out.send(buyer, held.holding(Some(round)));
     }
 
-    /// Reminds silent buyers of what is held for them, and in the end gives up on them.
-    pub(super) fn look_after_silent_clients(&mut self, context: &mut Context) {
+    /// Reminds silent buyers of what is held for them, and returns those to give up on.
+    pub fn check_on_buyers(&mut self, context: &mut Context) -> Vec<NodeId> {
         let mut gone = Vec::new();
-        for (&buyer, client) in &self.clients {
-            let silence = context.now - client.heard;
-            let patience = if client.transient || client.attempts.is_empty() { LEASE } else { GRACE };
+        for (&buyer, held) in &self.buyers {
+            let silence = context.now - held.heard;
+            let patience = if held.transient || held.attempts.is_empty() { LEASE } else { GRACE };
             if silence >= context.stretched(patience) {
-                gone.push(buyer);
-            } else if silence > context.stretched(HEARTBEAT) * 2 && !client.attempts.is_empty() {
-                context.out.send(buyer, client.holding(None));
+                gone.extend((buyer != context.me).then_some(buyer));
+            } else if silence > context.stretched(HEARTBEAT) * 2 && !held.attempts.is_empty() {
+                context.out.send(buyer, held.holding(None));
             }
         }
-        for buyer in gone.into_iter().filter(|&buyer| buyer != context.me).collect::<Vec<_>>() {
-            self.evict_all(context, |other, _| other == buyer);
-            self.clients.remove(&buyer);
-        }
-        self.clients.retain(|&buyer, client| buyer != context.me || !client.attempts.is_empty());
+        self.buyers.retain(|&buyer, held| buyer != context.me || !held.attempts.is_empty());
+        gone
+    }
+
+    /// Drops what is still held for the buyer. Its runs must have been evicted.
+    pub fn forget_buyer(&mut self, buyer: NodeId) {
+        self.buyers.remove(&buyer);
     }
 
     /// The machine that runs the buyer's attempt, and the run's id there.
     pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, RunId)> {
-        match &self.clients.get(&buyer)?.attempts.get(&attempt)?.stage {
+        match &self.get(buyer, attempt)?.stage {
             Stage::Started { host, run, .. } => Some((host.machine, *run)),
             _ => None,
         }
@@ -337,10 +262,10 @@ impl Seller {
 
     /// No task runs, and no result waits for a buyer that is there to take it.
     pub fn is_drained(&self, now: Time) -> bool {
-        self.clients.values().all(|client| {
-            client.attempts.values().all(|hosted| match hosted.stage {
+        self.buyers.values().all(|held| {
+            held.attempts.values().all(|hosted| match hosted.stage {
                 Stage::Started { wish, .. } => wish != Wish::Run,
-                Stage::Ended { .. } => now - client.heard >= LEASE,
+                Stage::Ended { .. } => now - held.heard >= LEASE,
                 Stage::Waiting { .. } => true,
             })
         })
@@ -348,14 +273,14 @@ impl Seller {
 
     /// The blobs of a result that is held for `buyer`.
     pub fn result_blobs(&self, buyer: NodeId, attempt: AttemptId) -> Vec<Blob> {
-        match self.clients.get(&buyer).and_then(|client| client.attempts.get(&attempt)) {
+        match self.get(buyer, attempt) {
             Some(Hosted { stage: Stage::Ended { report, .. }, .. }) => report.outcome.blobs().collect(),
             _ => Vec::new(),
         }
     }
 
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
-        for hosted in self.clients.values().flat_map(|client| client.attempts.values()) {
+        for hosted in self.buyers.values().flat_map(|held| held.attempts.values()) {
             match &hosted.stage {
                 Stage::Waiting { task, .. } | Stage::Started { task, .. } => blobs.extend(task.blobs()),
                 Stage::Ended { report, .. } => blobs.extend(report.outcome.blobs()),
@@ -372,9 +297,81 @@ fn tell(context: &mut Context, buyer: NodeId, news: TradeMessage, can_wait: bool
     }
 }
 
-impl Client {
+impl HeldForBuyer {
+    /// The attempt's task and time limit, if it waits only for a slot.
+    fn ready(&self, attempt: &AttemptId) -> Option<(Arc<Task>, Option<Duration>)> {
+        match &self.attempts.get(attempt)?.stage {
+            Stage::Waiting { task, time, has_inputs: true } => Some((task.clone(), *time)),
+            _ => None,
+        }
+    }
+
     fn holding(&self, round: Option<u64>) -> TradeMessage {
         let attempts = self.attempts.values().map(|hosted| (hosted.ticket, hosted.stand())).collect();
         TradeMessage::Holding { round, attempts }
+    }
+}
+
+impl Hosted {
+    /// Returns false unless it has a run that can still be steered. A stop is final.
+    fn steer(&mut self, runs: &mut Runs, new_wish: Wish) -> bool {
+        let Stage::Started { run, host, wish, .. } = &mut self.stage else { return false };
+        if *wish == Wish::Stop {
+            return false;
+        }
+        *wish = new_wish;
+        runs.steer(host.machine, *run, new_wish);
+        true
+    }
+
+    fn stand(&self) -> Stand {
+        match &self.stage {
+            Stage::Waiting { .. } => Stand::Waiting,
+            Stage::Started { host, wish: Wish::Suspend, .. } => Stand::Suspended(host.clone()),
+            Stage::Started { host, .. } => Stand::Running(host.clone()),
+            Stage::Ended { .. } => Stand::Ended,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::Ending;
+
+    use super::*;
+    use crate::seller::fixtures::{attempt, context, node, sent, task, ticket};
+
+    /// Task 1 of node 1 has ended, and task 2 waits.
+    fn one_ended_and_one_waiting() -> (Attempts, Context) {
+        let (mut attempts, mut context) = (Attempts::default(), context());
+        for number in [1, 2] {
+            attempts.admit(&context, node(1), ticket(number), None, task());
+        }
+        let host = Host { machine: node(0), name: String::new() };
+        attempts.end(&mut context, node(1), attempt(1), host, Outcome::bare(Ending::Exited(0)), false);
+        assert!(matches!(sent(&mut context)[..], [TradeMessage::Ended(_)]));
+        (attempts, context)
+    }
+
+    #[test]
+    fn a_result_is_reported_again_until_it_is_settled() {
+        let (mut attempts, mut context) = one_ended_and_one_waiting();
+        context.now = Time::ZERO + HEARTBEAT;
+        attempts.take_poll(&mut context, node(1), 1);
+        assert!(matches!(&sent(&mut context)[0], TradeMessage::Ended(report) if report.age == HEARTBEAT));
+        attempts.take_settled(node(1), vec![attempt(1), attempt(2)]);
+        attempts.take_poll(&mut context, node(1), 0);
+        let holding = TradeMessage::Holding { round: Some(0), attempts: vec![(ticket(2), Stand::Waiting)] };
+        assert_eq!(sent(&mut context), [holding]);
+    }
+
+    #[test]
+    fn a_silent_buyer_is_reminded_and_given_up_sooner_if_it_is_transient() {
+        let (mut attempts, mut context) = one_ended_and_one_waiting();
+        context.now = Time::ZERO + LEASE;
+        assert_eq!(attempts.check_on_buyers(&mut context), []);
+        assert!(matches!(sent(&mut context)[..], [TradeMessage::Holding { round: None, .. }]));
+        attempts.note_request(Time::ZERO, node(1), true);
+        assert_eq!(attempts.check_on_buyers(&mut context), [node(1)]);
     }
 }

@@ -1,250 +1,259 @@
-//! The external queue: standing requests, their leases, and the grants that answer them.
+//! The external queue: all standing requests, and which of them need attention.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use potluck_proto::message::TradeMessage;
 use potluck_proto::message::probe::Verdict;
-use potluck_proto::message::trade::{self, Grant, OrderId, Place, Request};
-use potluck_proto::{AttemptId, Favours, NodeId, Signature, Time, limits};
-use potluck_resources::reservations::Holder;
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::trade::{Order, OrderId, Request, Ticket};
+use potluck_proto::{AttemptId, NodeId, Time, limits};
 
-use super::Seller;
+use super::contract::{Contract, ContractKey, Steering, terms_of};
+use super::machines::Machines;
 use super::probes::Question;
-use super::slots::Slot;
 use crate::context::Context;
-use crate::timing::LEASE;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ContractKey {
-    pub buyer: NodeId,
-    pub id: OrderId,
+#[derive(Default)]
+pub struct Contracts {
+    contracts: BTreeMap<ContractKey, Contract>,
+    /// Demand or supply has changed, so slots must be dealt again.
+    has_outdated_targets: bool,
+    /// A slot was released that some contract may be waiting for.
+    has_freed_slots: bool,
+    /// Those that may have an attempt to start, or a grant to announce.
+    changed: BTreeSet<ContractKey>,
 }
 
-pub struct Contract {
-    /// The latest one. When its lease runs out, it asks for no slots.
-    pub request: Request,
-    pub holder: Holder,
-
-    pub expires: Time,
-    /// A machine that has once met the requirement stays, or a requirement on free resources would
-    /// fail as soon as the first task used them.
-    pub machines: BTreeSet<NodeId>,
-    /// Machines that suit it, if its probe passes there.
-    pub probing: BTreeSet<NodeId>,
-    /// How many slots it should have on each machine.
-    pub targets: BTreeMap<NodeId, u32>,
-    pub slots: Vec<Slot>,
-    /// Attempts that wait for a slot or for their inputs.
-    pub queue: VecDeque<AttemptId>,
-    signature: Option<Signature>,
-    announced: Option<Grant>,
-}
-
-impl Contract {
-    pub fn forget_machine(&mut self, machine: NodeId) {
-        self.machines.remove(&machine);
+impl Contracts {
+    pub fn get(&self, key: ContractKey) -> Option<&Contract> {
+        self.contracts.get(&key)
     }
 
-    pub fn target(&self, machine: NodeId) -> u32 {
-        self.targets.get(&machine).copied().unwrap_or(0)
+    pub fn get_mut(&mut self, key: ContractKey) -> Option<&mut Contract> {
+        self.contracts.get_mut(&key)
     }
 
-    /// Slots that hold CPUs.
-    pub fn active(&self, machine: NodeId) -> u32 {
-        self.slots.iter().filter(|slot| slot.machine == machine && !slot.suspended).count() as u32
+    pub fn iter(&self) -> impl Iterator<Item = &Contract> {
+        self.contracts.values()
     }
 
-    /// The slots that will take another task.
-    pub fn granted(&self) -> u32 {
-        let lasting = self.targets.iter().map(|(&machine, &target)| self.active(machine).min(target));
-        lasting.sum::<u32>().min(self.request.slots)
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Contract> {
+        self.contracts.values_mut()
     }
 
-    /// Whether its slots have work for some turns, so that the buyer need not hear of each task at once.
-    pub fn is_well_stocked(&self) -> bool {
-        self.queue.len() > 2 * self.slots.len()
+    pub fn keys(&self) -> Vec<ContractKey> {
+        self.contracts.keys().copied().collect()
     }
 
-    pub fn asking_price(&self, context: &Context) -> Favours {
-        if self.holder == Holder::Owner { Favours::ZERO } else { context.settings.price }
+    pub fn is_empty(&self) -> bool {
+        self.contracts.is_empty()
     }
 
-    /// How many slots to deal it. A request at an outdated price gets none.
-    pub fn demand(&self, context: &Context) -> u32 {
-        if self.request.price == self.asking_price(context) { self.request.slots } else { 0 }
+    pub fn remove(&mut self, key: ContractKey) {
+        self.contracts.remove(&key);
     }
 
-    /// Makes the next grant go out even if it says nothing new.
-    pub fn repeat_grant(&mut self) {
-        self.announced = None;
-    }
-}
-
-fn terms_of(buyer: NodeId, seller: NodeId, request: &Request) -> trade::Contract<'_> {
-    let Request { id, order, price, serial, .. } = request;
-    trade::Contract { buyer, seller, life: serial.life, id: *id, order, price: *price }
-}
-
-fn has_same_terms(a: &Request, b: &Request) -> bool {
-    (&a.order, a.price, a.serial.life, a.signature) == (&b.order, b.price, b.serial.life, b.signature)
-}
-
-impl Seller {
-    pub fn take_request(&mut self, context: &mut Context, buyer: NodeId, request: Request) {
+    /// Opens or renews a contract. Returns false if the request is out of date, or is refused.
+    pub fn take_request(&mut self, context: &Context, buyer: NodeId, request: Request) -> bool {
         let key = ContractKey { buyer, id: request.id };
-        let known = self.contracts.get(&key).map(|contract| &contract.request);
-        if known.is_some_and(|known| {
-            known.serial.life == request.serial.life && known.serial.count > request.serial.count
-        }) {
-            return;
+        let latest = self.get(key).map(|contract| contract.request.serial);
+        if latest.is_some_and(|it| it.life == request.serial.life && it.count > request.serial.count) {
+            return false;
         }
-        let agreed = known.is_some_and(|known| has_same_terms(known, &request));
-        if let Err(fault) = self.check(context, key, &request, agreed) {
-            return tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
+        if let Err(fault) = self.check(context.me, key, &request) {
+            tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
+            return false;
         }
-        self.hear_from(context, buyer).transient = request.transient;
-        self.stale_targets |= !agreed
-            || self.contracts.get(&key).is_some_and(|known| {
-                (known.request.slots, known.request.oldest_job) != (request.slots, request.oldest_job)
-            });
-
-        let contract = self.contracts.entry(key).or_insert_with(|| Contract {
-            request: request.clone(),
-            holder: if buyer == context.me { Holder::Owner } else { Holder::Guest },
-
-            expires: context.now,
-            machines: BTreeSet::new(),
-            probing: BTreeSet::new(),
-            targets: BTreeMap::new(),
-            slots: Vec::new(),
-            queue: VecDeque::new(),
-            signature: None,
-            announced: None,
-        });
-        if !agreed {
-            contract.signature = None;
+        if let Some(contract) = self.contracts.get_mut(&key) {
+            let demand = |request: &Request| (request.slots, request.oldest_job);
+            self.has_outdated_targets |=
+                !contract.has_terms_of(&request) || demand(&contract.request) != demand(&request);
+            contract.renew(context, request);
+        } else {
+            self.contracts.insert(key, Contract::new(context, buyer, request));
+            self.has_outdated_targets = true;
         }
-        contract.request = request;
-        contract.expires = context.now + context.stretched(LEASE);
-        contract.repeat_grant();
-        self.match_machines(context, key);
+        true
     }
 
-    fn check(
-        &self,
-        context: &Context,
-        key: ContractKey,
-        request: &Request,
-        agreed: bool,
-    ) -> Result<(), &'static str> {
-        let (order, known) = (&request.order, self.contracts.get(&key));
-        let others = ContractKey { id: OrderId(0), ..key }..=ContractKey { id: OrderId(u64::MAX), ..key };
-        if key.buyer == context.me {
+    fn check(&self, me: NodeId, key: ContractKey, request: &Request) -> Result<(), &'static str> {
+        let (buyer, known) = (key.buyer, self.get(key));
+        let others = ContractKey { buyer, id: OrderId(0) }..=ContractKey { buyer, id: OrderId(u64::MAX) };
+        let is_signed = || {
+            known.is_some_and(|known| known.has_terms_of(request))
+                || terms_of(buyer, me, request).is_signed(buyer, request.signature)
+        };
+        if buyer == me {
             Ok(())
-        } else if request.slots > limits::SLOTS_PER_REQUEST
-            || order.avoid.len() > limits::AVOIDED_PLACES
-            || order.needs.counted.len() > limits::LABELS_PER_NODE
-            || order.needs.cpus == 0
-            || order.probe.as_ref().is_some_and(|probe| probe.command.len() > limits::PROBE_BYTES)
-        {
+        } else if request.slots > limits::SLOTS_PER_REQUEST || !is_within_limits(&request.order) {
             Err("it is outside the limits")
-        } else if known.is_some_and(|known| known.request.order != *order) {
+        } else if known.is_some_and(|known| *known.order() != request.order) {
             Err("it alters the order of a standing contract")
         } else if known.is_none() && self.contracts.range(others).count() >= limits::CONTRACTS_PER_BUYER {
             Err("the buyer has too many contracts here")
-        } else if !agreed && !terms_of(key.buyer, context.me, request).is_signed(key.buyer, request.signature)
-        {
+        } else if !is_signed() {
             Err("its contract is not signed by the sender, or was altered")
         } else {
             Ok(())
         }
     }
 
-    /// Adds the machines that have come to suit the contract.
-    pub(super) fn match_machines(&mut self, context: &Context, key: ContractKey) {
-        let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let (order, mut questions) = (&contract.request.order, Vec::new());
-        contract.probing.clear();
-        for (&id, machine) in &self.machines {
-            if contract.machines.contains(&id)
-                || order.avoid.contains(&Place { seller: context.me, machine: id })
-                || (order.home && (id != context.me || contract.holder == Holder::Guest))
-            {
-                continue;
-            }
-            let listing = machine.listing();
-            let guest = contract.holder == Holder::Guest || order.user != trade::User::Owner;
-            if order.require.as_ref().is_none_or(|require| require.matches(&listing))
-                && (listing.network || !order.network || !guest)
-            {
-                match &order.probe {
-                    None => self.stale_targets |= contract.machines.insert(id),
-                    Some(probe)
-                        if (contract.request.slots > 0 || order.gang)
-                            && machine.book.limit(contract.holder).fits(&order.needs) > 0 =>
-                    {
-                        questions.push(Question {
-                            machine: id,
-                            probe: probe.clone(),
-                            guest,
-                            network: order.network,
-                        });
-                    }
-                    Some(_) => {}
-                }
-            }
-        }
-        for question in questions {
-            let (id, verdict) = (question.machine, self.verdict(context, key.buyer, question));
-            let Some(contract) = self.contracts.get_mut(&key) else { return };
-            match verdict {
-                Verdict::Passed => self.stale_targets |= contract.machines.insert(id),
-                Verdict::Pending | Verdict::Throttled => drop(contract.probing.insert(id)),
-                Verdict::Failed(_) | Verdict::Refused => {}
-            }
-        }
-        self.touched.insert(key);
-    }
-
-    pub(super) fn expire_leases(&mut self, context: &Context) {
-        for (key, contract) in &mut self.contracts {
-            if contract.expires <= context.now && contract.request.slots > 0 {
+    pub fn expire_leases(&mut self, now: Time) {
+        for contract in self.contracts.values_mut() {
+            if contract.expires <= now && contract.request.slots > 0 {
                 contract.request.slots = 0;
-                self.stale_targets = true;
-                self.touched.insert(*key);
+                self.has_outdated_targets = true;
+                self.changed.insert(contract.key);
             }
         }
     }
 
-    /// Tells the buyer how many slots it has, if that is news, and closes a contract that is over.
-    pub(super) fn announce(&mut self, context: &mut Context, key: ContractKey) {
+    /// Adds the machines that have come to suit the contract.
+    pub fn match_machines(
+        &mut self,
+        me: NodeId,
+        key: ContractKey,
+        machines: &Machines,
+        run_probe: impl FnMut(Question) -> Verdict,
+    ) {
+        let Some(Contract { matches, request, holder, .. }) = self.contracts.get_mut(&key) else { return };
+        self.has_outdated_targets |= matches.update(me, request, *holder, machines, run_probe);
+        self.changed.insert(key);
+    }
+
+    pub fn awaiting_probes(&self) -> Vec<ContractKey> {
+        self.iter().filter(|contract| contract.matches.awaits_probe()).map(|contract| contract.key).collect()
+    }
+
+    /// The machine must meet each contract's requirement again.
+    pub fn unmatch(&mut self, machine: NodeId) {
+        self.iter_mut().for_each(|contract| contract.matches.remove(machine));
+    }
+
+    pub fn lose_machine(&mut self, machine: NodeId) {
+        self.unmatch(machine);
+        self.iter_mut().for_each(|contract| contract.slots.lose_machine(machine));
+    }
+
+    /// Returns false unless the ticket is for a standing contract, at its price, with a place to wait.
+    pub fn enqueue(&mut self, buyer: NodeId, ticket: Ticket) -> bool {
+        let key = ContractKey { buyer, id: ticket.order };
+        let Some(contract) = self.contracts.get_mut(&key) else { return false };
+        let places = contract.slots.all().len() + limits::BACKLOG_PER_CONTRACT as usize;
+        if contract.request.price != ticket.price || contract.queue.len() >= places {
+            return false;
+        }
+        contract.queue.push_back(ticket.attempt);
+        self.changed.insert(key);
+        true
+    }
+
+    pub fn dequeue(&mut self, key: ContractKey, attempt: AttemptId) {
+        if let Some(contract) = self.get_mut(key) {
+            contract.queue.retain(|queued| *queued != attempt);
+        }
+    }
+
+    /// The attempt has ended, and left its slot.
+    pub fn vacate(&mut self, key: ContractKey, attempt: AttemptId, machines: &mut Machines) {
         let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let (request, price) = (&contract.request, contract.asking_price(context));
-        if price != request.price {
-            contract.signature = None;
-        } else if contract.signature.is_none() && contract.holder == Holder::Guest {
-            contract.signature = Some(terms_of(key.buyer, context.me, request).sign(&context.key));
+        self.has_freed_slots |= contract.slots.vacate(attempt, machines);
+        self.changed.insert(key);
+    }
+
+    /// Takes the CPUs of an attempt that is suspended, or the whole slot of one that is evicted.
+    pub fn give_way(&mut self, Steering { key, attempt, wish }: Steering, machines: &mut Machines) {
+        let Some(contract) = self.contracts.get_mut(&key) else { return };
+        if wish == Wish::Suspend {
+            contract.slots.suspend(attempt, machines);
+        } else if wish == Wish::Stop && contract.slots.release(attempt, machines) {
+            self.has_freed_slots = true;
+            self.changed.insert(key);
         }
-        let machines = contract.machines.union(&contract.probing).filter_map(|id| self.machines.get(id));
-        let capacity =
-            machines.map(|machine| machine.book.limit(contract.holder).fits(&request.order.needs)).sum();
-        let (slots, signature) = (contract.granted(), contract.signature);
-        let grant = Grant { id: key.id, serial: request.serial, slots, capacity, price, signature };
-        if contract.announced.as_ref() != Some(&grant) {
-            contract.announced = Some(grant.clone());
-            context.out.send(key.buyer, TradeMessage::Grant(grant));
+    }
+
+    /// An eviction for every attempt in a slot whose buyer and machine pass the test.
+    pub fn evictions(&self, test: impl Fn(NodeId, NodeId) -> bool) -> Vec<Steering> {
+        let mut evictions = Vec::new();
+        for Contract { key, slots, .. } in self.iter() {
+            let slots = slots.all().iter().filter(|slot| test(key.buyer, slot.machine()));
+            let attempts = slots.filter_map(|slot| slot.attempt);
+            evictions.extend(attempts.map(|attempt| Steering { key: *key, attempt, wish: Wish::Stop }));
         }
-        // A rank must not wait for a slot that another holds, which may be waiting for it.
-        let empty = contract.slots.iter().filter(|slot| slot.attempt.is_none()).count();
-        if slots == 0 || (contract.request.order.gang && contract.queue.len() > empty) {
-            self.return_queue(context, key);
+        evictions
+    }
+
+    pub fn outdate_targets(&mut self) {
+        self.has_outdated_targets = true;
+    }
+
+    pub fn take_outdated_targets(&mut self) -> bool {
+        std::mem::take(&mut self.has_outdated_targets)
+    }
+
+    pub fn take_freed_slots(&mut self) -> bool {
+        std::mem::take(&mut self.has_freed_slots)
+    }
+
+    pub fn mark_changed(&mut self, key: ContractKey) {
+        self.changed.insert(key);
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<ContractKey> {
+        std::mem::take(&mut self.changed)
+    }
+}
+
+fn is_within_limits(order: &Order) -> bool {
+    order.avoid.len() <= limits::AVOIDED_PLACES
+        && order.needs.counted.len() <= limits::LABELS_PER_NODE
+        && order.needs.cpus > 0
+        && order.probe.as_ref().is_none_or(|probe| probe.command.len() <= limits::PROBE_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::Favours;
+
+    use super::*;
+    use crate::seller::fixtures::{context, key_of, node, request, signed, ticket};
+    use crate::timing::LEASE;
+
+    fn with_guest() -> (Contracts, Context) {
+        let (mut contracts, context) = (Contracts::default(), context());
+        assert!(contracts.take_request(&context, node(1), signed(1, request(2))));
+        assert!(contracts.take_outdated_targets());
+        (contracts, context)
+    }
+
+    #[test]
+    fn a_request_that_is_late_unsigned_or_altered_changes_nothing() {
+        let (mut contracts, context) = with_guest();
+        let (mut late, mut altered) = (request(9), request(9));
+        late.serial.count -= 1;
+        altered.order.priority += 1;
+        for request in [signed(1, late), request(9), signed(2, request(9)), signed(1, altered)] {
+            assert!(!contracts.take_request(&context, node(1), request));
         }
-        if self
-            .contracts
-            .get(&key)
-            .is_some_and(|contract| contract.request.slots == 0 && contract.slots.is_empty())
-        {
-            self.contracts.remove(&key);
-        }
+        assert_eq!(contracts.get(key_of(1)).unwrap().request.slots, 2);
+    }
+
+    #[test]
+    fn a_renewal_extends_the_lease_and_calls_for_no_new_deal() {
+        let (mut contracts, mut context) = with_guest();
+        context.now = Time::ZERO + LEASE / 2;
+        assert!(contracts.take_request(&context, node(1), signed(1, request(2))));
+        contracts.expire_leases(Time::ZERO + LEASE);
+        assert!(!contracts.take_outdated_targets());
+        contracts.expire_leases(context.now + LEASE);
+        assert!(contracts.take_outdated_targets() && contracts.get(key_of(1)).unwrap().is_over());
+    }
+
+    #[test]
+    fn a_queue_takes_only_so_many_and_only_at_the_agreed_price() {
+        let (mut contracts, _) = with_guest();
+        assert!(!contracts.enqueue(node(1), Ticket { price: Favours(1), ..ticket(1) }));
+        assert!(!contracts.enqueue(node(2), ticket(1)));
+        let queued = (1..).take_while(|task| contracts.enqueue(node(1), ticket(*task))).count();
+        assert_eq!(queued, limits::BACKLOG_PER_CONTRACT as usize);
     }
 }

@@ -1,71 +1,92 @@
 //! The side of a peer that has the machines. It takes supplying requests from its own buyer and from
 //! others alike, deals out slots, and runs the attempts that are sent to them.
+//!
+//! [`Seller`] only routes between the parts that own the state:
+//!
+//! - `machines`: what the site has, and what is reserved of it.
+//! - `contracts`: the standing requests. Each `contract` has its `matching` machines and its `slots`.
+//! - `allocation`: how many slots each contract should have. `rebalancing` gets it there, by `preemption`
+//!   if need be.
+//! - `attempts`: the tasks and results that are held for each buyer.
+//! - `probes`: which machines pass which probes.
+//! - `runs`: what attempts and probes want of the machines.
 
 mod allocation;
 mod attempts;
+mod contract;
 mod contracts;
-mod machine;
+#[cfg(test)]
+pub mod fixtures;
+mod machines;
+mod matching;
 mod preemption;
 mod probes;
-mod report;
+mod rebalancing;
+mod runs;
 mod slots;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
-use attempts::Client;
-use contracts::{Contract, ContractKey};
-use machine::{Change, Machine};
-use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{AttemptId, Listing, NodeId, RunId, Time};
+use allocation::Allocation;
+use attempts::Attempts;
+pub use contract::Holding;
+use contract::{ContractKey, Steering};
+use contracts::Contracts;
+pub use machines::SiteCpus;
+use machines::{Change, Machines};
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::probe::ProbeRequest;
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::trade::{Host, Request, Return, Ticket};
+use potluck_proto::{AttemptId, Ending, Listing, NodeId, Outcome, RunId, Task, Time};
 use probes::Probes;
-pub use report::{Holding, SiteCpus};
+pub use runs::Instruction;
+use runs::Runs;
 
-use crate::ForDiscovery;
 use crate::context::{Context, is_due};
-use crate::timing::{HEARTBEAT, REVIEW};
-
-/// What the seller wants of one of the site's machines.
-pub enum Instruction {
-    Start { machine: NodeId, run: RunId, launch: Box<Launch> },
-    Steer { machine: NodeId, run: RunId, wish: Wish },
-}
+use crate::timing::HEARTBEAT;
+use crate::{FetchPurpose, ForDiscovery, Output};
 
 #[derive(Default)]
 pub struct Seller {
-    machines: BTreeMap<NodeId, Machine>,
-    contracts: BTreeMap<ContractKey, Contract>,
-    clients: BTreeMap<NodeId, Client>,
-    runs: BTreeMap<RunId, (NodeId, AttemptId)>,
-    last_run: u64,
+    machines: Machines,
+    contracts: Contracts,
+    allocation: Allocation,
+    attempts: Attempts,
     probes: Probes,
-    paused: bool,
-    draining: bool,
-    instructions: Vec<Instruction>,
-    /// Demand or supply has changed, so slots must be dealt again.
-    stale_targets: bool,
-    /// Some contract's slots may differ from its targets.
-    stale_slots: bool,
-    stale_listings: bool,
-    /// Contracts that may have an attempt to start, or a grant to announce.
-    touched: BTreeSet<ContractKey>,
+    runs: Runs,
     next_heartbeat: Option<Time>,
-    next_batch: Option<Time>,
 }
 
 impl Seller {
     /// Run ids count up from `first_run`, so that a worker cannot mistake them for an earlier life's.
     pub fn new(first_run: u64, paused: bool) -> Self {
-        Self { last_run: first_run, paused, ..Self::default() }
+        Self { machines: Machines::new(paused), runs: Runs::after(first_run), ..Self::default() }
+    }
+
+    pub fn machines(&self) -> &Machines {
+        &self.machines
+    }
+
+    pub fn attempts(&self) -> &Attempts {
+        &self.attempts
+    }
+
+    pub fn probes(&self) -> &Probes {
+        &self.probes
+    }
+
+    pub fn holdings(&self) -> Vec<Holding> {
+        self.contracts.iter().flat_map(|contract| contract.holdings(&self.machines)).collect()
     }
 
     /// Adds a machine to the site, or updates it. A paused one keeps no guests.
     pub fn describe(&mut self, context: &mut Context, id: NodeId, listing: Listing, paused: bool) {
-        let machine = self.machines.entry(id).or_default();
-        let change = machine.update(listing, paused);
-        self.stale_listings = true;
+        let change = self.machines.describe(id, listing, paused);
         if change == Change::Terms {
             self.probes.forget(|machine| machine == id);
-            self.contracts.values_mut().for_each(|contract| contract.forget_machine(id));
+            self.contracts.unmatch(id);
         }
         if change != Change::LiveFigures {
             self.reconsider(context);
@@ -73,91 +94,211 @@ impl Seller {
     }
 
     pub fn remove_machine(&mut self, context: &mut Context, id: NodeId) {
-        self.evict_all(context, |_, machine| machine == id);
-        for contract in self.contracts.values_mut() {
-            contract.slots.retain(|slot| slot.machine != id);
-            contract.forget_machine(id);
-        }
-        self.machines.remove(&id);
-        self.lose_probes(id);
+        self.steer(context, self.contracts.evictions(|_, machine| machine == id));
+        self.contracts.lose_machine(id);
+        self.machines.remove(id);
+        self.probes.lose_machine(id);
         self.reconsider(context);
     }
 
     pub fn set_paused(&mut self, context: &mut Context, paused: bool) {
-        self.paused = paused;
+        self.machines.set_paused(paused);
         self.reconsider(context);
-    }
-
-    pub fn forget_verdicts(&mut self) {
-        self.probes.forget(|_| true);
     }
 
     pub fn drain(&mut self, context: &mut Context, at_once: bool) {
-        self.draining = true;
+        self.machines.drain();
         self.reconsider(context);
         let me = context.me;
-        self.evict_all(context, |buyer, _| at_once && buyer != me);
+        self.steer(context, self.contracts.evictions(|buyer, _| at_once && buyer != me));
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.paused
+    /// Takes in a change of the owner's settings.
+    pub fn reconfigure(&mut self, context: &mut Context) {
+        self.probes.forget(|_| true);
+        self.reconsider(context);
     }
 
-    /// Takes in a change of the machines or of the owner's settings.
-    pub fn reconsider(&mut self, context: &mut Context) {
-        let (me, site_paused) = (context.me, self.paused);
-        let paused: BTreeSet<NodeId> = self
-            .machines
-            .iter()
-            .filter(|(_, machine)| site_paused || machine.paused)
-            .map(|(&id, _)| id)
-            .collect();
-        for (id, machine) in &mut self.machines {
-            machine.apply_terms(context.settings.price, context.trades() && !paused.contains(id));
-            if self.draining {
-                machine.book.set_limits(Default::default(), Default::default());
-            }
-        }
-        self.evict_all(context, |buyer, machine| buyer != me && paused.contains(&machine));
-        self.step_aside(context);
-        for key in self.contracts.keys().copied().collect::<Vec<_>>() {
+    fn reconsider(&mut self, context: &mut Context) {
+        self.machines.apply_terms(context.settings.price, context.trades());
+        let is_unwelcome = |buyer, machine| buyer != context.me && self.machines.bars_guests(machine);
+        let evictions = self.contracts.evictions(is_unwelcome);
+        self.steer(context, evictions);
+        self.steer(context, preemption::for_yielding_machines(context, &self.contracts, &self.machines));
+        for key in self.contracts.keys() {
             self.match_machines(context, key);
         }
-        self.stale_targets = true;
-        self.stale_listings = true;
+        self.contracts.outdate_targets();
+    }
+
+    fn match_machines(&mut self, context: &Context, key: ContractKey) {
+        let Self { machines, contracts, probes, runs, .. } = self;
+        contracts.match_machines(context.me, key, machines, |question| {
+            probes.verdict(context, machines, runs, key.buyer, question)
+        });
+    }
+
+    fn steer(&mut self, context: &mut Context, steerings: Vec<Steering>) {
+        for steering in steerings {
+            self.contracts.give_way(steering, &mut self.machines);
+            self.attempts.steer(context, &mut self.runs, steering);
+        }
+    }
+
+    pub fn take_request(&mut self, context: &mut Context, buyer: NodeId, request: Request) {
+        let (key, transient) = (ContractKey { buyer, id: request.id }, request.transient);
+        if self.contracts.take_request(context, buyer, request) {
+            self.attempts.note_request(context.now, buyer, transient);
+            self.match_machines(context, key);
+        }
+    }
+
+    pub fn take_run(
+        &mut self,
+        context: &mut Context,
+        buyer: NodeId,
+        ticket: Ticket,
+        time: Option<Duration>,
+        task: Arc<Task>,
+    ) {
+        let attempt = ticket.attempt;
+        self.attempts.hear_from(context.now, buyer);
+        if self.attempts.hosts(buyer, attempt) {
+            return;
+        }
+        if !(self.attempts.has_room(context.me, buyer, &task) && self.contracts.enqueue(buyer, ticket)) {
+            return context.out.send(buyer, TradeMessage::Returned { attempt, why: Return::NoSlot });
+        }
+        let blobs = self.attempts.admit(context, buyer, ticket, time, task);
+        if let Err(cause) = self.machines.could_hold(&blobs) {
+            self.take_inputs(context, buyer, attempt, Err(cause));
+        } else if !blobs.is_empty() {
+            let errand = FetchPurpose::Inputs { buyer, attempt };
+            context.out.push(Output::Fetch { errand, from: buyer, attempt, blobs });
+        }
+    }
+
+    pub fn take_inputs(
+        &mut self,
+        context: &mut Context,
+        buyer: NodeId,
+        attempt: AttemptId,
+        result: Result<(), String>,
+    ) {
+        let Some(key) = self.attempts.note_inputs(buyer, attempt) else { return };
+        self.contracts.mark_changed(key);
+        if let Err(cause) = result {
+            self.contracts.dequeue(key, attempt);
+            let name = self.machines.name_of(context.me).unwrap_or_default();
+            let outcome = Outcome::bare(Ending::HostFault(format!("its inputs did not arrive: {cause}")));
+            self.report(context, key, attempt, Host { machine: context.me, name }, outcome);
+        }
+    }
+
+    /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
+    pub fn give_back(
+        &mut self,
+        context: &mut Context,
+        buyer: NodeId,
+        attempt: AttemptId,
+        even_if_started: bool,
+    ) {
+        if let Some(key) = self.attempts.waits_under(buyer, attempt) {
+            self.contracts.dequeue(key, attempt);
+            self.attempts.hand_back(context, buyer, attempt, Return::Asked);
+        } else if even_if_started {
+            self.attempts.cancel(&mut self.runs, buyer, attempt);
+        }
+    }
+
+    pub fn take_exit(&mut self, context: &mut Context, run: RunId, outcome: Outcome) {
+        self.end_probe(context, run, Some(&outcome));
+        let Some(started) = self.attempts.started_as(run) else { return };
+        let (key, ticket) = (started.key, started.ticket);
+        let cpus = self.contracts.get(key).map_or(1, |contract| contract.order().needs.cpus);
+        context.ledger.work_off(key.buyer, ticket.price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
+        self.contracts.vacate(key, ticket.attempt, &mut self.machines);
+        self.report(context, key, ticket.attempt, started.host, outcome);
+    }
+
+    /// A worker no longer has this run.
+    pub fn lose_run(&mut self, context: &mut Context, run: RunId) {
+        self.end_probe(context, run, None);
+        if let Some(started) = self.attempts.started_as(run) {
+            let eviction = Steering { key: started.key, attempt: started.ticket.attempt, wish: Wish::Stop };
+            self.steer(context, vec![eviction]);
+        }
+    }
+
+    fn report(&mut self, context: &mut Context, key: ContractKey, id: AttemptId, host: Host, end: Outcome) {
+        let can_wait = self.contracts.get(key).is_some_and(|contract| contract.has_long_queue());
+        self.attempts.end(context, key.buyer, id, host, end, can_wait);
+    }
+
+    pub fn take_settled(&mut self, buyer: NodeId, attempts: Vec<AttemptId>) {
+        self.attempts.take_settled(buyer, attempts);
+    }
+
+    pub fn take_poll(&mut self, context: &mut Context, buyer: NodeId, round: u64) {
+        self.attempts.take_poll(context, buyer, round);
+    }
+
+    pub fn take_probe(&mut self, context: &mut Context, asker: NodeId, request: ProbeRequest) {
+        self.probes.answer(context, &self.machines, &mut self.runs, asker, request);
+    }
+
+    fn end_probe(&mut self, context: &Context, run: RunId, outcome: Option<&Outcome>) {
+        if self.probes.end(context.now, run, outcome) {
+            for key in self.contracts.awaiting_probes() {
+                self.match_machines(context, key);
+            }
+        }
     }
 
     /// Acts on all that has come in since the last call, as one batch.
     pub fn decide(&mut self, context: &mut Context) {
         if is_due(&mut self.next_heartbeat, context.now) {
-            self.expire_leases(context);
-            self.look_after_silent_clients(context);
+            self.heartbeat(context);
         }
-        if is_due(&mut self.next_batch, context.now) | std::mem::take(&mut self.stale_targets) {
-            let contended = self.deal(context);
-            self.next_batch = contended.then(|| context.now + context.stretched(REVIEW));
-            self.stale_slots = true;
+        let Self { machines, contracts, allocation, attempts, runs, .. } = self;
+        let has_new_targets = allocation.deal_if_due(context, contracts, machines);
+        if contracts.take_freed_slots() || has_new_targets {
+            for steering in rebalancing::follow_targets(context, contracts, machines) {
+                attempts.steer(context, runs, steering);
+            }
         }
-        if std::mem::take(&mut self.stale_slots) {
-            self.follow_targets(context);
+        for key in contracts.take_changed() {
+            let Some(contract) = contracts.get_mut(key) else { continue };
+            attempts.start_queued(context, contract, machines, runs);
+            contract.announce(context, machines);
+            for attempt in contract.take_unservable() {
+                attempts.hand_back(context, key.buyer, attempt, Return::NoSlot);
+            }
+            if contract.is_over() {
+                contracts.remove(key);
+            }
         }
-        for key in std::mem::take(&mut self.touched) {
-            self.start_attempts(context, key);
-            self.announce(context, key);
+        if machines.take_changed() {
+            context.out.tell_discovery(ForDiscovery::Describe(machines.listings(context.me)));
         }
-        if std::mem::take(&mut self.stale_listings) {
-            context.out.tell_discovery(ForDiscovery::Describe(self.listings(context.me)));
-        }
-        if !self.contracts.is_empty() || !self.clients.is_empty() {
+        if !contracts.is_empty() || attempts.has_buyers() {
             self.next_heartbeat.get_or_insert(context.now + context.stretched(HEARTBEAT));
         }
     }
 
+    fn heartbeat(&mut self, context: &mut Context) {
+        self.contracts.expire_leases(context.now);
+        for gone in self.attempts.check_on_buyers(context) {
+            self.steer(context, self.contracts.evictions(|buyer, _| buyer == gone));
+            self.attempts.forget_buyer(gone);
+        }
+    }
+
     pub fn take_instructions(&mut self) -> Vec<Instruction> {
-        std::mem::take(&mut self.instructions)
+        self.runs.take_instructions()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.next_heartbeat, self.next_batch])
+        Time::earliest([self.next_heartbeat, self.allocation.next_deadline()])
     }
 }

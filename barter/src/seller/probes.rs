@@ -11,7 +11,8 @@ use potluck_proto::{
     Amounts, AttemptId, Command, Content, Ending, JobId, NodeId, Outcome, RunId, Task, Throttle, Time, limits,
 };
 
-use super::{Instruction, Seller};
+use super::machines::Machines;
+use super::runs::Runs;
 use crate::context::Context;
 use crate::timing::{FAILED_PROBE_LIFE, PASSED_PROBE_LIFE};
 
@@ -50,87 +51,87 @@ impl Probes {
         there().count() >= limits::PROBES_PER_MACHINE
             || there().any(|(other, its_asker)| other == question || *its_asker == asker)
     }
-}
 
-impl Seller {
     /// What is known now. If that is nothing, and there is room, the probe starts.
-    pub(super) fn verdict(&mut self, context: &Context, asker: NodeId, question: Question) -> Verdict {
-        let Some(listing) = self.machines.get(&question.machine).map(|machine| machine.listing()) else {
+    pub fn verdict(
+        &mut self,
+        context: &Context,
+        machines: &Machines,
+        runs: &mut Runs,
+        asker: NodeId,
+        question: Question,
+    ) -> Verdict {
+        let Some(listing) = machines.get(question.machine).map(|machine| machine.listing()) else {
             return Verdict::Refused;
         };
         if asker != context.me && (listing.refuses_probes || listing.lendable.cpus == 0) {
             return Verdict::Refused;
         }
-        if let Some((verdict, _)) = self.probes.known.get(&question).filter(|(_, until)| context.now < *until)
-        {
+        if let Some((verdict, _)) = self.known.get(&question).filter(|(_, until)| context.now < *until) {
             verdict.clone()
-        } else if self.probes.must_wait(&question, asker) {
+        } else if self.must_wait(&question, asker) {
             Verdict::Pending
-        } else if asker != context.me && !self.probes.throttle.admits(context.now, asker) {
+        } else if asker != context.me && !self.throttle.admits(context.now, asker) {
             Verdict::Throttled
         } else {
-            self.last_run = self.last_run.wrapping_add(1);
-            let (machine, run) = (question.machine, RunId(self.last_run));
-            let launch = Box::new(launch(&question, context.me));
-            self.instructions.push(Instruction::Start { machine, run, launch });
-            self.probes.running.insert(run, (question, asker));
+            let run = runs.start(question.machine, launch(&question, context.me));
+            self.running.insert(run, (question, asker));
             Verdict::Pending
         }
     }
 
     /// `find` asks what a guest would meet, on the asker's own machines too.
-    pub fn take_probe(&mut self, context: &mut Context, asker: NodeId, request: ProbeRequest) {
+    pub fn answer(
+        &mut self,
+        context: &mut Context,
+        machines: &Machines,
+        runs: &mut Runs,
+        asker: NodeId,
+        request: ProbeRequest,
+    ) {
         let ProbeRequest { id, command, requirement } = request;
         if command.len() > limits::PROBE_BYTES {
             return tracing::warn!(from = %asker, "refused a probe: it is too long");
         }
-        let matching = self.machines.iter().filter(|(_, machine)| {
+        let matching = machines.iter().filter(|(_, machine)| {
             requirement.as_ref().is_none_or(|requirement| requirement.matches(&machine.listing()))
         });
-        let matching: Vec<_> = matching.map(|(&id, machine)| (id, machine.name().to_owned())).collect();
         let probe = Probe { command, home: Vec::new() };
-        let verdicts = matching.into_iter().map(|(machine, name)| {
-            let question = Question { machine, probe: probe.clone(), guest: true, network: false };
-            (name, self.verdict(context, asker, question))
+        let verdicts = matching.map(|(id, machine)| {
+            let question = Question { machine: id, probe: probe.clone(), guest: true, network: false };
+            (machine.name().to_owned(), self.verdict(context, machines, runs, asker, question))
         });
         let answer = ProbeAnswer { id, verdicts: verdicts.collect() };
         context.out.send(asker, TradeMessage::Probed(answer));
     }
 
-    /// Does nothing if the run was no probe. With no outcome, it was lost and may run again.
-    pub(super) fn end_probe(&mut self, context: &Context, run: RunId, outcome: Option<&Outcome>) {
-        let Some((question, _)) = self.probes.running.remove(&run) else { return };
+    /// Returns whether the run was a probe. With no outcome, it was lost and may run again.
+    pub fn end(&mut self, now: Time, run: RunId, outcome: Option<&Outcome>) -> bool {
+        let Some((question, _)) = self.running.remove(&run) else { return false };
         if let Some(outcome) = outcome {
-            let known = &mut self.probes.known;
-            known.retain(|_, (_, until)| context.now < *until);
-            if known.len() >= limits::KNOWN_PROBES {
-                known.pop_first();
+            self.known.retain(|_, (_, until)| now < *until);
+            if self.known.len() >= limits::KNOWN_PROBES {
+                self.known.pop_first();
             }
             let life = if outcome.succeeded() { PASSED_PROBE_LIFE } else { FAILED_PROBE_LIFE };
-            known.insert(question, (judge(outcome), context.now + life));
+            self.known.insert(question, (judge(outcome), now + life));
         }
-        let waiting = self.contracts.iter().filter(|(_, contract)| !contract.probing.is_empty());
-        for key in waiting.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.match_machines(context, key);
-        }
+        true
     }
 
     /// Why the owner's probe fails on all of the site's machines that have run it, if it does.
     pub fn own_failure(&self, command: &str) -> Option<&str> {
-        let own = self
-            .probes
-            .known
-            .iter()
-            .filter(|(question, _)| !question.guest && question.probe.command == command);
+        let own =
+            self.known.iter().filter(|(question, _)| !question.guest && question.probe.command == command);
         let causes = own.map(
             |(_, (verdict, _))| if let Verdict::Failed(cause) = verdict { Some(&**cause) } else { None },
         );
         causes.min()?
     }
 
-    pub(super) fn lose_probes(&mut self, machine: NodeId) {
-        self.probes.running.retain(|_, (question, _)| question.machine != machine);
-        self.probes.forget(|other| other == machine);
+    pub fn lose_machine(&mut self, machine: NodeId) {
+        self.running.retain(|_, (question, _)| question.machine != machine);
+        self.forget(|other| other == machine);
     }
 }
 
@@ -168,4 +169,41 @@ fn judge(outcome: &Outcome) -> Verdict {
         Ending::Stopped => "it was stopped".into(),
     };
     Verdict::Failed(cause[..cause.floor_char_boundary(limits::LABEL_BYTES)].into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seller::fixtures::{context, node, site};
+
+    fn ask(probes: &mut Probes, runs: &mut Runs, context: &Context, asker: u8, command: &str) -> Verdict {
+        let probe = Probe { command: command.into(), home: Vec::new() };
+        let question = Question { machine: node(0), probe, guest: true, network: false };
+        probes.verdict(context, &site(1), runs, node(asker), question)
+    }
+
+    #[test]
+    fn a_probe_runs_once_for_all_who_ask_and_its_failure_stands_for_a_while() {
+        let (probes, runs, mut context) = (&mut Probes::default(), &mut Runs::default(), context());
+        assert_eq!(
+            [1, 2].map(|asker| ask(probes, runs, &context, asker, "a")),
+            [Verdict::Pending, Verdict::Pending]
+        );
+        assert_eq!(runs.take_instructions().len(), 1);
+        assert!(probes.end(context.now, RunId(1), Some(&Outcome::bare(Ending::Signalled(9)))));
+        assert_eq!(ask(probes, runs, &context, 2, "a"), Verdict::Failed("signal 9".into()));
+        context.now = context.now + FAILED_PROBE_LIFE;
+        assert_eq!(ask(probes, runs, &context, 2, "a"), Verdict::Pending);
+        assert_eq!(runs.take_instructions().len(), 1);
+    }
+
+    #[test]
+    fn one_askers_probes_take_turns_and_hold_up_no_others() {
+        let (probes, runs, context) = (&mut Probes::default(), &mut Runs::default(), context());
+        let started = [(1, "a"), (1, "b"), (2, "b")].map(|(asker, command)| {
+            ask(probes, runs, &context, asker, command);
+            runs.take_instructions().len()
+        });
+        assert_eq!(started, [1, 0, 1]);
+    }
 }

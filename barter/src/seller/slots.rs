@@ -1,120 +1,166 @@
-//! Moves each contract's slots toward its targets. A slot is one reservation on one machine; a busy
-//! one changes hands when its task ends.
+//! One contract's slots, and how many it should have on each machine. A slot is one reservation on one
+//! machine; a busy one changes hands when its task ends.
 
 use std::collections::BTreeMap;
 
-use potluck_proto::message::site::Wish;
 use potluck_proto::{AttemptId, NodeId, Time};
-use potluck_resources::reservations::{Holder, ReservationId};
 
-use super::Seller;
-use super::contracts::ContractKey;
-use crate::context::Context;
+use super::machines::{Booking, Machines};
+
+#[derive(Default)]
+pub struct Slots {
+    held: Vec<Slot>,
+    pub targets: BTreeMap<NodeId, u32>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Slot {
-    pub machine: NodeId,
-    pub reservation: ReservationId,
+    pub booking: Booking,
     pub attempt: Option<AttemptId>,
     /// When its attempt started.
     pub since: Time,
     pub suspended: bool,
 }
 
-impl Seller {
-    pub(super) fn follow_targets(&mut self, context: &mut Context) {
-        let mut keys: Vec<ContractKey> = self.contracts.keys().copied().collect();
-        for &key in &keys {
-            self.release_surplus(key);
-        }
-        keys.sort_by_key(|key| key.buyer != context.me);
-        for &key in &keys {
-            let targets =
-                self.contracts.get(&key).map(|contract| contract.targets.clone()).unwrap_or_default();
-            for (machine, target) in targets {
-                let active = self.contracts.get(&key).map_or(target, |contract| contract.active(machine));
-                for _ in active..target {
-                    if !(self.add_slot(context, key, machine)
-                        || (self.make_room(context, key, machine) && self.add_slot(context, key, machine)))
-                    {
-                        break;
-                    }
-                }
-            }
-        }
-        self.touched.extend(keys);
+impl Slot {
+    pub fn machine(&self) -> NodeId {
+        self.booking.machine
+    }
+}
+
+impl Slots {
+    pub fn all(&self) -> &[Slot] {
+        &self.held
     }
 
-    fn release_surplus(&mut self, key: ContractKey) {
-        let Some(contract) = self.contracts.get(&key) else { return };
-        let (mut held, mut surplus) = (BTreeMap::new(), Vec::new());
-        for (index, slot) in
-            contract.slots.iter().enumerate().rev().filter(|(_, slot)| slot.attempt.is_none())
-        {
+    pub fn on(&self, machine: NodeId) -> impl Iterator<Item = &Slot> {
+        self.held.iter().filter(move |slot| slot.machine() == machine)
+    }
+
+    /// Those that have no attempt.
+    pub fn vacant(&mut self) -> impl Iterator<Item = &mut Slot> {
+        self.held.iter_mut().filter(|slot| slot.attempt.is_none())
+    }
+
+    pub fn target(&self, machine: NodeId) -> u32 {
+        self.targets.get(&machine).copied().unwrap_or(0)
+    }
+
+    /// Those that hold CPUs.
+    pub fn active(&self, machine: NodeId) -> u32 {
+        self.on(machine).filter(|slot| !slot.suspended).count() as u32
+    }
+
+    /// Those that will take another task.
+    pub fn lasting(&self) -> u32 {
+        self.targets.iter().map(|(&machine, &target)| self.active(machine).min(target)).sum()
+    }
+
+    pub fn add(&mut self, now: Time, booking: Booking) {
+        self.held.push(Slot { booking, attempt: None, since: now, suspended: false });
+    }
+
+    pub fn has_suspended(&self, machine: NodeId) -> bool {
+        self.on(machine).any(|slot| slot.suspended)
+    }
+
+    pub fn suspend(&mut self, attempt: AttemptId, machines: &mut Machines) {
+        if let Some(slot) = self.held.iter_mut().find(|slot| slot.attempt == Some(attempt)) {
+            slot.suspended = true;
+            machines.suspend(slot.booking);
+        }
+    }
+
+    /// Gives a suspended attempt on the machine its CPUs again, if they are free.
+    pub fn resume(&mut self, machine: NodeId, machines: &mut Machines) -> Option<AttemptId> {
+        let slot = self.held.iter_mut().find(|slot| slot.machine() == machine && slot.suspended)?;
+        slot.suspended = !machines.resume(slot.booking);
+        slot.attempt.filter(|_| !slot.suspended)
+    }
+
+    /// Releases the vacant slots that are over the targets.
+    pub fn release_surplus(&mut self, machines: &mut Machines) {
+        let (mut counts, mut surplus) = (BTreeMap::new(), Vec::new());
+        for (index, slot) in self.held.iter().enumerate().rev().filter(|(_, slot)| slot.attempt.is_none()) {
+            let machine = slot.machine();
             // A suspended task counts, as it has the first claim on its contract's CPUs.
-            let count = || contract.slots.iter().filter(|other| other.machine == slot.machine).count() as u32;
-            let held = held.entry(slot.machine).or_insert_with(count);
-            if *held > contract.target(slot.machine) {
-                *held -= 1;
+            let count = counts.entry(machine).or_insert_with(|| self.on(machine).count() as u32);
+            if *count > self.target(machine) {
+                *count -= 1;
                 surplus.push(index);
             }
         }
-        surplus.into_iter().for_each(|index| self.release_slot(key, index));
-    }
-
-    pub(super) fn release_slot(&mut self, key: ContractKey, index: usize) {
-        let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let slot = contract.slots.swap_remove(index);
-        self.machines.entry(slot.machine).and_modify(|machine| machine.book.release(slot.reservation));
-        self.stale_listings = true;
-        self.touched.insert(key);
-    }
-
-    /// Resumes a suspended task if the contract has one on this machine, and else reserves a new slot.
-    fn add_slot(&mut self, context: &mut Context, key: ContractKey, id: NodeId) -> bool {
-        let (Some(contract), Some(machine)) = (self.contracts.get_mut(&key), self.machines.get_mut(&id))
-        else {
-            return false;
-        };
-        if let Some(slot) = contract.slots.iter_mut().find(|slot| slot.machine == id && slot.suspended) {
-            if !machine.book.resume(slot.reservation) {
-                return false;
-            }
-            slot.suspended = false;
-            if let Some(attempt) = slot.attempt {
-                self.steer(context, key.buyer, attempt, Wish::Run);
-            }
-        } else {
-            let needs = &contract.request.order.needs;
-            let Some(reservation) = machine.book.reserve(contract.holder, needs, contract.expires) else {
-                return false;
-            };
-            contract.slots.push(Slot {
-                machine: id,
-                reservation,
-                attempt: None,
-                since: context.now,
-                suspended: false,
-            });
+        for index in surplus {
+            machines.release(self.held.swap_remove(index).booking);
         }
-        self.stale_listings = true;
+    }
+
+    /// Releases the attempt's slot, and returns whether it had one.
+    pub fn release(&mut self, attempt: AttemptId, machines: &mut Machines) -> bool {
+        let Some(index) = self.index_of(attempt) else { return false };
+        machines.release(self.held.swap_remove(index).booking);
         true
     }
 
     /// The attempt has left its slot, which takes the next one unless it is owed to somebody else.
-    pub(super) fn vacate(&mut self, key: ContractKey, attempt: AttemptId) {
-        let Some(contract) = self.contracts.get_mut(&key) else { return };
-        let Some(index) = contract.slots.iter().position(|slot| slot.attempt == Some(attempt)) else {
-            return;
-        };
-        contract.slots[index].attempt = None;
-        let Slot { machine, suspended, .. } = contract.slots[index];
-        let has_suspended = contract.holder == Holder::Guest
-            && contract.slots.iter().any(|slot| slot.machine == machine && slot.suspended);
-        if suspended || has_suspended || contract.active(machine) > contract.target(machine) {
-            self.release_slot(key, index);
-            self.stale_slots = true;
+    /// Returns whether it was released.
+    pub fn vacate(&mut self, attempt: AttemptId, machines: &mut Machines) -> bool {
+        let Some(index) = self.index_of(attempt) else { return false };
+        let machine = self.held[index].machine();
+        if self.has_suspended(machine) || self.active(machine) > self.target(machine) {
+            return self.release(attempt, machines);
         }
-        self.touched.insert(key);
+        self.held[index].attempt = None;
+        false
+    }
+
+    /// The machine has gone, and its book with it.
+    pub fn lose_machine(&mut self, machine: NodeId) {
+        self.held.retain(|slot| slot.machine() != machine);
+    }
+
+    fn index_of(&self, attempt: AttemptId) -> Option<usize> {
+        self.held.iter().position(|slot| slot.attempt == Some(attempt))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::Amounts;
+    use potluck_resources::reservations::Holder;
+
+    use super::*;
+    use crate::seller::fixtures::{attempt, node, site};
+
+    /// Three slots, as is their target, of which two run tasks 1 and 2.
+    fn two_of_three_busy() -> (Slots, Machines) {
+        let (mut slots, mut machines) = (Slots::default(), site(3));
+        slots.targets.insert(node(0), 3);
+        while let Some(booking) = machines.reserve(node(0), Holder::Guest, &Amounts::cpus(1), Time::ZERO) {
+            slots.add(Time::ZERO, booking);
+        }
+        slots.vacant().zip(1..=2).for_each(|(slot, task)| slot.attempt = Some(attempt(task)));
+        (slots, machines)
+    }
+
+    #[test]
+    fn a_lower_target_takes_vacant_slots_at_once_and_busy_ones_as_their_tasks_end() {
+        let (mut slots, mut machines) = two_of_three_busy();
+        slots.targets.insert(node(0), 1);
+        slots.release_surplus(&mut machines);
+        assert_eq!((machines.cpus().lent, slots.lasting()), (2, 1));
+        assert!(slots.vacate(attempt(1), &mut machines));
+        assert!(!slots.vacate(attempt(2), &mut machines));
+        assert_eq!((machines.cpus().lent, slots.vacant().count()), (1, 1));
+    }
+
+    #[test]
+    fn a_suspended_task_gets_the_cpus_of_the_next_that_ends() {
+        let (mut slots, mut machines) = two_of_three_busy();
+        slots.suspend(attempt(1), &mut machines);
+        machines.reserve(node(0), Holder::Owner, &Amounts::cpus(1), Time::ZERO).unwrap();
+        assert_eq!(slots.resume(node(0), &mut machines), None);
+        assert!(slots.vacate(attempt(2), &mut machines));
+        assert_eq!(slots.resume(node(0), &mut machines), Some(attempt(1)));
     }
 }

@@ -6,8 +6,9 @@ use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{Amounts, AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
 
+use crate::seller::SiteCpus;
 use crate::timing::{HEARTBEAT, MISSED_BEATS};
-use crate::{Errand, Input, Output, Record};
+use crate::{FetchPurpose, Input, Output, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorkerStanding {
@@ -85,7 +86,7 @@ impl Worker {
                 });
                 self.heartbeat();
             }
-            Input::Fetched { errand: Errand::WorkerInputs(run), result } => self.start(run, result),
+            Input::Fetched { errand: FetchPurpose::WorkerInputs(run), result } => self.start(run, result),
             Input::Exited { run, outcome } => self.end(run, outcome),
             _ => {}
         }
@@ -164,7 +165,7 @@ impl Worker {
                     self.start(run, Ok(()));
                 } else {
                     self.outputs.push_back(Output::Fetch {
-                        errand: Errand::WorkerInputs(run),
+                        errand: FetchPurpose::WorkerInputs(run),
                         from: peer,
                         attempt,
                         blobs,
@@ -266,14 +267,14 @@ impl Worker {
         self.runs.values().all(|run| run.wish != Wish::Run)
     }
 
-    pub fn cpus(&self) -> crate::SiteCpus {
+    pub fn cpus(&self) -> SiteCpus {
         let active =
             self.runs.values().filter(|run| run.wish == Wish::Run && !matches!(run.stage, Stage::Ended(_)));
         let cpus = |guest| {
             active.clone().filter(|run| run.launch.guest == guest).map(|run| run.launch.needs.cpus).sum()
         };
         let total = self.listing.as_ref().map_or(0, |listing| listing.total.cpus);
-        crate::SiteCpus { total, own: cpus(false), lent: cpus(true) }
+        SiteCpus { total, own: cpus(false), lent: cpus(true) }
     }
 
     /// The blobs of a result that `peer` may fetch.

@@ -1,0 +1,210 @@
+//! One standing request: its lease, its slots, the attempts that wait for them, and the grant that
+//! answers it.
+
+use std::collections::VecDeque;
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::trade::{self, Grant, Order, OrderId, Request};
+use potluck_proto::{Amounts, AttemptId, Favours, NodeId, Signature, Time};
+use potluck_resources::reservations::Holder;
+
+use super::machines::Machines;
+use super::matching::Matches;
+use super::slots::{Slot, Slots};
+use crate::context::Context;
+use crate::timing::LEASE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ContractKey {
+    pub buyer: NodeId,
+    pub id: OrderId,
+}
+
+pub struct Contract {
+    pub key: ContractKey,
+    /// The latest one. When its lease runs out, it asks for no slots.
+    pub request: Request,
+    pub holder: Holder,
+    pub expires: Time,
+    pub matches: Matches,
+    pub slots: Slots,
+    /// Attempts that wait for a slot or for their inputs.
+    pub queue: VecDeque<AttemptId>,
+    signature: Option<Signature>,
+    announced: Option<Grant>,
+}
+
+/// The seller's own decision about an attempt in a slot. To stop one is to evict it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Steering {
+    pub key: ContractKey,
+    pub attempt: AttemptId,
+    pub wish: Wish,
+}
+
+/// The slots of one contract on one machine.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    pub buyer: NodeId,
+    pub machine: String,
+    pub slots: u32,
+    pub running: u32,
+    pub suspended: u32,
+    pub reserved: Amounts,
+    pub price: Favours,
+    pub expires: Time,
+}
+
+/// What buyer and seller sign.
+pub fn terms_of(buyer: NodeId, seller: NodeId, request: &Request) -> trade::Contract<'_> {
+    let Request { id, order, price, serial, .. } = request;
+    trade::Contract { buyer, seller, life: serial.life, id: *id, order, price: *price }
+}
+
+impl Contract {
+    pub fn new(context: &Context, buyer: NodeId, request: Request) -> Self {
+        Self {
+            key: ContractKey { buyer, id: request.id },
+            request,
+            holder: if buyer == context.me { Holder::Owner } else { Holder::Guest },
+            expires: context.now + context.stretched(LEASE),
+            matches: Matches::default(),
+            slots: Slots::default(),
+            queue: VecDeque::new(),
+            signature: None,
+            announced: None,
+        }
+    }
+
+    pub fn order(&self) -> &Order {
+        &self.request.order
+    }
+
+    /// Whether the request bears the terms and the signature that have been checked already.
+    pub fn has_terms_of(&self, new: &Request) -> bool {
+        let old = &self.request;
+        (&old.order, old.price, old.serial.life, old.signature)
+            == (&new.order, new.price, new.serial.life, new.signature)
+    }
+
+    /// Takes the request as the latest. It is answered even if the grant says nothing new.
+    pub fn renew(&mut self, context: &Context, request: Request) {
+        if !self.has_terms_of(&request) {
+            self.signature = None;
+        }
+        self.request = request;
+        self.expires = context.now + context.stretched(LEASE);
+        self.announced = None;
+    }
+
+    /// How many slots to deal it. A request at an outdated price gets none.
+    pub fn demand(&self, context: &Context) -> u32 {
+        if self.request.price == self.asking_price(context) { self.request.slots } else { 0 }
+    }
+
+    fn asking_price(&self, context: &Context) -> Favours {
+        if self.holder == Holder::Owner { Favours::ZERO } else { context.settings.price }
+    }
+
+    fn granted(&self) -> u32 {
+        self.slots.lasting().min(self.request.slots)
+    }
+
+    /// Whether its slots have work for some turns, so that the buyer need not hear of each task at once.
+    pub fn has_long_queue(&self) -> bool {
+        self.queue.len() > 2 * self.slots.all().len()
+    }
+
+    /// What the slot takes of its machine.
+    pub fn held_by(&self, slot: &Slot) -> Amounts {
+        let needs = &self.order().needs;
+        Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() }
+    }
+
+    /// Tells the buyer how many slots it has, if that is news.
+    pub fn announce(&mut self, context: &mut Context, machines: &Machines) {
+        let (ContractKey { buyer, id }, price) = (self.key, self.asking_price(context));
+        if price != self.request.price {
+            self.signature = None;
+        } else if self.signature.is_none() && self.holder == Holder::Guest {
+            self.signature = Some(terms_of(buyer, context.me, &self.request).sign(&context.key));
+        }
+        let possible = self.matches.possible().filter_map(|machine| machines.get(machine));
+        let capacity = possible.map(|it| it.book().limit(self.holder).fits(&self.order().needs)).sum();
+        let (serial, slots, signature) = (self.request.serial, self.granted(), self.signature);
+        let grant = Grant { id, serial, slots, capacity, price, signature };
+        if self.announced.as_ref() != Some(&grant) {
+            self.announced = Some(grant.clone());
+            context.out.send(buyer, TradeMessage::Grant(grant));
+        }
+    }
+
+    /// Empties the queue if there is no slot to wait for.
+    pub fn take_unservable(&mut self) -> VecDeque<AttemptId> {
+        // A rank must not wait for a slot that another holds, which may be waiting for it.
+        let has_spare_rank = self.order().gang && self.queue.len() > self.slots.vacant().count();
+        if has_spare_rank || self.granted() == 0 { std::mem::take(&mut self.queue) } else { VecDeque::new() }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.request.slots == 0 && self.slots.all().is_empty()
+    }
+
+    pub fn holdings(&self, machines: &Machines) -> Vec<Holding> {
+        let mut holdings = Vec::new();
+        for (id, machine) in machines.iter() {
+            let mut holding = Holding {
+                buyer: self.key.buyer,
+                machine: machine.name().into(),
+                slots: 0,
+                running: 0,
+                suspended: 0,
+                reserved: Amounts::default(),
+                price: self.request.price,
+                expires: self.expires,
+            };
+            for slot in self.slots.on(id) {
+                holding.slots += 1;
+                holding.running += u32::from(slot.attempt.is_some() && !slot.suspended);
+                holding.suspended += u32::from(slot.suspended);
+                holding.reserved.add(&self.held_by(slot));
+            }
+            holdings.extend((holding.slots > 0).then_some(holding));
+        }
+        holdings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seller::fixtures::{context, node, request, sent, site};
+
+    fn grants(contract: &mut Contract, context: &mut Context) -> Vec<Grant> {
+        contract.announce(context, &site(1));
+        let grant = |message| if let TradeMessage::Grant(grant) = message { Some(grant) } else { None };
+        sent(context).into_iter().filter_map(grant).collect()
+    }
+
+    #[test]
+    fn a_grant_is_repeated_only_in_answer_to_a_request() {
+        let context = &mut context();
+        let contract = &mut Contract::new(context, node(1), request(1));
+        assert_eq!(grants(contract, context).len(), 1);
+        assert_eq!(grants(contract, context).len(), 0);
+        contract.renew(context, request(1));
+        assert_eq!(grants(contract, context).len(), 1);
+    }
+
+    #[test]
+    fn a_request_at_an_outdated_price_gets_the_new_one_and_no_signature() {
+        let context = &mut context();
+        let contract = &mut Contract::new(context, node(1), request(1));
+        let signature = grants(contract, context)[0].signature;
+        assert!(terms_of(node(1), node(0), &request(1)).is_signed(node(0), signature));
+        context.settings.price = Favours(7);
+        let grant = grants(contract, context).remove(0);
+        assert_eq!((grant.price, grant.signature, contract.demand(context)), (Favours(7), None, 0));
+    }
+}
