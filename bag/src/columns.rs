@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 use potluck_proto::Bag;
 
-use crate::draft::{DraftError, shown};
+use crate::error::{DraftError, shown};
 use crate::field::Field;
 use crate::recipe::Recipe;
 

@@ -1,21 +1,20 @@
 //! A job as the user gave it, and the one look at the disk that makes it a recipe.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use bstr::{BString, ByteSlice};
-use potluck_proto::{Bag, Blob, TaskNumber, TaskSet, limits, printable};
+use bstr::BString;
+use potluck_proto::{Bag, TaskSet};
 
 use crate::columns::{check_columns, check_names};
+use crate::error::DraftError;
 use crate::placement::Placement;
-use crate::recipe::{Recipe, RecipeError};
+use crate::recipe::Recipe;
 use crate::remaining::Remaining;
 use crate::snapshot::Snapshot;
 use crate::source::Sources;
-use crate::survey::{Findings, survey};
+use crate::survey::{Findings, Upload, survey};
 
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
@@ -47,38 +46,6 @@ pub struct Draft {
 pub struct Sealed {
     pub recipe: Recipe,
     pub notices: Vec<String>,
-}
-
-/// Stores an open file of the given size.
-pub type Upload<'a> = dyn FnMut(&mut File, u64) -> io::Result<Blob> + 'a;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DraftError {
-    #[error(transparent)]
-    Recipe(#[from] RecipeError),
-    #[error("--in {0} matches no file or folder; check the name and the current folder")]
-    MissingInput(String),
-    #[error("{flag} {path} is outside the current folder; run from a folder that holds it")]
-    Outside { flag: &'static str, path: String },
-    #[error(
-        "{flag}: {path} is a link that leads out of the current folder; copy it here, or run from a folder that holds both"
-    )]
-    OutsideLink { flag: &'static str, path: String },
-    #[error("cannot send {path}: {cause}")]
-    Unreadable { path: String, cause: io::Error },
-    #[error(
-        "{0} holds over {limit} files, the most that go with a task; name fewer, or pack them in an archive",
-        limit = limits::FILES_PER_TASK
-    )]
-    TooManyFiles(String),
-    #[error("the command uses column {wanted}, but the row of task {task} has only {found}: {row}")]
-    ShortRow { task: TaskNumber, wanted: usize, found: usize, row: String },
-    #[error("{0}; check the name, that the header is the first row, and --colsep or --csv")]
-    UnknownColumn(String),
-}
-
-pub(crate) fn shown(bytes: &[u8]) -> String {
-    printable(&bytes.to_str_lossy())
 }
 
 impl Draft {

@@ -7,7 +7,7 @@ use std::ops::Bound;
 use bstr::ByteSlice;
 use potluck_proto::{Bag, InputKind, RelativePath, limits};
 
-use crate::draft::shown;
+use crate::error::shown;
 use crate::glob::Glob;
 use crate::recipe::{Reach, Recipe};
 use crate::snapshot::{Snapshot, Tree, folders_above, join, search};

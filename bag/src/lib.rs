@@ -7,6 +7,7 @@
 mod columns;
 mod disk;
 mod draft;
+mod error;
 mod explicit;
 mod field;
 mod glob;
@@ -23,9 +24,12 @@ mod source;
 mod survey;
 mod word;
 
-pub use draft::{Draft, DraftError, Sealed, Upload};
+pub use draft::{Draft, Sealed};
+pub use error::DraftError;
 pub use explicit::{ExplicitSetup, ExplicitTask};
 pub use inherit::{EarlierOutputs, InheritError, Legacy};
 pub use list::{Layout, List, ListError};
 pub use recipe::{Recipe, RecipeError};
-pub use source::{Array, ArrayError, Link, Source, Sources};
+pub use source::Pairing as Link;
+pub use source::{Array, ArrayError, Pairing, Source, Sources};
+pub use survey::Upload;

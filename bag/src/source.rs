@@ -90,7 +90,7 @@ impl Source {
 
 /// How a source combines with the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum Pairing {
     /// Every row with every row.
     Crossed,
     /// Row by row, until the shorter ends.
@@ -107,11 +107,11 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn push(&mut self, source: Source, link: Link) {
+    pub fn push(&mut self, source: Source, pairing: Pairing) {
         let rows = source.rows();
-        match (self.axes.last_mut(), link) {
-            (Some(axis), Link::Longest) if *axis > 0 && rows > 0 => *axis = rows.max(*axis),
-            (Some(axis), Link::Shortest | Link::Longest) => *axis = rows.min(*axis),
+        match (self.axes.last_mut(), pairing) {
+            (Some(axis), Pairing::Longest) if *axis > 0 && rows > 0 => *axis = rows.max(*axis),
+            (Some(axis), Pairing::Shortest | Pairing::Longest) => *axis = rows.min(*axis),
             _ => self.axes.push(rows),
         }
         self.sources.push((self.axes.len() - 1, source));
@@ -133,7 +133,7 @@ impl Sources {
             list.push(rows.iter().flat_map(|row| row.split_str("\0")))?;
         }
         let mut batches = Self::default();
-        batches.push(Source::List(list), Link::Crossed);
+        batches.push(Source::List(list), Pairing::Crossed);
         Ok(batches)
     }
 

@@ -6,16 +6,19 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 
-use potluck_proto::{Bag, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits};
+use potluck_proto::{Bag, Blob, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits};
 
 use crate::disk::{Disk, as_path};
-use crate::draft::{DraftError, Upload, shown};
+use crate::error::{DraftError, shown};
 use crate::field::Field;
 use crate::glob::Glob;
 use crate::placement::{self, Placement, Reason};
 use crate::recipe::{Reach, Recipe};
 use crate::snapshot::{Found, Snapshot, Tree, join, search};
 use crate::word::{Expansion, Numbers, Role, Word, is_number};
+
+/// Stores an open file of the given size.
+pub type Upload<'a> = dyn FnMut(&mut File, u64) -> io::Result<Blob> + 'a;
 
 #[derive(Default)]
 pub struct Findings {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process;
 
 use bstr::{BString, ByteSlice};
-use potluck_bag::{Draft, Layout, Link, List, Recipe, Source};
+use potluck_bag::{Draft, Layout, List, Pairing, Recipe, Source};
 use potluck_proto::{Bag, Command, RelativePath, codec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,7 +14,7 @@ fn draft(command: &[&str], arguments: &[&[u8]]) -> Draft {
     let command = command.iter().map(|word| BString::from(*word)).collect();
     let mut draft = Draft { command, folder: "/nonexistent".into(), ..Draft::default() };
     let list = List::of(arguments.iter().copied(), &Layout::default()).unwrap();
-    draft.sources.push(Source::List(list), Link::Crossed);
+    draft.sources.push(Source::List(list), Pairing::Crossed);
     draft
 }
 

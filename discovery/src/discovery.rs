@@ -15,7 +15,7 @@ use crate::index::Index;
 use crate::local::Local;
 use crate::membership::{Membership, rating};
 use crate::own_site::{OwnSite, terms_of};
-use crate::search::{Means, Searches};
+use crate::search::{Methods, Searches};
 use crate::{Input, KnownPeer, Output, Remembered, ServiceEvent, ServiceRequest};
 
 pub struct Discovery {
@@ -76,8 +76,8 @@ impl Discovery {
             self.take_stock();
         }
         loop {
-            let (searches, mut means) = self.searches();
-            searches.advance(&mut means);
+            let (searches, mut methods) = self.searches();
+            searches.advance(&mut methods);
             let Some(message) = self.local.loopback.pop_front() else { return };
             self.receive(self.local.id(), message);
         }
@@ -174,16 +174,16 @@ impl Discovery {
             DiscoveryMessage::Echo(echo) => flood.echo(local, from, echo),
             DiscoveryMessage::Hit(hit) => {
                 if let Some(hit) = flood::retrace(local, from, hit) {
-                    let (searches, mut means) = self.searches();
-                    searches.hit(&mut means, hit);
+                    let (searches, mut methods) = self.searches();
+                    searches.hit(&mut methods, hit);
                 }
             }
             DiscoveryMessage::Roster(theirs) => gossip.roster(local, from, theirs),
             DiscoveryMessage::Listings(listings) => gossip.listings(local, &membership.links, from, listings),
             DiscoveryMessage::Index(message) => {
                 if let Some(message) = index.receive(local, from, *message) {
-                    let (searches, mut means) = self.searches();
-                    searches.indexed(&mut means, from, message);
+                    let (searches, mut methods) = self.searches();
+                    searches.indexed(&mut methods, from, message);
                 }
             }
             DiscoveryMessage::Evolution(message) => {
@@ -254,14 +254,14 @@ impl Discovery {
             gossip.compare_with(local, newcomer);
         }
         for site in std::mem::take(&mut gossip.news) {
-            let (searches, mut means) = self.searches();
-            searches.gossiped(&mut means, &site);
+            let (searches, mut methods) = self.searches();
+            searches.gossiped(&mut methods, &site);
         }
     }
 
-    fn searches(&mut self) -> (&mut Searches, Means<'_>) {
+    fn searches(&mut self) -> (&mut Searches, Methods<'_>) {
         let Self { local, site, membership, evolution, flood, gossip, index, searches, .. } = self;
-        (searches, Means { local, membership, evolution, flood, gossip, index, site })
+        (searches, Methods { local, membership, evolution, flood, gossip, index, site })
     }
 }
 

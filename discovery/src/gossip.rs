@@ -11,11 +11,11 @@ use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Leased, SignedSite};
 use potluck_proto::{Card, NodeId, Requirement, Throttle, Time, limits};
 
-use crate::index::Position;
 use crate::local::Local;
 use crate::membership::{Links, Membership};
 use crate::own_site::{OwnSite, could_match, label_names, supersedes};
 use crate::pace::Pace;
+use crate::position::Position;
 use crate::{Output, ServiceRequest};
 
 /// A roster that gained a node more lately than this may be about to gain another.

@@ -15,10 +15,11 @@ mod local;
 mod membership;
 mod own_site;
 mod pace;
+mod position;
 mod search;
 
 pub use discovery::Discovery;
-pub use index::Position;
 pub use interface::{
     Aim, Input, KnownPeer, Output, Remembered, Search, SearchId, SearchReport, ServiceEvent, ServiceRequest,
 };
+pub use position::Position;

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use potluck_proto::message::DiscoveryMessage;
+use potluck_proto::message::discovery::EvolutionMessage;
+use potluck_proto::message::index::IndexMessage;
 use potluck_proto::settings::{DiscoverySettings, Role};
 use potluck_proto::{Card, Key, NodeId, Time, limits};
 use rand::RngExt;
@@ -40,6 +42,14 @@ impl Local {
     /// Whether the grid is small enough to gossip.
     pub fn is_small_grid(&self) -> bool {
         self.population <= self.settings.gossip_limit.min(limits::GOSSIP_NODES)
+    }
+
+    pub fn send_index(&mut self, to: NodeId, message: IndexMessage) {
+        self.send(to, DiscoveryMessage::Index(message.into()));
+    }
+
+    pub fn send_evolution(&mut self, to: NodeId, message: EvolutionMessage) {
+        self.send(to, DiscoveryMessage::Evolution(message.into()));
     }
 
     pub fn emit(&mut self, output: Output) {

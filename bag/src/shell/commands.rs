@@ -4,7 +4,7 @@ use std::mem;
 
 use bstr::ByteSlice;
 
-use super::Reader;
+use super::reader::Reader;
 use crate::field::Token;
 use crate::quote::Quoting;
 use crate::word::{Atom, Role, Word};

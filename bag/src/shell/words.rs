@@ -1,6 +1,6 @@
 //! The shell's syntax within a word: quotes, escapes and expansions.
 
-use super::Reader;
+use super::reader::Reader;
 use crate::field::{Field, Token};
 use crate::quote::Quoting;
 use crate::word::{Atom, Word};

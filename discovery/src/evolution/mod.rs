@@ -6,7 +6,6 @@
 mod plum;
 mod undertow;
 
-use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{EvolutionMessage, Hit, Manner, Query, Rated};
 use potluck_proto::settings::Evolution as Kind;
 use potluck_proto::{Card, NodeId, Time, limits};
@@ -165,8 +164,7 @@ impl Evolution {
         };
         for peer in self.asked.iter().filter_map(|node| membership.peers.get(*node)) {
             local.learn(&peer.card);
-            send(
-                local,
+            local.send_evolution(
                 peer.card.id,
                 EvolutionMessage::AskPeers(local.is_peer().then(|| local.card.clone())),
             );
@@ -226,8 +224,7 @@ impl Evolution {
                 best.retain(|peer| peer.card.id != from);
                 best.sort_by_key(|peer| !self.direct.contains(&peer.card.id));
                 let count = local.settings.tuning.n_to_return.min(limits::NEIGHBOURS);
-                send(
-                    local,
+                local.send_evolution(
                     from,
                     EvolutionMessage::Peers(best.into_iter().take(count).map(Peer::rated).collect()),
                 );
@@ -288,8 +285,4 @@ fn ranked<'a>(local: &Local, membership: &'a Membership) -> Vec<&'a Peer> {
 /// How many of a steered query's targets are chosen on merit.
 fn places(local: &Local) -> usize {
     local.settings.tuning.n_to_attempt.saturating_sub(local.settings.tuning.random_links.max(1))
-}
-
-fn send(local: &mut Local, to: NodeId, message: EvolutionMessage) {
-    local.send(to, DiscoveryMessage::Evolution(message.into()));
 }

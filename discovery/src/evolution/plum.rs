@@ -4,7 +4,6 @@ use potluck_proto::message::discovery::{EvolutionMessage, Rated};
 use potluck_proto::settings::Evolution;
 use potluck_proto::{Card, NodeId, limits};
 
-use super::send;
 use crate::flood::is_path;
 use crate::local::Local;
 use crate::membership::Membership;
@@ -67,6 +66,6 @@ pub(super) fn report(
     remember(local, membership, trail.iter().filter(|card| card.id != next));
     if let Some(peer) = membership.peers.get(next).filter(|_| ahead.len() > 1) {
         local.learn(&peer.card);
-        send(local, next, EvolutionMessage::Sale { ahead: ahead[1..].into(), trail });
+        local.send_evolution(next, EvolutionMessage::Sale { ahead: ahead[1..].into(), trail });
     }
 }

@@ -6,7 +6,6 @@ use potluck_proto::message::discovery::{EvolutionMessage, Marco};
 use potluck_proto::{Card, NodeId, Requirement, limits};
 use rand::RngExt;
 
-use super::send;
 use crate::local::Local;
 use crate::own_site::{OwnSite, matching};
 
@@ -62,8 +61,7 @@ impl Undertow {
         self.sounding = Some(Sounding { id, hops, asked: self.demand.len(), reach });
         for via in direct {
             let requirements = self.demand.iter().cloned().collect();
-            send(
-                local,
+            local.send_evolution(
                 *via,
                 EvolutionMessage::Marco(Marco {
                     id,
@@ -93,7 +91,10 @@ impl Undertow {
         self.seen.truncate(SEEN);
         if marco.hops > 1 {
             for peer in onward(local) {
-                send(local, peer, EvolutionMessage::Marco(Marco { hops: marco.hops - 1, ..marco.clone() }));
+                local.send_evolution(
+                    peer,
+                    EvolutionMessage::Marco(Marco { hops: marco.hops - 1, ..marco.clone() }),
+                );
             }
             return;
         }
@@ -102,8 +103,7 @@ impl Undertow {
         };
         let matches = marco.requirements.iter().filter(meets).count() as u8;
         local.learn(&marco.origin);
-        send(
-            local,
+        local.send_evolution(
             marco.origin.id,
             EvolutionMessage::Polo { id: marco.id, via: marco.via, card: local.card.clone(), matches },
         );

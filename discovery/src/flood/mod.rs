@@ -1,6 +1,7 @@
 //! Carries queries from neighbour to neighbour and hits back the same way, after Mastroianni, Talia and Verta.
 
 mod echoes;
+mod hop;
 mod seen;
 mod watches;
 
@@ -9,6 +10,7 @@ use potluck_proto::message::discovery::{Echo, Hit, Manner, Query, Tally};
 use potluck_proto::{NodeId, Time, limits};
 
 use self::echoes::{Echoes, Open};
+use self::hop::{answer, onward};
 use self::seen::{Seen, Sighting};
 use self::watches::Watches;
 use crate::local::Local;
@@ -156,29 +158,9 @@ pub(crate) fn is_path(path: &[NodeId]) -> bool {
         && path.iter().enumerate().all(|(place, node)| !path[..place].contains(node))
 }
 
-fn onward(local: &Local, query: &Query) -> Query {
-    let path = [&query.path[..], &[local.id()]].concat();
-    Query {
-        ttl: query.ttl - 1,
-        path,
-        requirement: query.requirement.clone(),
-        reply_to: query.reply_to.clone(),
-        ..*query
-    }
-}
-
 fn send(local: &mut Local, query: &Query, targets: &[NodeId]) -> u32 {
     for target in targets {
         local.send(*target, DiscoveryMessage::Query(query.clone()));
     }
     targets.len() as u32
-}
-
-fn answer(local: &mut Local, site: &mut OwnSite, query: &Query) {
-    let buyer = query.reply_to.as_deref().inspect(|card| local.learn(card)).map(|card| &card.id);
-    if let Some(to) = buyer.or(query.path.last()) {
-        let hit =
-            Hit { tag: query.tag, path: query.path.clone(), site: site.signed(local), trail: Vec::new() };
-        local.send(*to, DiscoveryMessage::Hit(hit));
-    }
 }

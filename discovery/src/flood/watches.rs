@@ -6,7 +6,7 @@ use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{Manner, Query};
 use potluck_proto::{NodeId, Time, limits};
 
-use super::{answer, onward};
+use super::hop::{answer, onward};
 use crate::local::Local;
 use crate::own_site::{OwnSite, terms};
 

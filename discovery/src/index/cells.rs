@@ -12,10 +12,11 @@ use potluck_proto::message::discovery::{Leased, SignedSite};
 use potluck_proto::message::index::{Cell, Extent, IndexMessage, Lookup, Page, Splits, Update};
 use potluck_proto::{Card, NodeId, Requirement, Time, limits};
 
-use super::locator::{Locator, Position};
-use super::{send, space};
+use super::locator::Locator;
+use super::space;
 use crate::local::Local;
 use crate::own_site::{could_match, supersedes};
+use crate::position::Position;
 
 #[derive(Default)]
 pub(super) struct Cells {
@@ -78,7 +79,10 @@ impl Cells {
                 let is_wanted =
                     space::overlap(*window, update.extent) && could_match(site, requirement.as_ref());
                 if *until > local.now && *buyer != from && is_wanted {
-                    send(local, *buyer, IndexMessage::Notice { tag: *tag, seller: site.site.card.clone() });
+                    local.send_index(
+                        *buyer,
+                        IndexMessage::Notice { tag: *tag, seller: site.site.card.clone() },
+                    );
                 }
             }
             let is_full =
@@ -96,7 +100,7 @@ impl Cells {
             outcomes.push((cell, splits));
         }
         let children = locator.hints(local, children.into_iter().take(limits::SELLERS_PER_PAGE));
-        send(local, from, IndexMessage::Stored { serial: site.site.serial, cells: outcomes, children });
+        local.send_index(from, IndexMessage::Stored { serial: site.site.serial, cells: outcomes, children });
     }
 
     /// Keeps an update as its seller's latest, unless a later one is here. Returns whether it is sound and fits.
@@ -158,8 +162,7 @@ impl Cells {
             ranked.into_iter().take(limits::SELLERS_PER_PAGE).map(|(_, card)| card.clone()).collect();
         let splits = held.map(|held| held.splits(local.now)).unwrap_or_default();
         let children = locator.hints(local, lookup_children(cell, splits, window));
-        send(
-            local,
+        local.send_index(
             buyer,
             IndexMessage::Page(Page { tag, cell, from, sellers, next, splits, children, refused }),
         );
@@ -211,8 +214,7 @@ impl Cells {
             local.learn(heir);
             loop {
                 let batch = updates.split_off(updates.len().saturating_sub(limits::SITES_PER_MESSAGE));
-                send(
-                    local,
+                local.send_index(
                     heir.id,
                     IndexMessage::Handover { cell: *cell, divided_for, sharded_for, updates: batch },
                 );

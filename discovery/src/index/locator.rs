@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use potluck_proto::message::index::{Cell, Owners};
 use potluck_proto::{Card, Hash, NodeId, Time, limits};
-use sha2::{Digest, Sha256};
 
 use crate::local::Local;
+use crate::position::Position;
 use crate::{Output, ServiceRequest};
 
 const REMEMBER: Duration = Duration::from_secs(10);
@@ -18,33 +18,6 @@ const REMEMBER_AT_FIRST: Duration = Duration::from_millis(250);
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Just under the time after which the driver answers with what it has.
 const SLOW_WALK: Duration = Duration::from_millis(4500);
-
-/// The leading bits of a place in libp2p Kademlia's key space.
-#[derive(Clone, Copy, Debug)]
-pub struct Position(pub u64);
-
-impl Position {
-    pub fn of_node(node: NodeId) -> Self {
-        Self::of(&node.to_peer_id_bytes())
-    }
-
-    pub fn of_key(key: Hash) -> Self {
-        Self::of(&key.0)
-    }
-
-    pub(super) fn of_cell(cell: Cell) -> Self {
-        Self::of_key(cell.key())
-    }
-
-    fn of(bytes: &[u8]) -> Self {
-        let hash = Sha256::digest(bytes);
-        Self(u64::from_be_bytes(std::array::from_fn(|index| hash[index])))
-    }
-
-    pub fn distance(self, other: Self) -> u64 {
-        self.0 ^ other.0
-    }
-}
 
 pub(super) fn replicas(local: &Local) -> usize {
     local.settings.replicas.clamp(1, limits::CLOSEST_PEERS)

@@ -7,14 +7,12 @@ mod publisher;
 mod space;
 mod walk;
 
-use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::index::IndexMessage;
 use potluck_proto::settings::IndexShape;
 use potluck_proto::{Card, Hash, NodeId, Time};
 
 use self::cells::Cells;
 use self::locator::Locator;
-pub use self::locator::Position;
 use self::publisher::Publisher;
 pub(crate) use self::walk::Walk;
 use crate::gossip::Gossip;
@@ -25,10 +23,10 @@ use crate::own_site::OwnSite;
 #[derive(Default)]
 pub(crate) struct Index {
     /// The grid's, which need not be the one in this node's settings.
-    shape: IndexShape,
+    pub shape: IndexShape,
     /// What was last logged about that.
     told: Option<String>,
-    locator: Locator,
+    pub locator: Locator,
     cells: Cells,
     publisher: Publisher,
 }
@@ -125,8 +123,4 @@ impl Index {
         self.publisher.tick(local, self.shape, site, gossip, &mut self.locator);
         self.cells.tick(local);
     }
-}
-
-fn send(local: &mut Local, to: NodeId, message: IndexMessage) {
-    local.send(to, DiscoveryMessage::Index(message.into()));
 }

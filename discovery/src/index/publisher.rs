@@ -7,12 +7,13 @@ use potluck_proto::message::index::{Cell, Extent, IndexMessage, Owners, Splits, 
 use potluck_proto::settings::IndexShape;
 use potluck_proto::{Card, NodeId, Time, limits};
 
-use super::locator::{Locator, Position, replicas};
-use super::{send, space};
+use super::locator::{Locator, replicas};
+use super::space;
 use crate::gossip::Gossip;
 use crate::local::Local;
 use crate::own_site::OwnSite;
 use crate::pace::Pace;
+use crate::position::Position;
 
 /// Gathers the arrival of several nodes into one round of messages.
 const GATHER: Duration = Duration::from_millis(100);
@@ -124,7 +125,7 @@ impl Publisher {
             }
         }
         for (owner, cells) in batches {
-            send(local, owner, IndexMessage::Store { cells, update: update.clone() });
+            local.send_index(owner, IndexMessage::Store { cells, update: update.clone() });
         }
     }
 

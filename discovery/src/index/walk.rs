@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use potluck_proto::message::index::{Cell, Extent, IndexMessage, Lookup, Page};
+use potluck_proto::settings::IndexShape;
 use potluck_proto::{Card, NodeId, Requirement, Time, limits};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use super::cells::lookup_children;
-use super::{Index, send, space};
+use super::locator::Locator;
+use super::space;
 use crate::local::Local;
 
 /// After this long without a page, the owners that have not answered are given up.
 const SILENCE: Duration = Duration::from_secs(2);
 /// The further silences that are sat out when the index was asked for by name. Together they outlast Kademlia's timeout.
-const REPRIEVES: u8 = 2;
+const EXTRA_SILENCES: u8 = 2;
 /// Cells that are read at once.
 const WIDTH: usize = 4;
 
@@ -49,14 +51,14 @@ struct Reading {
 impl Walk {
     pub fn new(
         local: &mut Local,
-        index: &Index,
+        shape: IndexShape,
         tag: u64,
         requirement: Option<Requirement>,
         subscribe: Option<Duration>,
         enough: usize,
     ) -> Self {
-        let window = space::window(index.shape, requirement.as_ref());
-        let cell = space::lookup_cell(index.shape, 0, window);
+        let window = space::window(shape, requirement.as_ref());
+        let cell = space::lookup_cell(shape, 0, window);
         Self {
             lookup: Lookup { tag, cell, requirement, salt: local.rng.random(), from: 0, subscribe },
             window,
@@ -92,10 +94,10 @@ impl Walk {
         self.due
     }
 
-    pub fn advance(&mut self, local: &mut Local, index: &mut Index) {
+    pub fn advance(&mut self, local: &mut Local, locator: &mut Locator) {
         if self.due <= local.now {
             let would_fail = self.open.is_empty() || self.open.values().any(|reading| !reading.is_read);
-            if would_fail && self.is_insistent && self.silences < REPRIEVES {
+            if would_fail && self.is_insistent && self.silences < EXTRA_SILENCES {
                 self.silences += 1;
             } else {
                 self.has_failed |= self.open.is_empty();
@@ -110,7 +112,7 @@ impl Walk {
         for cell in
             self.waiting.iter().rev().take(WIDTH.saturating_sub(self.open.len())).copied().collect::<Vec<_>>()
         {
-            let Some(owners) = index.locator.owners(local, cell) else { continue };
+            let Some(owners) = locator.owners(local, cell) else { continue };
             self.waiting.retain(|waiting| *waiting != cell);
             for owner in &owners {
                 local.learn(owner);
@@ -133,10 +135,10 @@ impl Walk {
 
     fn ask(&mut self, local: &mut Local, owner: NodeId, cell: Cell, from: u64) {
         self.messages += if owner == local.id() { 0 } else { 2 };
-        send(local, owner, IndexMessage::Lookup(Lookup { cell, from, ..self.lookup.clone() }));
+        local.send_index(owner, IndexMessage::Lookup(Lookup { cell, from, ..self.lookup.clone() }));
     }
 
-    pub fn page(&mut self, local: &mut Local, index: &mut Index, owner: NodeId, page: Page) {
+    pub fn page(&mut self, local: &mut Local, locator: &mut Locator, owner: NodeId, page: Page) {
         let Some(reading) = self.open.get_mut(&page.cell) else { return };
         let Some(place) = reading.awaited.iter().position(|awaited| *awaited == (owner, page.from)) else {
             return;
@@ -161,7 +163,7 @@ impl Walk {
             None => reading.is_read = true,
         }
         let mut children = lookup_children(page.cell, page.splits, self.window);
-        index.locator.take_hints(local, &children, page.children);
+        locator.take_hints(local, &children, page.children);
         children.shuffle(&mut local.rng);
         self.waiting.extend(children.into_iter().filter(|child| self.visited.insert(*child)));
     }

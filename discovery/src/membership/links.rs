@@ -15,12 +15,12 @@ const TRIES: u8 = 4;
 
 #[derive(Default)]
 pub(crate) struct Links {
-    links: BTreeMap<NodeId, Link>,
+    links: BTreeMap<NodeId, Neighbour>,
     /// Neighbours that have yet to be passed the standing queries.
     newcomers: Vec<NodeId>,
 }
 
-struct Link {
+struct Neighbour {
     card: Card,
     choice: Option<Choice>,
     accepted_until: Option<Time>,
@@ -33,7 +33,7 @@ struct Choice {
     due: Time,
 }
 
-impl Link {
+impl Neighbour {
     fn is_live(&self) -> bool {
         self.accepted_until.is_some() || self.confirmed_at().is_some()
     }
@@ -62,7 +62,7 @@ impl Links {
     }
 
     pub fn is_neighbour(&self, node: NodeId) -> bool {
-        self.links.get(&node).is_some_and(Link::is_live)
+        self.links.get(&node).is_some_and(Neighbour::is_live)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,8 +106,8 @@ impl Links {
         links.into_iter().map(|(_, node)| node).collect()
     }
 
-    fn entry(&mut self, card: &Card) -> &mut Link {
-        self.links.entry(card.id).or_insert_with(|| Link {
+    fn entry(&mut self, card: &Card) -> &mut Neighbour {
+        self.links.entry(card.id).or_insert_with(|| Neighbour {
             card: card.clone(),
             choice: None,
             accepted_until: None,
@@ -182,7 +182,8 @@ impl Links {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        let deadlines = |link: &Link| [link.accepted_until, link.choice.as_ref().map(|choice| choice.due)];
+        let deadlines =
+            |link: &Neighbour| [link.accepted_until, link.choice.as_ref().map(|choice| choice.due)];
         Time::earliest(self.links.values().flat_map(deadlines))
     }
 

@@ -1,7 +1,7 @@
 //! This node's own searches: what each sends, which offers it accepts, and when it ends.
 
-mod census;
-mod means;
+mod exhaustive;
+mod methods;
 mod standing;
 
 use std::collections::BTreeMap;
@@ -13,8 +13,8 @@ use potluck_proto::settings::Method;
 use potluck_proto::{NodeId, Offer, Time, limits};
 use rand::RngExt;
 
-use self::census::Census;
-pub(crate) use self::means::Means;
+use self::exhaustive::Exhaustive;
+pub(crate) use self::methods::Methods;
 use self::standing::Standing;
 use crate::local::Local;
 use crate::own_site::{could_match, matching};
@@ -23,7 +23,7 @@ use crate::{Aim, Search, SearchId};
 /// Each is kept under the tag that its hits carry.
 #[derive(Default)]
 pub(crate) struct Searches {
-    censuses: BTreeMap<u64, Census>,
+    exhaustive: BTreeMap<u64, Exhaustive>,
     standing: BTreeMap<u64, Standing>,
 }
 
@@ -35,7 +35,7 @@ impl Searches {
         match search.aim {
             Aim::Everyone => {
                 let tag = local.rng.random();
-                self.censuses.insert(tag, Census::new(local.now, id, search, tag));
+                self.exhaustive.insert(tag, Exhaustive::new(local.now, id, search, tag));
             }
             Aim::Standing => {
                 // The same search always has the same tag, so other nodes hold it once however often it is made.
@@ -49,18 +49,18 @@ impl Searches {
     }
 
     pub fn stop(&mut self, id: SearchId) {
-        self.censuses.retain(|_, census| census.id != id);
+        self.exhaustive.retain(|_, exhaustive| exhaustive.id != id);
         self.standing.retain(|_, standing| {
             standing.searchers.remove(&id);
             !standing.searchers.is_empty()
         });
     }
 
-    pub fn hit(&mut self, means: &mut Means<'_>, hit: Hit) {
-        let (local, Hit { tag, path, site, .. }) = (&mut *means.local, &hit);
+    pub fn hit(&mut self, methods: &mut Methods<'_>, hit: Hit) {
+        let (local, Hit { tag, path, site, .. }) = (&mut *methods.local, &hit);
         let tag = *tag;
-        let census = self.censuses.get(&tag).map(|census| &census.search);
-        let Some(search) = census.or(self.standing.get(&tag).map(|standing| &standing.search)) else {
+        let exhaustive = self.exhaustive.get(&tag).map(|exhaustive| &exhaustive.search);
+        let Some(search) = exhaustive.or(self.standing.get(&tag).map(|standing| &standing.search)) else {
             return;
         };
         let machines: Vec<_> = matching(&site.site.machines, search.requirement.as_ref()).cloned().collect();
@@ -76,9 +76,9 @@ impl Searches {
         local.learn(&offer.seller);
         if let Some(standing) = self.standing.get_mut(&tag) {
             standing.offer(local, &offer);
-            means.evolution.offered(local, means.membership, &hit);
-        } else if let Some(census) = self.censuses.get_mut(&tag) {
-            census.offer(local.now, offer);
+            methods.evolution.offered(local, methods.membership, &hit);
+        } else if let Some(exhaustive) = self.exhaustive.get_mut(&tag) {
+            exhaustive.offer(local.now, offer);
         }
     }
 
@@ -86,28 +86,29 @@ impl Searches {
         self.standing.values().for_each(|standing| standing.greet(local, newcomer));
     }
 
-    pub fn gossiped(&mut self, means: &mut Means<'_>, site: &SignedSite) {
+    pub fn gossiped(&mut self, methods: &mut Methods<'_>, site: &SignedSite) {
         for standing in self
             .standing
             .values_mut()
             .filter(|standing| could_match(site, standing.search.requirement.as_ref()))
         {
-            standing.consider(means, Method::Gossip, &site.site.card);
+            standing.consider(methods, Method::Gossip, &site.site.card);
         }
     }
 
-    pub fn indexed(&mut self, means: &mut Means<'_>, from: NodeId, message: IndexMessage) {
+    pub fn indexed(&mut self, methods: &mut Methods<'_>, from: NodeId, message: IndexMessage) {
         match message {
             IndexMessage::Notice { tag, seller } if seller.is_within_limits() => {
                 if let Some(standing) = self.standing.get_mut(&tag) {
-                    standing.consider(means, Method::Index, &seller);
+                    standing.consider(methods, Method::Index, &seller);
                 }
             }
             IndexMessage::Page(page) => {
                 let standing =
                     self.standing.get_mut(&page.tag).and_then(|standing| standing.walk.as_deref_mut());
-                if let Some(walk) = standing.or(self.censuses.get_mut(&page.tag).and_then(Census::walk)) {
-                    walk.page(means.local, means.index, from, page);
+                if let Some(walk) = standing.or(self.exhaustive.get_mut(&page.tag).and_then(Exhaustive::walk))
+                {
+                    walk.page(methods.local, &mut methods.index.locator, from, page);
                 }
             }
             _ => {}
@@ -119,25 +120,27 @@ impl Searches {
             self.standing.values_mut().for_each(Standing::neighbour_lost);
         }
         let standing = self.standing.values_mut().filter_map(|standing| standing.walk.as_deref_mut());
-        standing.chain(self.censuses.values_mut().filter_map(Census::walk)).for_each(|walk| walk.lost(node));
+        standing
+            .chain(self.exhaustive.values_mut().filter_map(Exhaustive::walk))
+            .for_each(|walk| walk.lost(node));
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let censuses = self.censuses.values().map(Census::next_deadline);
-        censuses.chain(self.standing.values().filter_map(Standing::next_deadline)).min()
+        let exhaustive = self.exhaustive.values().map(Exhaustive::next_deadline);
+        exhaustive.chain(self.standing.values().filter_map(Standing::next_deadline)).min()
     }
 
-    pub fn advance(&mut self, means: &mut Means<'_>) {
-        self.standing.values_mut().for_each(|standing| standing.advance(means));
-        let mut ended = means.flood.take_ended();
+    pub fn advance(&mut self, methods: &mut Methods<'_>) {
+        self.standing.values_mut().for_each(|standing| standing.advance(methods));
+        let mut ended = methods.flood.take_ended();
         loop {
             for (tag, tally) in ended {
-                if let Some(census) = self.censuses.get_mut(&tag) {
-                    census.query_ended(means.local.now, tally);
+                if let Some(exhaustive) = self.exhaustive.get_mut(&tag) {
+                    exhaustive.query_ended(methods.local.now, tally);
                 }
             }
-            self.censuses.retain(|_, census| !census.advance(means));
-            ended = means.flood.take_ended();
+            self.exhaustive.retain(|_, exhaustive| !exhaustive.advance(methods));
+            ended = methods.flood.take_ended();
             if ended.is_empty() {
                 return;
             }

@@ -12,7 +12,7 @@ use potluck_proto::message::discovery::{Manner, Query};
 use potluck_proto::settings::Method;
 use potluck_proto::{Card, NodeId, Offer, Time, limits};
 
-use super::Means;
+use super::methods::Methods;
 use crate::evolution::Evolution;
 use crate::flood::ttl_for;
 use crate::index::Walk;
@@ -85,27 +85,27 @@ impl Standing {
         Time::earliest([self.widen_at, Some(self.renew_at), self.walk.as_ref().map(|walk| walk.deadline())])
     }
 
-    pub fn advance(&mut self, means: &mut Means<'_>) {
-        if self.renew_at <= means.local.now {
-            self.begin_round(means);
+    pub fn advance(&mut self, methods: &mut Methods<'_>) {
+        if self.renew_at <= methods.local.now {
+            self.begin_round(methods);
         }
         if let Some(mut walk) = self.walk.take() {
-            walk.advance(means.local, means.index);
-            self.ask(means, std::mem::take(&mut walk.found));
+            walk.advance(methods.local, &mut methods.index.locator);
+            self.ask(methods, std::mem::take(&mut walk.found));
             if !walk.is_over() {
                 self.walk = Some(walk);
             } else if walk.has_failed && self.flooded.is_none() {
-                self.first_flood(means);
+                self.first_flood(methods);
             }
         }
-        if self.widen_at.take_if(|at| *at <= means.local.now).is_some() {
-            self.widen(means);
+        if self.widen_at.take_if(|at| *at <= methods.local.now).is_some() {
+            self.widen(methods);
         }
     }
 
-    fn begin_round(&mut self, means: &mut Means<'_>) {
-        let method = means.choose(&self.search);
-        let local = &mut *means.local;
+    fn begin_round(&mut self, methods: &mut Methods<'_>) {
+        let method = methods.choose(&self.search);
+        let local = &mut *methods.local;
         self.round = Some((method, local.now));
         self.renew_at = local.after_about(local.settings.search_period);
         (self.flooded, self.walk) = (None, None);
@@ -113,66 +113,69 @@ impl Standing {
         self.sellers.clear();
         let requirement = self.search.requirement.clone();
         match method {
-            Method::Gossip => self.ask(means, means.gossip.candidates(means.local, requirement.as_ref())),
+            Method::Gossip => {
+                self.ask(methods, methods.gossip.candidates(methods.local, requirement.as_ref()))
+            }
             Method::Index => {
                 let lease = Some(lease(local));
-                self.walk =
-                    Some(Walk::new(local, means.index, self.tag, requirement, lease, CANDIDATES).into());
+                self.walk = Some(
+                    Walk::new(local, methods.index.shape, self.tag, requirement, lease, CANDIDATES).into(),
+                );
             }
-            Method::Flood | Method::Auto => return self.first_flood(means),
+            Method::Flood | Method::Auto => return self.first_flood(methods),
         }
-        self.widen_at.get_or_insert(means.local.now + WIDEN_AFTER);
+        self.widen_at.get_or_insert(methods.local.now + WIDEN_AFTER);
     }
 
-    fn first_flood(&mut self, means: &mut Means<'_>) {
-        let ttl = self.search.ttl.or(self.widened).unwrap_or(ttl_for(means.local.population));
-        self.flood(means, ttl, self.widened.is_none() && Evolution::steers(means.local));
+    fn first_flood(&mut self, methods: &mut Methods<'_>) {
+        let ttl = self.search.ttl.or(self.widened).unwrap_or(ttl_for(methods.local.population));
+        self.flood(methods, ttl, self.widened.is_none() && Evolution::steers(methods.local));
     }
 
-    fn widen(&mut self, means: &mut Means<'_>) {
+    fn widen(&mut self, methods: &mut Methods<'_>) {
         match &self.flooded {
             // The index has yet to have its say.
-            None if self.walk.is_some() => self.widen_at = Some(means.local.now + WIDEN_AFTER),
+            None if self.walk.is_some() => self.widen_at = Some(methods.local.now + WIDEN_AFTER),
             None if self.sellers.is_empty()
                 && !self.is_futile
                 && self.search.method == Some(Method::Auto) =>
             {
                 self.is_futile = true;
-                self.first_flood(means);
+                self.first_flood(methods);
             }
             Some(last) if self.sellers.len() < ENOUGH_SELLERS => {
                 let ttl = self.search.ttl.unwrap_or((last.ttl * WIDEN_BY).min(limits::TTL));
                 if ttl > last.ttl || last.steered {
                     self.widened = Some(ttl);
-                    self.flood(means, ttl, false);
+                    self.flood(methods, ttl, false);
                 }
             }
             _ => {}
         }
     }
 
-    fn flood(&mut self, means: &mut Means<'_>, ttl: u8, steered: bool) {
-        let local = &*means.local;
+    fn flood(&mut self, methods: &mut Methods<'_>, ttl: u8, steered: bool) {
+        let local = &*methods.local;
         let can_be_dialled = !local.card.addresses.is_empty();
         let reply_to =
             (local.settings.tuning.direct_offers && can_be_dialled).then(|| Arc::new(local.card.clone()));
         let manner = Manner::Standing(lease(local));
-        let query = Query { ttl, steered, reply_to, ..means.query(&self.search, self.tag, manner) };
-        means.flood(&query);
+        let query = Query { ttl, steered, reply_to, ..methods.query(&self.search, self.tag, manner) };
+        methods.flood(&query);
         self.sellers.clear();
-        self.widen_at.get_or_insert(means.local.now + WIDEN_AFTER);
+        self.widen_at.get_or_insert(methods.local.now + WIDEN_AFTER);
         self.flooded = Some(query);
     }
 
     /// Asks a seller that `method` has just named, if this round goes by that method.
-    pub fn consider(&mut self, means: &mut Means<'_>, method: Method, seller: &Card) {
-        if self.round.is_some_and(|(its, _)| its == method) && seller.id != means.local.id() {
-            self.ask(means, vec![seller.clone()]);
+    pub fn consider(&mut self, methods: &mut Methods<'_>, method: Method, seller: &Card) {
+        if self.round.is_some_and(|(its, _)| its == method) && seller.id != methods.local.id() {
+            self.ask(methods, vec![seller.clone()]);
         }
     }
 
-    fn ask(&mut self, means: &mut Means<'_>, mut sellers: Vec<Card>) {
-        let now = means.local.now;
+    fn ask(&mut self, methods: &mut Methods<'_>, mut sellers: Vec<Card>) {
+        let now = methods.local.now;
         sellers.retain(|card| {
             let is_due = self
                 .asked
@@ -184,8 +187,8 @@ impl Standing {
             is_due
         });
         if !sellers.is_empty() {
-            let query = means.query(&self.search, self.tag, Manner::Standing(lease(means.local)));
-            means.ask(&query, &sellers);
+            let query = methods.query(&self.search, self.tag, Manner::Standing(lease(methods.local)));
+            methods.ask(&query, &sellers);
         }
     }
 

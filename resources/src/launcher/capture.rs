@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bstr::BString;
 use potluck_proto::{Content, limits};
 
-use super::cannot;
+use super::paths::cannot;
 use crate::blobs::{BlobStore, BlobWriter};
 
 pub struct Capture<'a> {

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use potluck_proto::{Content, OutputFile, RelativePath, limits};
 
-use super::cannot;
 use super::capture::Capture;
+use super::paths::cannot;
 use super::stage::{Staged, is_executable};
 use crate::blobs::BlobStore;
 

@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::folder::{LONG_SCRIPT, Slot};
+use super::paths::{bytes, cannot, path};
 use super::spawn::{SpawnError, Spawner};
-use super::{bytes, cannot, path};
 use crate::sandbox::Sandbox;
 
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

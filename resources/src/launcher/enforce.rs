@@ -9,13 +9,13 @@ use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use super::folder::Slot;
-use super::measure::{self, BLOCK, Census, MachineTime};
+use super::measure::{self, BLOCK, MachineTime, ProcessSample};
 use super::orders::{Launch, Space, Store};
 use super::priority::Priority;
 use crate::sandbox::Identity;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
-const LONGEST_CENSUS_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_DISK_PERIOD: Duration = Duration::from_secs(10);
 /// A measurement is followed by a rest this many times as long.
 const REST_FACTOR: u32 = 50;
@@ -74,9 +74,9 @@ pub struct Enforcer<'a> {
     identity: Identity,
     priority: Option<&'a mut Priority>,
     cgroup: Option<&'a mut Cgroup>,
-    census_due: Instant,
+    sample_due: Instant,
     disk_due: Instant,
-    /// The last census's figure for memory, and the exact one at that time.
+    /// The last sample's figure for memory, and the exact one at that time.
     calibration: (u64, u64),
     process_memory: u64,
     peak_memory: u64,
@@ -105,7 +105,7 @@ impl<'a> Enforcer<'a> {
             identity,
             priority,
             cgroup,
-            census_due: due,
+            sample_due: due,
             // Files fill far more slowly than memory, and cost more to count.
             disk_due: due + SHORTEST_PERIOD,
             calibration: (0, 0),
@@ -121,7 +121,7 @@ impl<'a> Enforcer<'a> {
     }
 
     pub fn due(&self) -> Instant {
-        self.census_due
+        self.sample_due
     }
 
     pub fn count_printed(&mut self, length: usize) {
@@ -132,23 +132,23 @@ impl<'a> Enforcer<'a> {
     pub fn check(&mut self, reaped_cpu: Duration) -> Result<(), String> {
         self.check_disk()?;
         let start = Instant::now();
-        if start < self.census_due {
+        if start < self.sample_due {
             return Ok(());
         }
-        let census = measure::census(self.limits.processes as usize + 1);
+        let sample = measure::sample_processes(self.limits.processes as usize + 1);
         let Limits { processes, threads, .. } = self.limits;
         for (what, count, limit) in
-            [("processes", census.processes.len() as u64, processes), ("threads", census.threads, threads)]
+            [("processes", sample.processes.len() as u64, processes), ("threads", sample.threads, threads)]
         {
             if count > limit {
                 return Err(format!("had {count} {what} or more, over its limit of {limit}; raise --cpus"));
             }
         }
-        self.measure_memory(&census);
-        self.count_cpu(&census, reaped_cpu + census.cpu);
-        self.census_due = next_due(start, LONGEST_CENSUS_PERIOD);
+        self.measure_memory(&sample);
+        self.count_cpu(&sample, reaped_cpu + sample.cpu);
+        self.sample_due = next_due(start, LONGEST_SAMPLE_PERIOD);
         if start >= self.disk_due {
-            self.measure_files(&census.processes)?;
+            self.measure_files(&sample.processes)?;
         }
         let memory = self.held().memory;
         self.peak_memory = self.peak_memory.max(memory);
@@ -171,20 +171,20 @@ impl<'a> Enforcer<'a> {
     }
 
     /// The exact figure is costly, so it is taken only before a kill, or when the rough one has moved.
-    fn measure_memory(&mut self, census: &Census) {
+    fn measure_memory(&mut self, sample: &ProcessSample) {
         let (rough, exact) = self.calibration;
-        let moved = census.memory.abs_diff(rough) > rough / 8;
-        self.process_memory = if census.processes.len() < 2 {
-            census.memory
+        let moved = sample.memory.abs_diff(rough) > rough / 8;
+        self.process_memory = if sample.processes.len() < 2 {
+            sample.memory
         } else if moved
-            || census.memory > self.limits.space.memory
-            || census.memory > 2 * exact + limits::SPARE_BYTES
+            || sample.memory > self.limits.space.memory
+            || sample.memory > 2 * exact + limits::SPARE_BYTES
         {
             self.calibration =
-                (census.memory, self.identity.reading(|| measure::exact_memory(&census.processes)));
+                (sample.memory, self.identity.reading(|| measure::exact_memory(&sample.processes)));
             self.calibration.1
         } else {
-            (exact + census.memory).saturating_sub(rough)
+            (exact + sample.memory).saturating_sub(rough)
         };
     }
 
@@ -219,12 +219,12 @@ impl<'a> Enforcer<'a> {
         Err(reason)
     }
 
-    fn count_cpu(&mut self, census: &Census, cpu: Duration) {
+    fn count_cpu(&mut self, sample: &ProcessSample, cpu: Duration) {
         let Some(priority) = &mut self.priority else { return };
         if cpu.is_zero() || self.cpu_window.is_some_and(|(since, ..)| since.elapsed() < CPU_WINDOW) {
             return;
         }
-        priority.hold_down(&census.processes, cpu);
+        priority.hold_down(&sample.processes, cpu);
         let (now, machine) = (Instant::now(), measure::machine_time());
         if let Some((since, cpu_before, machine_before)) = self.cpu_window.replace((now, cpu, machine)) {
             let window = now - since;
@@ -242,7 +242,7 @@ impl<'a> Enforcer<'a> {
     /// Time spent stopped must not make room for the next burst.
     pub fn restart_cpu_count(&mut self) {
         self.cpu_window = None;
-        self.census_due = Instant::now();
+        self.sample_due = Instant::now();
     }
 
     pub fn evict(&mut self, store: Store) -> String {

@@ -12,8 +12,8 @@ use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unl
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::paths::{bytes, cannot};
 use super::untouched::HeldFolder;
-use super::{bytes, cannot};
 use crate::sandbox::Identity;
 
 const OWNER_ONLY: u32 = 0o700;

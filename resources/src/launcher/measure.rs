@@ -19,7 +19,7 @@ use crate::monitor::duration_of;
 pub const BLOCK: u64 = 4096;
 
 #[derive(Default)]
-pub struct Census {
+pub struct ProcessSample {
     pub processes: Vec<Pid>,
     pub threads: u64,
     /// Counts a page once for each process that shares it. Pages of files are left out, since the
@@ -30,15 +30,16 @@ pub struct Census {
 }
 
 /// Stops counting after `most` processes.
-pub fn census(most: usize) -> Census {
-    let mut census = Census { processes: tree::descendants().take(most).collect(), ..Census::default() };
-    for process in &census.processes {
+pub fn sample_processes(most: usize) -> ProcessSample {
+    let mut sample =
+        ProcessSample { processes: tree::descendants().take(most).collect(), ..ProcessSample::default() };
+    for process in &sample.processes {
         let stat = tree::stat(*process);
-        census.cpu += cpu_time(&stat);
-        census.threads += stat.get(17).and_then(|threads| threads.parse().ok()).unwrap_or(0);
-        census.memory += resident(*process);
+        sample.cpu += cpu_time(&stat);
+        sample.threads += stat.get(17).and_then(|threads| threads.parse().ok()).unwrap_or(0);
+        sample.memory += resident(*process);
     }
-    census
+    sample
 }
 
 /// The CPU time of this process and all below it, ended or not.

@@ -10,6 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::Terms;
 
+/// The first argument with which the node's binary must call [`super::serve`].
+pub const SUBCOMMAND: &str = "__launcher";
+
+/// Where a rank finds the socket of [`super::Pool::start_rank`]. Plain `sh` knows no descriptor above 9.
+pub const CHANNEL_DESCRIPTOR: i32 = 7;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub task: Arc<Task>,
@@ -91,8 +97,9 @@ pub enum Order {
     Peek(Offsets),
 }
 
+/// What a launcher tells the node of its task.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum Update {
     Holding(Space),
     Printed(Printed),
     /// A launcher that is not `reusable` quits after this.

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use potluck_proto::{Amounts, Command, Content, Ending, GPUS, Outcome, Task, codec, limits};
 
-use super::attendant::spawn_launcher;
-use super::orders::{Launch, Order, Report, Role, Setup, Space};
-use super::pool::PoolSettings;
-use super::{bytes, folder};
+use super::connection::spawn_launcher;
+use super::folder;
+use super::orders::{Launch, Order, Role, Setup, Space, Update};
+use super::paths::bytes;
+use crate::blobs::BlobStore;
 use crate::sandbox::{self, Identity, Isolation, Terms};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +27,14 @@ pub struct Policy {
     pub total: Amounts,
     /// What guests may use together.
     pub lendable: Amounts,
+}
+
+pub struct PoolSettings {
+    /// An absolute path. Task folders go below it, and whatever is there at the start is removed.
+    pub work: PathBuf,
+    pub blobs: BlobStore,
+    /// The binary that calls [`super::serve`]. `/proc/self/exe` still works after an upgrade.
+    pub program: PathBuf,
 }
 
 /// What a trial found.
@@ -130,7 +139,7 @@ fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Resul
         codec::write_frame(&mut socket, setup)?;
         codec::write_frame(&mut socket, &Order::Start { launch: launch.into(), ceiling: Space::UNLIMITED })?;
         loop {
-            if let Report::Ended { outcome, .. } = codec::read_frame(&mut socket)? {
+            if let Update::Ended { outcome, .. } = codec::read_frame(&mut socket)? {
                 return Ok(*outcome);
             }
         }

@@ -11,23 +11,14 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::attendant::Attendant;
+use super::connection::Connection;
 use super::orders::{Launch, Order, Role, Space};
-use super::policy::{self, Hosting, Policy};
+use super::paths::bytes;
+use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
 use super::roster::{Handle, Roster, SharedRoster};
-use super::{bytes, cgroup, folder};
-use crate::blobs::BlobStore;
-
+use super::{cgroup, folder};
 use crate::sandbox::Isolation;
-
-pub struct PoolSettings {
-    /// An absolute path. Task folders go below it, and whatever is there at the start is removed.
-    pub work: PathBuf,
-    pub blobs: BlobStore,
-    /// The binary that calls [`super::serve`]. `/proc/self/exe` still works after an upgrade.
-    pub program: PathBuf,
-}
 
 /// Reports exactly one outcome for each start. It lives in a tokio runtime, and only
 /// [`Pool::probe`] blocks.
@@ -37,7 +28,7 @@ pub struct Pool {
     hosting: Hosting,
     cgroup: Option<PathBuf>,
     roster: SharedRoster,
-    attendants: JoinSet<()>,
+    connections: JoinSet<()>,
     launched: u64,
 }
 
@@ -52,7 +43,7 @@ impl Pool {
             hosting: Hosting::without_guests(Isolation::Unavailable("this node takes no guests".into())),
             cgroup: cgroup::claim(),
             roster: SharedRoster::new(roster.into()),
-            attendants: JoinSet::new(),
+            connections: JoinSet::new(),
             launched: 0,
         };
         Ok((pool, receiver))
@@ -113,7 +104,7 @@ impl Pool {
         };
         let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
         let reserves = Space::of(&launch.needs) != Space::default();
-        // An attendant takes its handle off the roster before it stops listening.
+        // A connection takes its handle off the roster before it stops listening.
         let _ = handle.orders.send(Order::Start { launch: launch.into(), ceiling });
         roster.busy.insert(run, handle);
         if reserves {
@@ -145,23 +136,23 @@ impl Pool {
 
     /// Stops every task, and waits until their outcomes are sent and their folders are gone.
     pub async fn shutdown(mut self) {
-        let mut attendants = std::mem::take(&mut self.attendants);
+        let mut connections = std::mem::take(&mut self.connections);
         drop(self);
-        let all_done = async { while attendants.join_next().await.is_some() {} };
+        let all_done = async { while connections.join_next().await.is_some() {} };
         if tokio::time::timeout(limits::LAUNCHER_SHUTDOWN, all_done).await.is_err() {
             tracing::warn!("some launchers are still cleaning up after their tasks");
         }
     }
 
     fn add_launcher(&mut self, role: Role, channel: Option<OwnedFd>) -> Handle {
-        while self.attendants.try_join_next().is_some() {}
+        while self.connections.try_join_next().is_some() {}
         self.launched += 1;
         let number = self.launched;
         let mut setup = policy::setup(&self.settings, role.clone(), number);
         setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
-        let attendant = Attendant { number, roster: self.roster.clone(), inbox, channel };
-        self.attendants.spawn(attendant.attend(self.settings.program.clone(), setup));
+        let connection = Connection { number, roster: self.roster.clone(), inbox, channel };
+        self.connections.spawn(connection.run(self.settings.program.clone(), setup));
         Handle { number, role, orders, readers: VecDeque::new() }
     }
 }

@@ -1,4 +1,4 @@
-//! Which launcher does what: the state that the pool shares with its launchers' attendants.
+//! Which launcher does what: the state that the pool shares with its launchers' connections.
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;

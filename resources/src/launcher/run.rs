@@ -12,13 +12,13 @@ use super::collect::{self, CollectError};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::enforce::{Enforcer, Limits};
 use super::folder::Slot;
-use super::orders::{Launch, Setup, Space};
+use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
+use super::paths::{cannot, path};
 use super::priority::{Priority, ThreadCount};
 use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
-use super::{CHANNEL_DESCRIPTOR, cannot, path};
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
@@ -133,7 +133,7 @@ impl Launcher {
         let mut enforcer = Enforcer::new(limits, launch, &self.slot, self.identity, priority, cgroup);
         let supervisor =
             Supervisor::new(main, launch.time, &mut enforcer, [stdout, stderr], &mut self.buffer);
-        let Some(mut outcome) = supervisor.see_through(node, signals)? else { return Ok(None) };
+        let Some(mut outcome) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
         if task.inputs.is_empty() && task.required.is_empty() && self.slot.is_untouched() {
             return Ok(Some(outcome));
         }

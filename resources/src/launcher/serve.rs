@@ -13,10 +13,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::orders::{Order, Report, Setup};
+use super::orders::{Order, Setup, Update};
+use super::paths::path;
 use super::run::Launcher;
 use super::signals::Signals;
-use super::{folder, path, tree};
+use super::{folder, tree};
 use crate::sandbox::{self, Identity, checked};
 
 /// Serves the node on the socket that is standard input, until the node closes it or dies.
@@ -89,7 +90,7 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
             (Ok(_), _) => continue,
             (Err(_), _) => return Ok(()),
         };
-        if codec::write_frame(node, &Report::Ended { outcome: outcome.into(), reusable }).is_err()
+        if codec::write_frame(node, &Update::Ended { outcome: outcome.into(), reusable }).is_err()
             || !reusable
         {
             return Ok(());

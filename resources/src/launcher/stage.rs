@@ -11,7 +11,7 @@ use potluck_proto::{Blob, Hash, Input, InputKind, Outside, RelativePath, limits}
 use walkdir::WalkDir;
 
 use super::folder::Slot;
-use super::{cannot, path};
+use super::paths::{cannot, path};
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
 

@@ -18,7 +18,7 @@ use rustix::process::{Pid, Signal};
 
 use super::capture::Capture;
 use super::enforce::Enforcer;
-use super::orders::{Order, Report};
+use super::orders::{Order, Update};
 use super::signals::Signals;
 use super::tree::{self, Reaper};
 use crate::blobs::BlobStore;
@@ -93,7 +93,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     }
 
     /// Returns once every process is gone: with no outcome if the launcher must quit.
-    pub fn see_through(mut self, node: &mut UnixStream, signals: &Signals) -> io::Result<Option<Outcome>> {
+    pub fn run_launcher(mut self, node: &mut UnixStream, signals: &Signals) -> io::Result<Option<Outcome>> {
         let ending = self.watch(node, signals);
         let wall = self.stopwatch.elapsed();
         self.reaper.kill_all();
@@ -137,7 +137,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     Ok(Order::Resume) => self.resume(),
                     Ok(Order::Peek(from)) => {
                         let printed = [0, 1].map(|index| self.streams[index].capture.peek(from[index]));
-                        codec::write_frame(node, &Report::Printed(printed))?;
+                        codec::write_frame(node, &Update::Printed(printed))?;
                     }
                     Ok(Order::Start { .. }) | Err(_) => return Ok(None),
                 }
@@ -147,7 +147,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             }
             if let Some(held) = self.enforcer.news() {
                 // A frozen node must not hold up the measuring. So small a frame goes whole or not at all.
-                let _ = send(&*node, &codec::frame(&Report::Holding(held))?, SendFlags::DONTWAIT);
+                let _ = send(&*node, &codec::frame(&Update::Holding(held))?, SendFlags::DONTWAIT);
             }
             self.pace();
             if let Some(ending) = self.out_of_time() {

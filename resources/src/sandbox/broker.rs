@@ -21,7 +21,9 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgid, getpid};
 
-use super::{Folders, Identity, checked};
+use super::errors::checked;
+use super::identity::Identity;
+use super::terms::Folders;
 
 const FCHMODAT2: c_long = 452;
 

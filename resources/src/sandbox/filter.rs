@@ -10,7 +10,10 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{c_long, sock_filter};
 
-use super::{Identity, Terms, broker, checked, failed, rules};
+use super::errors::{checked, failed};
+use super::identity::Identity;
+use super::terms::Terms;
+use super::{broker, rules};
 
 /// Linux's `AUDIT_ARCH_*`, for the 64-bit little-endian machines whose calls are listed here.
 const ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {

@@ -5,27 +5,30 @@
 //! Everything costly is done once for a launcher, so that a task adds only a few system calls.
 
 mod broker;
+mod errors;
 mod filter;
 mod identity;
 mod namespaces;
 mod readable;
 mod rules;
+mod terms;
 
 use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use bstr::BString;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
 use rustix::thread::LinkNameSpaceType;
-use serde::{Deserialize, Serialize};
 
+pub(crate) use errors::checked;
+use errors::failed;
 pub(crate) use identity::Identity;
 pub(crate) use namespaces::unshare;
 use readable::Readable;
 pub(crate) use rules::landlock_version;
+pub(crate) use terms::{Folders, Terms};
 
 /// How a machine keeps guests apart from its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,27 +54,6 @@ impl fmt::Display for Isolation {
             Self::Unavailable(cause) => write!(f, "none: {cause}"),
         }
     }
-}
-
-/// What one launcher's guests may do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Terms {
-    pub namespaces: bool,
-    pub network: bool,
-    pub gpus: bool,
-    /// Readable, beside the system's software.
-    pub software: Vec<BString>,
-    /// Unreadable, even below a readable folder.
-    pub private: Vec<BString>,
-}
-
-/// The launcher's folders, as the sandbox needs to know them.
-pub(crate) struct Folders<'a> {
-    /// Holds the others.
-    pub root: &'a Path,
-    pub writable: &'a [PathBuf],
-    pub temporary: &'a Path,
-    pub scripts: &'a Path,
 }
 
 pub(crate) struct Sandbox {
@@ -131,19 +113,4 @@ impl Sandbox {
 
 fn seen_in_view(root: &Path, path: &Path) -> PathBuf {
     path.strip_prefix(root).map_or_else(|_| path.into(), |rest| Path::new(namespaces::SLOT).join(rest))
-}
-
-fn failed<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> io::Error {
-    move |error| {
-        let error = error.into();
-        io::Error::new(error.kind(), format!("cannot {action}: {error}"))
-    }
-}
-
-/// The result of a C call that reports failure as -1.
-pub(crate) fn checked<T: Into<i64> + Copy>(result: T) -> Result<T, Errno> {
-    if result.into() != -1 {
-        return Ok(result);
-    }
-    Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
 }

@@ -18,8 +18,10 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{getegid, geteuid, umask};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use super::errors::{checked, failed};
+use super::identity::Identity;
 use super::readable::Readable;
-use super::{Folders, Identity, Terms, checked, failed};
+use super::terms::{Folders, Terms};
 
 /// Where a guest finds its folders. It is short, so that a socket's path in them fits.
 pub const SLOT: &str = "/potluck";

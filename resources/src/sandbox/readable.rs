@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 
-use super::Terms;
+use super::terms::Terms;
 
 const SYSTEM: &[&str] = &[
     "/bin",

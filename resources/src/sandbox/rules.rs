@@ -10,8 +10,9 @@ use landlock::{
 };
 use rustix::io::Errno;
 
+use super::errors::{checked, failed};
 use super::readable::Readable;
-use super::{Terms, checked, failed};
+use super::terms::Terms;
 
 /// The first versions of Landlock that cover each of these.
 pub const TRUNCATION: u32 = 3;

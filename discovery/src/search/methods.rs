@@ -14,7 +14,7 @@ use crate::local::Local;
 use crate::membership::Membership;
 use crate::own_site::OwnSite;
 
-pub(crate) struct Means<'a> {
+pub(crate) struct Methods<'a> {
     pub local: &'a mut Local,
     pub membership: &'a mut Membership,
     pub evolution: &'a mut Evolution,
@@ -24,7 +24,7 @@ pub(crate) struct Means<'a> {
     pub site: &'a OwnSite,
 }
 
-impl Means<'_> {
+impl Methods<'_> {
     /// The method to start with. A flood needs nothing but neighbours, so it stands in for any other.
     pub(super) fn choose(&self, search: &Search) -> Method {
         let local = &*self.local;

@@ -7,7 +7,7 @@ use potluck_proto::message::discovery::{Manner, Query, Tally};
 use potluck_proto::settings::{Method, Role};
 use potluck_proto::{Card, NodeId, Offer, Time, limits};
 
-use super::Means;
+use super::methods::Methods;
 use crate::index::Walk;
 use crate::own_site::{label_names, matching};
 use crate::{Output, Search, SearchId, SearchReport};
@@ -20,7 +20,7 @@ const BATCH: usize = 128;
 /// With more candidates than this, a flood over open connections is cheaper than dialling each.
 const CROWD: usize = 2 * BATCH;
 
-pub(super) struct Census {
+pub(super) struct Exhaustive {
     pub id: SearchId,
     pub search: Search,
     tag: u64,
@@ -52,7 +52,7 @@ enum Stage {
     Over,
 }
 
-impl Census {
+impl Exhaustive {
     pub fn new(now: Time, id: SearchId, search: Search, tag: u64) -> Self {
         Self {
             id,
@@ -79,28 +79,28 @@ impl Census {
     }
 
     /// Moves on as far as it can, and returns whether it has finished.
-    pub fn advance(&mut self, means: &mut Means<'_>) -> bool {
+    pub fn advance(&mut self, methods: &mut Methods<'_>) -> bool {
         let is_answered = self.expected.is_some_and(|expected| self.offers.len() >= expected);
-        let is_overdue = self.due <= means.local.now;
+        let is_overdue = self.due <= methods.local.now;
         self.stage = match std::mem::replace(&mut self.stage, Stage::Over) {
-            Stage::Joining if is_overdue || !means.membership.is_joining() => self.begin(means),
-            Stage::Walking(walk) => self.go_on(means, walk),
-            Stage::Confirming { waiting, .. } if is_answered => self.confirm(means, waiting),
+            Stage::Joining if is_overdue || !methods.membership.is_joining() => self.begin(methods),
+            Stage::Walking(walk) => self.go_on(methods, walk),
+            Stage::Confirming { waiting, .. } if is_answered => self.confirm(methods, waiting),
             Stage::Confirming { waiting, mut batch, is_repeat: false, .. } if is_overdue => {
                 batch.retain(|card| !self.offers.contains_key(&card.id));
-                self.ask(means, waiting, batch, true)
+                self.ask(methods, waiting, batch, true)
             }
             Stage::Confirming { waiting, .. } if is_overdue => {
                 self.is_doubtful = true;
-                self.confirm(means, waiting)
+                self.confirm(methods, waiting)
             }
             Stage::Flooding { .. } if is_answered => Stage::Over,
-            Stage::Flooding { floods } if is_overdue => self.flood(means, floods),
+            Stage::Flooding { floods } if is_overdue => self.flood(methods, floods),
             unchanged => unchanged,
         };
         let is_over = matches!(self.stage, Stage::Over);
         if is_over {
-            self.finish(means);
+            self.finish(methods);
         }
         is_over
     }
@@ -109,71 +109,78 @@ impl Census {
         self.search.method.unwrap_or_default() == Method::Auto
     }
 
-    fn begin(&mut self, means: &mut Means<'_>) -> Stage {
-        self.method = means.choose(&self.search);
+    fn begin(&mut self, methods: &mut Methods<'_>) -> Stage {
+        self.method = methods.choose(&self.search);
         let requirement = self.search.requirement.clone();
         match self.method {
             Method::Gossip => {
-                self.labels.extend(means.gossip.labels().cloned());
-                self.confirm(means, means.gossip.candidates(means.local, requirement.as_ref()))
+                self.labels.extend(methods.gossip.labels().cloned());
+                self.confirm(methods, methods.gossip.candidates(methods.local, requirement.as_ref()))
             }
             Method::Index => {
                 let enough = if self.is_automatic() { CROWD } else { limits::OFFERS_PER_SEARCH };
-                let mut walk = Walk::new(means.local, means.index, self.tag, requirement, None, enough);
+                let mut walk =
+                    Walk::new(methods.local, methods.index.shape, self.tag, requirement, None, enough);
                 if !self.is_automatic() {
                     walk.insist();
                 }
-                self.go_on(means, walk.into())
+                self.go_on(methods, walk.into())
             }
-            Method::Flood | Method::Auto => self.flood(means, 0),
+            Method::Flood | Method::Auto => self.flood(methods, 0),
         }
     }
 
-    fn go_on(&mut self, means: &mut Means<'_>, mut walk: Box<Walk>) -> Stage {
-        walk.advance(means.local, means.index);
+    fn go_on(&mut self, methods: &mut Methods<'_>, mut walk: Box<Walk>) -> Stage {
+        walk.advance(methods.local, &mut methods.index.locator);
         if !walk.is_over() {
             return Stage::Walking(walk);
         }
         self.messages += walk.messages;
         if walk.has_failed || walk.has_enough() {
-            self.flood(means, 0)
+            self.flood(methods, 0)
         } else {
-            self.confirm(means, walk.found)
+            self.confirm(methods, walk.found)
         }
     }
 
-    fn confirm(&mut self, means: &mut Means<'_>, mut waiting: Vec<Card>) -> Stage {
+    fn confirm(&mut self, methods: &mut Methods<'_>, mut waiting: Vec<Card>) -> Stage {
         if !waiting.is_empty() {
             let batch = waiting.split_off(waiting.len().saturating_sub(BATCH));
-            self.ask(means, waiting, batch, false)
+            self.ask(methods, waiting, batch, false)
         } else if self.offers.is_empty() && self.is_automatic() {
-            self.flood(means, 0)
+            self.flood(methods, 0)
         } else {
             Stage::Over
         }
     }
 
-    fn ask(&mut self, means: &mut Means<'_>, waiting: Vec<Card>, batch: Vec<Card>, is_repeat: bool) -> Stage {
-        (self.expected, self.due) = (None, means.local.now + SILENCE);
-        means.flood.abandon(self.tag);
-        let query = means.query(&self.search, self.tag, Manner::Echoed);
-        means.ask(&query, &batch);
+    fn ask(
+        &mut self,
+        methods: &mut Methods<'_>,
+        waiting: Vec<Card>,
+        batch: Vec<Card>,
+        is_repeat: bool,
+    ) -> Stage {
+        (self.expected, self.due) = (None, methods.local.now + SILENCE);
+        methods.flood.abandon(self.tag);
+        let query = methods.query(&self.search, self.tag, Manner::Echoed);
+        methods.ask(&query, &batch);
         Stage::Confirming { waiting, batch, confirmed: self.offers.len(), is_repeat }
     }
 
-    fn flood(&mut self, means: &mut Means<'_>, floods: u8) -> Stage {
+    fn flood(&mut self, methods: &mut Methods<'_>, floods: u8) -> Stage {
         self.is_doubtful = floods >= FLOODS;
         if self.is_doubtful {
             return Stage::Over;
         }
         if floods == 0 {
-            means.flood.abandon(self.tag);
+            methods.flood.abandon(self.tag);
         }
-        (self.method, self.expected, self.due) = (Method::Flood, None, means.local.now + SILENCE);
+        (self.method, self.expected, self.due) = (Method::Flood, None, methods.local.now + SILENCE);
         // Narrower floods first would only add messages, as it has to reach everyone in the end.
         let ttl = self.search.ttl.unwrap_or(limits::TTL);
-        let query = Query { ttl, ..means.query(&self.search, self.tag, Manner::Echoed) };
-        means.flood(&query);
+        let query = Query { ttl, ..methods.query(&self.search, self.tag, Manner::Echoed) };
+        methods.flood(&query);
         Stage::Flooding { floods: floods + 1 }
     }
 
@@ -195,14 +202,14 @@ impl Census {
         }
     }
 
-    fn finish(&mut self, means: &mut Means<'_>) {
+    fn finish(&mut self, methods: &mut Methods<'_>) {
         let report = SearchReport {
             method: self.method,
             messages: self.messages,
-            elapsed: means.local.now - self.started,
-            warnings: self.warnings(means),
+            elapsed: methods.local.now - self.started,
+            warnings: self.warnings(methods),
         };
-        let Means { local, site, flood, .. } = means;
+        let Methods { local, site, flood, .. } = methods;
         flood.abandon(self.tag);
         let machines: Vec<_> = matching(site.machines(), self.search.requirement.as_ref()).cloned().collect();
         let own = (!machines.is_empty() && local.settings.role != Role::Contact).then(|| Offer {
@@ -217,8 +224,8 @@ impl Census {
         local.emit(Output::Finished { search: self.id, report });
     }
 
-    fn warnings(&self, means: &Means<'_>) -> Vec<String> {
-        let mut warnings = Vec::from_iter(means.index.disagreement(means.local));
+    fn warnings(&self, methods: &Methods<'_>) -> Vec<String> {
+        let mut warnings = Vec::from_iter(methods.index.disagreement(methods.local));
         match self.search.method.filter(|asked| *asked != self.method) {
             Some(Method::Index) => warnings.push("the index did not answer, so this search flooded".into()),
             Some(Method::Gossip) => {
@@ -231,7 +238,7 @@ impl Census {
             warnings.push("some nodes did not answer in time, so there may be more matches".into());
         } else if let Some(requirement) = self.search.requirement.as_ref().filter(|_| has_all_labels) {
             warnings
-                .extend(requirement.warnings(self.labels.iter().chain(label_names(means.site.machines()))));
+                .extend(requirement.warnings(self.labels.iter().chain(label_names(methods.site.machines()))));
         }
         warnings
     }

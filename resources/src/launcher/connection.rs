@@ -11,21 +11,21 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::orders::{Order, Report, Setup};
+use super::orders::{Order, SUBCOMMAND, Setup, Update};
+use super::paths::cannot;
 use super::roster::SharedRoster;
-use super::{SUBCOMMAND, cannot};
 
-pub struct Attendant {
+pub struct Connection {
     pub number: u64,
     pub roster: SharedRoster,
     pub inbox: UnboundedReceiver<Order>,
     pub channel: Option<OwnedFd>,
 }
 
-impl Attendant {
-    /// Starts the launcher, and carries its orders and reports until it is retired or dies.
-    pub async fn attend(mut self, program: PathBuf, setup: Setup) {
-        let last = self.see_through(&program, &setup).await;
+impl Connection {
+    /// Starts the launcher, and carries its orders and updates until it is retired or dies.
+    pub async fn run(mut self, program: PathBuf, setup: Setup) {
+        let last = self.run_launcher(&program, &setup).await;
         let fault = |error: io::Error| Some(Outcome::bare(Ending::HostFault(error.to_string())));
         if let Some(outcome) = last.unwrap_or_else(fault) {
             self.roster.lock().finish(self.number, outcome, false);
@@ -33,7 +33,7 @@ impl Attendant {
     }
 
     /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
-    async fn see_through(&mut self, program: &Path, setup: &Setup) -> io::Result<Option<Outcome>> {
+    async fn run_launcher(&mut self, program: &Path, setup: &Setup) -> io::Result<Option<Outcome>> {
         let (mut child, socket) = spawn_launcher(program, self.channel.take())?;
         socket.set_nonblocking(true)?;
         let mut socket = BufReader::new(UnixStream::from_std(socket)?);
@@ -54,7 +54,7 @@ impl Attendant {
         loop {
             tokio::select! {
                 order = self.inbox.recv() => match order {
-                    // If the launcher has quit, its last report is still there to be read.
+                    // If the launcher has quit, its last update is still there to be read.
                     Some(order) => drop(socket.write_all(&codec::frame(&order)?).await),
                     None => return Ok(None),
                 },
@@ -63,12 +63,12 @@ impl Attendant {
                     let mut frame = vec![0; socket.read_u32().await? as usize];
                     socket.read_exact(&mut frame).await?;
                     match codec::decode(&frame).map_err(io::Error::other)? {
-                        Report::Holding(held) => self.roster.lock().note_holding(self.number, held),
-                        Report::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
-                        Report::Ended { outcome, reusable: true } => {
+                        Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
+                        Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
+                        Update::Ended { outcome, reusable: true } => {
                             self.roster.lock().finish(self.number, *outcome, true);
                         }
-                        Report::Ended { outcome, reusable: false } => return Ok(Some(*outcome)),
+                        Update::Ended { outcome, reusable: false } => return Ok(Some(*outcome)),
                     }
                 }
                 () = tokio::time::sleep(limits::LAUNCHER_IDLE) => self.roster.lock().retire_if_idle(self.number),
