@@ -2,6 +2,7 @@
 
 /// Each module that logs, by its path in that release, and where its lines come from.
 const MOVED: &[(&str, &str)] = &[
+    ("potluck_barter::site::foreman", "potluck_barter::site::pool"),
     ("potluck_node::control::server::held", "potluck_node::control::server::jobs"),
     ("potluck_node::driver::effects", "potluck_node::driver::connections"),
     ("potluck_node::network", "potluck_network::connections"),
