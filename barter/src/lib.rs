@@ -74,13 +74,13 @@ impl Barter {
             Input::Offer { search, offer } => buyer.take_offer(context, search, offer),
             Input::Submit(job) => buyer.submit(context, *job),
             Input::Open(job) => buyer.open(context, *job),
-            Input::Ready { job, tasks } => buyer.take_ready(job, tasks),
+            Input::Ready { job, tasks } => buyer.take_ready(context, job, tasks),
             Input::End { job, state, reason } => buyer.end_job(context, job, state, reason),
             Input::Cancel(job) => buyer.cancel(context, job),
             Input::Probe { seller, request } => {
                 context.out.send(seller, TradeMessage::Probe(Box::new(request)))
             }
-            Input::Address(address) => buyer.address = address,
+            Input::Address(address) => buyer.set_address(address),
             Input::Abort { attempt, code } => buyer.take_abort(context, attempt, code),
             Input::Mpi { attempt, has_network } => buyer.take_mpi(context, attempt, has_network),
             Input::Retry { job, tasks } => buyer.retry(context, job, tasks),

@@ -2,6 +2,9 @@
 
 /// Each module that logs, by its path in that release, and where its lines come from.
 const MOVED: &[(&str, &str)] = &[
+    ("potluck_barter::buyer::liveness", "potluck_barter::buyer::attempts"),
+    ("potluck_barter::buyer::negotiation", "potluck_barter::buyer::slots::requests"),
+    ("potluck_barter::buyer::results", "potluck_barter::buyer::attempts"),
     ("potluck_barter::site::foreman", "potluck_barter::site::pool"),
     ("potluck_node::control::server::held", "potluck_node::control::server::jobs"),
     ("potluck_node::driver::effects", "potluck_node::driver::connections"),

@@ -1,19 +1,16 @@
-//! Keeps the buyer's picture of each seller true. Every heartbeat it asks what the seller holds and
-//! mends any difference, so one mechanism covers lost messages, restarts of either side, and silence.
+//! Knows which sellers are still there. Every heartbeat it polls those that the buyer deals with for what
+//! they hold, so one exchange covers lost messages, restarts of either side, and silence.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::trade::{Stand, Ticket};
-use potluck_proto::{AttemptId, NodeId, Time};
+use potluck_proto::{NodeId, Time};
 
-use super::Buyer;
-use super::attempts::Stage;
 use crate::Output;
 use crate::context::{Context, is_due};
 use crate::timing::{MISSED_BEATS, RECOVERY};
 
-pub struct Watch {
+pub struct Liveness {
     round: u64,
     /// The sellers being dealt with, and how many heartbeats each has left unanswered.
     missed: BTreeMap<NodeId, u32>,
@@ -23,10 +20,20 @@ pub struct Watch {
     recovery_end: Option<Time>,
 }
 
-impl Watch {
+/// What a closed connection means.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Disconnection {
+    /// Nothing of ours is at that node.
+    Stranger,
+    /// The connection may have been an idle one, or half of a pair, so the seller is polled.
+    InDoubt,
+    Gone,
+}
+
+impl Liveness {
     pub fn after_start(context: &mut Context) -> Self {
-        let cards: Vec<_> =
-            context.ledger.accounts().filter(|account| account.dealing).map(|a| a.card.clone()).collect();
+        let dealing = context.ledger.accounts().filter(|account| account.dealing);
+        let cards: Vec<_> = dealing.map(|account| account.card.clone()).collect();
         let unheard: BTreeSet<NodeId> = cards.iter().map(|card| card.id).collect();
         for card in cards {
             context.out.push(Output::Learn(card.clone()));
@@ -40,12 +47,12 @@ impl Watch {
         self.round
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub fn is_polling(&self) -> bool {
         !self.missed.is_empty()
     }
 
-    pub fn recovery_end(&self) -> Option<Time> {
-        self.recovery_end
+    pub fn is_recovering(&self) -> bool {
+        self.recovery_end.is_some()
     }
 
     pub fn has_just_recovered(&mut self, now: Time) -> bool {
@@ -66,115 +73,89 @@ impl Watch {
             context.ledger.edit(seller).dealing = false;
         }
     }
-}
 
-impl Buyer {
-    pub(super) fn hear_from(&mut self, context: &Context, seller: NodeId) {
-        self.watch.missed.entry(seller).and_modify(|missed| *missed = 0);
-        if let Some(known) = self.market.seller_mut(seller) {
-            known.heard = context.now;
-        }
+    pub fn hear_from(&mut self, seller: NodeId) {
+        self.missed.entry(seller).and_modify(|missed| *missed = 0);
     }
 
-    pub(super) fn heartbeat(&mut self, context: &mut Context) {
-        self.watch.round += 1;
-        let silent = self.watch.missed.iter().filter(|(_, missed)| **missed >= MISSED_BEATS);
-        for seller in silent.map(|(&seller, _)| seller).collect::<Vec<_>>() {
-            self.lose_seller(context, seller);
+    /// Returns the round of the poll that a seller's list of attempts answers, if it answers one.
+    pub fn take_answer(&mut self, context: &mut Context, seller: NodeId, round: Option<u64>) -> Option<u64> {
+        let round = round.filter(|round| *round <= self.round);
+        if round.is_some() {
+            self.unheard.remove(&seller);
+        } else {
+            // The seller has not heard from us for a while. A poll brings its results as well.
+            context.out.send(seller, TradeMessage::Poll { round: 0 });
         }
-        let mut busy: BTreeSet<NodeId> = self.attempts.values().map(|attempt| attempt.seller).collect();
-        let deals = self.orders.iter().flat_map(|(&id, open)| open.deals.iter().map(move |deal| (id, deal)));
-        let standing = deals.filter(|(_, (_, deal))| deal.wanted > 0).map(|(id, (&seller, _))| (id, seller));
-        for (order, seller) in standing.collect::<Vec<_>>() {
-            self.send_request(context, order, seller);
-            busy.insert(seller);
-        }
-        busy.extend(self.watch.unheard.iter().filter(|_| self.watch.recovery_end.is_some()));
-        for seller in
-            self.watch.missed.keys().copied().filter(|seller| !busy.contains(seller)).collect::<Vec<_>>()
-        {
-            self.watch.stop_dealing_with(context, seller);
-        }
-        for (&seller, missed) in &mut self.watch.missed {
-            *missed += 1;
-            context.out.send(seller, TradeMessage::Poll { round: self.watch.round });
-        }
-        self.market.tidy(context);
-        let owing: BTreeSet<_> = self.attempts.keys().map(|attempt| attempt.job).collect();
-        self.jobs.retain(|id, job| !job.has_ended || !job.lanes.is_empty() || owing.contains(id));
+        round
     }
 
-    /// A closed connection may be an idle one, or half of a pair. If a new one fails too, the seller is gone.
-    pub fn lose_connection(&mut self, context: &mut Context, seller: NodeId) {
-        let Some(missed) = self.watch.missed.get_mut(&seller) else { return self.drop_seller(seller) };
+    pub fn lose_connection(&mut self, context: &mut Context, seller: NodeId) -> Disconnection {
+        let Some(missed) = self.missed.get_mut(&seller) else { return Disconnection::Stranger };
         *missed += MISSED_BEATS / 2;
         if *missed >= MISSED_BEATS {
-            self.lose_seller(context, seller);
-        } else {
-            context.out.send(seller, TradeMessage::Poll { round: self.watch.round });
+            self.stop_dealing_with(context, seller);
+            return Disconnection::Gone;
+        }
+        context.out.send(seller, TradeMessage::Poll { round: self.round });
+        Disconnection::InDoubt
+    }
+
+    /// Begins the next round, and returns the sellers that have been silent for too long.
+    pub fn next_round(&mut self, context: &mut Context) -> Vec<NodeId> {
+        self.round += 1;
+        let silent = self.missed.iter().filter(|(_, missed)| **missed >= MISSED_BEATS);
+        let silent: Vec<NodeId> = silent.map(|(&seller, _)| seller).collect();
+        silent.iter().for_each(|&seller| self.stop_dealing_with(context, seller));
+        silent
+    }
+
+    /// Polls the sellers that have something of ours, and stops dealing with the others.
+    pub fn poll(&mut self, context: &mut Context, has_something: impl Fn(NodeId) -> bool) {
+        let is_awaited = |seller| self.is_recovering() && self.unheard.contains(&seller);
+        let idle =
+            self.missed.keys().copied().filter(|&seller| !has_something(seller) && !is_awaited(seller));
+        for seller in idle.collect::<Vec<_>>() {
+            self.stop_dealing_with(context, seller);
+        }
+        for (&seller, missed) in &mut self.missed {
+            *missed += 1;
+            context.out.send(seller, TradeMessage::Poll { round: self.round });
         }
     }
 
-    fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
-        let lost = self.attempts_at(seller);
-        if !lost.is_empty() {
-            tracing::warn!(%seller, attempts = lost.len(), "a seller has gone; its tasks will run elsewhere");
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.recovery_end
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buyer::samples::{context, node};
+
+    #[test]
+    fn only_the_seller_that_stays_silent_is_given_up() {
+        let context = &mut context();
+        let mut liveness = Liveness::after_start(context);
+        liveness.deal_with(context, node(1));
+        liveness.deal_with(context, node(2));
+        for _ in 0..MISSED_BEATS {
+            assert_eq!(liveness.next_round(context), []);
+            liveness.poll(context, |_| true);
+            liveness.hear_from(node(1));
         }
-        let started = lost.iter().filter(|id| self.attempts[id].host.is_some()).count();
-        context.ledger.edit(seller).conduct.failed += started as u64;
-        lost.into_iter().for_each(|id| self.lose_attempt(id));
-        self.watch.stop_dealing_with(context, seller);
-        self.drop_seller(seller);
+        assert_eq!(liveness.next_round(context), [node(2)]);
     }
 
-    fn drop_seller(&mut self, seller: NodeId) {
-        self.market.forget(seller);
-        for (&id, open) in &mut self.orders {
-            self.touched_orders.extend(open.deals.remove(&seller).map(|_| id));
-        }
-    }
-
-    fn attempts_at(&self, seller: NodeId) -> Vec<AttemptId> {
-        self.attempts.iter().filter(|(_, attempt)| attempt.seller == seller).map(|(&id, _)| id).collect()
-    }
-
-    pub fn take_holding(
-        &mut self,
-        context: &mut Context,
-        seller: NodeId,
-        round: Option<u64>,
-        held: Vec<(Ticket, Stand)>,
-    ) {
-        self.hear_from(context, seller);
-        let Some(round) = round.filter(|round| *round <= self.watch.round) else {
-            // The seller has not heard from us for a while. A poll brings its results as well.
-            return context.out.send(seller, TradeMessage::Poll { round: 0 });
-        };
-        self.watch.unheard.remove(&seller);
-        let listed: BTreeSet<AttemptId> = held.iter().map(|(ticket, _)| ticket.attempt).collect();
-        for id in self.attempts_at(seller) {
-            // A poll can overtake a task on another connection, but not by a whole heartbeat.
-            let attempt = &self.attempts[&id];
-            if !listed.contains(&id)
-                && attempt.round + 1 < round
-                && !matches!(attempt.stage, Stage::Ended(Some(_)))
-            {
-                self.lose_attempt(id);
-            }
-        }
-        for (ticket, stand) in held.into_iter().filter(|(_, stand)| *stand != Stand::Ended) {
-            let id = ticket.attempt;
-            let counts = match self.attempts.get(&id) {
-                Some(attempt) => !attempt.withdrawn,
-                None => stand != Stand::Waiting && self.adopt(context, seller, ticket),
-            };
-            if counts {
-                self.watch.deal_with(context, seller);
-                self.take_move(context, seller, id, stand);
-                self.replace_if_stranded(context, id);
-            } else {
-                context.out.send(seller, TradeMessage::Cancel(id));
-            }
-        }
+    #[test]
+    fn a_restart_waits_for_the_sellers_that_it_was_dealing_with() {
+        let context = &mut context();
+        context.ledger.edit(node(1)).dealing = true;
+        let mut liveness = Liveness::after_start(context);
+        assert_eq!(liveness.take_answer(context, node(1), None), None);
+        assert!(!liveness.has_just_recovered(context.now));
+        assert_eq!(liveness.take_answer(context, node(1), Some(0)), Some(0));
+        assert!(liveness.has_just_recovered(context.now));
     }
 }

@@ -1,229 +1,453 @@
-//! The side of a peer that has the jobs. Queued tasks are filed under orders; each order is
-//! negotiated with this node's own seller first and then with others; tasks stream to the slots that
-//! are granted; and one result of each is accepted, recorded and paid for.
+//! The side of a peer that has the jobs. [`Buyer`] only routes between its parts, which own the state:
+//!
+//! - `slots` finds sellers and holds slots there, and `liveness` knows which sellers are still there.
+//! - `attempts` follows the attempts in flight, and `placement` joins queued tasks with slots.
+//! - Each `job` has its `queues`, its `results` and its `payment`.
+//! - A `runner` decides what each event means for a job: `tasks` if they stand alone, `ranks` if they run together.
 
 mod attempts;
-mod blame;
-mod dispatch;
-mod gang;
+mod counted;
+mod finish;
 mod job;
 mod liveness;
-mod market;
-mod negotiation;
-mod orders;
-mod pace;
 mod payment;
-mod queue;
-mod replicas;
+mod placement;
+mod queues;
+mod ranks;
 mod report;
 mod results;
+mod runner;
+mod runners;
+#[cfg(test)]
+mod samples;
+mod slots;
+mod status;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod tracked;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
-use attempts::Attempt;
-use gang::Line;
-use job::Job;
-use liveness::Watch;
-use market::Market;
-use orders::OpenOrder;
-use potluck_proto::message::trade::{OrderId, Serial};
-use potluck_proto::{AttemptId, JobId, NodeId, State, TaskNumber, TaskSet, Time};
-use rand::Rng;
-pub use report::{JobStatus, OpenTask, RunningAttempt};
+use attempts::{Attempts, Ended, Event};
+use counted::tasks_between;
+use job::{Job, Jobs};
+use liveness::{Disconnection, Liveness};
+use payment::Bill;
+use placement::{Placement, file_queues};
+use potluck_proto::message::trade::{AttemptReport, Grant, Return, Stand, Ticket};
+use potluck_proto::{
+    AttemptId, Blob, JobId, JobTerms, NodeId, Offer, Seat, State, TaskNumber, TaskSet, Time,
+};
+use results::Source;
+use runner::{JobEvent, JobView, Parts};
+use runners::Runners;
+use slots::Slots;
+pub use status::{JobStatus, OpenTask, RunningAttempt};
+use timers::Timers;
 
-use crate::context::{Context, is_due};
-use crate::timing::{HEARTBEAT, REVIEW};
-use crate::{NewJob, Record};
+use crate::NewJob;
+use crate::context::Context;
 
 pub struct Buyer {
-    jobs: BTreeMap<JobId, Job>,
-    orders: BTreeMap<OrderId, OpenOrder>,
-    attempts: BTreeMap<AttemptId, Attempt>,
-    market: Market,
-    line: Line,
-    /// The host name or IP address at which ranks can reach this machine.
-    pub address: String,
-    watch: Watch,
-    serial: Serial,
-    networked: bool,
-    transient: bool,
+    jobs: Jobs,
+    runners: Runners,
+    attempts: Attempts,
+    slots: Slots,
+    liveness: Liveness,
+    timers: Timers,
     has_workers: bool,
-    /// Jobs whose queues or terms have changed.
-    touched_jobs: BTreeSet<JobId>,
-    /// Orders that may have tasks to send or a request to change.
-    touched_orders: BTreeSet<OrderId>,
-    /// Deals in which an attempt has started or ended. That is all that changes while a long job flows.
-    touched_deals: BTreeSet<(OrderId, NodeId)>,
-    next_heartbeat: Option<Time>,
-    next_review: Option<Time>,
 }
 
+/// What the owner's jobs ask.
 impl Buyer {
     pub fn new(context: &mut Context, networked: bool, transient: bool) -> Self {
+        let (slots, liveness) = (Slots::new(context, networked, transient), Liveness::after_start(context));
+        let (jobs, runners, timers) = Default::default();
         Self {
-            jobs: BTreeMap::new(),
-            orders: BTreeMap::new(),
-            attempts: BTreeMap::new(),
-            market: Market::new(context.rng.next_u64()),
-            line: Line::default(),
-            address: "127.0.0.1".into(),
-            watch: Watch::after_start(context),
-            serial: Serial { life: context.rng.next_u64(), count: 0 },
-            networked,
-            transient,
+            jobs,
+            runners,
+            attempts: Attempts::new(liveness.round()),
+            slots,
+            liveness,
+            timers,
             has_workers: false,
-            touched_jobs: BTreeSet::new(),
-            touched_orders: BTreeSet::new(),
-            touched_deals: BTreeSet::new(),
-            next_heartbeat: None,
-            next_review: None,
         }
     }
 
     pub fn submit(&mut self, context: &mut Context, new: NewJob) {
-        self.admit(context, new, false);
+        let (id, tasks) = (new.id, tasks_between(1, new.bag.task_count()));
+        if self.admit(context, new, Source::Complete) {
+            self.add_tasks(context, id, &tasks);
+        }
     }
 
     pub fn open(&mut self, context: &mut Context, new: NewJob) {
-        self.admit(context, new, true);
+        self.admit(context, new, Source::Growing);
     }
 
-    pub fn take_ready(&mut self, id: JobId, tasks: TaskSet) {
-        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.grows && !job.has_ended) {
-            job.add(tasks);
-            self.touched_jobs.insert(id);
+    pub fn take_ready(&mut self, context: &mut Context, id: JobId, tasks: TaskSet) {
+        if self.jobs.get(id).is_some_and(|job| job.results.grows()) {
+            self.add_tasks(context, id, &tasks);
         }
     }
 
-    fn admit(&mut self, context: &mut Context, new: NewJob, grows: bool) {
-        let id = new.id;
-        let mut job = Job::new(context.now, new, grows);
-        match self.jobs.get(&id) {
-            Some(earlier) if !earlier.has_ended => return,
-            Some(earlier) => job.cost = job.cost.max(earlier.cost),
-            None => {}
+    /// Returns false if the job is here already, and has not ended.
+    fn admit(&mut self, context: &Context, mut new: NewJob, source: Source) -> bool {
+        if let Some(earlier) = self.jobs.act_on(new.id) {
+            if !earlier.results.has_ended() {
+                return false;
+            }
+            file_queues(context, &mut self.slots, earlier, None);
+            new.past.cost = new.past.cost.max(earlier.spending.cost());
         }
-        if job.gang.is_some() {
-            self.line.join(id, &job);
+        let mut job = Job::new(context.now, &new, source);
+        self.attempts.open_job(job.id, &new.past);
+        self.runners.admit(&mut job, &new.past.tries);
+        self.jobs.insert(job.id, job);
+        true
+    }
+
+    fn add_tasks(&mut self, context: &mut Context, id: JobId, tasks: &TaskSet) {
+        let Some(job) = self.jobs.edit(id).filter(|job| !job.results.has_ended()) else { return };
+        let tasks = job.results.add(tasks);
+        if let Some(first) = tasks.first() {
+            job.sample(first.start);
         }
-        self.jobs.insert(id, job);
-        self.touched_jobs.insert(id);
-        self.end_if_complete(context, id);
+        self.tell(context, id, JobEvent::Ready(tasks));
+    }
+
+    pub fn retry(&mut self, context: &mut Context, id: JobId, tasks: Vec<(TaskNumber, u32)>) {
+        for (task, attempts) in tasks {
+            let Some(job) = self.jobs.edit(id).filter(|job| !job.results.has_ended()) else { return };
+            if job.results.reopen(&mut context.out, task, attempts) {
+                job.sample(task);
+                self.attempts.reopen_task(id, task, attempts);
+                self.tell(context, id, JobEvent::Reopened(task));
+            }
+        }
     }
 
     pub fn cancel(&mut self, context: &mut Context, id: JobId) {
         self.end_job(context, id, State::Cancelled, None);
     }
 
-    pub fn retry(&mut self, context: &mut Context, id: JobId, tasks: Vec<(TaskNumber, u32)>) {
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
-        for (task, attempts) in tasks {
-            if job.reopen(task, attempts) {
-                context.out.record(Record::Reopened { job: id, task, attempts });
-            }
+    pub fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
+        if let Some(mut scope) = self.split(context).1.scope(id) {
+            scope.end(state, reason);
         }
-        self.touched_jobs.insert(id);
     }
 
     /// Takes in a change of the owner's settings.
     pub fn reconsider(&mut self) {
-        self.touched_jobs.extend(self.jobs.keys());
+        self.jobs.edit_all(|job| job.queues.reconsider());
     }
 
-    fn end_if_complete(&mut self, context: &mut Context, id: JobId) {
-        let Some(job) = self.jobs.get(&id) else { return };
-        if job.open.is_empty() && !job.grows {
-            self.end_job(context, id, if job.failed == 0 { State::Succeeded } else { State::Failed }, None);
-        } else if job.has_halted() {
-            self.end_job(context, id, State::Cancelled, Some("stopped by --halt".into()));
+    pub fn set_address(&mut self, address: String) {
+        self.runners.ranks.set_address(address);
+    }
+
+    pub fn take_mpi(&mut self, context: &mut Context, id: AttemptId, has_network: bool) {
+        let (runners, mut parts) = self.split(context);
+        if let Some(mut scope) = parts.scope(id.job) {
+            runners.ranks.take_mpi(&mut scope, id, has_network);
         }
     }
 
-    /// The job stays in memory until its last attempt is settled, so that the sellers are paid.
-    pub fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.has_ended) else { return };
-        job.end();
-        self.line.leave(id);
-        for attempt in self.attempts_of(id, ..) {
-            self.withdraw(context, attempt);
+    pub fn take_abort(&mut self, context: &mut Context, id: AttemptId, code: i32) {
+        let (runners, mut parts) = self.split(context);
+        if let Some(mut scope) = parts.scope(id.job) {
+            runners.ranks.take_abort(&mut scope, id, code);
         }
-        self.touched_jobs.insert(id);
-        context.out.record(Record::JobEnded { job: id, state, reason });
-        context.ledger.close_batches(context.now);
     }
 
-    /// Whether this peer may look beyond its own site.
-    fn borrows(&self, context: &Context) -> bool {
-        self.networked && context.trades()
+    fn split<'a>(&'a mut self, context: &'a mut Context) -> (&'a mut Runners, Parts<'a>) {
+        let Self { jobs, runners, attempts, slots, .. } = self;
+        (runners, Parts { context, jobs, attempts, slots })
     }
 
+    fn tell(&mut self, context: &mut Context, id: JobId, event: JobEvent) {
+        let (runners, mut parts) = self.split(context);
+        if let Some((runner, mut scope)) = runners.get_mut(id).zip(parts.scope(id)) {
+            runner.take(&mut scope, event);
+        }
+    }
+}
+
+/// What sellers say.
+impl Buyer {
+    pub fn take_offer(&mut self, context: &mut Context, search: u64, offer: Offer) {
+        self.slots.take_offer(context, search, offer);
+    }
+
+    pub fn take_grant(&mut self, context: &mut Context, seller: NodeId, grant: Grant) {
+        self.hear_from(context, seller);
+        self.slots.take_grant(context, seller, grant);
+    }
+
+    pub fn take_move(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, stand: Stand) {
+        self.hear_from(context, seller);
+        self.attempts.take_move(context.now, seller, id, stand, self.slots.finders(seller));
+        self.route_attempts(context);
+    }
+
+    pub fn take_return(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, why: Return) {
+        self.hear_from(context, seller);
+        let order = self.attempts.take_return(context, seller, id, why);
+        self.route_attempts(context);
+        if let Some(order) = order.filter(|_| why != Return::Asked) {
+            self.slots.doubt_grant(context, order, seller);
+        }
+    }
+
+    pub fn take_report(&mut self, context: &mut Context, seller: NodeId, report: AttemptReport) {
+        self.hear_from(context, seller);
+        if self.attempts.take_report(context, seller, report, could_use(&self.jobs, &self.runners)) {
+            self.liveness.deal_with(context, seller);
+        }
+        self.route_attempts(context);
+    }
+
+    pub fn take_files(&mut self, context: &mut Context, id: AttemptId, fetched: Result<(), String>) {
+        self.attempts.take_files(context, id, fetched);
+        self.route_attempts(context);
+    }
+
+    pub fn take_holding(
+        &mut self,
+        context: &mut Context,
+        seller: NodeId,
+        round: Option<u64>,
+        held: Vec<(Ticket, Stand)>,
+    ) {
+        self.hear_from(context, seller);
+        let Some(round) = self.liveness.take_answer(context, seller, round) else { return };
+        let (finders, could_use) = (self.slots.finders(seller), could_use(&self.jobs, &self.runners));
+        if self.attempts.take_holding(context, (seller, round), held, finders, could_use) {
+            self.liveness.deal_with(context, seller);
+        }
+        let has_deal = |order| self.slots.order(order).is_some_and(|open| open.deals.contains_key(&seller));
+        self.attempts.withdraw_stranded(context, seller, has_deal);
+        self.route_attempts(context);
+    }
+
+    pub fn lose_connection(&mut self, context: &mut Context, seller: NodeId) {
+        match self.liveness.lose_connection(context, seller) {
+            Disconnection::Stranger => self.slots.forget_seller(seller),
+            Disconnection::InDoubt => {}
+            Disconnection::Gone => self.lose_seller(context, seller),
+        }
+    }
+
+    fn hear_from(&mut self, context: &Context, seller: NodeId) {
+        self.liveness.hear_from(seller);
+        self.slots.hear_from(context.now, seller);
+    }
+
+    fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
+        self.attempts.lose_seller(context, seller);
+        self.route_attempts(context);
+        self.slots.forget_seller(seller);
+    }
+
+    fn route_attempts(&mut self, context: &mut Context) {
+        while let Some(event) = self.attempts.poll_event() {
+            match event {
+                Event::Load { order, seller, load } => self.slots.take_load(order, seller, load),
+                Event::Adopted(id) => self.tell(context, id.job, JobEvent::Adopted(id.task)),
+                Event::Suspension(id) => self.tell(context, id.job, JobEvent::Suspension(id.task)),
+                Event::Lost(id, loss) => self.tell(context, id.job, JobEvent::Lost(id.task, loss)),
+                Event::Ended(ended) => self.route_ended(context, ended),
+            }
+        }
+    }
+
+    fn route_ended(&mut self, context: &mut Context, ended: Ended) {
+        let Ended { ticket, withdrawn, ref finders, longest_run, finish } = ended;
+        let Ticket { attempt: AttemptId { job: id, task, .. }, order, price, .. } = ticket;
+        let Some(job) = self.jobs.edit(id) else { return };
+        let (seller, outcome) = (finish.place.seller, &finish.outcome);
+        job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
+        if !withdrawn {
+            // `-j`, `--halt` and the budget are shared by all the job's queues.
+            job.queues.reconsider_beside(order);
+            let has_other_machines = self.slots.borrows(context) || self.has_workers;
+            self.tell(context, id, JobEvent::Finished { task, finish, has_other_machines });
+        }
+    }
+}
+
+/// Whether an attempt that the buyer had forgotten is worth taking up.
+fn could_use<'a>(jobs: &'a Jobs, runners: &'a Runners) -> impl Fn(AttemptId) -> bool + 'a {
+    |id| {
+        jobs.get(id.job).is_some_and(|job| job.results.is_open(id.task))
+            && runners.get(id.job).is_some_and(|runner| runner.adopts())
+    }
+}
+
+/// Decisions.
+impl Buyer {
     /// Acts on all that has come in since the last call, as one batch.
     pub fn decide(&mut self, context: &mut Context, has_workers: bool) {
         self.has_workers = has_workers;
-        if is_due(&mut self.next_heartbeat, context.now) {
+        if self.timers.take_heartbeat(context.now) {
             self.heartbeat(context);
         }
-        if is_due(&mut self.next_review, context.now) {
-            self.review(context);
+        if let Some(awaiting) = self.timers.take_review(context.now) {
+            self.review(context, awaiting);
         }
-        if self.market.has_just_gathered(context.now) | self.watch.has_just_recovered(context.now) {
-            self.touched_orders.extend(self.orders.keys());
+        self.slots.tick(context.now);
+        if self.liveness.has_just_recovered(context.now) {
+            self.slots.reconsider_all();
         }
-        for job in self.touched_jobs.clone() {
-            self.watch_run(context, job);
-        }
-        for job in std::mem::take(&mut self.touched_jobs) {
-            self.file_job(context, job);
-        }
-        self.take_turns(context);
-        for (order, seller) in std::mem::take(&mut self.touched_deals) {
-            if !self.touched_orders.contains(&order) && self.is_flowing(order) {
-                self.dispatch(context, order, Some(seller));
-            } else {
-                self.touched_orders.insert(order);
+
+        let (runners, mut parts) = self.split(context);
+        runners.ranks.follow_runs(&mut parts);
+        self.file_jobs(context);
+        let may_send = !self.liveness.is_recovering() && !context.out.disk_is_behind();
+        let (runners, mut parts) = self.split(context);
+        runners.ranks.take_turns(&mut parts, may_send);
+        for order in self.slots.take_changed() {
+            let Self { jobs, runners, attempts, slots, .. } = self;
+            for (job, queue) in (Placement { context, jobs, runners, attempts, slots, may_send }).serve(order)
+            {
+                self.tell(context, job, JobEvent::NowhereElse(queue));
             }
         }
-        for order in std::mem::take(&mut self.touched_orders) {
-            self.dispatch(context, order, None);
-            self.negotiate(context, order);
+        self.file_jobs(context);
+        self.watch_asked_sellers(context);
+
+        if self.slots.has_orders() {
+            self.timers.want_review(context, None);
         }
-        if !self.orders.is_empty() || self.jobs.values().any(|job| job.blame.has_doubts()) {
-            self.next_review.get_or_insert(context.now + context.stretched(REVIEW));
-        }
-        if !self.orders.is_empty()
-            || !self.jobs.is_empty()
-            || self.watch.is_busy()
-            || self.market.is_searching()
+        if !self.jobs.is_empty()
+            || self.slots.has_orders()
+            || self.slots.is_searching()
+            || self.liveness.is_polling()
         {
-            self.next_heartbeat.get_or_insert(context.now + context.stretched(HEARTBEAT));
+            self.timers.want_heartbeat(context);
         }
     }
 
-    fn review(&mut self, context: &mut Context) {
-        let mut active: Vec<JobId> = self.attempts.keys().map(|attempt| attempt.job).collect();
-        active.extend(self.orders.values().filter_map(|order| order.lanes.first()).map(|(job, _)| *job));
-        active.extend(self.jobs.iter().filter(|(_, job)| job.blame.has_doubts()).map(|(id, _)| *id));
-        for job in active.into_iter().collect::<BTreeSet<_>>() {
-            self.resolve_doubts(context, job);
-            self.keep_pace(context, job);
-            // A halting job's last attempt may have been lost, and brought no result.
-            self.end_if_complete(context, job);
+    fn file_jobs(&mut self, context: &Context) {
+        for id in self.jobs.take_edited() {
+            let Some(job) = self.jobs.act_on(id) else { continue };
+            if job.results.has_ended() {
+                self.runners.remove(id);
+            }
+            let runner = self.runners.get(id);
+            if job.queues.has_changed() {
+                file_queues(context, &mut self.slots, job, runner);
+            }
+            if runner.is_some_and(|runner| runner.awaits_review()) {
+                self.timers.want_review(context, Some(id));
+            }
         }
-        self.seek_room_for_gangs(context);
-        self.touched_orders.extend(self.orders.keys());
+    }
+
+    fn watch_asked_sellers(&mut self, context: &mut Context) -> Vec<NodeId> {
+        let asked = self.slots.take_asked();
+        asked.iter().for_each(|&seller| self.liveness.deal_with(context, seller));
+        asked
+    }
+
+    fn heartbeat(&mut self, context: &mut Context) {
+        for seller in self.liveness.next_round(context) {
+            self.lose_seller(context, seller);
+        }
+        self.attempts.begin_poll_round(self.liveness.round());
+        self.slots.renew(context);
+        let asked = BTreeSet::from_iter(self.watch_asked_sellers(context));
+        self.liveness.poll(context, |seller| asked.contains(&seller) || self.attempts.has_any_at(seller));
+        self.slots.stop_idle_searches(context);
+        // An ended job's queues are taken from their orders when it is next filed.
+        self.file_jobs(context);
+        self.jobs.retain(|id, job| !job.results.has_ended() || self.attempts.of_job(id).next().is_some());
+    }
+
+    fn review(&mut self, context: &mut Context, mut jobs: BTreeSet<JobId>) {
+        jobs.extend(self.attempts.iter().map(|attempt| attempt.ticket.attempt.job));
+        jobs.extend(self.slots.first_jobs());
+        for job in jobs {
+            self.tell(context, job, JobEvent::Review);
+        }
+        let (runners, mut parts) = self.split(context);
+        runners.ranks.seek_room(&mut parts);
+        self.slots.reconsider_all();
     }
 
     pub fn is_undecided(&self) -> bool {
-        !self.touched_jobs.is_empty() || !self.touched_orders.is_empty() || !self.touched_deals.is_empty()
+        self.jobs.has_edits() || self.slots.has_changes() || self.runners.ranks.has_changes()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
         Time::earliest([
-            self.next_heartbeat,
-            self.next_review,
-            self.market.next_deadline(),
-            self.line.next_deadline(),
-            self.watch.recovery_end(),
+            self.timers.next_deadline(),
+            self.slots.next_deadline(),
+            self.liveness.next_deadline(),
+            self.runners.ranks.next_deadline(),
         ])
+    }
+}
+
+/// What it shows.
+impl Buyer {
+    fn view<'a>(&'a self, context: &'a Context, id: JobId) -> Option<JobView<'a>> {
+        Some(JobView { context, job: self.jobs.get(id)?, attempts: &self.attempts, slots: &self.slots })
+    }
+
+    pub fn status(&self, context: &Context, id: JobId) -> Option<JobStatus> {
+        let view = self.view(context, id).filter(|view| !view.job.results.has_ended())?;
+        Some(report::status(&view, self.runners.get(id)?, self.runners.ranks.describe_turn(&view)))
+    }
+
+    pub fn open_tasks(&self, id: JobId, numbers: Range<TaskNumber>) -> Vec<OpenTask> {
+        let runner = self.runners.get(id);
+        runner.map(|runner| report::open_tasks(&self.attempts, id, runner, numbers)).unwrap_or_default()
+    }
+
+    pub fn obstacles(&self, context: &Context, id: JobId, offer: &Offer) -> Vec<String> {
+        let view = self.view(context, id);
+        view.map(|view| report::obstacles(&view, self.runners.get(id), offer)).unwrap_or_default()
+    }
+
+    pub fn unknown_names(&self, id: JobId, offers: &[Offer]) -> Vec<String> {
+        self.terms(id).map(|terms| report::unknown_names(terms, offers)).unwrap_or_default()
+    }
+
+    pub fn terms(&self, id: JobId) -> Option<&JobTerms> {
+        self.jobs.get(id).map(|job| &job.terms)
+    }
+
+    pub fn running_attempts(&self) -> impl Iterator<Item = RunningAttempt> {
+        self.attempts.iter().filter(|attempt| attempt.is_running()).filter_map(|attempt| {
+            let (id, seller) = (attempt.ticket.attempt, attempt.seller);
+            Some(RunningAttempt { attempt: id, seller, cpus: self.terms(id.job)?.needs.cpus })
+        })
+    }
+
+    /// The place of an attempt in a run that is under way.
+    pub fn seat(&self, id: AttemptId) -> Option<&Seat> {
+        ranks::seat(&self.attempts, id)
+    }
+
+    pub fn is_under_way(&self, id: JobId, run: u64) -> bool {
+        self.jobs.get(id).is_some_and(|job| !job.results.has_ended())
+            && self.runners.ranks.is_under_way(id, run)
+    }
+
+    /// The inputs of an attempt that was sent to `seller`.
+    pub fn input_blobs(&self, seller: NodeId, id: AttemptId) -> Vec<Blob> {
+        let attempt = self.attempts.get(id).filter(|attempt| attempt.seller == seller);
+        attempt
+            .and_then(|attempt| attempt.task.as_ref())
+            .map(|task| task.blobs().collect())
+            .unwrap_or_default()
+    }
+
+    pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
+        blobs.extend(self.attempts.blobs().chain(self.runners.blobs()));
     }
 }

@@ -1,187 +1,228 @@
-//! Takes in reports, and makes exactly one of them each task's result.
+//! Which of one job's tasks have a result. It records exactly one for each, and says when the job is over.
 
-use potluck_proto::message::trade::{Place, Report};
-use potluck_proto::{
-    AttemptId, Ending, Fate, JobId, NodeId, Outcome, RelativePath, TaskNumber, Time, limits,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Buyer;
-use super::attempts::{self, Stage};
-use super::job::Job;
-use crate::context::Context;
-use crate::{Errand, Output, Record, TaskResult};
+use potluck_proto::{Fate, Halt, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, TaskSet};
 
-/// How an attempt ended, once all its files are here.
-pub struct Finish {
-    pub place: Place,
-    pub node: String,
-    pub slot: u32,
-    pub started: Time,
-    pub ended: Time,
-    pub outcome: Outcome,
-}
+use super::counted::CountedSet;
+use super::finish::Finish;
+use crate::outbox::Outbox;
+use crate::{JobPast, Record, TaskResult, Tries};
 
 /// The fates of a successful task's files, or why it failed, where its status does not say.
-type Verdict = Result<Vec<Fate>, Option<String>>;
+pub type Verdict = Result<Vec<Fate>, Option<String>>;
 
-impl Finish {
-    pub fn into_record(self, job: JobId, task: TaskNumber, attempts: u32, verdict: Verdict) -> Record {
-        let (Self { node, started, ended, outcome, .. }, succeeded) = (self, verdict.is_ok());
+/// Where a job's tasks come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// They are all in its bag from the start.
+    Complete,
+    /// They are named as they become ready.
+    Growing,
+}
+
+pub struct Results {
+    job: JobId,
+    source: Source,
+    /// How many attempts at a task may fail.
+    tries: u32,
+    halt: Option<Halt>,
+    /// Every task that has been ready, and those of them that have no result.
+    known: CountedSet,
+    open: CountedSet,
+    failed: u64,
+    /// The failed attempts of open tasks.
+    failures: BTreeMap<TaskNumber, u32>,
+    /// The paths that finished tasks deliver.
+    claimed: BTreeSet<RelativePath>,
+    has_ended: bool,
+}
+
+impl Results {
+    pub fn new(job: JobId, source: Source, terms: &JobTerms, past: &JobPast) -> Self {
+        let mut known = CountedSet::default();
+        known.extend(&past.done);
+        Self {
+            job,
+            source,
+            tries: terms.tries,
+            // A retry runs to its end.
+            halt: terms.halt.filter(|_| past.round == 0),
+            known,
+            open: CountedSet::default(),
+            failed: past.failed,
+            failures: past.tries.iter().map(|(&task, tries)| (task, tries.failures)).collect(),
+            claimed: past.claimed.iter().cloned().collect(),
+            has_ended: false,
+        }
+    }
+
+    pub fn grows(&self) -> bool {
+        self.source == Source::Growing
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn is_open(&self, task: TaskNumber) -> bool {
+        self.open.contains(task)
+    }
+
+    pub fn open_tasks(&self) -> u64 {
+        self.open.len()
+    }
+
+    pub fn known_tasks(&self) -> u64 {
+        self.known.len()
+    }
+
+    /// Returns those of the tasks that were neither open nor finished.
+    pub fn add(&mut self, tasks: &TaskSet) -> TaskSet {
+        self.open.extend(&self.known.extend(tasks))
+    }
+
+    /// Withdraws a task's failure, and renews its retries. Returns false if it is open already.
+    pub fn reopen(&mut self, out: &mut Outbox, task: TaskNumber, attempts: u32) -> bool {
+        if !self.open.insert(task) {
+            return false;
+        }
+        self.known.insert(task);
+        self.failures.remove(&task);
+        self.failed = self.failed.saturating_sub(1);
+        out.record(Record::Reopened { job: self.job, task, attempts });
+        true
+    }
+
+    /// Counts a failure against `--retries`, and returns whether the task gets another attempt.
+    pub fn try_again(&mut self, out: &mut Outbox, task: TaskNumber, attempts: u32) -> bool {
+        let failures = self.failures.entry(task).or_default();
+        *failures += 1;
+        let has_tries_left = *failures < self.tries;
+        if has_tries_left {
+            out.record(Record::Retrying {
+                job: self.job,
+                task,
+                tries: Tries { attempts, failures: *failures },
+            });
+        }
+        has_tries_left
+    }
+
+    pub fn is_claimed(&self, path: &RelativePath) -> bool {
+        self.claimed.contains(path)
+    }
+
+    /// Reserves the paths that a successful attempt delivers. It fails if another task has one of them.
+    pub fn claim(&mut self, outcome: &Outcome, fates: Vec<Fate>) -> Verdict {
+        let files = outcome.files.iter().zip(&fates);
+        let delivered = files.filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
+        let paths = delivered.map(|(file, _)| &file.path);
+        if let Some(path) = paths.clone().find(|path| self.is_claimed(path)) {
+            return Err(Some(format!(
+                "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"
+            )));
+        }
+        self.claimed.extend(paths.cloned());
+        Ok(fates)
+    }
+
+    pub fn record(
+        &mut self,
+        out: &mut Outbox,
+        task: TaskNumber,
+        attempts: u32,
+        finish: Finish,
+        verdict: Verdict,
+    ) {
+        let (job, succeeded) = (self.job, verdict.is_ok());
+        let Finish { node, started, ended, outcome, .. } = finish;
         let (fates, reason) = match verdict {
             Ok(fates) => (fates, None),
             Err(reason) => (vec![Fate::Keep; outcome.files.len()], reason),
         };
+        self.open.remove(task);
+        self.failures.remove(&task);
+        self.failed += u64::from(!succeeded);
         let result =
             TaskResult { job, task, succeeded, reason, attempts, node, started, ended, outcome, fates };
-        Record::Result(Box::new(result))
+        out.record(Record::Result(Box::new(result)));
+    }
+
+    /// Whether `--halt` forbids starting any more tasks.
+    pub fn is_halting(&self) -> bool {
+        let succeeded = || (self.known.len() - self.open.len()).saturating_sub(self.failed);
+        self.halt.is_some_and(|halt| halt.is_due(succeeded(), self.failed))
+    }
+
+    /// The state and the reason with which the job should end now, if it should.
+    pub fn due_end(&self, has_tasks_in_flight: impl FnOnce() -> bool) -> Option<(State, Option<String>)> {
+        if self.open.is_empty() && !self.grows() {
+            return Some((if self.failed == 0 { State::Succeeded } else { State::Failed }, None));
+        }
+        let has_halted =
+            self.is_halting() && (self.halt.is_some_and(|halt| halt.now) || !has_tasks_in_flight());
+        has_halted.then(|| (State::Cancelled, Some("stopped by --halt".into())))
+    }
+
+    pub fn end(&mut self, out: &mut Outbox, state: State, reason: Option<String>) {
+        self.has_ended = true;
+        (self.known, self.open, self.failures, self.claimed) = Default::default();
+        out.record(Record::JobEnded { job: self.job, state, reason });
     }
 }
 
-/// Tries at fetching a result's files before the attempt counts as lost to its machine's fault.
-const FETCH_TRIES: u32 = 3;
+#[cfg(test)]
+mod tests {
+    use potluck_proto::{Content, OutputFile};
 
-fn is_within_limits(report: &Report) -> bool {
-    let Outcome { ending, files, missing_program, .. } = &report.outcome;
-    let reason = match ending {
-        Ending::OverLimit(reason) | Ending::BadOutput(reason) | Ending::HostFault(reason) => Some(reason),
-        _ => None,
-    };
-    report.host.name.len() <= limits::NAME_BYTES
-        && files.len() <= limits::FILES_PER_TASK
-        && reason.into_iter().chain(missing_program).all(|text| text.len() <= limits::REASON_BYTES)
-}
+    use super::*;
+    use crate::buyer::counted::tasks_between;
+    use crate::buyer::samples::{JOB, context, finish};
 
-impl Buyer {
-    pub fn take_report(&mut self, context: &mut Context, seller: NodeId, mut report: Report) {
-        self.hear_from(context, seller);
-        let id = report.ticket.attempt;
-        let counts = match self.attempts.get(&id) {
-            Some(attempt) if attempt.seller != seller || attempt.ticket != report.ticket => {
-                return tracing::warn!(from = %seller, job = %id.job, "refused a result for an attempt never sent there");
-            }
-            Some(attempt) if matches!(attempt.stage, Stage::Ended(Some(_))) => return,
-            Some(attempt) => !attempt.withdrawn,
-            None => true,
-        };
-        if !self.attempts.contains_key(&id)
-            && (report.outcome.ending == Ending::Stopped || !self.adopt(context, seller, report.ticket))
-        {
-            return context.out.settle(seller, id);
-        }
-        self.watch.deal_with(context, seller);
-        if !is_within_limits(&report) {
-            report.host.name.clear();
-            report.outcome = Outcome::bare(Ending::HostFault("its report is outside the limits".into()));
-        }
-        let blobs: Vec<_> = report.outcome.blobs().filter(|_| counts && seller != context.me).collect();
-        let at = context.now.before(report.age);
-        self.set_stage(id, Stage::Ended(Some(Box::new(attempts::Ending { report, at }))));
-        if blobs.is_empty() {
-            self.take_files(context, id, Ok(()));
-        } else {
-            context.out.push(Output::Fetch { errand: Errand::Results(id), from: seller, attempt: id, blobs });
+    fn results(source: Source, terms: JobTerms) -> Results {
+        Results::new(JOB, source, &terms, &JobPast::default())
+    }
+
+    #[test]
+    fn only_a_complete_job_ends_with_its_last_result() {
+        for (source, end) in [(Source::Complete, Some((State::Failed, None))), (Source::Growing, None)] {
+            let mut results = results(source, JobTerms::default());
+            results.add(&tasks_between(1, 1));
+            assert_eq!(results.due_end(|| true), None);
+            results.record(&mut context().out, 1, 1, finish(1, 1), Err(None));
+            assert_eq!(results.due_end(|| false), end);
         }
     }
 
-    pub fn take_files(&mut self, context: &mut Context, id: AttemptId, fetched: Result<(), String>) {
-        let Some(attempt) = self.attempts.get_mut(&id) else { return };
-        let Stage::Ended(ending) = &mut attempt.stage else { return };
-        let Some(attempts::Ending { mut report, at }) = ending.take().map(|ending| *ending) else { return };
-        if let Err(cause) = fetched {
-            attempt.failed_fetches += 1;
-            if attempt.failed_fetches < FETCH_TRIES {
-                // The seller reports again at its next poll.
-                return tracing::warn!(job = %id.job, task = id.task, "a result's files did not arrive: {cause}");
-            }
-            report.outcome = Outcome::bare(Ending::HostFault(format!("its files did not arrive: {cause}")));
-        }
-        let Some(attempt) = self.remove_attempt(id) else { return };
-        context.out.settle(attempt.seller, id);
-        self.pay(context, &attempt, &report.outcome);
-        let job = self.jobs.get_mut(&id.job).filter(|_| !attempt.withdrawn);
-        let Some(progress) = job.and_then(|job| job.progress.get_mut(&id.task)) else { return };
-        progress.settled = progress.settled.max(id.number);
-        progress.tries.attempts = progress.tries.attempts.max(id.number);
-        let finish = Finish {
-            place: Place { seller: attempt.seller, machine: report.host.machine },
-            node: report.host.name,
-            slot: attempt.ticket.slot,
-            started: attempt
-                .started
-                .filter(|_| attempt.task.is_some())
-                .unwrap_or(at.before(report.outcome.usage.wall))
-                .min(at),
-            ended: at,
-            outcome: report.outcome,
-        };
-        if self.jobs[&id.job].gang.is_some() {
-            self.note_finish(id, finish);
-        } else {
-            self.judge(context, id.job, id.task, finish);
-        }
+    #[test]
+    fn a_task_that_is_open_or_finished_is_not_added_again() {
+        let past = JobPast { done: tasks_between(1, 2), ..JobPast::default() };
+        let mut results = Results::new(JOB, Source::Growing, &JobTerms::default(), &past);
+        assert_eq!(results.add(&tasks_between(5, 6)), tasks_between(5, 6));
+        assert_eq!(results.add(&tasks_between(1, 6)), tasks_between(3, 4));
     }
 
-    /// The outcome is the task's own doing: it is the result, unless the task has tries left.
-    pub(super) fn accept(&mut self, context: &mut Context, id: JobId, task: TaskNumber, finish: Finish) {
-        let Some(finish) = self.vote(id, task, finish) else { return };
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let Some(progress) = job.progress.get_mut(&task) else { return };
-        if !finish.outcome.succeeded() {
-            progress.tries.failures += 1;
-            if progress.tries.failures < job.terms.tries {
-                context.out.record(Record::Retrying { job: id, task, tries: progress.tries });
-                return self.try_again(id, task);
-            }
-        }
-        let attempts = progress.tries.attempts;
-        for other in self.attempts_of(id, task..=task) {
-            self.withdraw(context, other);
-        }
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let verdict = claim_files(job, task, finish.slot, &finish.outcome);
-        job.failed += u64::from(verdict.is_err());
-        job.open.remove(task);
-        job.done.insert(task);
-        job.progress.remove(&task);
-        job.dequeue(task);
-        if job.lanes.values().any(|lane| lane.tasks.is_empty()) {
-            self.touched_jobs.insert(id);
-        }
-        context.out.record(finish.into_record(id, task, attempts, verdict));
-        self.end_if_complete(context, id);
+    #[test]
+    fn a_halt_counts_results_and_waits_for_tasks_in_flight() {
+        let halt = Some(Halt { counts: Some(State::Succeeded), after: 1, now: false });
+        let mut results = results(Source::Growing, JobTerms { halt, ..JobTerms::default() });
+        results.add(&tasks_between(900, 901));
+        assert!(!results.is_halting());
+        results.record(&mut context().out, 901, 1, finish(1, 0), Ok(Vec::new()));
+        assert_eq!(results.due_end(|| true), None);
+        assert_eq!(results.due_end(|| false).map(|(state, _)| state), Some(State::Cancelled));
     }
-}
 
-pub fn failure_reason(outcome: &Outcome) -> Option<String> {
-    match (&outcome.ending, &outcome.missing_program) {
-        (Ending::OverLimit(reason) | Ending::BadOutput(reason), _) => Some(reason.clone()),
-        (Ending::HostFault(cause), _) => Some(format!("no node could run it: {cause}")),
-        (_, program) => program.as_ref().map(|program| format!("{program}: command not found")),
+    #[test]
+    fn two_tasks_cannot_deliver_one_path() {
+        let mut results = results(Source::Complete, JobTerms::default());
+        let mut outcome = finish(1, 0).outcome;
+        let path = bstr::BString::from("out.txt").try_into().unwrap();
+        outcome.files.push(OutputFile { path, content: Content::default(), executable: false });
+        assert!(results.claim(&outcome, vec![Fate::Replace]).is_ok());
+        assert!(results.claim(&outcome, vec![Fate::Keep]).is_ok());
+        let reason = results.claim(&outcome, vec![Fate::Arrive]).unwrap_err().unwrap();
+        assert!(reason.starts_with("another task already made out.txt"));
     }
-}
-
-pub fn claim_files(job: &mut Job, task: TaskNumber, slot: u32, outcome: &Outcome) -> Verdict {
-    if !outcome.succeeded() {
-        return Err(failure_reason(outcome));
-    }
-    if outcome.files.is_empty() {
-        return Ok(Vec::new());
-    }
-    let paths: Vec<&RelativePath> = outcome.files.iter().map(|file| &file.path).collect();
-    let mut fates = job.bag.fates(task, slot, &paths);
-    // Ranks run the same command, so several may write one file. The lowest rank's is delivered.
-    for (path, fate) in paths.iter().zip(&mut fates) {
-        if job.gang.is_some() && job.claimed.contains(*path) {
-            *fate = Fate::Keep;
-        }
-    }
-    let delivered =
-        || paths.iter().zip(&fates).filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
-    if let Some((path, _)) = delivered().find(|(path, _)| job.claimed.contains(**path)) {
-        return Err(Some(format!(
-            "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"
-        )));
-    }
-    job.claimed.extend(delivered().map(|(path, _)| (*path).clone()));
-    Ok(fates)
 }

@@ -1,0 +1,118 @@
+//! Sends signed requests for slots, and checks the grants that answer them.
+
+use potluck_proto::message::TradeMessage;
+use potluck_proto::message::trade::{Contract, Grant, OrderId, Request, Serial};
+use potluck_proto::{NodeId, limits};
+
+use super::order::OpenOrder;
+use super::sellers::KnownSeller;
+use crate::ForDiscovery;
+use crate::context::Context;
+use crate::timing::PATIENCE;
+
+pub struct Requests {
+    serial: Serial,
+    /// This peer lives for one command.
+    transient: bool,
+    /// The other sellers that have been sent a request since [`Self::take_asked`].
+    asked: Vec<NodeId>,
+}
+
+impl Requests {
+    pub fn new(life: u64, transient: bool) -> Self {
+        Self { serial: Serial { life, count: 0 }, transient, asked: Vec::new() }
+    }
+
+    pub fn take_asked(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.asked)
+    }
+
+    /// Replaces the request that stands at the seller.
+    pub fn ask(
+        &mut self,
+        context: &mut Context,
+        id: OrderId,
+        open: &mut OpenOrder,
+        seller: NodeId,
+        slots: u32,
+    ) {
+        self.serial.count += 1;
+        let oldest_job = open.oldest_job();
+        let Some(deal) = open.deals.get_mut(&seller) else { return };
+        if deal.wanted == 0 && seller != context.me {
+            context.ledger.edit(seller).conduct.requests += 1;
+        }
+        (deal.wanted, deal.serial, deal.oldest_job) = (slots, self.serial.count, oldest_job);
+        deal.granted = deal.granted.min(slots);
+        deal.asked.get_or_insert(context.now);
+        self.repeat(context, id, open, seller);
+    }
+
+    /// Sends the request that stands, which renews its lease and calls for a grant.
+    pub fn repeat(&mut self, context: &mut Context, id: OrderId, open: &mut OpenOrder, seller: NodeId) {
+        let Some(deal) = open.deals.get_mut(&seller) else { return };
+        let (life, order, price) = (self.serial.life, &open.spec.order, deal.price);
+        if seller != context.me {
+            let contract = Contract { buyer: context.me, seller, life, id, order, price };
+            deal.our_signature.get_or_insert_with(|| contract.sign(&context.key));
+            self.asked.push(seller);
+        }
+        let request = Request {
+            id,
+            order: order.clone(),
+            serial: Serial { life, count: deal.serial },
+            slots: deal.wanted,
+            oldest_job: deal.oldest_job,
+            price,
+            signature: deal.our_signature,
+            transient: self.transient,
+        };
+        context.out.send(seller, TradeMessage::Request(Box::new(request)));
+    }
+
+    pub fn take_grant(
+        &mut self,
+        context: &mut Context,
+        open: &mut OpenOrder,
+        seller: NodeId,
+        known: Option<&mut KnownSeller>,
+        grant: Grant,
+    ) {
+        let (life, id) = (self.serial.life, grant.id);
+        let Some(deal) = open.deals.get_mut(&seller).filter(|_| grant.serial.life == life) else { return };
+        let is_answer = grant.serial.count == deal.serial;
+        if grant.serial.count > deal.serial || (is_answer && grant.slots > deal.wanted) {
+            return tracing::warn!(from = %seller, "refused a grant: it is larger than the request");
+        }
+        if grant.price != deal.price {
+            // The next negotiation makes a new contract at this price, if the job will pay it.
+            deal.set_price(grant.price);
+            deal.asked = None;
+            return self.ask(context, id, open, seller, 0);
+        }
+        if seller != context.me && (grant.signature.is_none() || grant.signature != deal.their_signature) {
+            let (order, price) = (&open.spec.order, deal.price);
+            let contract = Contract { buyer: context.me, seller, life, id, order, price };
+            if !contract.is_signed(seller, grant.signature) {
+                return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
+            }
+            deal.their_signature = grant.signature;
+        }
+        let slots = grant.slots.min(deal.wanted);
+        if let Some(known) = known.filter(|_| deal.granted == 0) {
+            if let Some(asked) = deal.asked.filter(|_| is_answer) {
+                known.round_trip = (context.now - asked).min(PATIENCE);
+            }
+            if slots > 0 {
+                context.ledger.edit(seller).conduct.grants += 1;
+                context.out.tell_discovery(ForDiscovery::Sold { seller, finders: known.finders.clone() });
+            }
+        }
+        (deal.granted, deal.capacity) = (slots, grant.capacity.min(limits::SLOTS_PER_REQUEST));
+        if is_answer {
+            deal.asked = None;
+            deal.is_short = slots < deal.wanted;
+            deal.fell_short = if deal.is_short { Some(context.now) } else { deal.fell_short };
+        }
+    }
+}

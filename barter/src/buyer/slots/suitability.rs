@@ -1,0 +1,82 @@
+//! The one place that decides whether a machine suits an order, both for buying slots and for `why`.
+
+use potluck_proto::message::trade::Place;
+use potluck_proto::units::show_size;
+use potluck_proto::{Amounts, Favours, Listing, NodeId, printable};
+
+use super::spec::OrderSpec;
+
+/// What rules a machine out, whatever its size and its price.
+enum Mismatch {
+    Requirement,
+    Network,
+    Probe,
+}
+
+fn mismatches(spec: &OrderSpec, machine: &Listing) -> impl Iterator<Item = Mismatch> {
+    let order = &spec.order;
+    let checks = [
+        (order.require.as_ref().is_some_and(|require| !require.matches(machine)), Mismatch::Requirement),
+        (order.network && !machine.network, Mismatch::Network),
+        (order.probe.is_some() && machine.refuses_probes, Mismatch::Probe),
+    ];
+    checks.into_iter().filter_map(|(fails, mismatch)| fails.then_some(mismatch))
+}
+
+/// What another site could give an order.
+pub struct Supply {
+    pub price: Favours,
+    pub capacity: u32,
+    pub is_full: bool,
+}
+
+/// Nothing if none of the site's machines could hold one of the order's tasks.
+pub fn supply(spec: &OrderSpec, seller: NodeId, machines: &[Listing]) -> Option<Supply> {
+    let order = &spec.order;
+    let is_lone = machines.iter().all(|machine| machine.site.is_none());
+    if order.home || (is_lone && order.avoid.contains(&Place { seller, machine: seller })) {
+        return None;
+    }
+    let suitable = machines.iter().filter(|machine| mismatches(spec, machine).next().is_none());
+    let capacity: u32 = suitable.clone().map(|machine| machine.lendable.fits(&order.needs)).sum();
+    let is_full = suitable.clone().all(|machine| machine.free.fits(&order.needs) == 0);
+    let price = suitable.map(|machine| machine.price).next()?;
+    (capacity > 0).then_some(Supply { price, capacity, is_full })
+}
+
+/// Why the machine cannot run the order's tasks, in words. `is_own` if it is in the buyer's site.
+pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<String> {
+    let (order, max_price) = (&spec.order, spec.max_price);
+    let (limit, verb) = if is_own { (&machine.total, "has") } else { (&machine.lendable, "lends") };
+    let too_small = shortfalls(limit, &order.needs);
+    let mut obstacles: Vec<String> =
+        too_small.map(|(has, needs)| format!("it {verb} {has}, and a task needs {needs}")).collect();
+    if !is_own && machine.price > max_price {
+        obstacles.push(format!("its price of {} is over the --max-price of {max_price}", machine.price));
+    }
+    for mismatch in mismatches(spec, machine) {
+        match mismatch {
+            Mismatch::Requirement => {
+                obstacles.splice(..0, order.require.iter().flat_map(|require| require.unmet(machine)));
+            }
+            Mismatch::Network if is_own => {}
+            Mismatch::Network => obstacles.push("it does not let guests use the network".into()),
+            // `why` sends the probe itself, and tells of the refusal.
+            Mismatch::Probe => {}
+        }
+    }
+    obstacles
+}
+
+fn shortfalls<'a>(has: &'a Amounts, needs: &'a Amounts) -> impl Iterator<Item = (String, String)> + 'a {
+    let cpus = (has.cpus < needs.cpus).then(|| (format!("{} cpus", has.cpus), needs.cpus.to_string()));
+    let size =
+        |has, needs, of| (has < needs).then(|| (format!("{} of {of}", show_size(has)), show_size(needs)));
+    let counted = needs.counted.iter().filter(|(name, count)| has.count(name) < **count);
+    let counted =
+        counted.map(|(name, count)| (format!("{} {}", has.count(name), printable(name)), count.to_string()));
+    [cpus, size(has.memory, needs.memory, "memory"), size(has.disk, needs.disk, "disk")]
+        .into_iter()
+        .flatten()
+        .chain(counted)
+}
