@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, bail, ensure};
 use bstr::{BString, ByteSlice};
-use potluck_bag::{Draft, Layout, Link, List, Source};
+use potluck_bag::{Draft, Layout, List, Pairing, Source};
 
 use super::options::SourceOptions;
 use crate::output;
@@ -54,7 +54,7 @@ pub fn read(words: &[OsString], options: &SourceOptions, ranks: Option<u32>) -> 
         bail!("there is nothing to run; give a command, as in `potluck run gzip ::: *.txt`");
     } else if let Some(ranks) = ranks {
         // `{}` is the rank.
-        reader.draft.sources.push(Source::Array(format!("0-{}", ranks - 1).parse()?), Link::Crossed);
+        reader.draft.sources.push(Source::Array(format!("0-{}", ranks - 1).parse()?), Pairing::Crossed);
         return Ok(Draft { no_arguments: true, ..reader.draft });
     }
     batch(reader.draft, options)
@@ -129,9 +129,9 @@ impl Reader<'_> {
             ));
         }
         let link = match linked {
-            true => Link::Shortest,
-            false if self.options.link => Link::Longest,
-            false => Link::Crossed,
+            true => Pairing::Shortest,
+            false if self.options.link => Pairing::Longest,
+            false => Pairing::Crossed,
         };
         self.draft.sources.push(source, link);
     }

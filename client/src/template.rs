@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
-use potluck_bag::{Array, Draft, Layout, Link, List, ListError, Recipe, Sealed, Source, Upload};
+use potluck_bag::{Array, Draft, Layout, List, ListError, Pairing, Recipe, Sealed, Source, Upload};
 use potluck_control::Submission;
 use potluck_proto::{Blob, Halt, Hash, TaskSet};
 
@@ -59,7 +59,7 @@ impl Template {
     pub fn arguments(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let arguments: Vec<BString> = arguments.into_iter().map(bytes).collect();
         match List::of(arguments.iter().map(|argument| argument.as_slice()), &Layout::default()) {
-            Ok(list) => self.draft.sources.push(Source::List(list), Link::Crossed),
+            Ok(list) => self.draft.sources.push(Source::List(list), Pairing::Crossed),
             Err(error) => self.bad_arguments = Some(error),
         }
         self
@@ -67,7 +67,7 @@ impl Template {
 
     /// Adds a source of numbers, as `--array` does. A million cost no more than ten.
     pub fn array(mut self, numbers: Array) -> Self {
-        self.draft.sources.push(Source::Array(numbers), Link::Crossed);
+        self.draft.sources.push(Source::Array(numbers), Pairing::Crossed);
         self
     }
 
