@@ -44,7 +44,7 @@ pub enum Input {
     Bought(Box<Offer>),
     Reconfigure(Box<Settings>),
     Service(ServiceEvent),
-    /// Jobs, the machine, runs, files and the disk concern barter alone.
+    /// The machine, runs, files and the disk. Jobs go through [`crate::Engine::jobs_mut`].
     Barter(barter::Input),
 }
 
@@ -100,6 +100,8 @@ pub enum Output {
         sequence: u64,
         records: Vec<Record>,
     },
+    /// Its writes are numbered with the appends, and answered by the same `Durable`.
+    Jobs(potluck_jobs::ForDriver),
 }
 
 /// Barter's requests of the driver. Its other outputs are for discovery, and come back as the error.

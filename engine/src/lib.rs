@@ -1,10 +1,11 @@
-//! One whole node as a pure state machine: discovery and barter, and the wires between them.
+//! One whole node as a pure state machine: jobs, barter and discovery, and the wires between them.
 //!
 //! A driver feeds it with [`Engine::handle`], then drains [`Engine::poll_output`], and sends a tick
 //! at [`Engine::next_deadline`]. It has no socket, clock, file or unseeded randomness, so the same
 //! code runs in the daemon and in virtual time.
 
 mod interface;
+mod job_layer;
 mod peer;
 mod worker;
 
@@ -12,6 +13,7 @@ pub use interface::{FindId, Input, Output, Settings};
 pub use peer::Peer;
 pub use potluck_barter as barter;
 pub use potluck_discovery as discovery;
+pub use potluck_jobs as jobs;
 use potluck_proto::{AttemptId, Blob, NodeId, Time};
 pub use worker::Worker;
 
@@ -41,6 +43,38 @@ impl Engine {
             Self::Peer(peer) => peer.next_deadline(),
             Self::Worker(worker) => Some(worker.next_deadline()),
         }
+    }
+
+    pub fn jobs(&self) -> &jobs::Jobs {
+        match self {
+            Self::Peer(peer) => &peer.layer.jobs,
+            Self::Worker(worker) => &worker.layer.jobs,
+        }
+    }
+
+    /// For a request or an answer to the jobs layer. As after [`Self::handle`], drain the outputs next.
+    pub fn jobs_mut(&mut self, now: Time) -> &mut jobs::Jobs {
+        self.handle(now, barter::Input::Tick);
+        match self {
+            Self::Peer(peer) => &mut peer.layer.jobs,
+            Self::Worker(worker) => &mut worker.layer.jobs,
+        }
+    }
+
+    pub fn standing(&self, job: &jobs::Job) -> jobs::Standing {
+        job.standing(self.market_status(job).running)
+    }
+
+    /// How many of the job's tasks run, and what the rest wait for.
+    pub fn job_status(&self, job: &jobs::Job) -> barter::JobStatus {
+        let mut status = self.market_status(job);
+        status.notices.extend(self.jobs().notices(job.description().id));
+        status.waits.extend(job.waits());
+        status
+    }
+
+    fn market_status(&self, job: &jobs::Job) -> barter::JobStatus {
+        self.as_peer().and_then(|peer| peer.barter().job(job.description().id)).unwrap_or_default()
     }
 
     pub fn as_peer(&self) -> Option<&Peer> {

@@ -1,10 +1,12 @@
-//! Routes between a peer's discovery, its barter and its driver.
+//! Routes between a peer's jobs, its barter, its discovery and its driver.
 
 use potluck_barter::{self as barter, Barter, ForDiscovery, Origin};
 use potluck_discovery::{self as discovery, Aim, Discovery, Remembered, Search, SearchId};
+use potluck_jobs as jobs;
 use potluck_proto::{Card, Key, Message, Time};
 
-use crate::{FindId, Input, Output, Settings};
+use crate::interface::{FindId, Input, Output, Settings};
+use crate::job_layer::JobLayer;
 
 pub struct Peer {
     now: Time,
@@ -12,6 +14,7 @@ pub struct Peer {
     /// Its next deadline, kept because most inputs and ticks are for barter alone.
     discovery_due: Option<Time>,
     barter: Barter,
+    pub(crate) layer: JobLayer,
 }
 
 /// The driver's searches have ids from here on, and barter's below.
@@ -33,6 +36,7 @@ impl Peer {
             discovery_due: Some(now),
             discovery: Discovery::new(now, key.clone(), card, settings.discovery, seed, remembered),
             barter: Barter::new(now, key, settings.barter, origin, !seed),
+            layer: JobLayer::default(),
         }
     }
 
@@ -46,6 +50,7 @@ impl Peer {
 
     pub(crate) fn handle(&mut self, now: Time, input: Input) {
         self.now = now;
+        self.layer.tick(now);
         match input {
             Input::Tick => {
                 if self.discovery_due.is_some_and(|due| due <= now) {
@@ -82,7 +87,10 @@ impl Peer {
                 self.tell_barter(barter::Input::Reconfigure(settings.barter));
             }
             Input::Service(event) => self.tell_discovery(discovery::Input::Service(event)),
-            Input::Barter(input) => self.tell_barter(input),
+            Input::Barter(input) => {
+                let input = self.layer.pass_in(input);
+                self.tell_barter(input);
+            }
         }
     }
 
@@ -93,9 +101,14 @@ impl Peer {
                 if let Some(output) = self.route_discovery(output) {
                     return Some(output);
                 }
+            } else if let Some(output) = self.layer.jobs.poll_output() {
+                match output {
+                    jobs::Output::Market(input) => self.tell_barter(input),
+                    jobs::Output::Driver(request) => return Some(Output::Jobs(request)),
+                }
             } else {
                 match Output::try_from(self.barter.poll_output()?) {
-                    Ok(output) => return Some(output),
+                    Ok(output) => return Some(self.layer.pass_out(output)),
                     Err(request) => self.tell_discovery(translate(request)),
                 }
             }
@@ -103,7 +116,7 @@ impl Peer {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.discovery_due, self.barter.next_deadline()])
+        Time::earliest([self.discovery_due, self.barter.next_deadline(), self.layer.jobs.next_deadline()])
     }
 
     fn route_discovery(&mut self, output: discovery::Output) -> Option<Output> {

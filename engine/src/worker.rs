@@ -2,9 +2,11 @@
 
 use potluck_barter::timing::HEARTBEAT;
 use potluck_barter::{self as barter, WorkerStanding};
+use potluck_jobs::{self as jobs, ForDriver};
 use potluck_proto::Time;
 
-use crate::{Input, Output};
+use crate::interface::{Input, Output};
+use crate::job_layer::JobLayer;
 
 pub struct Worker {
     address: String,
@@ -12,11 +14,19 @@ pub struct Worker {
     now: Time,
     /// Nothing while a dial is under way.
     next_dial: Option<Time>,
+    /// Jobs from a time when the node was a peer. They can be looked at and ended, but do not run.
+    pub(crate) layer: JobLayer,
 }
 
 impl Worker {
     pub fn new(now: Time, address: String, paused: bool) -> Self {
-        Self { address, site: barter::Worker::new(now, paused), now, next_dial: Some(now) }
+        Self {
+            address,
+            site: barter::Worker::new(now, paused),
+            now,
+            next_dial: Some(now),
+            layer: JobLayer::default(),
+        }
     }
 
     pub fn site(&self) -> &barter::Worker {
@@ -25,6 +35,7 @@ impl Worker {
 
     pub(crate) fn handle(&mut self, now: Time, input: Input) {
         self.now = now;
+        self.layer.tick(now);
         let input = match input {
             Input::Reached { peer, .. } => {
                 self.next_dial = Some(now + HEARTBEAT);
@@ -33,7 +44,7 @@ impl Worker {
             Input::Unreached { .. } => return self.next_dial = Some(now + HEARTBEAT / 2),
             Input::Message { from, message } => barter::Input::Message { from, message },
             Input::Lost(peer) => barter::Input::Lost(peer),
-            Input::Barter(input) => input,
+            Input::Barter(input) => self.layer.pass_in(input),
             _ => barter::Input::Tick,
         };
         self.site.handle(now, input);
@@ -44,7 +55,14 @@ impl Worker {
             self.next_dial = None;
             return Some(Output::Reach(self.address.clone()));
         }
-        std::iter::from_fn(|| self.site.poll_output()).find_map(|output| output.try_into().ok())
+        while let Some(output) = self.layer.jobs.poll_output() {
+            if let jobs::Output::Driver(write @ ForDriver::Write { .. }) = output {
+                return Some(Output::Jobs(write));
+            }
+        }
+        let output =
+            std::iter::from_fn(|| self.site.poll_output()).find_map(|output| output.try_into().ok())?;
+        Some(self.layer.pass_out(output))
     }
 
     pub(crate) fn next_deadline(&self) -> Time {

@@ -1,0 +1,321 @@
+//! One job, from its submission until it is forgotten.
+
+use std::sync::Arc;
+
+use potluck_bag::ExplicitTask;
+use potluck_barter::{self as barter, NewJob, Record, TaskResult};
+use potluck_proto::{Ending, JobId, Outcome, State, TaskNumber, Time, limits};
+
+use crate::intake::check_batch;
+use crate::interface::{
+    Added, Change, Description, FailedTasks, Intake, Load, LoadedTask, Refusal, Source, StoredJob, Work,
+};
+use crate::outbox::{Outbox, Sequel};
+use crate::progress::{End, Progress, Standing};
+use crate::task_graph::{News, TaskGraph};
+
+const ABANDONED: &str = "its client went away without closing it, so tasks may be missing";
+
+pub struct Job {
+    description: Description,
+    /// With all that is on its way to the disk. Decisions rest on this.
+    progress: Progress,
+    /// As it is on disk. Clients are told this.
+    committed: Progress,
+    intake: Intake,
+    is_held: bool,
+    /// While the market has the job.
+    run: Option<Box<Run>>,
+    /// Why the disk could not give the job or its tasks, while that lasts.
+    fault: Option<String>,
+}
+
+struct Run {
+    failed: FailedTasks,
+    /// A template's tasks are all ready from the start, and need none.
+    graph: Option<TaskGraph>,
+}
+
+impl Job {
+    pub(crate) fn new(StoredJob { description, progress, intake, is_held, .. }: StoredJob) -> Self {
+        Self { description, committed: progress.clone(), progress, intake, is_held, run: None, fault: None }
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// What is on disk, and so holds whatever happens to the node.
+    pub fn committed(&self) -> &Progress {
+        &self.committed
+    }
+
+    pub fn intake(&self) -> Intake {
+        self.intake
+    }
+
+    /// `running` is the market's count of the job's running tasks.
+    pub fn standing(&self, running: u64) -> Standing {
+        let mut standing = self.committed.standing(running);
+        // Its end is on the way to the disk, and it must not seem to be queued again meanwhile.
+        if !standing.state.has_ended() && self.end_state().is_some() && !self.is_held {
+            standing.state = State::Running;
+        }
+        standing
+    }
+
+    /// What the job's queued tasks wait for, where the market cannot know it.
+    pub fn waits(&self) -> Vec<String> {
+        let is_open = matches!(self.intake, Intake::Open { .. }) && self.end_state().is_none();
+        let follows = self.graph().is_some_and(TaskGraph::has_waiting_tasks);
+        let waits = [
+            (follows, "some of its tasks wait for earlier ones to succeed"),
+            (is_open, "it is open, and its client may add more tasks"),
+        ];
+        waits.into_iter().filter(|(holds, _)| *holds).map(|(_, wait)| wait.into()).collect()
+    }
+
+    pub(crate) fn id(&self) -> JobId {
+        self.description.id
+    }
+
+    pub(crate) fn end_state(&self) -> Option<State> {
+        self.progress.end_state()
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    pub(crate) fn is_in_market(&self) -> bool {
+        self.run.is_some()
+    }
+
+    /// Whether a load that was asked for in `round` is still of use.
+    pub(crate) fn wants_load_of(&self, round: u32) -> bool {
+        self.progress.round == round && self.progress.end.is_none()
+    }
+
+    pub(crate) fn fault(&self) -> Option<&String> {
+        self.fault.as_ref().filter(|_| self.progress.end.is_none())
+    }
+
+    pub(crate) fn set_fault(&mut self, fault: String) {
+        self.fault = Some(fault);
+    }
+
+    /// The tasks that a `retry` after the end would run.
+    pub(crate) fn unsuccessful(&self) -> u64 {
+        self.progress.total - self.progress.succeeded
+    }
+
+    fn graph(&self) -> Option<&TaskGraph> {
+        self.run.as_ref()?.graph.as_ref()
+    }
+
+    fn graph_mut(&mut self) -> Option<(&mut TaskGraph, &mut FailedTasks)> {
+        let Run { failed, graph } = self.run.as_deref_mut()?;
+        Some((graph.as_mut()?, failed))
+    }
+
+    pub(crate) fn ask_for_work(&self, out: &mut Outbox) {
+        out.load(Load::Job { job: self.id(), round: self.progress.round });
+    }
+
+    /// Hands the job to the market.
+    pub(crate) fn start(&mut self, out: &mut Outbox, Work { terms, source, past, mut failed }: Work) {
+        let Description { id, user, .. } = self.description;
+        (self.is_held, self.fault) = (false, None);
+        let graph = match source {
+            Source::Template(bag) => {
+                out.tell_market(barter::Input::Submit(Box::new(NewJob { id, user, terms, bag, past })));
+                None
+            }
+            Source::Explicit { setup, tasks } => {
+                let mut graph = TaskGraph::new(setup, self.committed.total, &past.done, &failed);
+                graph.take_read(tasks, &mut failed);
+                out.tell_market(barter::Input::Open(Box::new(NewJob {
+                    id,
+                    user,
+                    terms,
+                    bag: graph.bag(),
+                    past,
+                })));
+                Some(graph)
+            }
+        };
+        self.run = Some(Box::new(Run { failed, graph }));
+        self.advance(out);
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        out: &mut Outbox,
+        first: TaskNumber,
+        tasks: Vec<ExplicitTask>,
+    ) -> Result<Added, Refusal> {
+        let job = self.id();
+        if !check_batch(job, self.intake, &self.progress, first, &tasks)? {
+            return Ok(Added::Before);
+        }
+        if self.progress.unfinished() >= limits::UNFINISHED_TASKS
+            || self.graph().is_some_and(TaskGraph::is_full)
+        {
+            return Ok(Added::NoRoom);
+        }
+        let tasks: Vec<_> = tasks.into_iter().map(Arc::new).collect();
+        self.progress.total += tasks.len() as u64;
+        self.write(out, vec![Change::Added { job, first, tasks: tasks.clone() }]);
+        out.once_durable(Sequel::Admit { job, first, tasks });
+        Ok(Added::Taken)
+    }
+
+    pub(crate) fn admit(&mut self, out: &mut Outbox, first: TaskNumber, tasks: Vec<Arc<ExplicitTask>>) {
+        if let Some((graph, failed)) = self.graph_mut() {
+            graph.admit(first, tasks, failed);
+            self.advance(out);
+        }
+    }
+
+    pub(crate) fn take_tasks(&mut self, out: &mut Outbox, tasks: Vec<(TaskNumber, LoadedTask)>) {
+        self.fault.take_if(|_| !tasks.is_empty());
+        if let Some((graph, failed)) = self.graph_mut() {
+            graph.take_read(tasks, failed);
+            self.advance(out);
+        }
+    }
+
+    pub(crate) fn close(&mut self, out: &mut Outbox, is_abandoned: bool) {
+        if matches!(self.intake, Intake::Open { .. }) {
+            self.intake = if is_abandoned { Intake::Abandoned } else { Intake::Closed };
+            self.write(out, vec![Change::Closed { job: self.id(), is_abandoned }]);
+            self.advance(out);
+        }
+    }
+
+    /// Ends a job that the market does not have.
+    pub(crate) fn end(&mut self, out: &mut Outbox, state: State, reason: Option<String>) {
+        let record = Record::JobEnded { job: self.id(), state, reason };
+        self.observe(out, &record);
+        self.write(out, vec![Change::Record(record)]);
+    }
+
+    /// Queues the failed tasks of a job that has not ended, and returns how many they are.
+    pub(crate) fn retry_failed(&mut self, out: &mut Outbox) -> u64 {
+        let job = self.id();
+        let Some(Run { failed, graph }) = self.run.as_deref_mut() else { return 0 };
+        let each = failed.iter().flat_map(|(tasks, attempts)| tasks.clone().map(|task| (task, *attempts)));
+        let tasks: Vec<_> = each.collect();
+        let count = tasks.len() as u64;
+        let Some(graph) = graph else {
+            out.tell_market(barter::Input::Retry { job, tasks });
+            return count;
+        };
+        // The market hears of each when it is ready, which may be much later.
+        graph.retry(std::mem::take(failed));
+        self.progress.failed -= count;
+        let reopened = |(task, attempts)| Change::Record(Record::Reopened { job, task, attempts });
+        self.write(out, tasks.into_iter().map(reopened).collect());
+        self.advance(out);
+        count
+    }
+
+    /// Takes back the job's end and its failures. It runs once its work is loaded.
+    pub(crate) fn restart(&mut self, out: &mut Outbox) {
+        // Whoever was adding tasks has been told that the job is over.
+        self.close(out, true);
+        (self.progress.end, self.progress.failed, self.fault) = (None, 0, None);
+        self.progress.round += 1;
+        self.write(out, vec![Change::Restarted(self.id())]);
+    }
+
+    /// Takes in a record that is on its way to the disk.
+    pub(crate) fn observe(&mut self, out: &Outbox, record: &Record) {
+        match record {
+            Record::Result(result) => self.observe_result(result),
+            Record::Reopened { task, .. } => {
+                if let Some(run) = self.run.as_mut().filter(|run| run.graph.is_none()) {
+                    run.failed.remove(*task..task + 1);
+                    self.progress.failed -= 1;
+                }
+            }
+            Record::Cost { cost, .. } => self.progress.cost = *cost,
+            Record::JobEnded { state, reason, .. } => {
+                self.progress.end = Some(End { at: out.date(), state: *state, reason: reason.clone() });
+                self.run = None;
+            }
+            Record::Retrying { .. } | Record::Account(_) | Record::Paused(_) => {}
+        }
+    }
+
+    fn observe_result(&mut self, &TaskResult { task, succeeded, attempts, .. }: &TaskResult) {
+        *if succeeded { &mut self.progress.succeeded } else { &mut self.progress.failed } += 1;
+        let Some(Run { failed, graph }) = self.run.as_deref_mut() else { return };
+        if !succeeded {
+            failed.insert(task..task + 1, attempts);
+        }
+        match graph {
+            Some(graph) if succeeded => graph.succeed(task),
+            Some(graph) => graph.fail(task, failed),
+            None => {}
+        }
+    }
+
+    pub(crate) fn show_once_durable(&self, out: &mut Outbox) {
+        out.once_durable(Sequel::Show(self.id(), self.progress.clone()));
+    }
+
+    pub(crate) fn show(&mut self, committed: Progress) {
+        self.committed = committed;
+    }
+
+    fn write(&self, out: &mut Outbox, changes: Vec<Change>) {
+        out.write(changes);
+        self.show_once_durable(out);
+    }
+
+    /// Acts on what has changed among the explicit tasks.
+    pub(crate) fn advance(&mut self, out: &mut Outbox) {
+        let (job, round) = (self.id(), self.progress.round);
+        let Some((graph, _)) = self.graph_mut() else { return };
+        let (News { ready, reopened, blocked }, read) = (graph.take_news(), graph.next_read());
+        if !blocked.is_empty() {
+            self.progress.failed += blocked.len() as u64;
+            let results = blocked.into_iter().map(|(task, cause)| blocked_result(out.now, job, task, cause));
+            let results = results.collect();
+            self.write(out, results);
+        }
+        if !reopened.is_empty() {
+            out.tell_market(barter::Input::Retry { job, tasks: reopened });
+        }
+        if !ready.is_empty() {
+            out.tell_market(barter::Input::Ready { job, tasks: ready });
+        }
+        if let Some(tasks) = read {
+            out.load(Load::Tasks { job, round, tasks });
+        }
+        let (state, reason) = match self.intake {
+            _ if self.progress.unfinished() > 0 => return,
+            Intake::Open { .. } => return,
+            Intake::Abandoned => (State::Failed, Some(ABANDONED.into())),
+            Intake::Closed if self.progress.failed > 0 => (State::Failed, None),
+            Intake::Closed => (State::Succeeded, None),
+        };
+        out.tell_market(barter::Input::End { job, state, reason });
+    }
+}
+
+fn blocked_result(now: Time, job: JobId, task: TaskNumber, cause: TaskNumber) -> Change {
+    Change::Record(Record::Result(Box::new(TaskResult {
+        job,
+        task,
+        succeeded: false,
+        reason: Some(format!("it was to follow task {cause}, which failed")),
+        attempts: 0,
+        node: String::new(),
+        started: now,
+        ended: now,
+        outcome: Outcome::bare(Ending::Stopped),
+        fates: Vec::new(),
+    })))
+}
