@@ -298,6 +298,8 @@ impl Driver {
                 Output::Start { run, launch } => self.start(run, *launch),
                 Output::Steer { run, wish } => self.host.steer(run, wish),
                 Output::Remember(peers) => self.journal.remember(peers),
+                // The daemon gives the jobs layer no job, so it asks for nothing.
+                Output::Jobs(_) => {}
                 Output::Append { sequence, records } => {
                     self.journal.append(sequence, records, self.engine.clock)
                 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use potluck_engine::barter;
 use potluck_proto::{JobId, limits};
 use rand::RngExt;
 
@@ -55,7 +54,7 @@ impl Riders {
                         owners.push(peer);
                     }
                     (Some(job), false) => {
-                        world.input(peer, barter::Input::Cancel(job));
+                        world.cancel(peer, job);
                         open[peer.0] = None;
                     }
                     _ => {}

@@ -1,7 +1,11 @@
-//! A small grid in a storm of faults. Then it is healed, and must finish all that it promised.
+//! A small grid under random faults. Then it is healed, and must finish all that it promised.
 
 mod checker;
-mod storm;
+mod grid;
+mod invariant;
+mod job_checks;
+mod run;
+mod users;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,9 +13,9 @@ use std::sync::mpsc;
 use std::thread;
 
 use checker::Checker;
-pub use checker::Invariant;
+pub use invariant::Invariant;
 use potluck_engine::Settings;
-use storm::Storm;
+use run::Run;
 
 use crate::Setting;
 use crate::world::{Bug, World};
@@ -75,17 +79,18 @@ impl Chaos {
     fn run_one(self, seed: u64, settings: &Settings) -> Figures {
         let (mut world, mut checker) = (World::new(seed), Checker::default());
         (world.disks_lie, world.bug) = (self.lying_disk, self.bug.map(|make| make()));
-        let crashes = catch_unwind(AssertUnwindSafe(|| Storm::new(&mut world, &mut checker, settings).run()));
+        let crashes =
+            catch_unwind(AssertUnwindSafe(|| Run::new(&mut world, &mut checker, settings).finish()));
         if crashes.is_err() {
-            checker.breach(Invariant::NoPanic, || "its message is above".into());
+            checker.breaches.add(Invariant::NoPanic, || "its message is above".into());
         }
         let violation = |(invariant, detail)| Violation { seed, invariant, detail };
         Figures {
             trace_hash: world.trace_hash(),
-            jobs: checker.jobs() as u64,
-            results: checker.results() as u64,
+            jobs: checker.jobs.acknowledged() as u64,
+            results: checker.jobs.results() as u64,
             crashes: crashes.unwrap_or(0),
-            violations: checker.breaches.into_iter().map(violation).collect(),
+            violations: checker.breaches.0.into_iter().map(violation).collect(),
         }
     }
 }

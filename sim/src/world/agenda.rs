@@ -4,19 +4,28 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use potluck_engine::Input;
+use potluck_engine::jobs::Load;
 use potluck_proto::{RunId, Time};
 
 use super::disk::Write;
 use super::kademlia::Routing;
+use super::loader::ForJobs;
 use super::node::Node;
 use super::notice::Notice;
 
 pub(super) enum Event {
     Tick,
     Input(Input),
-    Commit { sequence: Option<u64>, writes: Vec<Write> },
+    Commit {
+        sequence: Option<u64>,
+        writes: Vec<Write>,
+    },
     Finish(RunId),
     Routing(Routing),
+    Load(Load),
+    Jobs(Box<ForJobs>),
+    /// An answer to a user, which has waited for the disk.
+    Answer(Box<Notice>),
 }
 
 pub(super) struct Entry {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use potluck_engine::barter::{JobPast, NewJob};
 use potluck_proto::message::trade::User;
 use potluck_proto::{
     AttemptId, Bag, Command, Ending, Fate, JobId, JobTerms, Outcome, RelativePath, Task, TaskNumber, TaskSet,
@@ -31,6 +30,28 @@ pub struct Job {
 impl Job {
     pub fn new(tasks: u64, work: Duration) -> Self {
         Self { tasks, work, busy: 1.0, failure_rate: 0.0, terms: JobTerms::default() }
+    }
+
+    pub(super) fn bag(&self) -> Arc<dyn Bag> {
+        Arc::new(Tasks(self.tasks))
+    }
+}
+
+/// What few jobs need.
+pub struct JobOptions {
+    pub user: User,
+    /// Earlier jobs of the same node that must succeed first.
+    pub after: Vec<JobId>,
+    /// With this, the job is open for explicit tasks until it is closed, or has been left alone for so long.
+    /// It must have no tasks to begin with.
+    pub idle_limit: Option<Duration>,
+    /// Takes the place of the job's `work`, `busy` and `failure_rate`.
+    pub script: Option<Script>,
+}
+
+impl Default for JobOptions {
+    fn default() -> Self {
+        Self { user: User::Owner, after: Vec::new(), idle_limit: None, script: None }
     }
 }
 
@@ -60,33 +81,26 @@ impl Bag for Tasks {
 
 /// Every job that has been submitted anywhere.
 #[derive(Default)]
-pub(super) struct Submissions(Vec<Submission>);
-
-struct Submission {
-    job: Job,
-    user: User,
-    script: Option<Script>,
-}
+pub(super) struct Submissions(Vec<(Job, JobOptions)>);
 
 impl Submissions {
-    pub fn add(&mut self, job: Job, user: User, script: Option<Script>) -> JobId {
-        self.0.push(Submission { job, user, script });
+    pub fn add(&mut self, job: Job, options: JobOptions) -> JobId {
+        self.0.push((job, options));
         JobId(self.0.len() as u64 - 1)
     }
 
     pub fn job(&self, id: JobId) -> &Job {
-        &self.0[id.0 as usize].job
+        &self.0[id.0 as usize].0
     }
 
-    pub fn for_engine(&self, id: JobId, past: JobPast) -> NewJob {
-        let Submission { job, user, .. } = &self.0[id.0 as usize];
-        NewJob { id, user: *user, terms: job.terms.clone(), bag: Arc::new(Tasks(job.tasks)), past }
+    pub fn options(&self, id: JobId) -> &JobOptions {
+        &self.0[id.0 as usize].1
     }
 
     /// Decides what an attempt will do on the named machine.
     pub fn course(&self, attempt: AttemptId, machine: &str, rng: &mut ChaCha8Rng) -> Course {
-        let Submission { job, script, .. } = &self.0[attempt.job.0 as usize];
-        if let Some(script) = script {
+        let job = self.job(attempt.job);
+        if let Some(script) = &self.options(attempt.job).script {
             let (work, outcome) = script(machine, attempt.task);
             return Course { work, busy: 0.0, ending: outcome.ending.clone(), outcome: Some(outcome.into()) };
         }

@@ -9,6 +9,7 @@ mod agenda;
 mod disk;
 mod jobs;
 mod kademlia;
+mod loader;
 mod machine;
 mod network;
 mod node;
@@ -23,20 +24,24 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use agenda::{Agenda, Entry, Event};
-pub use disk::{Disk, StoredJob, Write};
+pub use disk::{Disk, JobDetails, StoredJob, Write};
 use jobs::Submissions;
-pub use jobs::{Job, Script};
+pub use jobs::{Job, JobOptions, Script};
+use loader::{ForJobs, Loader};
 use machine::Machine;
 use network::{Endpoints, Network};
 pub use network::{Links, SendQueue, Tap};
 pub use node::Node;
 pub use notice::Notice;
+use potluck_bag::ExplicitTask;
 use potluck_engine::discovery::{Discovery, ServiceEvent, ServiceRequest};
+use potluck_engine::jobs::{Added, ForDriver, Jobs, Load, Refusal};
 use potluck_engine::{Engine, Input, Output, Settings, barter};
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::message::trade::User;
 use potluck_proto::settings::Role;
-use potluck_proto::{Card, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, Time};
+use potluck_proto::{
+    Card, Command, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time,
+};
 pub use processes::Process;
 use program::Program;
 use rand::{RngExt, SeedableRng};
@@ -46,7 +51,7 @@ use services::Services;
 pub use spec::{Spec, stretch};
 pub use traffic::{Kind, Traffic};
 
-use crate::chance::up_to;
+use crate::chance::{happens, up_to};
 
 /// The most committed writes that a lying disk loses in a crash.
 const LIES: usize = 30;
@@ -69,8 +74,10 @@ pub enum Observed<'a> {
 pub struct World {
     pub rng: ChaCha8Rng,
     pub links: Links,
-    /// A commit takes up to this long.
+    /// A commit takes up to this long, and so does a read.
     pub commit_time: Duration,
+    /// The chance that the disk fails to give a job or its tasks.
+    pub read_failures: f64,
     /// Whether every commit takes just that long.
     pub commits_are_steady: bool,
     /// Whether a crash also loses the last writes that were committed.
@@ -106,6 +113,7 @@ impl World {
             links: Links::default(),
             commit_time: Duration::ZERO,
             commits_are_steady: false,
+            read_failures: 0.0,
             disks_lie: false,
             has_services: false,
             walks: true,
@@ -250,8 +258,7 @@ impl World {
         if self.has_services && self.spec(node).site.is_none() {
             self.start_services(node);
         }
-        let open = self.disk(node).jobs.iter().filter(|(_, job)| job.end.is_none());
-        for id in open.map(|(id, _)| *id).collect::<Vec<_>>() {
+        for id in self.disk(node).jobs.keys().copied().collect::<Vec<_>>() {
             self.take_up(node, id);
         }
         self.drain(node);
@@ -352,28 +359,83 @@ impl World {
         Some(result)
     }
 
-    /// The node takes the job up, and acknowledges it, once it is on disk. Ids count from zero.
-    pub fn submit(&mut self, node: Node, job: Job) -> JobId {
-        let id = self.submissions.add(job, User::Owner, None);
-        self.write(node, None, vec![Write::Job(id)]);
-        self.drain(node);
-        id
-    }
-
-    /// Submits a job that is on disk at once, and whose tasks do what the script says.
-    pub fn submit_scripted(&mut self, node: Node, job: Job, user: User, script: Script) -> JobId {
-        let id = self.submissions.add(job, user, Some(script));
-        self.machines[node.0].disk.apply(&Write::Job(id));
-        let job = self.submissions.for_engine(id, Default::default());
-        self.input(node, barter::Input::Submit(job.into()));
-        id
-    }
-
     /// Sets the seconds of work that a process does in a second.
     pub fn set_pace(&mut self, node: Node, run: RunId, pace: f64) {
         if self.machines[node.0].processes.get(&run).is_some_and(|process| process.pace != pace) {
             self.alter(node, run, |process| process.pace = pace);
         }
+    }
+}
+
+/// What users can ask of a node.
+impl World {
+    /// The node takes the job up, and acknowledges it, once it is on disk. Ids count from zero.
+    pub fn submit(&mut self, node: Node, job: Job) -> JobId {
+        self.submit_with(node, job, JobOptions::default())
+    }
+
+    pub fn submit_with(&mut self, node: Node, job: Job, options: JobOptions) -> JobId {
+        let id = self.submissions.add(job, options);
+        self.write(node, None, vec![Write::Job(id)]);
+        self.drain(node);
+        id
+    }
+
+    /// Submits a job that is on disk without any time passing.
+    pub fn submit_at_once(&mut self, node: Node, job: Job, options: JobOptions) -> JobId {
+        let id = self.submissions.add(job, options);
+        self.machines[node.0].disk.apply(&Write::Job(id));
+        let job = self.loader(node).take_up(id);
+        self.happen(node, Event::Jobs(job.into()));
+        self.drain(node);
+        id
+    }
+
+    pub fn cancel(&mut self, node: Node, job: JobId) {
+        self.happen(node, Event::Jobs(ForJobs::Cancel(job).into()));
+        self.drain(node);
+    }
+
+    /// Adds one task for each list of tasks to follow, numbered from `first`. Once they are on disk there
+    /// is a notice. Nothing comes of it while the node is down or frozen.
+    pub fn add_tasks(
+        &mut self,
+        node: Node,
+        job: JobId,
+        first: TaskNumber,
+        follows: &[Vec<TaskNumber>],
+    ) -> Option<Result<Added, Refusal>> {
+        let task = ExplicitTask::new(Command::Shell("true".into()));
+        let tasks = follows.iter().map(|after| ExplicitTask { after: after.clone(), ..task.clone() });
+        let answer = self.with_jobs(node, |jobs| jobs.add(job, first, tasks.collect()))?;
+        if matches!(answer, Ok(Added::Taken | Added::Before)) {
+            let last = first + follows.len() as u64 - 1;
+            self.answer_once_committed(node, Notice::TasksAcknowledged { job, last });
+        }
+        Some(answer)
+    }
+
+    pub fn close(&mut self, node: Node, job: JobId) -> Option<Result<(), Refusal>> {
+        let answer = self.with_jobs(node, |jobs| jobs.close(job))?;
+        if answer.is_ok() {
+            self.answer_once_committed(node, Notice::CloseAcknowledged(job));
+        }
+        Some(answer)
+    }
+
+    /// Makes any other request of the jobs layer, unless the node is down or frozen.
+    pub fn with_jobs<T>(&mut self, node: Node, request: impl FnOnce(&mut Jobs) -> T) -> Option<T> {
+        if self.is_frozen(node) {
+            return None;
+        }
+        let answer = self.give_jobs(node, request);
+        self.drain(node);
+        answer
+    }
+
+    fn answer_once_committed(&mut self, node: Node, notice: Notice) {
+        let at = self.machines[node.0].committed_at.max(self.now()) + CONFIRMATION;
+        self.agenda.schedule(at, node, Event::Answer(notice.into()));
     }
 }
 
@@ -431,6 +493,9 @@ impl World {
                 let (mut network, services) = self.network();
                 services.route(&mut network, node, routing);
             }
+            Event::Load(load) => self.load(node, load),
+            Event::Jobs(news) => _ = self.give_jobs(node, |jobs| news.tell(jobs)),
+            Event::Answer(notice) => self.agenda.notify(node, *notice),
         }
     }
 
@@ -442,6 +507,13 @@ impl World {
             observer(node, Observed::Input(&input));
         }
         self.with_program(node, |program| program.handle(now, input));
+    }
+
+    fn give_jobs<T>(&mut self, node: Node, request: impl FnOnce(&mut Jobs) -> T) -> Option<T> {
+        let machine = &mut self.machines[node.0];
+        let now = machine.clock(self.agenda.now());
+        machine.has_news = true;
+        self.with_program(node, |program| program.jobs_mut(now).map(request)).flatten()
     }
 
     fn with_program<T>(&mut self, node: Node, work: impl FnOnce(&mut Program) -> T) -> Option<T> {
@@ -506,7 +578,11 @@ impl World {
             Output::Append { sequence, records } => {
                 self.write(node, Some(sequence), records.into_iter().map(Write::Record).collect());
             }
-            // Gossip needs no leave to spread, and no simulated user waits for a probe.
+            Output::Jobs(ForDriver::Write { sequence, changes }) => {
+                self.write(node, Some(sequence), changes.into_iter().map(Write::from).collect());
+            }
+            Output::Jobs(ForDriver::Load(load)) => self.after_disk_delay(node, Event::Load(load)),
+            // Gossip needs no leave to spread, no commit is put off, and no simulated user waits for a probe.
             _ => {}
         }
     }
@@ -548,6 +624,7 @@ impl World {
                     self.agenda.notify(node, Notice::Acknowledged(id));
                     self.take_up(node, id);
                 }
+                _ => {}
             }
         }
         match sequence.map(barter::Input::Durable) {
@@ -558,8 +635,24 @@ impl World {
     }
 
     fn take_up(&mut self, node: Node, id: JobId) {
-        let job = self.submissions.for_engine(id, self.disk(node).jobs[&id].past.clone());
-        self.give(node, barter::Input::Submit(job.into()));
+        let job = self.loader(node).take_up(id);
+        self.give_jobs(node, |jobs| job.tell(jobs));
+    }
+
+    /// The answer takes a while to arrive, so it may be out of date by then.
+    fn load(&mut self, node: Node, load: Load) {
+        let fails = happens(&mut self.rng, self.read_failures);
+        let answer = self.loader(node).answer(load, fails);
+        self.after_disk_delay(node, Event::Jobs(answer.into()));
+    }
+
+    fn after_disk_delay(&mut self, node: Node, event: Event) {
+        let at = self.now() + up_to(&mut self.rng, self.commit_time);
+        self.agenda.schedule(at, node, event);
+    }
+
+    fn loader(&mut self, node: Node) -> Loader<'_> {
+        Loader { disk: &mut self.machines[node.0].disk, submissions: &self.submissions }
     }
 
     fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {

@@ -3,7 +3,7 @@
 use potluck_engine::FindId;
 use potluck_engine::barter::Record;
 use potluck_engine::discovery::SearchReport;
-use potluck_proto::{AttemptId, Hash, JobId, Message, Offer, RunId, Time};
+use potluck_proto::{AttemptId, Hash, JobId, Message, Offer, RunId, TaskNumber, Time};
 
 use super::processes::Process;
 
@@ -39,4 +39,10 @@ pub enum Notice {
     Exited(Box<Process>),
     /// A process has started. `Running` follows.
     Started(AttemptId),
+    /// The job's tasks up to this number are on disk, and its user has been told so.
+    TasksAcknowledged {
+        job: JobId,
+        last: TaskNumber,
+    },
+    CloseAcknowledged(JobId),
 }

@@ -1,6 +1,7 @@
 //! What a machine runs: a whole engine or, to test that layer by itself, discovery alone.
 
 use potluck_engine::discovery::{self, Discovery, SearchId};
+use potluck_engine::jobs::Jobs;
 use potluck_engine::{Engine, FindId, Input, Output, barter};
 use potluck_proto::{Message, Time};
 
@@ -18,6 +19,13 @@ impl Program {
                     discovery.handle(now, input);
                 }
             }
+        }
+    }
+
+    pub fn jobs_mut(&mut self, now: Time) -> Option<&mut Jobs> {
+        match self {
+            Self::Engine(engine) => Some(engine.jobs_mut(now)),
+            Self::Discovery(_) => None,
         }
     }
 

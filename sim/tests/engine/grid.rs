@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use potluck_engine::barter::{self, Account, Barter, Record, TaskResult};
+use potluck_engine::barter::{Account, Barter, Record, TaskResult};
+use potluck_engine::jobs::{Added, Refusal};
 use potluck_engine::{Engine, Input, Settings};
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::AccountantKind;
 use potluck_proto::{Amounts, Ending, JobId, JobTerms, Listing, Message, Outcome, State, TaskNumber};
-use potluck_sim::world::{self, Notice, Process, Script, World};
+use potluck_sim::world::{self, JobOptions, Notice, Process, Script, World};
 pub use potluck_sim::world::{Node, Spec};
 
 const COMMIT: Duration = Duration::from_millis(5);
@@ -40,6 +41,8 @@ pub struct Job {
     pub count: u64,
     pub terms: JobTerms,
     pub user: User,
+    after: Vec<JobId>,
+    idle_limit: Option<Duration>,
     script: Script,
 }
 
@@ -55,7 +58,14 @@ impl Job {
             let (time, outcome) = script(node, task);
             (seconds(time), outcome)
         });
-        Self { count, terms: JobTerms::default(), user: User::Owner, script }
+        Self {
+            count,
+            terms: JobTerms::default(),
+            user: User::Owner,
+            after: Vec::new(),
+            idle_limit: None,
+            script,
+        }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut JobTerms)) -> Self {
@@ -67,6 +77,15 @@ impl Job {
     pub fn ranked(self, copies: u32) -> Self {
         let ranks = Some(self.count as u32);
         self.with(|terms| (terms.ranks, terms.replicas) = (ranks, copies))
+    }
+
+    pub fn after(self, jobs: &[Submitted]) -> Self {
+        Self { after: jobs.iter().map(|job| job.id).collect(), ..self }
+    }
+
+    /// It is open for tasks until it is closed, or has been left alone for so many seconds.
+    pub fn growing(self, idle_limit: f64) -> Self {
+        Self { idle_limit: Some(seconds(idle_limit)), ..self }
     }
 
     pub fn requiring(self, requirement: &str) -> Self {
@@ -150,16 +169,40 @@ impl Grid {
         self.input(to, Input::Message { from: self.id(from), message });
     }
 
-    pub fn submit(&mut self, node: Node, Job { count, terms, user, script }: Job) -> Submitted {
+    pub fn submit(&mut self, node: Node, job: Job) -> Submitted {
+        let Job { count, terms, user, after, idle_limit, script } = job;
         let job = world::Job { terms, ..world::Job::new(count, Duration::ZERO) };
-        let id = self.world.submit_scripted(node, job, user, script);
+        let id = self.world.submit_at_once(
+            node,
+            job,
+            JobOptions { user, after, idle_limit, script: Some(script) },
+        );
         self.histories.insert(id, History::default());
         self.read_notices();
         Submitted { node, id }
     }
 
     pub fn cancel(&mut self, job: Submitted) {
-        self.input(job.node, barter::Input::Cancel(job.id));
+        self.world.cancel(job.node, job.id);
+    }
+
+    /// Adds one task for each list of tasks to follow.
+    pub fn add(
+        &mut self,
+        job: Submitted,
+        first: TaskNumber,
+        follows: &[&[TaskNumber]],
+    ) -> Result<Added, Refusal> {
+        let follows: Vec<_> = follows.iter().map(|after| after.to_vec()).collect();
+        self.world.add_tasks(job.node, job.id, first, &follows).expect("the node is awake")
+    }
+
+    /// Takes back the job's end and its failures.
+    pub fn retry_ended(&mut self, job: Submitted) -> Result<u64, Refusal> {
+        let history = self.histories.get_mut(&job.id).unwrap();
+        history.results.retain(|_, result| result.succeeded);
+        history.end = None;
+        self.world.with_jobs(job.node, |jobs| jobs.retry(job.id)).expect("the node is awake")
     }
 
     pub fn run_for(&mut self, time: f64) {
@@ -193,7 +236,8 @@ impl Grid {
     pub fn succeed(&mut self, job: Submitted) -> f64 {
         let time = self.finish(job);
         assert_eq!(self.state(job), Some(State::Succeeded));
-        assert_eq!(self.results(job).len() as u64, self.job(job.id).tasks);
+        let added = self.disk(job.node).details[&job.id].tasks.len() as u64;
+        assert_eq!(self.results(job).len() as u64, self.job(job.id).tasks + added);
         time
     }
 

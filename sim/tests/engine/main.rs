@@ -4,6 +4,7 @@ mod blame;
 mod chaos;
 mod crashes;
 mod forgery;
+mod graphs;
 mod grid;
 mod market;
 mod preemption;

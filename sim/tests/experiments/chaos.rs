@@ -1,7 +1,11 @@
-//! The engine keeps its promises in a storm, and the checker sees it when it does not.
+//! The engine keeps its promises under random faults, and the checker sees it when it does not.
+
+use std::sync::Arc;
 
 use potluck_engine::Output;
 use potluck_engine::barter::Record;
+use potluck_engine::jobs::{Change, ForDriver, Load};
+use potluck_proto::State;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::{Message, TradeMessage};
 use potluck_sim::Setting;
@@ -10,7 +14,7 @@ use potluck_sim::world::Bug;
 
 const SOUND: Chaos = Chaos { runs: 100, lying_disk: false, bug: None };
 
-fn weather(first_seed: u64) {
+fn assert_sound(first_seed: u64) {
     let figures = SOUND.run(&Setting::seeded(first_seed));
     assert_eq!(figures.violations, []);
     assert!(figures.crashes > 200 && figures.results > 2000, "{figures:?}");
@@ -18,17 +22,17 @@ fn weather(first_seed: u64) {
 
 #[test]
 fn no_invariant_breaks_in_the_first_hundred_seeds() {
-    weather(1);
+    assert_sound(1);
 }
 
 #[test]
 fn no_invariant_breaks_in_the_second_hundred_seeds() {
-    weather(101);
+    assert_sound(101);
 }
 
 #[test]
 fn no_invariant_breaks_in_the_third_hundred_seeds() {
-    weather(201);
+    assert_sound(201);
 }
 
 #[test]
@@ -42,9 +46,16 @@ fn a_lying_disk_is_caught_and_its_seed_replays_exactly() {
 
 #[track_caller]
 fn assert_caught(invariant: Invariant, bug: fn() -> Bug) {
+    assert_caught_saying(invariant, "", bug);
+}
+
+#[track_caller]
+fn assert_caught_saying(invariant: Invariant, detail: &str, bug: fn() -> Bug) {
     let breaks = |seed| {
         let violations = Chaos { runs: 1, bug: Some(bug), ..SOUND }.run(&Setting::seeded(seed)).violations;
-        violations.iter().any(|violation| violation.invariant == invariant)
+        violations
+            .iter()
+            .any(|violation| violation.invariant == invariant && violation.detail.contains(detail))
     };
     assert!((1..30).any(breaks), "nobody noticed that {invariant}");
 }
@@ -117,5 +128,89 @@ fn a_task_that_is_never_stopped_or_resumed_is_caught() {
 fn a_job_that_never_ends_is_caught() {
     assert_caught(Invariant::EveryJobEnds, || {
         in_records(|record| if matches!(record, Record::JobEnded { .. }) { vec![] } else { vec![record] })
+    });
+}
+
+/// Changes what the jobs layer writes, and then the market's records too.
+fn in_changes(change: fn(Change) -> Vec<Change>, record: fn(Record) -> Vec<Record>) -> Bug {
+    let mut in_records = in_records(record);
+    Box::new(move |output| match output {
+        Output::Jobs(ForDriver::Write { sequence, changes }) => {
+            let changes = changes.into_iter().flat_map(change).collect();
+            vec![Output::Jobs(ForDriver::Write { sequence, changes })]
+        }
+        other => in_records(other),
+    })
+}
+
+fn unchanged<T>(item: T) -> Vec<T> {
+    vec![item]
+}
+
+/// Stores each task as if it followed none.
+fn without_edges(mut change: Change) -> Vec<Change> {
+    if let Change::Added { tasks, .. } = &mut change {
+        tasks.iter_mut().for_each(|task| Arc::make_mut(task).after.clear());
+    }
+    vec![change]
+}
+
+#[test]
+fn a_batch_that_is_written_twice_or_never_is_caught() {
+    assert_caught(Invariant::NoTaskLost, || {
+        in_changes(
+            |change| vec![change.clone(); if matches!(change, Change::Added { .. }) { 2 } else { 1 }],
+            unchanged,
+        )
+    });
+    assert_caught(Invariant::NoTaskLost, || {
+        in_changes(
+            |change| if matches!(change, Change::Added { .. }) { vec![] } else { vec![change] },
+            unchanged,
+        )
+    });
+}
+
+#[test]
+fn a_start_before_an_earlier_job_or_task_has_succeeded_is_caught() {
+    assert_caught_saying(Invariant::NoEarlyStart, "follows job", || {
+        in_records(|record| if matches!(record, Record::JobEnded { .. }) { vec![] } else { vec![record] })
+    });
+    assert_caught_saying(Invariant::NoEarlyStart, "follows task", || in_changes(without_edges, unchanged));
+}
+
+#[test]
+fn a_start_after_an_earlier_job_or_task_has_failed_is_caught() {
+    assert_caught_saying(Invariant::NoStartAfterFailure, "follows job", || {
+        in_records(|record| match record {
+            Record::JobEnded { job, reason, .. } => {
+                vec![Record::JobEnded { job, state: State::Failed, reason }]
+            }
+            other => vec![other],
+        })
+    });
+    assert_caught_saying(Invariant::NoStartAfterFailure, "follows task", || {
+        in_changes(without_edges, |mut record| {
+            if let Record::Result(result) = &mut record {
+                result.succeeded = false;
+            }
+            vec![record]
+        })
+    });
+}
+
+#[test]
+fn a_dependant_of_a_failure_that_gets_no_result_is_caught() {
+    assert_caught(Invariant::OneResult, || {
+        let is_kept =
+            |change| if matches!(change, Change::Record(Record::Result(_))) { vec![] } else { vec![change] };
+        in_changes(is_kept, unchanged)
+    });
+}
+
+#[test]
+fn a_follower_that_is_never_released_is_caught() {
+    assert_caught(Invariant::EveryJobEnds, || {
+        without(|output| matches!(output, Output::Jobs(ForDriver::Load(Load::Job { .. }))))
     });
 }
