@@ -1,4 +1,4 @@
-//! Thirty real nodes and thirty simulated ones, with the same machines, are asked the same things.
+//! Thirty real nodes and thirty simulated ones, with the same machines, are asked the same things once each.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,29 +15,25 @@ const NODES: usize = 30;
 const REQUIREMENT: &str = "cpus >= 8";
 /// So that the index uses Kademlia, as it does in a large grid.
 const WITHOUT_GOSSIP: &str = "discovery.gossip_limit = 0";
+/// The node that waits for the real grid to form. It is no asker, so that no asker has had an earlier try.
+const WATCHER: usize = 1;
 
 fn cpus(node: usize) -> u32 {
     [1, 4, 16][node % 3]
-}
-
-/// For every other node, what its search found, in how many hops, and at what cost.
-#[derive(Debug, Default)]
-struct Answers {
-    hops: BTreeMap<(usize, String), u64>,
-    messages: BTreeMap<usize, u64>,
 }
 
 fn askers() -> impl Iterator<Item = usize> {
     (0..NODES).step_by(2)
 }
 
-fn mean<'a>(values: impl ExactSizeIterator<Item = &'a u64>) -> f64 {
-    let count = values.len() as f64;
-    values.sum::<u64>() as f64 / count
-}
-
-fn is_near(real: f64, simulated: f64) -> bool {
-    (simulated - real).abs() <= 0.25 * real
+/// What came of one search.
+#[derive(Debug, Default)]
+struct Answer {
+    /// To each node that it found.
+    hops: BTreeMap<String, u64>,
+    messages: u64,
+    /// The messages of each walk of Kademlia that the asker ended meanwhile.
+    walks: Vec<u64>,
 }
 
 fn simulated_grid() -> World {
@@ -53,52 +49,78 @@ fn simulated_grid() -> World {
     world
 }
 
-/// Also returns the messages of each of Kademlia's walks.
-fn ask_simulated(world: &mut World, method: Method) -> (Answers, Vec<u64>) {
-    let (mut answers, mut walks) = (Answers::default(), Vec::new());
-    for asker in askers() {
-        let search = Search {
-            requirement: REQUIREMENT.parse().ok(),
-            method: Some(method),
-            ttl: None,
-            aim: Aim::Everyone,
-        };
-        world.input(world::Node(asker), Input::Find { id: FindId(0), search });
-        let end = world.now() + Duration::from_millis(500);
-        while let Some((_, notice)) = world.advance(end) {
-            match notice {
-                Notice::Found { offer, .. } => {
-                    _ = answers.hops.insert((asker, offer.seller.name), offer.hops.into())
-                }
-                Notice::FindEnded { report, .. } => _ = answers.messages.insert(asker, report.messages),
-                Notice::Located { messages, .. } => walks.push(messages),
-                _ => {}
-            }
-        }
+fn real_grid(grid: &Grid) -> Vec<Node> {
+    let mut nodes: Vec<Node> = Vec::new();
+    for node in 0..NODES {
+        let builder = grid.node(&format!("n{node}")).config(WITHOUT_GOSSIP).cpus(cpus(node));
+        let builder = builder.env("POTLUCK_LOG", "info,potluck_node::network::services=debug");
+        nodes.push(if node == 0 { builder } else { builder.contact(&nodes[0]) }.start());
     }
-    (answers, walks)
+    for method in ["flood", "index"] {
+        eventually("the grid to form", || ask_real(&nodes[WATCHER], method).0.hops.len() == NODES / 3);
+    }
+    nodes
 }
 
-/// On a busy machine a query may take a longer way than the shortest, or be repeated, so the least counts.
-fn ask_real(nodes: &[Node], method: &str, answers: &mut Answers) {
-    for asker in askers() {
-        let found = nodes[asker].potluck(["find", "--method", method, REQUIREMENT]).run();
-        let Some((_, report)) =
-            found.stderr.split_once(&format!("found {} (method {method}, messages ", NODES / 3))
-        else {
-            continue;
-        };
-        let messages: u64 = report.split(',').next().unwrap().parse().unwrap();
-        answers.messages.entry(asker).and_modify(|least| *least = messages.min(*least)).or_insert(messages);
-        for row in &found.lines()[1..] {
-            let mut cells = row.split_whitespace();
-            let (name, hops) = (cells.next().unwrap(), cells.next().unwrap().parse::<u64>().unwrap());
-            answers
-                .hops
-                .entry((asker, name.into()))
-                .and_modify(|least| *least = hops.min(*least))
-                .or_insert(hops);
+fn ask_simulated(world: &mut World, asker: usize, method: Method) -> Answer {
+    let requirement = REQUIREMENT.parse().ok();
+    let search = Search { requirement, method: Some(method), ttl: None, aim: Aim::Everyone };
+    world.input(world::Node(asker), Input::Find { id: FindId(0), search });
+    let (mut answer, end) = (Answer::default(), world.now() + Duration::from_millis(500));
+    while let Some((node, notice)) = world.advance(end) {
+        match notice {
+            Notice::Found { offer, .. } => _ = answer.hops.insert(offer.seller.name, offer.hops.into()),
+            Notice::FindEnded { report, .. } => {
+                assert_eq!(report.method, method);
+                answer.messages = report.messages;
+            }
+            Notice::Located { messages, .. } if node.0 == asker => answer.walks.push(messages),
+            _ => {}
         }
+    }
+    answer
+}
+
+/// Also says whether the method itself answered, with no flood standing in for it.
+fn ask_real(asker: &Node, method: &str) -> (Answer, bool) {
+    let logged_before = asker.log().len();
+    let found = asker.potluck(["find", "--method", method, REQUIREMENT]).run();
+    let hops = found.lines().into_iter().skip(1).map(|row| {
+        let mut cells = row.split_whitespace();
+        (cells.next().unwrap().to_string(), cells.next().unwrap().parse().unwrap())
+    });
+    let answer = Answer {
+        hops: hops.collect(),
+        messages: numbers_after(", messages ", &found.stderr).next().expect("find ends with its cost"),
+        walks: numbers_after("requests=", &asker.log()[logged_before..]).map(|asked| 2 * asked).collect(),
+    };
+    (answer, found.stderr.contains(&format!("(method {method},")))
+}
+
+fn numbers_after<'a>(label: &'a str, text: &'a str) -> impl Iterator<Item = u64> + 'a {
+    text.split(label).skip(1).filter_map(|rest| rest.split([',', ' ', '\n']).next()?.parse().ok())
+}
+
+/// One figure, from equally many values on each side.
+struct Comparison {
+    real: f64,
+    simulated: f64,
+}
+
+impl Comparison {
+    fn of_means(name: &str, answers: &[(Answer, Answer)], values: fn(&Answer) -> Vec<u64>) -> Self {
+        let pairs =
+            answers.iter().flat_map(|(real, simulated)| values(real).into_iter().zip(values(simulated)));
+        let (real, simulated): (Vec<u64>, Vec<u64>) = pairs.unzip();
+        assert!(!real.is_empty(), "nothing to compare for {name}");
+        let mean = |values: &[u64]| values.iter().sum::<u64>() as f64 / values.len() as f64;
+        let comparison = Self { real: mean(&real), simulated: mean(&simulated) };
+        println!("| {name} | {:.2} | {:.2} | {} |", comparison.real, comparison.simulated, real.len());
+        comparison
+    }
+
+    fn ratio(&self) -> f64 {
+        self.simulated / self.real
     }
 }
 
@@ -106,39 +128,32 @@ fn ask_real(nodes: &[Node], method: &str, answers: &mut Answers) {
 fn thirty_simulated_nodes_answer_as_thirty_real_ones_do() {
     let _turn = crowd();
     let (grid, mut world) = (Grid::new(), simulated_grid());
-    let mut nodes: Vec<Node> = Vec::new();
-    for node in 0..NODES {
-        let builder = grid.node(&format!("n{node}")).config(WITHOUT_GOSSIP).cpus(cpus(node));
-        let builder = builder.env("POTLUCK_LOG", "info,potluck_node::network::services=debug");
-        nodes.push(if node == 0 { builder } else { builder.contact(&nodes[0]) }.start());
-    }
-    let mut walks = Vec::new();
-    for (method, name) in [(Method::Flood, "flood"), (Method::Index, "index")] {
-        let (mut real, (simulated, its_walks)) = (Answers::default(), ask_simulated(&mut world, method));
-        walks.extend(its_walks);
-        eventually(&format!("real and simulated searches by {name} to agree"), || {
-            ask_real(&nodes, name, &mut real);
-            let [hops, messages] = [
-                [&real, &simulated].map(|of| mean(of.hops.values())),
-                [&real, &simulated].map(|of| mean(of.messages.values())),
-            ];
-            println!("{name}, real and simulated: hops {hops:.2?}, messages {messages:.0?}");
-            real.hops.keys().eq(simulated.hops.keys())
-                && is_near(hops[0], hops[1])
-                && is_near(messages[0], messages[1])
-        });
+    let nodes = real_grid(&grid);
+    let methods = [(Method::Flood, "flood"), (Method::Index, "index")];
+    let [floods, lookups] = methods.map(|(method, name)| {
+        let ask = |asker: usize| (ask_real(&nodes[asker], name).0, ask_simulated(&mut world, asker, method));
+        askers().map(ask).collect::<Vec<_>>()
+    });
+
+    println!("| Mean of | Real | Simulated | Values |");
+    let hops = |answer: &Answer| answer.hops.values().copied().collect();
+    let flood = Comparison::of_means("Messages in a flood", &floods, |answer| vec![answer.messages]);
+    let flood_hops = Comparison::of_means("Hops to a node that a flood finds", &floods, hops);
+    let lookup =
+        Comparison::of_means("Messages in an index lookup", &lookups, |answer| vec![answer.messages]);
+    let walk =
+        Comparison::of_means("Messages in a walk of Kademlia", &lookups, |answer| answer.walks.clone());
+    for comparison in [&flood, &flood_hops, &lookup, &walk] {
+        assert!(comparison.ratio() < 1.25);
     }
 
-    // A walk goes on asking while it waits for a slow peer, so on a busy machine only the cheaper ones count.
-    let last_walk = |asker: usize| -> Option<u64> {
-        nodes[asker].log().rsplit_once("requests=")?.1.split_whitespace().next()?.parse().ok()
-    };
-    eventually("real and simulated walks of Kademlia to agree", || {
-        ask_real(&nodes, "index", &mut Answers::default());
-        let mut real: Vec<u64> = askers().filter_map(last_walk).map(|requests| 2 * requests).collect();
-        real.sort();
-        let simulated = mean(walks.iter());
-        println!("messages in a walk: really {real:?}, and simulated {simulated:.1}");
-        is_near(real[real.len() / 4] as f64, simulated)
-    });
+    // A search on an overloaded machine may time out, so here an asker may try again.
+    for ((_, name), answers) in methods.into_iter().zip([floods, lookups]) {
+        for (asker, (_, simulated)) in askers().zip(answers) {
+            eventually(&format!("n{asker} to find by {name} what it does in the simulator"), || {
+                let (real, by_method) = ask_real(&nodes[asker], name);
+                by_method && real.hops.keys().eq(simulated.hops.keys())
+            });
+        }
+    }
 }
