@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::{AttemptId, Message, NodeId, Time, limits};
 
-use crate::context::is_due;
 use crate::timing::NEWS_BATCH;
 use crate::{ForDiscovery, Output, Record};
 
@@ -72,7 +71,7 @@ impl Outbox {
     }
 
     pub fn send_overdue(&mut self, now: Time) {
-        if is_due(&mut self.unhurried_due, now) {
+        if self.unhurried_due.take_if(|due| *due <= now).is_some() {
             for (to, messages) in std::mem::take(&mut self.unhurried) {
                 messages.into_iter().for_each(|message| self.send_alone(to, message));
             }

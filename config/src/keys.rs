@@ -278,3 +278,10 @@ fn when(text: &str) -> Result<When, String> {
         }),
     }
 }
+
+impl Config {
+    /// Every `section.key` with its value as TOML, in the manual's order. The secret is hidden.
+    pub fn values(&self) -> impl Iterator<Item = (String, toml::Value)> {
+        KEYS.iter().map(|key| (format!("{}.{}", key.section, key.name), (key.show)(self)))
+    }
+}

@@ -16,13 +16,11 @@ pub use address::{check_dial_address, check_listen_address};
 pub use error::{ConfigError, Origin};
 pub use hours::Hours;
 pub use keys::{check_name, parse_ttl};
-pub use secret::{create_folder, create_private_file, load_or_create_key, random_secret};
+pub use secret::{KEY_FILE, create_folder, create_private_file, load_or_create_key, random_secret};
 pub use settings::{
-    Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig,
+    Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig, Origins,
     ResourcesConfig, Share, StorageConfig, When,
 };
-pub use show::Origins;
 pub use token::{Invitation, TokenError};
 
 pub const CONFIG_FILE: &str = "config.toml";
-pub const KEY_FILE: &str = "node.key";

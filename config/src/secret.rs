@@ -7,7 +7,9 @@ use std::path::Path;
 
 use potluck_proto::Key;
 
-use crate::{ConfigError, KEY_FILE};
+use crate::ConfigError;
+
+pub const KEY_FILE: &str = "node.key";
 
 /// Reads the home's key, and first makes the home and the key if they are missing.
 pub fn load_or_create_key(home: &Path) -> Result<Key, ConfigError> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use potluck_proto::settings::{BarterSettings, DiscoverySettings};
 use potluck_proto::{NodeId, limits};
 
-use crate::{Hours, Origins};
+use crate::{Hours, Origin};
 
 pub const DEFAULT_LISTEN: &str = "0.0.0.0:7450";
 pub const DEFAULT_HTTP_LISTEN: &str = "127.0.0.1:7451";
@@ -24,6 +24,16 @@ pub struct Config {
     pub http: HttpConfig,
     pub storage: StorageConfig,
     pub origins: Origins,
+}
+
+/// Where each `section.key` that is not at its default was set. Two configs are equal wherever that was.
+#[derive(Clone, Debug, Default)]
+pub struct Origins(pub BTreeMap<String, Origin>);
+
+impl PartialEq for Origins {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! The settings as they would be written in `config.toml`, and where each came from.
+//! The settings as they would be written in `config.toml`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -10,25 +10,7 @@ use potluck_proto::settings::{
 use potluck_proto::{Favours, NodeId, units};
 use toml::Value;
 
-use crate::keys::KEYS;
-use crate::{Config, Origin, Share, When};
-
-/// Where each `section.key` that is not at its default was set. Two configs are equal wherever that was.
-#[derive(Clone, Debug, Default)]
-pub struct Origins(pub BTreeMap<String, Origin>);
-
-impl PartialEq for Origins {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Config {
-    /// Every `section.key` with its value as TOML, in the manual's order. The secret is hidden.
-    pub fn values(&self) -> impl Iterator<Item = (String, Value)> {
-        KEYS.iter().map(|key| (format!("{}.{}", key.section, key.name), (key.show)(self)))
-    }
-}
+use crate::{Share, When};
 
 pub trait Show {
     fn show(&self) -> Value;

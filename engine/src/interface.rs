@@ -1,6 +1,6 @@
 //! What a driver tells the engine, and what the engine asks of it.
 
-use potluck_barter::{self as barter, Errand, Record};
+use potluck_barter::{self as barter, FetchPurpose, Record};
 use potluck_discovery::{Remembered, Search, SearchReport, ServiceEvent, ServiceRequest};
 use potluck_proto::message::probe::ProbeAnswer;
 use potluck_proto::message::site::{Launch, Wish};
@@ -90,7 +90,7 @@ pub enum Output {
     },
     /// Get these blobs into the file store, and answer with `Fetched`.
     Fetch {
-        errand: Errand,
+        errand: FetchPurpose,
         from: NodeId,
         attempt: AttemptId,
         blobs: Vec<Blob>,

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use potluck_proto::units::show_size;
-use potluck_proto::{Amounts, Ending, limits};
+use potluck_proto::{Ending, limits};
 use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
@@ -12,6 +12,7 @@ use super::folder::Slot;
 use super::measure::{self, BLOCK, MachineTime, ProcessSample};
 use super::orders::{Launch, Space, Store};
 use super::priority::Priority;
+use super::task_limits::{Limits, name};
 use crate::sandbox::Identity;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
@@ -25,47 +26,6 @@ const CPU_WINDOW: Duration = Duration::from_millis(400);
 const NOTICEABLE_CPU: f64 = 0.1;
 /// The node hears of a change once it is this large.
 const NEWS_BYTES: u64 = 4 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Limits {
-    pub cpus: u32,
-    stated: Space,
-    pub space: Space,
-    processes: u64,
-    pub threads: u64,
-}
-
-impl Limits {
-    pub fn new(needs: &Amounts, ceiling: Space) -> Self {
-        let cpus = needs.cpus.max(1);
-        let or = |stated, ceiling| if stated > 0 { stated } else { ceiling };
-        Self {
-            cpus,
-            stated: Space::of(needs),
-            space: Space { memory: or(needs.memory, ceiling.memory), disk: or(needs.disk, ceiling.disk) },
-            processes: limits::PROCESSES_PER_CPU * u64::from(cpus),
-            threads: limits::THREADS_PER_CPU * u64::from(cpus),
-        }
-    }
-
-    fn passed(&self, store: Store, used: u64) -> String {
-        let (name, used, limit) = (name(store), show_size(used), show_size(self.space.get(store)));
-        if self.stated.get(store) > 0 {
-            format!("used {used} of {name}, over its limit of {limit}; raise --{name}")
-        } else {
-            format!(
-                "used {used} of {name}, over the {limit} that the node has for it; state its need with --{name}"
-            )
-        }
-    }
-}
-
-fn name(store: Store) -> &'static str {
-    match store {
-        Store::Memory => "memory",
-        Store::Disk => "disk",
-    }
-}
 
 pub struct Enforcer<'a> {
     limits: Limits,

@@ -23,6 +23,7 @@ mod signals;
 mod spawn;
 mod stage;
 mod supervise;
+mod task_limits;
 mod tree;
 mod untouched;
 

@@ -10,7 +10,7 @@ use rustix::io::fcntl_dupfd_cloexec;
 use super::cgroup::Cgroup;
 use super::collect::{self, CollectError};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
-use super::enforce::{Enforcer, Limits};
+use super::enforce::Enforcer;
 use super::folder::Slot;
 use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
 use super::paths::{cannot, path};
@@ -19,6 +19,7 @@ use super::signals::Signals;
 use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
+use super::task_limits::Limits;
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
