@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_proto::{Blob, Command, Fate, HomeContext, Input, InputKind, RelativePath, Task, TaskNumber};
+use potluck_proto::{
+    Blob, Command, Fate, HomeContext, Input, InputKind, JobFeatures, RelativePath, Task, TaskNumber,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::{folders_above, parent};
@@ -25,10 +27,7 @@ pub struct ExplicitTask {
 pub struct ExplicitSetup {
     /// The caller's `PATH` and `HOME`, for tasks on the submitting machine.
     pub environment: Vec<(BString, BString)>,
-    /// Features that a host must have.
-    pub needs: Vec<String>,
-    /// Features that tasks can do without, with a notice.
-    pub prefers: Vec<String>,
+    pub features: JobFeatures,
     /// How long the job stays open while no client attends to it.
     pub idle_limit: Duration,
 }

@@ -158,7 +158,7 @@ pub enum Refusal {
     Ended { job: JobId, state: State },
     #[error("job {0} takes no more tasks, as it is closed")]
     Closed(JobId),
-    #[error("the node closed job {0}, as no client attended to it within its idle limit")]
+    #[error("the node closed job {0}, as its client was silent for longer than its idle limit")]
     Abandoned(JobId),
     #[error("the next task of job {job} is number {next}, not {first}")]
     OutOfTurn { job: JobId, first: TaskNumber, next: TaskNumber },

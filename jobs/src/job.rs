@@ -222,8 +222,6 @@ impl Job {
 
     /// Takes back the job's end and its failures. It runs once its work is loaded.
     pub(crate) fn restart(&mut self, out: &mut Outbox) {
-        // Whoever was adding tasks has been told that the job is over.
-        self.close(out, true);
         (self.progress.end, self.progress.failed, self.fault) = (None, 0, None);
         self.progress.round += 1;
         self.write(out, vec![Change::Restarted(self.id())]);

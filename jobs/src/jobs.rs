@@ -126,7 +126,8 @@ impl Jobs {
         }
     }
 
-    /// `first` is the number of the batch's first task, so a repeated batch adds nothing.
+    /// `first` is the number of the batch's first task, so a repeated batch adds nothing. An empty one
+    /// only keeps the job open.
     pub fn add(&mut self, id: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<Added, Refusal> {
         self.attend(id);
         self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?.add(&mut self.out, first, tasks)
@@ -161,6 +162,7 @@ impl Jobs {
             obstacle.map_or(Ok(()), |cause| Err(Refusal::Blocked { job: id, cause }))?;
             job.restart(&mut self.out);
             self.queue(id);
+            self.attend(id);
         }
         Ok(tasks)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use potluck_bag::{ExplicitSetup, ExplicitTask};
-use potluck_proto::{Bag, Command, Fate, RelativePath, Task, TaskNumber, TaskSet, codec, limits};
+use potluck_proto::{
+    Bag, Command, Fate, JobFeatures, RelativePath, Task, TaskNumber, TaskSet, codec, limits,
+};
 
 pub struct ReadyTasks {
     setup: ExplicitSetup,
@@ -59,6 +61,10 @@ impl Bag for ReadyTasks {
             Some(task) => task.task(&self.setup),
             None => Task::new(Command::Refused(format!("task {number} was sent out before it was ready"))),
         }
+    }
+
+    fn features(&self) -> JobFeatures {
+        self.setup.features.clone()
     }
 
     fn uses_slot(&self) -> bool {

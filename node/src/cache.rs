@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use potluck_control::Stamp;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Hash, limits};
-use potluck_store::{Journal, Store};
+use potluck_store::{JobTable, Journal, Store};
 
 use crate::driver::DriverHandle;
 
@@ -66,7 +66,7 @@ impl Cache {
         let uncommitted = self.journal.uncommitted_blobs();
         for hash in hashes.into_iter().filter(|hash| !in_use.contains(hash) && !uncommitted.contains(hash)) {
             let (pins, path) = (self.pins.lock(), self.store.blobs().path(hash));
-            if !pins.contains_key(&hash) && !self.store.keeps(None, hash)? && path.exists() {
+            if !pins.contains_key(&hash) && !JobTable(&self.store).keeps(None, hash)? && path.exists() {
                 fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
@@ -80,7 +80,7 @@ impl Cache {
         let mut cached: Vec<(SystemTime, u64, Hash)> = Vec::new();
         for entry in entries.flatten() {
             if let Some(hash) = entry.file_name().to_str().and_then(Hash::from_hex)
-                && !self.store.keeps(None, hash)?
+                && !JobTable(&self.store).keeps(None, hash)?
                 && let Ok(metadata) = entry.metadata()
             {
                 let size = metadata.len().max(metadata.blocks() * 512);

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use potluck_control::views::TaskView;
 use potluck_dashboard::{LoadView, Source, Totals, WorkView};
 use potluck_proto::JobId;
-use potluck_store::{Journal, Store};
+use potluck_store::{Journal, ResultTable, Store};
 
 use crate::driver::DriverHandle;
 
@@ -41,6 +41,6 @@ impl Source for NodeSource {
     }
 
     fn latest_tasks(&self, job: JobId, most: usize) -> Result<Vec<TaskView>> {
-        self.store.latest_tasks(job, most)
+        ResultTable(&self.store).latest_tasks(job, most)
     }
 }

@@ -12,6 +12,7 @@ mod dashboard;
 mod dialling;
 mod driver;
 mod embedded;
+mod loading;
 mod startup;
 
 pub use daemon::run;

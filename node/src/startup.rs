@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use potluck_config::{Config, create_folder};
 use potluck_control::views::StatusView;
 use potluck_dashboard::Dashboard;
-use potluck_engine::barter::{self, Origin};
+use potluck_engine::barter::Origin;
 use potluck_engine::{Engine, Peer, Worker};
 use potluck_network::Network;
 use potluck_network::transfer::Transfers;
@@ -18,11 +18,12 @@ use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
-use potluck_store::{Clock, DATABASE_FILE, Durability, Fact, Journal, Store};
+use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, Journal, Loader, Store};
 
 use crate::control::server::{self, Backend, Sweeper};
 use crate::dashboard::NodeSource;
 use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile};
+use crate::loading::{self, SharedLoader};
 use crate::settings;
 
 const LOCK_FILE: &str = "node.lock";
@@ -34,7 +35,7 @@ pub struct Plan {
     pub key: Key,
     /// The address of a worker's peer.
     pub site: Option<String>,
-    /// For a node that lives as long as one command, the id of its job.
+    /// For a node that lives as long as one command, the id of its first job.
     pub only_job: Option<JobId>,
 }
 
@@ -95,9 +96,12 @@ impl Node {
             move |sequence| handle.report_durable(sequence)
         };
         let journal = Journal::start(store.clone(), on_durable)?;
-        let unfinished = store.unfinished_jobs()?;
+        let mut loader = Loader::new(store.clone());
+        let jobs = loader.at_start(profile.site.is_none())?;
+        let loader = SharedLoader::new(loader.into());
         let listener = server::bind(&home, profile.config.node.users.as_deref())?;
-        let backend = Backend::start(store.clone(), journal.clone(), handle.clone(), only_job)?;
+        let backend = Backend::new(store.clone(), journal.clone(), handle.clone(), loader.clone(), only_job);
+        let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
         let sweeper = backend.sweeper.clone();
         server::start(backend, listener)?;
         if let Some(dashboard) = dashboard {
@@ -109,8 +113,8 @@ impl Node {
         }
 
         let host = Host::new(Machine::new(&work), pool);
-        let mut driver = Driver::new(profile, engine, host, journal, grid, &handle);
-        unfinished.into_iter().for_each(|job| driver.restore(barter::Input::Submit(Box::new(job))));
+        let mut driver = Driver::new(profile, engine, host, journal, loads, grid, &handle);
+        jobs.into_iter().for_each(|(job, work)| driver.restore(job, work));
         Ok(Self { home, driver, inboxes: Inboxes { requests, exits, events }, handle, sweeper, _lock: lock })
     }
 
@@ -138,7 +142,8 @@ fn restore_engine(profile: &Profile, key: Key, store: &Store, transient: bool) -
         return Ok(ClockedEngine { inner: Engine::Worker(Box::new(worker)), clock });
     }
     let networked = profile.config.grid.secret.is_some();
-    let origin = Origin { book: book(store)?, accounts: store.accounts()?, paused, networked, transient };
+    let origin =
+        Origin { book: book(store)?, accounts: AccountTable(store).all()?, paused, networked, transient };
     let (card, settings) = (profile.card.clone(), settings::for_engine(&profile.config));
     let peers = store.fact(Fact::Peers)?.unwrap_or_default();
     let peer = Peer::new(clock.now(), key, card, settings, origin, peers, getrandom::u64()?);

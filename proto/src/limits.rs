@@ -55,7 +55,7 @@ pub const UNFINISHED_TASKS: u64 = 10_000;
 pub const READY_TASK_BYTES: usize = 64 * MIB;
 /// Tasks that one explicit task may follow: each passes on a file or more.
 pub const EARLIER_TASKS: usize = FILES_PER_TASK;
-/// By default, how long a job stays open while no client adds to it or watches it.
+/// By default, how long a job stays open with no word from the client that adds to it.
 pub const OPEN_JOB_IDLE: std::time::Duration = std::time::Duration::from_secs(3600);
 /// Linux's `PATH_MAX`.
 pub const PATH_BYTES: usize = 4096;

@@ -6,14 +6,14 @@ use potluck_engine::barter::Account;
 use potluck_proto::Favours;
 use rusqlite::{OptionalExtension, Row, Transaction};
 
-use super::Store;
-use super::columns::{Coded, decoded, integer, unsigned};
 use crate::clock::timestamp;
+use crate::columns::{Coded, decoded, integer, unsigned};
+use crate::database::Store;
 use potluck_control::views::LedgerEntryView;
 
 const MINUTE_MICROS: i64 = 60_000_000;
 
-pub(super) fn save(db: &Transaction, account: &Account) -> rusqlite::Result<()> {
+pub(crate) fn save(db: &Transaction, account: &Account) -> rusqlite::Result<()> {
     let peer = account.card.id.0;
     let mut stored = db.prepare_cached("SELECT account FROM accounts WHERE peer = ?")?;
     let before: Option<Account> = stored.query_row([peer], |row| decoded(row, 0)).optional()?;
@@ -34,9 +34,11 @@ pub(super) fn save(db: &Transaction, account: &Account) -> rusqlite::Result<()> 
     .map(drop)
 }
 
-impl Store {
-    pub fn accounts(&self) -> Result<Vec<Account>> {
-        self.read(|db| {
+pub struct AccountTable<'a>(pub &'a Store);
+
+impl AccountTable<'_> {
+    pub fn all(&self) -> Result<Vec<Account>> {
+        self.0.read(|db| {
             db.prepare("SELECT account FROM accounts")?.query_map([], |row| decoded(row, 0))?.collect()
         })
     }
@@ -49,6 +51,6 @@ impl Store {
             Ok(LedgerEntryView { time, name: card.name, id: card.id, given, received, fees: row.get(4)? })
         };
         let query = "SELECT minute, account, given, received, fees FROM history JOIN accounts USING (peer) ORDER BY minute";
-        self.read(|db| db.prepare(query)?.query_map([], entry)?.collect())
+        self.0.read(|db| db.prepare(query)?.query_map([], entry)?.collect())
     }
 }

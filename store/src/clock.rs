@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use potluck_engine::jobs::Date;
 use potluck_proto::Time;
 
 /// The clock starts this late, so that a result from before the start still has a time.
@@ -37,6 +38,11 @@ impl Clock {
         if epoch.abs_diff(self.epoch) > TOLERATED_DRIFT_MICROS {
             self.epoch = epoch;
         }
+    }
+
+    /// The date at `Time::ZERO`.
+    pub fn epoch(&self) -> Date {
+        Date(self.epoch)
     }
 
     pub fn timestamp(&self, time: Time) -> Timestamp {

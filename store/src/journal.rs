@@ -1,31 +1,31 @@
 //! Commits the engine's records on a thread of its own, many at a time, so that no task waits for
 //! the disk and the disk is not synced for each task.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
-use potluck_engine::barter::{Record, TaskResult};
+use potluck_engine::barter::Record;
 use potluck_engine::discovery::Remembered;
-use potluck_proto::{Ending, Hash, JobId};
-use rusqlite::Transaction;
+use potluck_engine::jobs::{Change, Date};
+use potluck_proto::{Ending, Hash};
 
-use super::columns::{Coded, integer};
-use super::{Fact, Store, accounts, results};
 use crate::clock::Clock;
+use crate::commit::{Commit, blobs_of};
+use crate::database::{Fact, Store};
 
 /// The least time between two commits, unless somebody waits for the second.
 const GROUP_COMMIT: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 
 enum Entry {
-    Append { sequence: u64, records: Vec<Record>, clock: Clock },
+    Append { sequence: u64, changes: Vec<Change>, clock: Clock, date: Date },
     Peers(Vec<Remembered>),
+    Hurry,
     Flush(Sender<Result<(), String>>),
 }
 
@@ -58,8 +58,14 @@ impl Journal {
         Ok(Self { entries, thread, state })
     }
 
-    pub fn append(&self, sequence: u64, records: Vec<Record>, clock: Clock) {
-        self.send(Entry::Append { sequence, records, clock });
+    /// `date` is when the engine made the changes.
+    pub fn append(&self, sequence: u64, changes: Vec<Change>, clock: Clock, date: Date) {
+        self.send(Entry::Append { sequence, changes, clock, date });
+    }
+
+    /// Commits what has been appended without waiting for more.
+    pub fn hurry(&self) {
+        self.send(Entry::Hurry);
     }
 
     pub fn remember(&self, peers: Vec<Remembered>) {
@@ -106,13 +112,13 @@ impl Journal {
 }
 
 impl Entry {
-    fn records(&self) -> &[Record] {
-        if let Self::Append { records, .. } = self { records } else { &[] }
+    fn changes(&self) -> &[Change] {
+        if let Self::Append { changes, .. } = self { changes } else { &[] }
     }
 
     fn is_awaited(&self) -> bool {
-        matches!(self, Self::Flush(_))
-            || self.records().iter().any(|record| matches!(record, Record::JobEnded { .. }))
+        matches!(self, Self::Hurry | Self::Flush(_))
+            || self.changes().iter().any(|change| matches!(change, Change::Record(Record::JobEnded { .. })))
     }
 }
 
@@ -134,8 +140,8 @@ fn commit_all(
             thread::park_timeout(earliest.saturating_duration_since(Instant::now()));
             batch.extend(inbox.try_iter());
         }
-        let is_fault = |result: &&TaskResult| matches!(result.outcome.ending, Ending::HostFault(_));
-        state.0.lock().host_faults += results_of(&batch).filter(is_fault).count() as u64;
+        state.0.lock().host_faults +=
+            batch.iter().flat_map(Entry::changes).filter(is_host_fault).count() as u64;
         let result = commit(store, &batch).map_err(|error| format!("{error:#}"));
         earliest = Instant::now() + GROUP_COMMIT;
         if result.is_ok() {
@@ -151,7 +157,7 @@ fn commit_all(
             tracing::error!("{fault}; nothing is lost, and the node will keep trying");
         }
         (shared.commits, shared.fault) = (shared.commits + 1, result.clone().err());
-        shared.uncommitted_blobs = if result.is_ok() { HashSet::new() } else { blobs_of(&batch).collect() };
+        shared.uncommitted_blobs = if result.is_ok() { HashSet::new() } else { blobs_in(&batch).collect() };
         drop(shared);
         state.1.notify_all();
         batch.retain(|entry| match entry {
@@ -167,69 +173,27 @@ fn commit_all(
     }
 }
 
-fn results_of(batch: &[Entry]) -> impl Iterator<Item = &TaskResult> {
-    let records = batch.iter().flat_map(Entry::records);
-    records.filter_map(|record| if let Record::Result(result) = record { Some(&**result) } else { None })
+fn is_host_fault(change: &&Change) -> bool {
+    matches!(change, Change::Record(Record::Result(result)) if matches!(result.outcome.ending, Ending::HostFault(_)))
 }
 
-fn blobs_of(batch: &[Entry]) -> impl Iterator<Item = Hash> {
-    results_of(batch).flat_map(|result| result.outcome.blobs()).map(|blob| blob.hash)
+fn blobs_in(batch: &[Entry]) -> impl Iterator<Item = Hash> {
+    batch.iter().flat_map(Entry::changes).flat_map(blobs_of)
 }
 
 fn commit(store: &Store, batch: &[Entry]) -> Result<()> {
-    store.sync_blobs(&blobs_of(batch).collect::<Vec<_>>())?;
-    // Only the last state of each account and each job's counters need be written.
-    let (mut latest_accounts, mut costs) = (BTreeMap::new(), BTreeMap::new());
-    let mut counts = BTreeMap::<JobId, [i64; 2]>::new();
-    results_of(batch)
-        .for_each(|result| counts.entry(result.job).or_default()[usize::from(result.succeeded)] += 1);
+    store.sync_blobs(&blobs_in(batch).collect::<Vec<_>>())?;
     store.write(|db| {
+        let mut commit = Commit::new(db);
         for entry in batch {
             match entry {
-                Entry::Append { records, clock, .. } => {
-                    for record in records {
-                        match record {
-                            Record::Account(account) => {
-                                latest_accounts.insert(account.card.id, account);
-                            }
-                            Record::Cost { job, cost } => {
-                                costs.insert(*job, *cost);
-                            }
-                            _ => write_record(db, clock, record)?,
-                        }
-                    }
+                Entry::Append { changes, clock, date, .. } => {
+                    changes.iter().try_for_each(|change| commit.write(change, clock, *date))?;
                 }
                 Entry::Peers(peers) => Fact::Peers.set(db, peers)?,
-                Entry::Flush(_) => {}
+                Entry::Hurry | Entry::Flush(_) => {}
             }
         }
-        for (job, [failed, succeeded]) in counts {
-            let update = "UPDATE jobs SET succeeded = succeeded + ?, failed = failed + ? WHERE id = ?";
-            db.prepare_cached(update)?.execute([succeeded, failed, integer(job.0)])?;
-        }
-        for (job, cost) in costs {
-            db.prepare_cached("UPDATE jobs SET cost = ? WHERE id = ?")?
-                .execute([cost.0, job.0].map(integer))?;
-        }
-        latest_accounts.into_values().try_for_each(|account| accounts::save(db, account))
+        commit.finish()
     })
-}
-
-fn write_record(db: &Transaction, clock: &Clock, record: &Record) -> rusqlite::Result<()> {
-    match record {
-        Record::Result(result) => results::insert(db, clock, result),
-        Record::Retrying { job, task, tries } => {
-            let row = (integer(job.0), integer(*task), tries.attempts, tries.failures);
-            db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
-        }
-        Record::Reopened { job, task, attempts } => results::reopen(db, *job, *task, *attempts),
-        Record::JobEnded { job, state, reason } => {
-            let end = (Timestamp::now().as_microsecond(), Coded(state), reason, integer(job.0));
-            db.prepare_cached("UPDATE jobs SET ended = ?, state = ?, reason = ? WHERE id = ?")?
-                .execute(end)
-                .map(drop)
-        }
-        Record::Paused(paused) => Fact::Paused.set(db, paused),
-        Record::Account(_) | Record::Cost { .. } => Ok(()),
-    }
 }

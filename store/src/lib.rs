@@ -1,134 +1,28 @@
-//! The node's SQLite database. One connection writes and another reads, so a commit never holds up
-//! a question from the CLI.
+//! A node's SQLite database, and the journal through which the engine's changes reach it.
+//!
+//! [`Store`] is the open database. Each of the other types reads or writes one kind of thing in it.
 
 mod accounts;
 mod clock;
 mod columns;
-mod dependencies;
+mod commit;
+mod database;
 mod disk;
+mod inheritance;
 mod jobs;
 mod journal;
+mod loader;
 mod open;
 mod results;
 mod retention;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
-pub use clock::Clock;
-use columns::Coded;
+pub use accounts::AccountTable;
+pub use clock::{Clock, timestamp};
+pub use database::{DATABASE_FILE, Fact, Store};
 pub use disk::free_space;
-pub use jobs::JobRow;
+pub use jobs::{JobTable, Proposal, ProposedTasks};
 pub use journal::Journal;
-pub use open::check as check_database;
-use parking_lot::Mutex;
-use potluck_proto::Hash;
-use potluck_resources::blobs::BlobStore;
-
-use rusqlite::{Connection, OptionalExtension, Transaction};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-pub const DATABASE_FILE: &str = "potluck.db";
-
-/// Past this many new files, one sync of the file system is quicker than one of each.
-const FILES_SYNCED_SINGLY: usize = 32;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
-    /// A commit outlasts a power cut.
-    Synced,
-    /// For a node that lives as long as one command.
-    Scratch,
-}
-
-pub struct Store {
-    path: PathBuf,
-    writer: Mutex<Connection>,
-    reader: Mutex<Connection>,
-    blobs: BlobStore,
-    durability: Durability,
-    age: Mutex<retention::Age>,
-}
-
-/// Something that the node remembers one of.
-#[derive(Clone, Copy)]
-pub enum Fact {
-    Book,
-    Paused,
-    Peers,
-    RunningTime,
-}
-
-impl Fact {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Book => "book",
-            Self::Paused => "paused",
-            Self::Peers => "peers",
-            Self::RunningTime => "running time",
-        }
-    }
-
-    fn set(self, transaction: &Transaction, value: &impl Serialize) -> rusqlite::Result<()> {
-        transaction.execute("REPLACE INTO facts VALUES (?, ?)", (self.name(), Coded(value))).map(drop)
-    }
-}
-
-impl Store {
-    pub fn open(path: &Path, blobs: BlobStore, durability: Durability) -> Result<Self> {
-        let (writer, reader) = open::connect(path, durability)?;
-        let age = retention::Age::start().into();
-        Ok(Self { path: path.into(), writer: writer.into(), reader: reader.into(), blobs, durability, age })
-    }
-
-    pub fn blobs(&self) -> &BlobStore {
-        &self.blobs
-    }
-
-    fn write<T>(&self, change: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
-        let mut writer = self.writer.lock();
-        let commit = || {
-            let transaction = writer.transaction()?;
-            let value = change(&transaction)?;
-            transaction.commit().map(|()| value)
-        };
-        commit().with_context(|| format!("cannot write to the database {}", self.path.display()))
-    }
-
-    /// `query` sees one state of the database throughout.
-    fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let answer = self.reader.lock().transaction().and_then(|transaction| query(&transaction));
-        answer.with_context(|| format!("cannot read the database {}", self.path.display()))
-    }
-
-    pub fn fact<T: DeserializeOwned>(&self, fact: Fact) -> Result<Option<T>> {
-        let query = "SELECT value FROM facts WHERE name = ?";
-        self.read(|db| db.query_row(query, [fact.name()], |row| columns::decoded(row, 0)).optional())
-    }
-
-    pub fn set_fact(&self, fact: Fact, value: &impl Serialize) -> Result<()> {
-        self.write(|transaction| fact.set(transaction, value))
-    }
-
-    /// A record must not reach the disk before the files that it names.
-    fn sync_blobs(&self, hashes: &[Hash]) -> Result<()> {
-        if self.durability == Durability::Scratch || hashes.is_empty() {
-            return Ok(());
-        }
-        let sync = || -> std::io::Result<()> {
-            let folder = File::open(self.blobs.folder())?;
-            if hashes.len() > FILES_SYNCED_SINGLY {
-                return Ok(rustix::fs::syncfs(folder)?);
-            }
-            // A file that somebody has removed is reported when it is asked for, and must not stop commits.
-            hashes
-                .iter()
-                .filter_map(|&hash| self.blobs.open(hash).ok())
-                .try_for_each(|file| file.sync_data())?;
-            folder.sync_all()
-        };
-        sync().with_context(|| format!("cannot write to {}", self.blobs.folder().display()))
-    }
-}
+pub use loader::Loader;
+pub use open::{Durability, check as check_database};
+pub use results::ResultTable;
+pub use retention::Retention;

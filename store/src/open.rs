@@ -9,10 +9,17 @@ use potluck_proto::limits;
 use rusqlite::{Connection, ErrorCode};
 use rusqlite_migration::{M, Migrations};
 
-use super::Durability;
 use crate::disk::free_space;
 
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql"))];
+const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql")), M::up(include_str!("open_jobs.sql"))];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// A commit outlasts a power cut.
+    Synced,
+    /// For a node that lives as long as one command.
+    Scratch,
+}
 
 /// One connection to write with, and one to read.
 pub fn connect(path: &Path, durability: Durability) -> Result<(Connection, Connection)> {

@@ -5,10 +5,10 @@ use potluck_engine::barter::TaskResult;
 use potluck_proto::{Content, Ending, JobId, RelativePath, State, TaskNumber, limits};
 use rusqlite::{Connection, Row, Transaction};
 
-use super::Store;
-use super::columns::{Coded, decoded, integer, unsigned};
-use super::jobs::keep_blob;
 use crate::clock::{Clock, timestamp};
+use crate::columns::{Coded, decoded, integer, unsigned};
+use crate::database::Store;
+use crate::jobs::keep_blob;
 use potluck_control::views::{FileView, ResultView, TaskView};
 use potluck_control::{Cursor, Delivery};
 
@@ -22,7 +22,7 @@ pub struct Page {
     pub is_full: bool,
 }
 
-pub(super) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> rusqlite::Result<()> {
+pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> rusqlite::Result<()> {
     let TaskResult { outcome, .. } = result;
     let (job, task) = (integer(result.job.0), integer(result.task));
     let (exit_code, signal) = match outcome.ending {
@@ -70,27 +70,23 @@ pub(super) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
     outcome.blobs().try_for_each(|blob| keep_blob(db, result.job, blob.hash))
 }
 
-pub(super) fn reopen(db: &Transaction, job: JobId, task: TaskNumber, attempts: u32) -> rusqlite::Result<()> {
-    let (job, task) = (integer(job.0), integer(task));
-    db.prepare_cached("DELETE FROM files WHERE job = ? AND task = ?")?.execute([job, task])?;
-    db.prepare_cached("DELETE FROM results WHERE job = ? AND task = ?")?.execute([job, task])?;
-    db.prepare_cached("REPLACE INTO tries VALUES (?, ?, ?, 0)")?.execute((job, task, attempts))?;
-    db.prepare_cached("UPDATE jobs SET failed = failed - 1 WHERE id = ?")?.execute([job]).map(drop)
-}
-
 fn task_view(row: &Row) -> rusqlite::Result<TaskView> {
+    let state = if row.get(1)? { State::Succeeded } else { State::Failed };
+    let unrun = TaskView { reason: row.get(6)?, ..TaskView::bare(unsigned(row, 0)?, state) };
+    let (node, attempts): (String, u32) = (row.get(2)?, row.get(3)?);
+    if node.is_empty() && attempts == 0 {
+        return Ok(unrun);
+    }
     Ok(TaskView {
-        task: unsigned(row, 0)?,
-        state: if row.get(1)? { State::Succeeded } else { State::Failed },
-        node: row.get(2)?,
-        attempts: row.get(3)?,
+        node: Some(node),
+        attempts,
         exit_code: row.get(4)?,
         signal: row.get(5)?,
-        reason: row.get(6)?,
         started: Some(timestamp(row.get(7)?)),
         ended: Some(timestamp(row.get(8)?)),
         cpu_time: row.get(9)?,
         peak_memory: Some(unsigned(row, 10)?),
+        ..unrun
     })
 }
 
@@ -110,24 +106,27 @@ fn weight(result: &ResultView) -> u64 {
     inline(&result.stdout) + inline(&result.stderr) + files.sum::<u64>()
 }
 
-impl Store {
+pub struct ResultTable<'a>(pub &'a Store);
+
+impl ResultTable<'_> {
     pub fn ended_tasks(&self, job: JobId, tasks: std::ops::Range<TaskNumber>) -> Result<Vec<TaskView>> {
         let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? AND task >= ? AND task < ?");
         let bounds = [job.0, tasks.start, tasks.end].map(integer);
-        self.read(|db| db.prepare_cached(&query)?.query_map(bounds, task_view)?.collect())
+        self.0.read(|db| db.prepare_cached(&query)?.query_map(bounds, task_view)?.collect())
     }
 
     /// The tasks that ended last, in no order.
     pub fn latest_tasks(&self, job: JobId, most: usize) -> Result<Vec<TaskView>> {
         let query = format!("SELECT {TASK_COLUMNS} FROM results WHERE job = ? ORDER BY cursor DESC LIMIT ?");
-        self.read(|db| db.prepare(&query)?.query_map([job.0, most as u64].map(integer), task_view)?.collect())
+        self.0
+            .read(|db| db.prepare(&query)?.query_map([job.0, most as u64].map(integer), task_view)?.collect())
     }
 
-    /// Each with the attempts that it has had.
-    pub fn failed_tasks(&self, job: JobId) -> Result<Vec<(TaskNumber, u32)>> {
-        let query = "SELECT task, attempts FROM results WHERE job = ? AND NOT succeeded";
-        let task = |row: &Row| Ok((unsigned(row, 0)?, row.get(1)?));
-        self.read(|db| db.prepare(query)?.query_map([integer(job.0)], task)?.collect())
+    /// Whether the job has results past the cursor, or will get no more.
+    pub fn has_news(&self, job: JobId, Cursor(cursor): Cursor) -> Result<bool> {
+        let query = "SELECT EXISTS (SELECT 1 FROM results WHERE job = ?1 AND cursor > ?2) \
+                     OR NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?1 AND ended IS NULL)";
+        self.0.read(|db| db.prepare_cached(query)?.query_row((integer(job.0), cursor), |row| row.get(0)))
     }
 
     pub fn results_from(&self, job: JobId, task: TaskNumber) -> Result<Page> {
@@ -142,7 +141,7 @@ impl Store {
         let query = format!(
             "SELECT {TASK_COLUMNS}, stdout, stderr, has_files, cursor FROM results WHERE job = ? AND {selection}"
         );
-        self.read(|db| {
+        self.0.read(|db| {
             let (mut page, mut bytes) = (Page { results: Vec::new(), cursor: None, is_full: false }, 0);
             let mut query = db.prepare_cached(&query)?;
             let mut rows = query.query((integer(job.0), start))?;
@@ -162,7 +161,7 @@ impl Store {
     }
 
     pub fn mark_files(&self, job: JobId, files: &[(TaskNumber, RelativePath, Delivery)]) -> Result<()> {
-        self.write(|db| {
+        self.0.write(|db| {
             let mut mark =
                 db.prepare_cached("UPDATE files SET delivery = ? WHERE job = ? AND task = ? AND path = ?")?;
             files.iter().try_for_each(|(task, path, delivery)| {

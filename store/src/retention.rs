@@ -1,47 +1,45 @@
 //! Decides what is old enough to forget. Age is the node's own running time, never the difference of
 //! two dates, so a jump of the wall clock expires nothing.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use potluck_proto::{Fate, JobId, limits};
 
-use super::columns::{Coded, integer, unsigned};
-use super::{Fact, Store};
+use crate::columns::{Coded, integer, unsigned};
+use crate::database::{Fact, Store};
 use potluck_control::Delivery;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// What this process knows of the node's running time.
-pub struct Age {
-    /// When the total on disk was last brought up to date.
+pub struct Retention {
+    store: Arc<Store>,
+    /// When the running time on disk was last brought up to date.
     counted: Instant,
     history_trimmed: Option<Instant>,
 }
 
-impl Age {
-    pub fn start() -> Self {
-        Self { counted: Instant::now(), history_trimmed: None }
+impl Retention {
+    pub fn start(store: Arc<Store>) -> Self {
+        Self { store, counted: Instant::now(), history_trimmed: None }
     }
-}
 
-impl Store {
     /// The jobs that ended longer than `retention` ago, and have no output that waits to be delivered.
-    pub fn expired_jobs(&self, retention: Option<Duration>) -> Result<Vec<JobId>> {
-        let mut age = self.age.lock();
-        if age.history_trimmed.is_none_or(|at| at.elapsed() > DAY) {
+    pub fn expired_jobs(&mut self, retention: Option<Duration>) -> Result<Vec<JobId>> {
+        if self.history_trimmed.is_none_or(|at| at.elapsed() > DAY) {
             self.trim_history()?;
-            age.history_trimmed = Some(Instant::now());
+            self.history_trimmed = Some(Instant::now());
         }
-        let elapsed = std::mem::replace(&mut age.counted, Instant::now()).elapsed();
+        let elapsed = std::mem::replace(&mut self.counted, Instant::now()).elapsed();
         let has_ended =
-            self.read(|db| db.prepare("SELECT 1 FROM jobs WHERE ended IS NOT NULL")?.exists([]))?;
+            self.store.read(|db| db.prepare("SELECT 1 FROM jobs WHERE ended IS NOT NULL")?.exists([]))?;
         // A node with nothing to count leaves its disk asleep.
         let Some(retention) = retention.filter(|_| has_ended) else { return Ok(Vec::new()) };
-        let running_time = self.fact::<Duration>(Fact::RunningTime)?.unwrap_or_default() + elapsed;
+        let running_time = self.store.fact::<Duration>(Fact::RunningTime)?.unwrap_or_default() + elapsed;
         let [now, retention] =
             [running_time, retention].map(|time| integer(time.as_micros().try_into().unwrap_or(u64::MAX)));
-        self.write(|db| {
+        self.store.write(|db| {
             Fact::RunningTime.set(db, &running_time)?;
             db.execute("UPDATE jobs SET shelved = ? WHERE ended IS NOT NULL AND shelved IS NULL", [now])?;
             let mut expired = db.prepare(
@@ -56,6 +54,6 @@ impl Store {
     fn trim_history(&self) -> Result<()> {
         let trim = "DELETE FROM history WHERE minute < 1440 * \
                     (SELECT DISTINCT minute / 1440 AS day FROM history ORDER BY day DESC LIMIT 1 OFFSET ?)";
-        self.write(|db| db.execute(trim, [limits::HISTORY_DAYS - 1]).map(drop))
+        self.store.write(|db| db.execute(trim, [limits::HISTORY_DAYS - 1]).map(drop))
     }
 }

@@ -89,3 +89,44 @@ fn a_run_that_is_refused_leaves_its_joblog_alone() {
     desk.shell("potluck run --after 999 --joblog log --once true").fails("999");
     assert_eq!(desk.folder.read("log"), "earlier\n");
 }
+
+#[test]
+fn followers_that_are_released_together_each_see_only_their_own_line() {
+    let desk = Desk::at_home();
+    let gate = gated(&desk, "true");
+    let parts = desk.submit(&format!("--after {gate} --array 1-4 'echo part {{}} > {{}}.part'"));
+    let last: Vec<String> = (1..=4)
+        .map(|line| {
+            let middle = desk.submit(&format!("--after {parts} --once 'cat {line}.part > shared.txt'"));
+            desk.submit(&format!("--after {middle} --once 'cat shared.txt 1.part'"))
+        })
+        .collect();
+    desk.folder.write("gate", "");
+    for (line, job) in (1..).zip(&last) {
+        desk.potluck(["wait", job]).ok();
+        assert_eq!(desk.potluck(["logs", job]).ok().stdout, format!("part {line}\npart 1\n"));
+    }
+}
+
+#[test]
+fn a_forgotten_job_takes_its_own_outputs_with_it_but_not_those_of_the_jobs_before_it() {
+    let mut desk = Desk::at_home();
+    let first = desk.submit("--once 'echo first > a.txt'");
+    let second = desk.submit(&format!("--after {first} --once 'echo second > b.txt'"));
+    let third = desk.submit(&format!("--after {second} --once 'echo third > c.txt'"));
+    eventually("the chain to end", || states(&desk) == ["succeeded"; 3]);
+    let all = format!("potluck run --after {third} --once 'cat *.txt'");
+    assert_eq!(desk.shell(&all).ok().stdout, "first\nsecond\nthird\n");
+    desk.potluck(["forget", &second]).ok();
+    assert_eq!(desk.shell(&all).ok().stdout, "first\nthird\n");
+
+    let gate = gated(&desk, "true");
+    let held = desk.submit(&format!("--after {third},{gate} --once cat a.txt"));
+    desk.node.restart();
+    assert_eq!(desk.shell(&all).ok().stdout, "first\nthird\n");
+    desk.potluck(["forget", &first]).fails(&format!("job {held} is waiting"));
+    desk.potluck(["cancel", &held]).ok();
+    desk.potluck(["forget", &first]).ok();
+    desk.node.restart();
+    desk.potluck(["retry", &held]).fails(&format!("job {first}, which has been forgotten"));
+}

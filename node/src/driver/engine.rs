@@ -1,6 +1,7 @@
 //! The engine on the real clock.
 
 use potluck_engine::barter::{Barter, RunningAttempt, WorkerStanding};
+use potluck_engine::jobs::Jobs;
 use potluck_engine::{Engine, Input};
 use potluck_proto::Card;
 use potluck_store::Clock;
@@ -14,6 +15,17 @@ pub struct ClockedEngine {
 impl ClockedEngine {
     pub fn handle(&mut self, input: impl Into<Input>) {
         self.inner.handle(self.clock.now(), input);
+    }
+
+    pub fn jobs_mut(&mut self) -> &mut Jobs {
+        self.inner.jobs_mut(self.clock.now())
+    }
+
+    /// Takes in a jump of the wall clock, or a sleep of the machine.
+    pub fn follow_wall_clock(&mut self) {
+        self.clock.follow_wall_clock();
+        let epoch = self.clock.epoch();
+        self.jobs_mut().set_epoch(epoch);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

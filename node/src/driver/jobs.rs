@@ -1,59 +1,118 @@
-//! What other threads ask of the engine about unfinished jobs.
+//! Requests to the engine's jobs layer, which owns every job's state.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use potluck_control::views::TaskView;
-use potluck_engine::barter::{self, Barter, JobStatus, NewJob, OpenTask};
+use potluck_bag::ExplicitTask;
+use potluck_control::views::{JobView, TaskCounts, TaskView};
+use potluck_engine::barter::{Barter, JobStatus, OpenTask};
+use potluck_engine::jobs::{
+    Added, Description, Edge, End, Job, LoadedTask, NotLoaded, Refusal, Standing, StoredJob, Work,
+};
+use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, JobTerms, Offer, State, TaskNumber};
-use potluck_store::Clock;
+use potluck_store::{Clock, timestamp};
 
 use super::engine::ClockedEngine;
 use super::requester::{Reply, Requester};
 
+type Answer<T> = Reply<Result<T, Refusal>>;
+
 pub enum JobRequest {
-    Submit(Box<NewJob>),
-    Cancel(JobId, Reply<bool>),
-    Retry { job: JobId, tasks: Vec<(TaskNumber, u32)>, reply: Reply<bool> },
-    Statuses(Vec<JobId>, Reply<Vec<Option<JobStatus>>>),
+    TakeUp(Box<(StoredJob, Work)>),
+    Loaded { job: JobId, round: u32, work: Box<Result<Work, NotLoaded>> },
+    TasksLoaded { job: JobId, round: u32, tasks: Result<Vec<(TaskNumber, LoadedTask)>, String> },
+    CheckOwner(User, JobId, Answer<()>),
+    CheckCanFollow(User, Vec<JobId>, Answer<()>),
+    Add { job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>, reply: Answer<Added> },
+    Close(JobId, Answer<()>),
+    Cancel(JobId, Reply<()>),
+    Retry(JobId, Answer<u64>),
+    PlanToForget(JobId, Answer<Vec<Edge>>),
+    Forget(JobId, Vec<Edge>),
+    List(User, Reply<Vec<JobView>>),
+    Describe(User, JobId, Answer<JobState>),
     OpenTasks { job: JobId, numbers: Range<TaskNumber>, reply: Reply<Vec<TaskView>> },
     Assess { job: JobId, offers: Vec<Offer>, reply: Reply<Assessment> },
 }
 
-/// How a job stands with some offers.
+/// All that the engine knows of a job at one moment.
+pub struct JobState {
+    pub description: Description,
+    pub view: JobView,
+    pub end: Option<End>,
+    pub status: JobStatus,
+}
+
+/// How some sellers' offers suit a job.
 pub struct Assessment {
     /// For each offer in turn, why the job's tasks do not run there.
     pub obstacles: Vec<Vec<String>>,
-    /// About names in the job's requirement that none of the offers knows.
+    /// About names in the job's requirement that no seller knows.
     pub warnings: Vec<String>,
     pub terms: Option<JobTerms>,
 }
 
-/// The node's own `troubles` are added to each job's, since its user may see nothing else.
+/// `troubles` are the node's own. They go with each unfinished job's, since its user may see nothing else.
 pub fn take_request(engine: &mut ClockedEngine, troubles: &[String], request: JobRequest) {
     match request {
-        JobRequest::Submit(job) => engine.handle(barter::Input::Submit(job)),
+        JobRequest::TakeUp(job) => engine.jobs_mut().take_up(job.0, Some(job.1)),
+        JobRequest::Loaded { job, round, work } => engine.jobs_mut().loaded(job, round, *work),
+        JobRequest::TasksLoaded { job, round, tasks } => engine.jobs_mut().tasks_loaded(job, round, tasks),
+        JobRequest::CheckOwner(user, job, reply) => {
+            reply.send(engine.inner.jobs().of_user(user, job).map(drop))
+        }
+        JobRequest::CheckCanFollow(user, after, reply) => {
+            reply.send(after.into_iter().try_for_each(|job| engine.inner.jobs().check_can_follow(user, job)));
+        }
+        JobRequest::Add { job, first, tasks, reply } => reply.send(engine.jobs_mut().add(job, first, tasks)),
+        JobRequest::Close(job, reply) => reply.send(engine.jobs_mut().close(job)),
         JobRequest::Cancel(job, reply) => {
-            engine.handle(barter::Input::Cancel(job));
-            reply.send(engine.barter().is_some());
+            engine.jobs_mut().cancel(job);
+            reply.send(());
         }
-        JobRequest::Retry { job, tasks, reply } => {
-            engine.handle(barter::Input::Retry { job, tasks });
-            reply.send(engine.barter().is_some_and(|barter| barter.job(job).is_some()));
+        JobRequest::Retry(job, reply) => reply.send(engine.jobs_mut().retry(job)),
+        JobRequest::PlanToForget(job, reply) => reply.send(engine.inner.jobs().plan_to_forget(job)),
+        JobRequest::Forget(job, edges) => engine.jobs_mut().forget(job, edges),
+        JobRequest::List(user, reply) => {
+            let own = engine.inner.jobs().iter().filter(|job| job.description().user == user);
+            reply.send(own.map(|job| job_view(job, engine.inner.standing(job))).collect());
         }
-        JobRequest::Statuses(jobs, reply) => {
-            let status = |job| {
-                let mut status = engine.barter()?.job(job)?;
-                status.notices.extend_from_slice(troubles);
-                Some(status)
-            };
-            reply.send(jobs.into_iter().map(status).collect());
+        JobRequest::Describe(user, job, reply) => {
+            reply.send(engine.inner.jobs().of_user(user, job).map(|job| job_state(engine, job, troubles)));
         }
         JobRequest::OpenTasks { job, numbers, reply } => {
             let tasks = engine.barter().map(|barter| barter.open_tasks(job, numbers)).unwrap_or_default();
             reply.send(tasks.into_iter().map(|task| task_view(task, &engine.clock)).collect());
         }
         JobRequest::Assess { job, offers, reply } => reply.send(assess(engine.barter(), job, &offers)),
+    }
+}
+
+fn job_state(engine: &ClockedEngine, job: &Job, troubles: &[String]) -> JobState {
+    let (mut status, end) = (engine.inner.job_status(job), job.committed().end.clone());
+    status.notices.extend(troubles.iter().filter(|_| end.is_none()).cloned());
+    JobState {
+        description: job.description().clone(),
+        view: job_view(job, job.standing(status.running)),
+        end,
+        status,
+    }
+}
+
+fn job_view(
+    job: &Job,
+    Standing { state, queued, running, succeeded, failed, cancelled }: Standing,
+) -> JobView {
+    let (description, progress) = (job.description(), job.committed());
+    JobView {
+        id: description.id,
+        name: description.name.clone(),
+        state,
+        cost: progress.cost,
+        tasks: TaskCounts { total: progress.total, queued, running, succeeded, failed, cancelled },
+        submitted: timestamp(description.submitted.0),
+        ended: progress.end.as_ref().map(|end| timestamp(end.at.0)),
     }
 }
 
@@ -91,23 +150,60 @@ impl JobsHandle {
         Self(driver)
     }
 
-    pub fn submit(&self, job: NewJob) {
-        self.0.tell(JobRequest::Submit(Box::new(job)));
+    /// The job is on disk, so a node that is stopping takes it up at its next start.
+    pub fn take_up(&self, job: StoredJob, work: Work) {
+        self.0.tell(JobRequest::TakeUp(Box::new((job, work))));
     }
 
-    /// Returns false on a worker, whose engine has no jobs.
-    pub fn cancel(&self, job: JobId) -> Result<bool> {
+    pub fn loaded(&self, job: JobId, round: u32, work: Result<Work, NotLoaded>) {
+        self.0.tell(JobRequest::Loaded { job, round, work: Box::new(work) });
+    }
+
+    pub fn tasks_loaded(&self, job: JobId, round: u32, tasks: Result<Vec<(TaskNumber, LoadedTask)>, String>) {
+        self.0.tell(JobRequest::TasksLoaded { job, round, tasks });
+    }
+
+    /// Another user's job looks like one that does not exist.
+    pub fn check_owner(&self, user: User, job: JobId) -> Result<()> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::CheckOwner(user, job, reply))??)
+    }
+
+    pub fn check_can_follow(&self, user: User, after: Vec<JobId>) -> Result<Result<(), Refusal>> {
+        self.0.ask_blocking(|reply| JobRequest::CheckCanFollow(user, after, reply))
+    }
+
+    pub fn add(&self, job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<Added> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::Add { job, first, tasks, reply })??)
+    }
+
+    pub fn close(&self, job: JobId) -> Result<()> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::Close(job, reply))??)
+    }
+
+    pub fn cancel(&self, job: JobId) -> Result<()> {
         self.0.ask_blocking(|reply| JobRequest::Cancel(job, reply))
     }
 
-    /// Returns whether the engine still had the job.
-    pub fn retry(&self, job: JobId, tasks: Vec<(TaskNumber, u32)>) -> Result<bool> {
-        self.0.ask_blocking(|reply| JobRequest::Retry { job, tasks, reply })
+    /// Returns how many tasks are queued again.
+    pub fn retry(&self, job: JobId) -> Result<u64> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::Retry(job, reply))??)
     }
 
-    /// One for each job in turn, with nothing for a job that the engine does not have.
-    pub fn statuses(&self, jobs: Vec<JobId>) -> Result<Vec<Option<JobStatus>>> {
-        self.0.ask_blocking(|reply| JobRequest::Statuses(jobs, reply))
+    pub fn plan_to_forget(&self, job: JobId) -> Result<Result<Vec<Edge>, Refusal>> {
+        self.0.ask_blocking(|reply| JobRequest::PlanToForget(job, reply))
+    }
+
+    pub fn forget(&self, job: JobId, edges: Vec<Edge>) {
+        self.0.tell(JobRequest::Forget(job, edges));
+    }
+
+    /// Oldest first.
+    pub fn list(&self, user: User) -> Result<Vec<JobView>> {
+        self.0.ask_blocking(|reply| JobRequest::List(user, reply))
+    }
+
+    pub fn describe(&self, user: User, job: JobId) -> Result<JobState> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::Describe(user, job, reply))??)
     }
 
     /// The job's unfinished tasks that have had an attempt.

@@ -21,12 +21,14 @@ mod searches;
 mod tails;
 mod views;
 
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use anyhow::Result;
 use potluck_config::Config;
 use potluck_control::views::StatusView;
 use potluck_engine::discovery::ServiceEvent;
+use potluck_engine::jobs::{Change, ForDriver, Load, StoredJob, Work};
 use potluck_engine::{FindId, Input, Output, barter};
 use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
@@ -46,7 +48,7 @@ use grid::Grid;
 pub use handle::DriverHandle;
 use handle::{Request, Requests};
 pub use host::Host;
-pub use jobs::{Assessment, JobsHandle};
+pub use jobs::{Assessment, JobState, JobsHandle};
 pub use machine::Machine;
 pub use profile::Profile;
 use ranks::Ranks;
@@ -72,6 +74,7 @@ pub struct Driver {
     engine: ClockedEngine,
     host: Host,
     journal: Journal,
+    loads: Sender<Load>,
     grid: Option<Grid>,
     connections: Connections,
     searches: Searches,
@@ -89,6 +92,7 @@ impl Driver {
         engine: ClockedEngine,
         host: Host,
         journal: Journal,
+        loads: Sender<Load>,
         grid: Option<(Network, Transfers)>,
         handle: &DriverHandle,
     ) -> Self {
@@ -110,6 +114,7 @@ impl Driver {
             engine,
             host,
             journal,
+            loads,
             grid,
         };
         driver.host.prepare(&driver.profile);
@@ -121,9 +126,9 @@ impl Driver {
         driver
     }
 
-    /// Gives the engine something from the store, before it has heard from any peer.
-    pub fn restore(&mut self, input: impl Into<Input>) {
-        self.engine.handle(input);
+    /// Gives the engine a job from the store, before it has heard from any peer.
+    pub fn restore(&mut self, job: StoredJob, work: Option<Work>) {
+        self.engine.jobs_mut().take_up(job, work);
     }
 
     pub fn status(&self) -> StatusView {
@@ -185,6 +190,8 @@ impl Driver {
         match request {
             Request::Question(question) => self.views().answer(question),
             Request::Jobs(request) => {
+                // The jobs layer must first hear of all that the market has been told.
+                self.carry_out();
                 let troubles = self.views().troubles_of_every_job();
                 jobs::take_request(&mut self.engine, &troubles, request);
             }
@@ -298,13 +305,19 @@ impl Driver {
                 Output::Start { run, launch } => self.start(run, *launch),
                 Output::Steer { run, wish } => self.host.steer(run, wish),
                 Output::Remember(peers) => self.journal.remember(peers),
-                // The daemon gives the jobs layer no job, so it asks for nothing.
-                Output::Jobs(_) => {}
                 Output::Append { sequence, records } => {
-                    self.journal.append(sequence, records, self.engine.clock)
+                    self.append(sequence, records.into_iter().map(Change::Record).collect())
                 }
+                Output::Jobs(ForDriver::Write { sequence, changes }) => self.append(sequence, changes),
+                Output::Jobs(ForDriver::Hurry) => self.journal.hurry(),
+                // The loader's thread outlasts the driver.
+                Output::Jobs(ForDriver::Load(load)) => _ = self.loads.send(load),
             }
         }
+    }
+
+    fn append(&self, sequence: u64, changes: Vec<Change>) {
+        self.journal.append(sequence, changes, self.engine.clock, self.engine.inner.jobs().date());
     }
 
     fn on_grid(&self, act: impl FnOnce(&Grid)) {
@@ -332,7 +345,7 @@ impl Driver {
     }
 
     fn describe_machine(&mut self) {
-        self.engine.clock.follow_wall_clock();
+        self.engine.follow_wall_clock();
         self.check_room();
         let listing = self.host.describe(&self.profile, self.drain.has_begun() || self.room.is_full());
         let borrowed = self.views().borrowed_cpus();

@@ -2,35 +2,50 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use potluck_proto::JobId;
-use potluck_store::{Journal, Store};
+use potluck_store::{Journal, Retention, Store};
 
-use super::jobs::Jobs;
+use super::progress::Progress;
+use super::steering::Steering;
+use super::submissions::Submissions;
 use super::sweep::Sweeper;
 use crate::cache::Cache;
-use crate::driver::DriverHandle;
+use crate::driver::{DriverHandle, JobsHandle};
+use crate::loading::SharedLoader;
 
 pub struct Backend {
     pub store: Arc<Store>,
     pub journal: Journal,
     pub cache: Cache,
     pub driver: DriverHandle,
-    pub jobs: Arc<Jobs>,
+    pub jobs: JobsHandle,
+    pub submissions: Submissions,
+    pub progress: Progress,
+    pub steering: Arc<Steering>,
     pub sweeper: Sweeper,
 }
 
 impl Backend {
-    /// A node that lives as long as one command has an `only_job`.
-    pub fn start(
+    /// Jobs are numbered from `first_job` if it is given, and otherwise after those that the store has had.
+    pub fn new(
         store: Arc<Store>,
         journal: Journal,
         driver: DriverHandle,
-        only_job: Option<JobId>,
-    ) -> Result<Self> {
+        loader: SharedLoader,
+        first_job: Option<JobId>,
+    ) -> Self {
         let cache = Cache::new(store.clone(), journal.clone(), driver.clone());
-        let jobs = Jobs::start(store.clone(), journal.clone(), cache.clone(), driver.clone(), only_job)?;
-        let sweeper = Sweeper::new(cache.clone(), jobs.clone(), driver.clone());
-        Ok(Self { store, journal, cache, driver, jobs, sweeper })
+        let submissions = Submissions::new(store.clone(), journal.clone(), driver.clone(), first_job);
+        let progress = Progress { store: store.clone(), journal: journal.clone(), engine: driver.jobs() };
+        let steering = Arc::new(Steering {
+            store: store.clone(),
+            journal: journal.clone(),
+            cache: cache.clone(),
+            engine: driver.jobs(),
+            loader,
+            retention: Retention::start(store.clone()).into(),
+        });
+        let sweeper = Sweeper::new(cache.clone(), steering.clone(), driver.clone());
+        Self { store, journal, cache, jobs: driver.jobs(), driver, submissions, progress, steering, sweeper }
     }
 }

@@ -3,10 +3,12 @@
 
 mod backend;
 mod find;
-mod jobs;
 mod probing;
+mod progress;
 mod session;
 mod socket;
+mod steering;
+mod submissions;
 mod sweep;
 mod why;
 

@@ -8,6 +8,7 @@ use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, 
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
+use potluck_store::{AccountTable, JobTable, ResultTable};
 use serde::Serialize;
 
 use super::backend::Backend;
@@ -63,7 +64,7 @@ pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
 
 impl Session<'_> {
     fn answer(&mut self, request: Request) -> io::Result<()> {
-        let Backend { driver, store, jobs, .. } = self.backend;
+        let Backend { driver, store, jobs, submissions, progress, steering, .. } = self.backend;
         let user = self.user;
         match request {
             Request::Status => self.reply(self.status()),
@@ -74,7 +75,7 @@ impl Session<'_> {
                 self.reply(found)
             }
             Request::Ledger => self.reply(driver.ledger()),
-            Request::LedgerHistory => self.reply(store.history()),
+            Request::LedgerHistory => self.reply(AccountTable(store).history()),
             Request::Reservations => self.reply(driver.reservations()),
             Request::Pause(paused) => self.reply(self.set_paused(paused)),
             Request::Reload => self.reply(self.reload()),
@@ -90,25 +91,26 @@ impl Session<'_> {
                 self.reply(Ok(()))
             }
             Request::Download { job, blob } => self.download(job, blob),
-            Request::Submit(submission) => self.reply(jobs.submit(user, &self.uploads, *submission)),
-            Request::Jobs => self.reply(jobs.jobs(user)),
-            Request::Job(job) => self.reply(jobs.job(user, job)),
-            Request::Tasks { job, from } => self.reply(jobs.tasks(user, job, from)),
-            Request::Results { job, from } => self.reply(jobs.results(user, job, from)),
-            Request::Watch { job, after } => self.reply(jobs.watch(user, job, after)),
+            Request::Submit(submission) => self.reply(submissions.submit(user, &self.uploads, *submission)),
+            Request::Jobs => self.reply(jobs.list(user)),
+            Request::Job(job) => self.reply(jobs.describe(user, job).map(|job| job.view)),
+            Request::Tasks { job, from } => self.reply(progress.tasks(user, job, from)),
+            Request::Results { job, from } => self.reply(progress.results(user, job, from)),
+            Request::Watch { job, after } => self.reply(progress.watch(user, job, after)),
             Request::Tail { job, only, bookmarks } => {
-                self.reply(jobs.own_job(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
+                self.reply(jobs.check_owner(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
             }
-            Request::Delivered { job, files } => {
-                self.reply(jobs.own_job(user, job).and_then(|_| store.mark_files(job, &files)))
+            Request::Delivered { job, files } => self
+                .reply(jobs.check_owner(user, job).and_then(|_| ResultTable(store).mark_files(job, &files))),
+            Request::Why(job) => self.reply(why(driver, user, job)),
+            Request::Cancel(job) => self.reply(steering.cancel(user, job)),
+            Request::Retry(job) => self.reply(steering.retry(user, job)),
+            Request::Forget(job) => self.reply(steering.forget(user, job)),
+            Request::Open(opening) => self.reply(submissions.open(user, *opening)),
+            Request::Add { job, first, tasks } => {
+                self.reply(submissions.add(user, &self.uploads, job, first, tasks))
             }
-            Request::Why(job) => self.reply(why(driver, jobs, user, job)),
-            Request::Cancel(job) => self.reply(jobs.cancel(user, job)),
-            Request::Retry(job) => self.reply(jobs.retry(user, job)),
-            Request::Forget(job) => self.reply(jobs.forget(user, job)),
-            Request::Open(_) | Request::Add { .. } | Request::Close(_) => {
-                self.reply::<()>(Err(anyhow!("this node takes no jobs that grow")))
-            }
+            Request::Close(job) => self.reply(submissions.close(user, job)),
         }
     }
 
@@ -164,9 +166,9 @@ impl Session<'_> {
 
     fn download(&self, job: JobId, blob: Blob) -> io::Result<()> {
         let store = &self.backend.store;
-        let file = self.backend.jobs.own_job(self.user, job).and_then(|_| {
+        let file = self.backend.jobs.check_owner(self.user, job).and_then(|_| {
             let path = store.blobs().path(blob.hash);
-            ensure!(store.keeps(Some(job), blob.hash)?, "job {job} has no such file");
+            ensure!(JobTable(store).keeps(Some(job), blob.hash)?, "job {job} has no such file");
             let file = store.blobs().open_checked(blob.hash);
             let file = file.with_context(|| format!("cannot read {}", path.display()))?;
             ensure!(file.metadata()?.len() == blob.size, "job {job} has no file of that size");

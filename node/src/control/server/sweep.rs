@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::jobs::Jobs;
+use super::steering::Steering;
 use crate::cache::Cache;
 use crate::driver::DriverHandle;
 
@@ -16,12 +16,12 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Sweeper {
     cache: Cache,
-    jobs: Arc<Jobs>,
+    jobs: Arc<Steering>,
     driver: DriverHandle,
 }
 
 impl Sweeper {
-    pub fn new(cache: Cache, jobs: Arc<Jobs>, driver: DriverHandle) -> Self {
+    pub fn new(cache: Cache, jobs: Arc<Steering>, driver: DriverHandle) -> Self {
         Self { cache, jobs, driver }
     }
 

@@ -7,16 +7,15 @@ use potluck_engine::barter::JobStatus;
 use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, JobTerms, Offer};
 
-use super::jobs::Jobs;
 use super::probing::{Probed, probe};
-use crate::driver::{Assessment, DriverHandle};
+use crate::driver::{Assessment, DriverHandle, JobState};
 
 const NEAREST: usize = 10;
 
-pub fn why(driver: &DriverHandle, jobs: &Jobs, user: User, id: JobId) -> Result<WhyView> {
-    let job = jobs.own_job(user, id)?;
+pub fn why(driver: &DriverHandle, user: User, id: JobId) -> Result<WhyView> {
+    let job = driver.jobs().describe(user, id)?;
     let offers = if job.end.is_some() { Vec::new() } else { driver.searches().find(&Find::default())?.0 };
-    let (view, JobStatus { notices, waits, .. }) = jobs.status_of(&job)?;
+    let JobState { view, status: JobStatus { notices, waits, .. }, .. } = driver.jobs().describe(user, id)?;
     let Assessment { obstacles, warnings, terms } = driver.jobs().assess(id, offers.clone())?;
     let mut nearest = Vec::new();
     for (Offer { seller, .. }, obstacles) in offers.iter().zip(obstacles) {

@@ -1,0 +1,78 @@
+//! Answers requests for a job's tasks and results. The engine says how the job stands, and the store
+//! has what its tasks produced.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use potluck_control::Cursor;
+use potluck_control::views::{ProgressView, ResultView, TaskView};
+use potluck_proto::message::trade::User;
+use potluck_proto::{JobId, State, TaskNumber, limits};
+use potluck_store::{Journal, ResultTable, Store};
+
+use crate::driver::{JobState, JobsHandle};
+
+/// How long a watcher waits for news before it is sent the job's progress anyway.
+const WATCH: Duration = Duration::from_millis(200);
+
+pub struct Progress {
+    pub store: Arc<Store>,
+    pub journal: Journal,
+    pub engine: JobsHandle,
+}
+
+impl Progress {
+    pub fn tasks(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
+        let (job, from) = (self.engine.describe(user, id)?, from.max(1));
+        let numbers =
+            from..from.saturating_add(limits::PAGE_ROWS as u64).min(job.view.tasks.total + 1).max(from);
+        let open = self.engine.open_tasks(id, numbers.clone())?;
+        // A task that has just left the engine must not show as queued. With a failing disk it has to.
+        let _ = self.journal.flush();
+        let ended = ResultTable(&self.store).ended_tasks(id, numbers.clone())?;
+        let mut known: BTreeMap<TaskNumber, TaskView> =
+            open.into_iter().chain(ended).map(|task| (task.task, task)).collect();
+        let (state, reason) = job.end.map_or((State::Queued, None), |end| (end.state, end.reason));
+        let untouched = |task| TaskView { reason: reason.clone(), ..TaskView::bare(task, state) };
+        Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| untouched(task))).collect())
+    }
+
+    pub fn results(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
+        self.engine.check_owner(user, id)?;
+        Ok(ResultTable(&self.store).results_from(id, from)?.results)
+    }
+
+    pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {
+        self.wait_for_news(id, after)?;
+        // The job is read first: if it had ended by then, the results that follow are all of them.
+        let JobState { description, mut view, status, .. } = self.engine.describe(user, id)?;
+        let page = ResultTable(&self.store).results_after(id, after)?;
+        if page.is_full && view.ended.take().is_some() {
+            view.state = State::Running;
+        }
+        Ok(ProgressView {
+            job: view,
+            folder: description.folder,
+            links: description.links,
+            results: page.results,
+            cursor: page.cursor.unwrap_or(after),
+            notices: status.notices,
+        })
+    }
+
+    /// Every commit wakes every watcher, so they look at the store, and leave the engine in peace.
+    fn wait_for_news(&self, id: JobId, after: Cursor) -> Result<()> {
+        let deadline = Instant::now() + WATCH;
+        loop {
+            let commits = self.journal.commits();
+            if ResultTable(&self.store).has_news(id, after)?
+                || !self.journal.wait_past(commits, deadline)
+                || Instant::now() >= deadline
+            {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Takes new jobs, and new tasks for open ones. Nothing is acknowledged before it is on disk.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use potluck_bag::{ExplicitSetup, ExplicitTask};
+use potluck_control::{Opening, Submission};
+use potluck_engine::jobs::{Added, Refusal};
+use potluck_proto::message::trade::User;
+use potluck_proto::{Bag, Features, JobFeatures, JobId, JobTerms, TaskNumber, limits};
+use potluck_store::{JobTable, Journal, Proposal, ProposedTasks, Store};
+
+use crate::cache::Uploads;
+use crate::driver::{DriverHandle, JobsHandle};
+
+/// How long a batch waits for room in its job before the client is told to send it again.
+const ROOM_PATIENCE: Duration = Duration::from_millis(200);
+
+pub struct Submissions {
+    store: Arc<Store>,
+    journal: Journal,
+    driver: DriverHandle,
+    engine: JobsHandle,
+    /// The id that the next job must have, if any.
+    next_id: Mutex<Option<JobId>>,
+}
+
+impl Submissions {
+    pub fn new(store: Arc<Store>, journal: Journal, driver: DriverHandle, first_id: Option<JobId>) -> Self {
+        Self { store, journal, engine: driver.jobs(), driver, next_id: Mutex::new(first_id) }
+    }
+
+    pub fn submit(&self, user: User, uploads: &Uploads, submission: Submission) -> Result<JobId> {
+        let Submission { name, folder, terms, recipe, after } = submission;
+        self.check_role()?;
+        recipe.validate()?;
+        check_terms(&terms, !recipe.home_only().is_empty())?;
+        let (tasks, most) = (recipe.task_count(), limits::TASKS_PER_JOB);
+        ensure!(
+            terms.ranks.is_none_or(|count| u64::from(count) == tasks),
+            "a job with --ranks runs whole, and cannot be resumed"
+        );
+        ensure!(tasks <= most, "the job has {tasks} tasks, over the limit of {most}");
+        ensure!(recipe.blobs().all(|blob| uploads.contains(blob.hash)), "an input was not uploaded");
+        self.accept(Proposal {
+            user,
+            name,
+            folder,
+            terms,
+            after,
+            tasks: ProposedTasks::Template(Box::new(recipe)),
+        })
+    }
+
+    pub fn open(&self, user: User, opening: Opening) -> Result<JobId> {
+        let Opening { name, folder, terms, after, idle_limit, needs, prefers, environment } = opening;
+        self.check_role()?;
+        check_terms(&terms, false)?;
+        ensure!(terms.ranks.is_none(), "a job with ranks runs whole, so tasks cannot be added to it");
+        let idle_limit = idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
+        ensure!(!idle_limit.is_zero(), "an open job's idle limit must be above zero");
+        let features =
+            JobFeatures { required: Features::from_names(needs)?, optional: Features::from_names(prefers)? };
+        let tasks = ProposedTasks::Explicit(ExplicitSetup { environment, features, idle_limit });
+        self.accept(Proposal { user, name, folder, terms, after, tasks })
+    }
+
+    /// Returns how many tasks the job has, which leaves out a batch for which there was no room.
+    pub fn add(
+        &self,
+        user: User,
+        uploads: &Uploads,
+        job: JobId,
+        first: TaskNumber,
+        tasks: Vec<ExplicitTask>,
+    ) -> Result<u64> {
+        self.engine.check_owner(user, job)?;
+        if !self.has_inputs(uploads, job, &tasks)? {
+            // A batch that is sent again may still be on its way to the disk, with its inputs.
+            self.journal.flush()?;
+            ensure!(self.has_inputs(uploads, job, &tasks)?, "an input was not uploaded");
+        }
+        let deadline = Instant::now() + ROOM_PATIENCE;
+        loop {
+            let commits = self.journal.commits();
+            match self.engine.add(job, first, tasks.clone())? {
+                Added::NoRoom if self.journal.wait_past(commits, deadline) && Instant::now() < deadline => {
+                    continue;
+                }
+                Added::NoRoom => return Ok(first - 1),
+                Added::Taken => self.journal.flush()?,
+                Added::Before => {
+                    self.journal.flush()?;
+                    let stored =
+                        JobTable(&self.store).explicit_tasks(job, first..first + tasks.len() as u64)?;
+                    ensure!(stored == tasks, "job {job} has other tasks from number {first} on");
+                }
+            }
+            return Ok(self.engine.describe(user, job)?.view.tasks.total);
+        }
+    }
+
+    pub fn close(&self, user: User, job: JobId) -> Result<()> {
+        self.engine.check_owner(user, job)?;
+        self.engine.close(job)?;
+        self.journal.flush()
+    }
+
+    fn check_role(&self) -> Result<()> {
+        let role = self.driver.role()?;
+        ensure!(
+            !matches!(role, "contact" | "worker"),
+            "this node is a {role} and takes no jobs; submit on a peer"
+        );
+        Ok(())
+    }
+
+    fn accept(&self, mut proposal: Proposal) -> Result<JobId> {
+        proposal.name.truncate(proposal.name.floor_char_boundary(limits::JOB_NAME_BYTES));
+        ensure!(
+            proposal.after.len() <= limits::EARLIER_JOBS,
+            "--after names over {} jobs",
+            limits::EARLIER_JOBS
+        );
+        if !proposal.after.is_empty() {
+            match self.engine.check_can_follow(proposal.user, proposal.after.clone())? {
+                unknown @ Err(Refusal::NoSuchJob(_)) => unknown.context("--after")?,
+                verdict => verdict?,
+            }
+        }
+        // Held until the engine has the job, so that it gets jobs in the order of their ids.
+        let mut next_id = self.next_id.lock();
+        let (job, work) = JobTable(&self.store).add(next_id.take(), proposal)?;
+        let id = job.description.id;
+        tracing::info!(job = %id, tasks = job.progress.total, "accepted a job");
+        self.engine.take_up(job, work);
+        Ok(id)
+    }
+
+    fn has_inputs(&self, uploads: &Uploads, job: JobId, tasks: &[ExplicitTask]) -> Result<bool> {
+        for blob in tasks.iter().flat_map(ExplicitTask::blobs) {
+            if !uploads.contains(blob.hash) && !JobTable(&self.store).keeps(Some(job), blob.hash)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn check_terms(terms: &JobTerms, has_home_tasks: bool) -> Result<()> {
+    let (cpus, ranks, replicas) = (limits::CPUS_PER_MACHINE, limits::RANKS, limits::REPLICAS);
+    ensure!((1..=cpus).contains(&terms.needs.cpus), "--cpus must be from 1 to {cpus}");
+    ensure!(terms.needs.counted.len() <= limits::LABELS_PER_NODE, "there are too many --uses");
+    ensure!(terms.at_once != Some(0), "-j must be at least 1");
+    ensure!(
+        terms.ranks.is_none_or(|count| (1..=ranks).contains(&count)),
+        "--ranks must be from 1 to {ranks}"
+    );
+    ensure!((1..=replicas).contains(&terms.replicas), "--replicas must be from 1 to {replicas}");
+    ensure!(
+        terms.replicas == 1 || !terms.local && !has_home_tasks,
+        "--replicas needs other nodes, but tasks of this job must stay on this one"
+    );
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Reads jobs and tasks from the store when the engine asks for them, on a thread of its own, so that a
+//! large job holds up neither the engine nor a submission.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Duration;
+use std::{io, thread};
+
+use parking_lot::Mutex;
+use potluck_engine::jobs::{Load, NotLoaded};
+use potluck_store::Loader;
+
+use crate::cache::Cache;
+use crate::driver::JobsHandle;
+
+/// How long the outputs of earlier jobs stay in memory after the last load.
+const KEEP_OUTPUTS: Duration = Duration::from_secs(60);
+
+/// Whoever forgets a job holds it meanwhile, so that no load takes an output that is about to go.
+pub type SharedLoader = Arc<Mutex<Loader>>;
+
+/// The thread ends when the sender is dropped.
+pub fn start(loader: SharedLoader, cache: Cache, engine: JobsHandle) -> io::Result<Sender<Load>> {
+    let (sender, loads) = mpsc::channel();
+    let serve = move || {
+        let mut last_fault = None;
+        loop {
+            match loads.recv_timeout(KEEP_OUTPUTS) {
+                Ok(load) => {
+                    let fault = answer(load, &mut loader.lock(), &cache, &engine);
+                    if let Some(fault) = fault.filter(|fault| last_fault.as_ref() != Some(fault)) {
+                        tracing::error!("{fault}; the job goes on waiting");
+                        last_fault = Some(fault);
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => loader.lock().clear(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    };
+    thread::Builder::new().name("loader".into()).spawn(serve).map(|_| sender)
+}
+
+/// Returns the disk's fault, if there was one.
+fn answer(load: Load, loader: &mut Loader, cache: &Cache, engine: &JobsHandle) -> Option<String> {
+    let mut pins = cache.uploads();
+    let pin = &mut |hash| pins.pin(hash);
+    match load {
+        Load::Job { job, round } => {
+            let work = loader.work(job, pin);
+            let fault = if let Err(NotLoaded::Fault(fault)) = &work { Some(fault.clone()) } else { None };
+            engine.loaded(job, round, work);
+            fault
+        }
+        Load::Tasks { job, round, tasks } => {
+            let tasks = loader.tasks(job, tasks, pin).map_err(|fault| format!("{fault:#}"));
+            let fault = tasks.as_ref().err().cloned();
+            engine.tasks_loaded(job, round, tasks);
+            fault
+        }
+    }
+}

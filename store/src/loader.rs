@@ -1,0 +1,234 @@
+//! Reads what the engine needs to run a job, or some of its explicit tasks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
+use potluck_engine::barter::{JobPast, Tries};
+use potluck_engine::jobs::{FailedTasks, LoadedTask, NotLoaded, Source, StoredJob, Work};
+use potluck_proto::{Blob, Fate, Hash, Input, JobId, JobTerms, RelativePath, TaskNumber, codec, limits};
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use crate::clock::timestamp;
+use crate::columns::{Coded, decoded, integer, unsigned};
+use crate::database::Store;
+use crate::inheritance::Inheritance;
+use crate::jobs::{JobTable, keep_blob};
+
+/// Keeps a blob from the cache's trimming until a job names it.
+pub type Pin<'a> = &'a mut dyn FnMut(Hash);
+
+pub struct Loader {
+    store: Arc<Store>,
+    /// Kept between loads, since the followers of one job tend to be released together.
+    outputs: Inheritance,
+}
+
+impl Loader {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, outputs: Inheritance::default() }
+    }
+
+    /// Call this when a job has been forgotten, and to free memory.
+    pub fn clear(&mut self) {
+        self.outputs = Inheritance::default();
+    }
+
+    /// Every job, oldest first. With `with_work`, those that were running have theirs, unless it cannot
+    /// be read: the engine then asks for it, and tells the job's user why it waits.
+    pub fn at_start(&mut self, with_work: bool) -> Result<Vec<(StoredJob, Option<Work>)>> {
+        let jobs = JobTable(&self.store).all()?.into_iter().map(|job| {
+            let was_running = with_work && job.progress.end.is_none() && !job.is_held;
+            // The cache is not yet being trimmed.
+            let work = was_running.then(|| self.work(job.description.id, &mut |_| ()));
+            (job, work.and_then(Result::ok))
+        });
+        Ok(jobs.collect())
+    }
+
+    /// A held job first takes the outputs of the jobs that it follows, and is then held no more.
+    pub fn work(&mut self, id: JobId, pin: Pin) -> Result<Work, NotLoaded> {
+        self.read_work(id, pin).unwrap_or_else(|fault| Err(NotLoaded::Fault(format!("{fault:#}"))))
+    }
+
+    fn read_work(&mut self, id: JobId, pin: Pin) -> Result<Result<Work, NotLoaded>> {
+        let job = JobTable(&self.store).get(id)?.with_context(|| format!("job {id} has been forgotten"))?;
+        if let Some(lost) = self.store.read(|db| forgotten_earlier_job(db, id))? {
+            return Ok(Err(NotLoaded::Impossible(format!(
+                "it was to follow job {lost}, which has been forgotten"
+            ))));
+        }
+        let (past, failed) = self.store.read(|db| past(db, &job))?;
+        let (terms, source) = match self.store.read(|db| template(db, id))? {
+            Some((terms, mut recipe)) => {
+                if job.is_held {
+                    let outputs = self.outputs.of_jobs(&self.store, &job.description.folder, &job.after)?;
+                    if let Err(cause) = recipe.inherit_from(&outputs) {
+                        return Ok(Err(NotLoaded::Impossible(cause.to_string())));
+                    }
+                    drop(outputs);
+                    self.release(id, &recipe, pin)?;
+                }
+                (terms, Source::Template(Arc::new(recipe)))
+            }
+            None => {
+                let (terms, setup) = self.store.read(|db| setup(db, id))?;
+                if job.is_held {
+                    self.store.write(|db| mark_met(db, id))?;
+                }
+                let all = 1..job.progress.total + 1;
+                let unfinished = past
+                    .done
+                    .gaps(&all)
+                    .flatten()
+                    .take(limits::UNFINISHED_TASKS as usize + limits::TASKS_PER_BATCH);
+                (terms, Source::Explicit { setup, tasks: self.tasks(id, unfinished, pin)? })
+            }
+        };
+        Ok(Ok(Work { terms, source, past, failed }))
+    }
+
+    /// Stores the job with the inputs that it has inherited, all in one commit.
+    fn release(&self, id: JobId, recipe: &Recipe, pin: Pin) -> Result<()> {
+        let blobs: BTreeSet<Blob> = recipe.blobs().collect();
+        let mut written = Vec::new();
+        for &blob in &blobs {
+            pin(blob.hash);
+            written.extend(self.outputs.store_if_inline(&self.store, blob)?.then_some(blob.hash));
+        }
+        self.store.sync_blobs(&written)?;
+        self.store.write(|db| {
+            db.prepare_cached("UPDATE recipes SET recipe = ? WHERE job = ?")?
+                .execute((Coded(recipe), integer(id.0)))?;
+            blobs.iter().try_for_each(|blob| keep_blob(db, id, blob.hash))?;
+            mark_met(db, id)
+        })
+    }
+
+    /// Reads explicit tasks in turn, until they would fill the memory that is meant for them.
+    pub fn tasks(
+        &self,
+        job: JobId,
+        numbers: impl IntoIterator<Item = TaskNumber>,
+        pin: Pin,
+    ) -> Result<Vec<(TaskNumber, LoadedTask)>> {
+        let mut earlier =
+            EarlierTasks { store: &self.store, job, found: BTreeMap::new(), files: Inheritance::default() };
+        let (mut tasks, mut bytes, mut inherited) = (Vec::new(), 0, BTreeSet::new());
+        for number in numbers {
+            let task = JobTable(&self.store).explicit_tasks(job, number..number + 1)?.pop();
+            let mut task: ExplicitTask =
+                task.with_context(|| format!("task {number} of job {job} is not on disk"))?;
+            match earlier.outputs(&task.after)? {
+                None => tasks.push((number, LoadedTask::Follows(task.after))),
+                Some(outputs) => {
+                    task.inherit(outputs);
+                    inherited.extend(task.blobs());
+                    bytes += codec::widest_size(&task);
+                    tasks.push((number, LoadedTask::Ready(Arc::new(task))));
+                }
+            }
+            if bytes >= limits::READY_TASK_BYTES {
+                break;
+            }
+        }
+        // These are not synced: after a crash the tasks are read again, which mends a torn file.
+        let mut written = Vec::new();
+        for blob in inherited {
+            pin(blob.hash);
+            written.extend(earlier.files.store_if_inline(&self.store, blob)?.then_some(blob.hash));
+        }
+        if !written.is_empty() {
+            self.store.write(|db| written.iter().try_for_each(|&hash| keep_blob(db, job, hash)))?;
+        }
+        Ok(tasks)
+    }
+}
+
+/// The tasks that those of one read follow. Each is looked up once, however many follow it.
+struct EarlierTasks<'a> {
+    store: &'a Store,
+    job: JobId,
+    /// Its outputs, if it has succeeded.
+    found: BTreeMap<TaskNumber, Option<Vec<Input>>>,
+    files: Inheritance,
+}
+
+impl EarlierTasks<'_> {
+    /// Nothing unless they have all succeeded.
+    fn outputs(&mut self, tasks: &[TaskNumber]) -> Result<Option<Vec<Input>>> {
+        let (store, job, mut all) = (self.store, self.job, Vec::new());
+        for &task in tasks {
+            if !self.found.contains_key(&task) {
+                let query = "SELECT 1 FROM results WHERE job = ? AND task = ? AND succeeded";
+                let has_succeeded =
+                    store.read(|db| db.prepare_cached(query)?.exists([job.0, task].map(integer)))?;
+                self.found
+                    .insert(task, has_succeeded.then(|| self.files.of_task(store, job, task)).transpose()?);
+            }
+            let Some(outputs) = &self.found[&task] else { return Ok(None) };
+            all.extend(outputs.iter().cloned());
+        }
+        Ok(Some(all))
+    }
+}
+
+fn forgotten_earlier_job(db: &Connection, job: JobId) -> rusqlite::Result<Option<u64>> {
+    let query =
+        "SELECT earlier FROM dependencies WHERE job = ? AND NOT met AND earlier NOT IN (SELECT id FROM jobs)";
+    db.prepare_cached(query)?.query_row([integer(job.0)], |row| unsigned(row, 0)).optional()
+}
+
+fn mark_met(db: &Connection, job: JobId) -> rusqlite::Result<()> {
+    db.prepare_cached("UPDATE dependencies SET met = 1 WHERE job = ?")?.execute([integer(job.0)]).map(drop)
+}
+
+fn template(db: &Connection, job: JobId) -> rusqlite::Result<Option<(JobTerms, Recipe)>> {
+    let mut query = db.prepare_cached("SELECT terms, recipe FROM recipes WHERE job = ?")?;
+    query.query_row([integer(job.0)], |row| Ok((decoded(row, 0)?, decoded(row, 1)?))).optional()
+}
+
+fn setup(db: &Connection, job: JobId) -> rusqlite::Result<(JobTerms, ExplicitSetup)> {
+    let mut query = db.prepare_cached("SELECT terms, setup FROM setups WHERE job = ?")?;
+    query.query_row([integer(job.0)], |row| Ok((decoded(row, 0)?, decoded(row, 1)?)))
+}
+
+fn past(
+    db: &Connection,
+    StoredJob { description, progress, .. }: &StoredJob,
+) -> rusqlite::Result<(JobPast, FailedTasks)> {
+    let id = [integer(description.id.0)];
+    let age =
+        Timestamp::now().duration_since(timestamp(description.submitted.0)).try_into().unwrap_or_default();
+    let mut past = JobPast {
+        round: progress.round,
+        age,
+        cost: progress.cost,
+        failed: progress.failed,
+        ..JobPast::default()
+    };
+    let mut failed = FailedTasks::new();
+    let mut query =
+        db.prepare_cached("SELECT task, succeeded, attempts FROM results WHERE job = ? ORDER BY task")?;
+    let mut results = query.query(id)?;
+    while let Some(row) = results.next()? {
+        let task = unsigned(row, 0)?;
+        past.done.insert(task..task + 1);
+        if !row.get::<_, bool>(1)? {
+            failed.insert(task..task + 1, row.get(2)?);
+        }
+    }
+    let tries = |row: &Row| Ok((unsigned(row, 0)?, Tries { attempts: row.get(1)?, failures: row.get(2)? }));
+    let mut query = db.prepare_cached("SELECT task, attempts, failures FROM tries WHERE job = ?")?;
+    past.tries = query.query_map(id, tries)?.collect::<Result<_, _>>()?;
+    past.tries.retain(|task, _| !past.done.contains(task));
+    let mut query = db.prepare_cached("SELECT path FROM files WHERE job = ? AND fate IN (?, ?)")?;
+    let paths = query
+        .query_map((id[0], Coded(&Fate::Replace), Coded(&Fate::Arrive)), |row| row.get::<_, Vec<u8>>(0))?;
+    for path in paths {
+        past.claimed.extend(RelativePath::tidy(&path?));
+    }
+    Ok((past, failed))
+}
