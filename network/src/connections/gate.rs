@@ -5,7 +5,7 @@
 //! those ids, so a proof is useless to anyone else. The hash also covers whether the sender admits the
 //! receiver, which only a member can thus read. Both sides do the same, so it does not matter who dialled.
 //!
-//! This layout must never change: it is how builds that share no version can still say so.
+//! The two sides go on in the newest version that both speak.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -14,43 +14,47 @@ use std::task::Poll;
 
 use futures::future::poll_fn;
 use futures::{AsyncReadExt, AsyncWriteExt};
+use hashlink::LruCache;
 use libp2p::PeerId;
 use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use parking_lot::Mutex;
-use potluck_proto::NodeId;
+use potluck_proto::v1::{Freeze, GateKey, GateProof, GateTerms};
+use potluck_proto::{NodeId, limits};
 
 use super::failure::Failure;
 use super::peer_id::node_id;
 use super::settings::Admission;
 
-/// The oldest version, the newest, and the incarnation.
-type Terms = [u8; TERMS];
-const TERMS: usize = 10;
-/// The terms, then the hash.
-type Proof = [u8; TERMS + blake3::OUT_LEN];
-
 pub struct Gate {
     id: NodeId,
-    key: [u8; 32],
+    key: GateKey,
     versions: RangeInclusive<u8>,
     incarnation: u64,
     admission: Mutex<Admission>,
+    /// For each peer, the version of its latest connection.
+    agreed: Mutex<LruCache<NodeId, u8>>,
 }
 
 impl Gate {
     pub fn new(id: NodeId, secret: &[u8; 32], versions: RangeInclusive<u8>, admission: Admission) -> Self {
         Self {
             id,
-            key: blake3::derive_key("potluck grid membership", secret),
+            key: GateKey::new(secret),
             versions,
             incarnation: RandomState::new().hash_one(()),
             admission: Mutex::new(admission),
+            agreed: Mutex::new(LruCache::new(limits::CONNECTIONS as usize)),
         }
     }
 
     /// Differs at each start, so that peers can tell a restart from a second connection.
     pub fn incarnation(&self) -> u64 {
         self.incarnation
+    }
+
+    /// The version to speak with a peer that has just passed.
+    pub fn agreed_version(&self, peer: NodeId) -> u8 {
+        self.agreed.lock().get(&peer).copied().unwrap_or(*self.versions.start())
     }
 
     pub fn admits(&self, peer: NodeId) -> bool {
@@ -78,50 +82,37 @@ impl Gate {
         verdict
     }
 
-    fn terms(&self) -> Terms {
-        let mut terms = [*self.versions.start(); _];
-        terms[1] = *self.versions.end();
-        terms[2..].copy_from_slice(&self.incarnation.to_be_bytes());
-        terms
+    fn proof(&self, peer: NodeId, admits: bool) -> GateProof {
+        let terms = GateTerms { versions: self.versions.clone(), incarnation: self.incarnation, admits };
+        self.key.prove(self.id.freeze(), peer.freeze(), &terms)
     }
 
-    fn proof(&self, peer: NodeId, admitted: bool) -> Proof {
-        let (mut proof, terms) = ([0; _], self.terms());
-        proof[..TERMS].copy_from_slice(&terms);
-        proof[TERMS..].copy_from_slice(self.hash(self.id, peer, &terms, admitted).as_bytes());
-        proof
-    }
-
-    fn judge(&self, peer: NodeId, admitted: bool, proof: Proof) -> Result<(), Failure> {
-        let (terms, hash) = proof.split_at(TERMS);
-        let (oldest, newest) = (terms[0], terms[1]);
-        // `blake3::Hash` compares in constant time.
-        let says = |welcome| self.hash(peer, self.id, terms, welcome) == *hash;
-        if !says(true) && !says(false) {
-            Err(Failure::WrongSecret(peer))
+    fn judge(&self, peer: NodeId, admitted: bool, proof: GateProof) -> Result<(), Failure> {
+        let theirs =
+            self.key.read(peer.freeze(), self.id.freeze(), &proof).ok_or(Failure::WrongSecret(peer))?;
+        let (their_newest, our_newest) = (*theirs.versions.end(), *self.versions.end());
+        let version = their_newest.min(our_newest);
+        if peer == self.id && theirs.incarnation == self.incarnation {
+            Err(Failure::ThisNode)
         } else if peer == self.id {
-            Err(if terms == self.terms() {
-                Failure::ThisNode
-            } else {
-                Failure::DuplicateKey { node: peer, is_own: true }
-            })
-        } else if newest < *self.versions.start() || oldest > *self.versions.end() {
-            Err(Failure::Version { peer, theirs: newest, ours: *self.versions.end() })
+            Err(Failure::DuplicateKey { node: peer, is_own: true })
+        } else if !theirs.versions.contains(&version) || !self.versions.contains(&version) {
+            Err(Failure::Version { peer, theirs: their_newest, ours: our_newest })
         } else if !admitted {
             Err(Failure::Barred(peer))
-        } else if says(false) {
+        } else if !theirs.admits {
             Err(Failure::BarredBy(peer))
         } else {
+            self.agreed.lock().insert(peer, version);
             Ok(())
         }
     }
-
-    fn hash(&self, sender: NodeId, receiver: NodeId, terms: &[u8], admitted: bool) -> blake3::Hash {
-        blake3::keyed_hash(&self.key, &[&sender.0[..], &receiver.0, terms, &[admitted.into()]].concat())
-    }
 }
 
-async fn swap(muxer: &mut StreamMuxerBox, ours: Proof) -> io::Result<(SubstreamBox, SubstreamBox, Proof)> {
+async fn swap(
+    muxer: &mut StreamMuxerBox,
+    ours: GateProof,
+) -> io::Result<(SubstreamBox, SubstreamBox, GateProof)> {
     let mut outbound = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await?;
     driving(muxer, outbound.write_all(&ours)).await?;
     let mut inbound = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await?;
@@ -161,5 +152,15 @@ mod tests {
         assert_eq!(gate(BOB).judge(ADA, true, proof), Ok(()));
         assert_eq!(gate(ADA).judge(BOB, true, proof), Err(Failure::WrongSecret(BOB)));
         assert_eq!(gate(BOB).judge(EVE, true, proof), Err(Failure::WrongSecret(EVE)));
+    }
+
+    #[test]
+    fn a_peer_that_comes_back_with_another_release_is_spoken_to_in_that_one() {
+        let speaking = |id, versions| Gate::new(id, &[7; 32], versions, Admission::default());
+        let ada = speaking(ADA, 1..=2);
+        for (versions, agreed) in [(1..=1, 1), (1..=3, 2), (1..=1, 1)] {
+            assert_eq!(ada.judge(BOB, true, speaking(BOB, versions).proof(ADA, true)), Ok(()));
+            assert_eq!(ada.agreed_version(BOB), agreed);
+        }
     }
 }

@@ -12,7 +12,6 @@ mod event;
 mod failure;
 pub mod frame;
 mod gate;
-mod hello;
 mod kademlia;
 mod listen;
 mod manager;
@@ -43,13 +42,14 @@ use libp2p::Multiaddr;
 pub use libp2p::Stream;
 use parking_lot::Mutex;
 use potluck_engine::discovery::ServiceRequest;
-use potluck_proto::{Card, Message, NodeId, codec, limits};
+use potluck_proto::frame::Frame;
+use potluck_proto::message::connection::Aside;
+use potluck_proto::{Card, Message, NodeId, limits};
 use tokio::sync::{mpsc, watch};
 
 use address::{addresses_on, card_addresses};
 pub use event::Event;
 use gate::Gate;
-use hello::Aside;
 use listen::Listeners;
 use manager::{Command, Manager};
 use outbox::{Outbox, Outboxes, Route};
@@ -100,14 +100,17 @@ impl Network {
     }
 
     /// Dials if need be. Messages to one peer keep their order; one that cannot be delivered is dropped.
+    /// So is one that needs a feature which the peer did not name.
     pub fn send(&self, to: NodeId, message: Message) {
         let queued = if to == self.shared.id {
             let looped = self.shared.events.try_send(Event::Message { from: to, message });
             looped.map_err(|error| io::Error::other(error.to_string()))
         } else {
-            codec::encode_for_peer(&message)
+            let feature = message.feature();
+            Frame::Message(message)
+                .encode()
                 .map_err(io::Error::other)
-                .and_then(|payload| self.with_outbox(to, |outbox| outbox.push(&payload))?)
+                .and_then(|payload| self.with_outbox(to, |outbox| outbox.push_needing(feature, &payload))?)
         };
         if let Err(cause) = queued {
             self.shared.warnings.warn(to, "unsent", format_args!("dropped a message for {to}: {cause}"));
@@ -116,7 +119,7 @@ impl Network {
 
     /// Sends small files, in order with the messages. The peer gets them as [`Event::Parcel`].
     pub(crate) fn send_parcel(&self, to: NodeId, files: Vec<BString>) -> io::Result<()> {
-        let payload = Aside::Parcel(files).encode()?;
+        let payload = Frame::Aside(Aside::SmallInputs(files)).encode().map_err(io::Error::other)?;
         self.with_outbox(to, |outbox| outbox.push(&payload))?
     }
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use libp2p::swarm::ConnectionId;
 use parking_lot::Mutex;
-use potluck_proto::{NodeId, limits};
+use potluck_proto::{Feature, Features, NodeId, limits};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
@@ -56,7 +57,7 @@ impl Outboxes {
     pub fn ask_to_confirm(&self) -> Vec<oneshot::Receiver<()>> {
         let ask = |outbox: &Arc<Outbox>| {
             let (waiter, confirmed) = oneshot::channel();
-            outbox.queued.lock().waiters.push(waiter);
+            outbox.queued.lock().batch.waiters.push(waiter);
             outbox.filled.notify_one();
             confirmed
         };
@@ -66,7 +67,7 @@ impl Outboxes {
 
 #[derive(Default)]
 pub struct Outbox {
-    queued: Mutex<Batch>,
+    queued: Mutex<Queued>,
     filled: Notify,
     pub route: watch::Sender<Route>,
     /// Held by the connection that writes, until the peer has read all that it wrote. That keeps
@@ -98,13 +99,27 @@ pub struct Batch {
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
+/// A batch as it waits. A peer may not have named its features yet, or may come back with others.
+#[derive(Default)]
+struct Queued {
+    batch: Batch,
+    /// Where each frame lies that only a peer with a feature may be sent.
+    conditional: Vec<(Range<usize>, Feature)>,
+}
+
 impl Outbox {
     pub fn push(&self, payload: &[u8]) -> io::Result<()> {
-        let frames = &mut self.queued.lock().frames;
-        if frames.len() + payload.len() > limits::OUTBOX_BYTES {
-            return Err(io::Error::other(format!("{} bytes are already waiting for it", frames.len())));
+        self.push_needing(None, payload)
+    }
+
+    pub fn push_needing(&self, feature: Option<Feature>, payload: &[u8]) -> io::Result<()> {
+        let Queued { batch: Batch { frames, .. }, conditional } = &mut *self.queued.lock();
+        let start = frames.len();
+        if start + payload.len() > limits::OUTBOX_BYTES {
+            return Err(io::Error::other(format!("{start} bytes are already waiting for it")));
         }
         frame::append(frames, payload);
+        conditional.extend(feature.map(|feature| (start..frames.len(), feature)));
         self.filled.notify_one();
         Ok(())
     }
@@ -124,15 +139,21 @@ impl Outbox {
     }
 
     pub fn has_frames(&self) -> bool {
-        !self.queued.lock().frames.is_empty()
+        !self.queued.lock().batch.frames.is_empty()
     }
 
     /// Waits for something to be queued, and takes all there is. Safe to cancel.
-    pub async fn take(&self) -> Batch {
+    ///
+    /// Frames that need a feature which the peer has not `named` are left out, and one such is returned.
+    pub async fn take(&self, named: &Features) -> (Batch, Option<Feature>) {
         loop {
-            let batch = std::mem::take(&mut *self.queued.lock());
+            let Queued { mut batch, mut conditional } = std::mem::take(&mut *self.queued.lock());
             if !batch.frames.is_empty() || !batch.waiters.is_empty() {
-                return batch;
+                conditional.retain(|(_, feature)| !named.contains(feature));
+                for (place, _) in conditional.iter().rev() {
+                    batch.frames.drain(place.clone());
+                }
+                return (batch, conditional.pop().map(|(_, feature)| feature));
             }
             self.filled.notified().await;
         }

@@ -87,7 +87,7 @@ impl Services {
                 self.queries.insert(behaviour.kademlia.0.get_n_closest_peers(key.0.to_vec(), CLOSEST), key);
             }
             ServiceRequest::Publish(listing) => {
-                let sent = codec::encode_for_peer(&listing)
+                let sent = codec::encode_frozen(&listing)
                     .map(|bytes| behaviour.gossip.publish(IdentTopic::new(TOPIC), bytes));
                 if !matches!(sent, Ok(Ok(_))) {
                     tracing::debug!("gossiped this node's listing to nobody: {sent:?}");
@@ -156,7 +156,7 @@ impl Services {
         let gossipsub::Event::Message { propagation_source, message_id, message } = event else {
             return None;
         };
-        let (Some(from), Ok(listing)) = (node_id(propagation_source), codec::decode_from_peer(&message.data))
+        let (Some(from), Ok(listing)) = (node_id(propagation_source), codec::decode_frozen(&message.data))
         else {
             behaviour.gossip.report_message_validation_result(
                 &message_id,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use libp2p::Multiaddr;
 use libp2p::swarm::ConnectionId;
 use potluck_proto::NodeId;
+use potluck_proto::message::connection::Hello;
 use tokio::sync::oneshot;
 
 use super::event::Event;
 use super::failure::Failure;
-use super::hello::Hello;
 use super::outbox::Outbox;
 
 pub type Answer = oneshot::Sender<Result<NodeId, Failure>>;

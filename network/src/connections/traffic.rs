@@ -9,13 +9,14 @@ use futures::AsyncWriteExt;
 use futures::io::BufReader;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Stream, StreamProtocol};
-use potluck_proto::{NodeId, codec, limits, printable};
+use potluck_proto::frame::{Frame, decode_hello, encode_hello};
+use potluck_proto::message::connection::{Aside, Hello};
+use potluck_proto::{Features, NodeId, codec, limits, printable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::event::Event;
 use super::failure::Failure;
-use super::hello::{Aside, Hello};
 use super::outbox::{Batch, Outbox, Route};
 use super::shared::{News, Shared};
 use super::streams::{Connection, MESSAGES, Opener, RANKS, Used};
@@ -55,6 +56,8 @@ struct WriteHalf {
     writer: Writer,
     news: watch::Receiver<News>,
     moves: u64,
+    /// What the peer named in its hello.
+    features: Features,
 }
 
 enum Upkeep {
@@ -82,11 +85,12 @@ impl Traffic {
         let news = self.shared.news.subscribe();
         let moves = news.borrow().moves;
         let greeting = futures::future::try_join(self.say_hello(), self.hear_hello(inbound));
-        let (outbound, (inbound, hello)) = timeout(Duration::from_secs(limits::HANDSHAKE_SECONDS), greeting)
-            .await
-            .map_err(|_| Failure::TimedOut)??;
+        let (outbound, (inbound, hello, features)) =
+            timeout(Duration::from_secs(limits::HANDSHAKE_SECONDS), greeting)
+                .await
+                .map_err(|_| Failure::TimedOut)??;
         let outbox = self.report(hello).await?;
-        let half = WriteHalf { writer: Writer::new(outbound), news, moves };
+        let half = WriteHalf { writer: Writer::new(outbound), news, moves, features };
 
         let writing = async {
             let Err(error) = tokio::select! {
@@ -138,7 +142,9 @@ impl Traffic {
     }
 
     async fn say_hello(&self) -> Result<Stream, Failure> {
-        let hello = codec::encode_for_peer(&self.hello()).map_err(|error| Failure::broken(&error))?;
+        let version = self.shared.gate.agreed_version(self.peer);
+        let hello = encode_hello(&self.hello(), &Features::built_in(), version)
+            .map_err(|error| Failure::broken(&error))?;
         let said = async {
             let mut stream = self.opener.open(MESSAGES).await?;
             stream.ignore_for_keep_alive();
@@ -151,7 +157,7 @@ impl Traffic {
     async fn hear_hello(
         &self,
         inbound: oneshot::Receiver<Stream>,
-    ) -> Result<(BufReader<Stream>, Hello), Failure> {
+    ) -> Result<(BufReader<Stream>, Hello, Features), Failure> {
         let bad = |cause: String| Failure::BadHello(self.peer, printable(&cause));
         let mut stream = inbound.await.map_err(|_| Failure::Broken("the other node closed it".into()))?;
         stream.ignore_for_keep_alive();
@@ -161,7 +167,8 @@ impl Traffic {
                 io::ErrorKind::InvalidData => bad(error.to_string()),
                 _ => Failure::of_io(&error),
             })?;
-        Ok((stream, codec::decode_from_peer(&payload).map_err(|error| bad(error.to_string()))?))
+        let (hello, features) = decode_hello(&payload).map_err(|error| bad(error.to_string()))?;
+        Ok((stream, hello, features))
     }
 
     async fn read(&self, mut stream: BufReader<Stream>, outbox: &Outbox) -> Ended<io::Error> {
@@ -185,15 +192,13 @@ impl Traffic {
 
     async fn take(&self, payload: Vec<u8>) -> io::Result<()> {
         let from = self.peer;
-        let event = match &payload[..] {
-            [Aside::MARK, aside @ ..] => match codec::decode_from_peer(aside) {
-                Ok(Aside::Hello(hello)) => {
-                    return self.report(hello).await.map(drop).map_err(io::Error::other);
-                }
-                Ok(Aside::Parcel(files)) => Ok(Event::Parcel(files)),
-                Err(error) => Err(error),
-            },
-            message => codec::decode_message(message).map(|message| Event::Message { from, message }),
+        let event = match Frame::decode(&payload) {
+            Ok(Frame::Message(message)) => Ok(Event::Message { from, message }),
+            Ok(Frame::Aside(Aside::SmallInputs(files))) => Ok(Event::Parcel(files)),
+            Ok(Frame::Aside(Aside::Hello(hello))) => {
+                return self.report(hello).await.map(drop).map_err(io::Error::other);
+            }
+            Err(error) => Err(error),
         };
         drop(payload);
         self.used.mark();
@@ -261,12 +266,18 @@ impl Traffic {
         outbox: &Outbox,
         route: &mut watch::Receiver<Route>,
     ) -> io::Result<()> {
+        let features = half.features.clone();
         loop {
             tokio::select! {
                 biased;
                 () = self.until_chosen(route, false) => return half.writer.drain().await,
                 upkeep = half.next_upkeep() => self.keep_up(half, upkeep?).await?,
-                batch = outbox.take() => {
+                (batch, lacking) = outbox.take(&features) => {
+                    if let Some(feature) = lacking {
+                        let to = self.peer;
+                        let warning = format_args!("dropped a message for {to}: it lacks the feature `{feature}`");
+                        self.shared.warnings.warn(to, "feature", warning);
+                    }
                     self.used.mark();
                     half.writer.write(batch).await?;
                 }
@@ -278,7 +289,8 @@ impl Traffic {
         if let Upkeep::AskToConfirm = upkeep {
             return half.writer.ask(Vec::new()).await;
         }
-        let frames = frame::of(&Aside::Hello(self.hello()).encode()?);
+        let hello = Frame::Aside(Aside::Hello(self.hello())).encode().map_err(io::Error::other)?;
+        let frames = frame::of(&hello);
         half.writer.write(Batch { frames, waiters: Vec::new() }).await?;
         let moves = half.news.borrow().moves;
         if std::mem::replace(&mut half.moves, moves) == moves {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::io::BufReader;
 use futures::{AsyncReadExt, AsyncWriteExt};
+use potluck_proto::message::files::{ELSEWHERE, FOLLOWS, FileRequest, MISSING, REFUSED, Referral};
 use potluck_proto::{Blob, NodeId, codec, limits};
 use tokio::time::{Instant, timeout_at};
 
@@ -13,8 +14,6 @@ use super::claims::Claim;
 use super::context::Context;
 use super::disk::{is_large, on_disk, pieces};
 use super::error::{PeerFault, TransferError};
-use super::protocol::{ELSEWHERE, FOLLOWS, MISSING, REFUSED, Request};
-use super::spread::Referral;
 use crate::connections::{Stream, frame};
 
 pub struct Download<'a> {
@@ -29,11 +28,11 @@ impl<'a> Download<'a> {
     pub async fn ask(
         context: &'a Context,
         peer: NodeId,
-        request: &Request,
+        request: &FileRequest,
         deadline: Option<Instant>,
     ) -> Result<Self, TransferError> {
         let asked = async {
-            let request = codec::encode_for_peer(request).map_err(io::Error::other)?;
+            let request = codec::encode_frozen(request).map_err(io::Error::other)?;
             let mut stream = context.network.open_files(peer).await?;
             frame::write(&mut stream, &frame::of(&request)).await?;
             frame::unless_stalled(stream.flush()).await?;
@@ -63,7 +62,7 @@ impl<'a> Download<'a> {
 
     async fn referral(&mut self) -> io::Result<Referral> {
         let referral = frame::unless_stalled(frame::read(&mut self.stream, limits::HELLO_BYTES)).await?;
-        codec::decode_from_peer(&referral).map_err(io::Error::other)
+        codec::decode_frozen(&referral).map_err(io::Error::other)
     }
 
     async fn receive(&mut self, claim: &mut Claim<'_>) -> Result<(), TransferError> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use potluck_proto::message::files::{FileRequest, Pass, Referral};
 use potluck_proto::{AttemptId, Blob, Card, NodeId, limits};
 use tokio::time::Instant;
 
@@ -11,8 +12,6 @@ use super::context::Context;
 use super::disk::is_large;
 use super::download::Download;
 use super::error::{PeerFault, TransferError};
-use super::protocol::Request;
-use super::spread::{Pass, Referral};
 
 /// Tries in a row that bring nothing, after which a transfer that was under way has failed.
 const RESUME_TRIES: u32 = 3;
@@ -113,9 +112,9 @@ impl Fetch<'_> {
         (self.claims.len(), self.claims.front().map(Claim::arrived))
     }
 
-    fn request(&self, count: usize, pass: Option<Pass>) -> Request {
+    fn request(&self, count: usize, pass: Option<Pass>) -> FileRequest {
         let wanted = self.claims.iter().take(count).map(|claim| (claim.blob, claim.arrived())).collect();
-        Request { attempt: self.attempt, wanted, tried: self.tried.clone(), pass }
+        FileRequest { attempt: self.attempt, wanted, tried: self.tried.clone(), pass }
     }
 
     async fn ask_owner(&mut self) -> Result<Option<Referral>, TransferError> {

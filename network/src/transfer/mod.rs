@@ -8,7 +8,6 @@ mod error;
 mod fetch;
 mod parcel;
 mod per_peer;
-mod protocol;
 mod serve;
 mod spread;
 #[cfg(test)]

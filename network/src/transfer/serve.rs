@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering;
 
 use futures::io::{BufWriter, WriteHalf};
 use futures::{AsyncReadExt, AsyncWriteExt};
+use potluck_proto::message::files::{
+    ELSEWHERE, FOLLOWS, FileRequest, MISSING, Permission, REFUSED, Referral,
+};
 use potluck_proto::{AttemptId, Blob, JobId, NodeId, codec, limits, printable};
 use tokio::sync::mpsc;
 
 use super::context::Context;
 use super::disk::{is_large, on_disk, pieces};
-use super::protocol::{ELSEWHERE, FOLLOWS, MISSING, REFUSED, Request};
-use super::spread::{Leave, Referral};
 use super::window::{Slice, Window};
 use crate::connections::{Stream, frame};
 
@@ -44,8 +45,8 @@ async fn answer(
     let request = parse(request)?;
     let allowed = match (request.pass, request.wanted.first()) {
         (Some(pass), Some(&(blob, _))) => {
-            let leave = Leave { job: request.attempt.job, blob, holder: context.key.id(), reader };
-            let is_honoured = context.state.spread.lock().honours(pass, &leave);
+            let permission = Permission { job: request.attempt.job, blob, holder: context.key.id(), reader };
+            let is_honoured = context.state.spread.lock().honours(pass, &permission);
             if is_honoured {
                 // It may still be on its way here.
                 context.state.claims.until_unclaimed(blob).await;
@@ -73,7 +74,7 @@ async fn answer(
 fn refer(context: &Context, job: JobId, blob: Blob, reader: NodeId, tried: &[NodeId]) -> Option<Referral> {
     let can_be_dialled = !context.network.addresses_of(reader).is_empty();
     let holder = context.state.spread.lock().refer((job, blob), reader, can_be_dialled, tried)?;
-    let signature = Leave { job, blob, holder, reader }.sign(&context.key);
+    let signature = Permission { job, blob, holder, reader }.sign(&context.key);
     Some(Referral { holder, addresses: context.network.addresses_of(holder), signature })
 }
 
@@ -93,9 +94,9 @@ async fn open(context: &Context, blob: Blob, offset: u64) -> Option<File> {
     opened.await.inspect_err(complain).ok()
 }
 
-fn parse(request: Vec<u8>) -> io::Result<Request> {
+fn parse(request: Vec<u8>) -> io::Result<FileRequest> {
     let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
-    let request: Request = codec::decode_from_peer(&request).map_err(|error| invalid(error.to_string()))?;
+    let request: FileRequest = codec::decode_frozen(&request).map_err(|error| invalid(error.to_string()))?;
     if request.tried.len() > limits::DETOURS
         || request.wanted.iter().any(|(blob, offset)| *offset > blob.size)
     {
@@ -113,8 +114,8 @@ struct Answer<'a> {
 }
 
 impl Answer<'_> {
-    async fn give(mut self, request: Request, allowed: Vec<Blob>) -> io::Result<()> {
-        let Request { attempt, wanted, mut tried, pass } = request;
+    async fn give(mut self, request: FileRequest, allowed: Vec<Blob>) -> io::Result<()> {
+        let FileRequest { attempt, wanted, mut tried, pass } = request;
         let mut allowed: HashSet<Blob> = allowed.into_iter().collect();
         let mut last_word = Vec::new();
         for (blob, offset) in wanted {
@@ -125,7 +126,7 @@ impl Answer<'_> {
                 && blob.size >= limits::SHARED_FILE_BYTES
                 && let Some(referral) = refer(self.context, attempt.job, blob, self.reader, &tried)
             {
-                [vec![ELSEWHERE], frame::of(&codec::encode_for_peer(&referral).map_err(io::Error::other)?)]
+                [vec![ELSEWHERE], frame::of(&codec::encode_frozen(&referral).map_err(io::Error::other)?)]
                     .concat()
             } else if let Some(file) = open(self.context, blob, offset).await {
                 self.send(blob, offset, file).await?;

@@ -2,39 +2,8 @@
 //! and refers each later one to an earlier, with a signed pass for that job and that file alone.
 
 use hashlink::LruCache;
-use potluck_proto::{Blob, JobId, Key, NodeId, Signature, limits};
-use serde::{Deserialize, Serialize};
-
-/// Where to get a blob instead.
-#[derive(Serialize, Deserialize)]
-pub struct Referral {
-    pub holder: NodeId,
-    pub addresses: Vec<String>,
-    pub signature: Signature,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Pass {
-    pub owner: NodeId,
-    pub signature: Signature,
-}
-
-/// What a pass allows.
-#[derive(Serialize)]
-pub struct Leave {
-    pub job: JobId,
-    pub blob: Blob,
-    pub holder: NodeId,
-    pub reader: NodeId,
-}
-
-impl Leave {
-    const PURPOSE: &'static str = "potluck file pass";
-
-    pub fn sign(&self, key: &Key) -> Signature {
-        key.sign(Self::PURPOSE, self)
-    }
-}
+use potluck_proto::message::files::{Pass, Permission};
+use potluck_proto::{Blob, JobId, NodeId, limits};
 
 pub struct Spread {
     /// Of this node's inputs, in the order that they asked.
@@ -94,8 +63,7 @@ impl Spread {
     }
 
     /// Anyone can sign a pass, so it counts only for what this node fetched for its signer's job.
-    pub fn honours(&mut self, pass: Pass, leave: &Leave) -> bool {
-        self.held.contains_key(&(pass.owner, leave.job, leave.blob))
-            && pass.signature.is_by(pass.owner, Leave::PURPOSE, leave)
+    pub fn honours(&mut self, pass: Pass, permission: &Permission) -> bool {
+        self.held.contains_key(&(pass.owner, permission.job, permission.blob)) && permission.is_given_by(pass)
     }
 }

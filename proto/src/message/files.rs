@@ -1,4 +1,8 @@
-//! Asking a peer for files. The answer for each begins with one of the bytes below.
+//! What the two ends of a stream for files say.
+//!
+//! The side that wants files opens a stream and writes one request. For each blob, in order, the
+//! other side writes one byte that says whether it follows, and then its bytes. Each slice of a large
+//! blob is confirmed with one byte back.
 
 use crate::v1::Freeze;
 use crate::{AttemptId, Blob, JobId, Key, NodeId, Signature};

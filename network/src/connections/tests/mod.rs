@@ -2,6 +2,7 @@
 
 mod delivery;
 mod dialling;
+mod features;
 mod overload;
 mod refusals;
 

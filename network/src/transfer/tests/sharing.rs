@@ -2,9 +2,8 @@
 
 use super::super::claims::Claim;
 use super::super::download::Download;
-use super::super::protocol::Request;
-use super::super::spread::{Leave, Pass};
 use super::*;
+use potluck_proto::message::files::{FileRequest, Pass, Permission};
 
 const SHARED: usize = 4 * limits::SHARED_FILE_BYTES as usize;
 
@@ -62,10 +61,14 @@ async fn a_holder_serves_only_the_reader_job_and_file_on_the_owners_pass() {
 
     let ask = async |signer: &Site, named: &Site, job, blob| {
         let signature =
-            Leave { job, blob, holder: holder.id, reader: named.id }.sign(&signer.transfers.context.key);
+            Permission { job, blob, holder: holder.id, reader: named.id }.sign(&signer.transfers.context.key);
         let pass = Some(Pass { owner: signer.id, signature });
-        let request =
-            Request { attempt: AttemptId { job, ..ATTEMPT }, wanted: vec![(blob, 0)], tried: vec![], pass };
+        let request = FileRequest {
+            attempt: AttemptId { job, ..ATTEMPT },
+            wanted: vec![(blob, 0)],
+            tried: vec![],
+            pass,
+        };
         let mut claim: Claim = reader.transfers.context.state.claims.claim(blob).unwrap();
         Download::ask(&reader.transfers.context, holder.id, &request, None)
             .await?
