@@ -177,10 +177,11 @@ pub const CIRCUITS_PER_PEER: usize = 128;
 pub const CIRCUITS_PER_SECOND: u32 = 20;
 /// How often a peer is asked to dial back.
 pub const DIAL_BACK_SECONDS: u64 = 300;
-/// The starts of a peer that are remembered, to tell a twin from a restart.
+/// The starts of a peer that are remembered, to tell a second node with its key from a restart.
 pub const INCARNATIONS: usize = 8;
 /// How long two nodes with one key are reported after they were last seen.
-pub const TWIN_SECONDS: u64 = 120;
+pub const DUPLICATE_KEY_SECONDS: u64 = 120;
+pub use DUPLICATE_KEY_SECONDS as TWIN_SECONDS;
 /// The pause after a peer's second failed dial in a row. It doubles with each further one.
 pub const REDIAL_MILLIS: u64 = 125;
 /// Enough to hold back a storm of dials. A search that names a dead peer waits this long to hear so.

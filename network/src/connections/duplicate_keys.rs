@@ -51,8 +51,10 @@ impl DuplicateKeys {
 
     /// Returns whether it is time to tell both nodes, whose own reports would otherwise lapse.
     pub fn notice(&mut self, node: NodeId) -> bool {
-        let is_due =
-            self.noticed.peek(&node).is_none_or(|at| at.elapsed().as_secs() >= limits::TWIN_SECONDS / 2);
+        let is_due = self
+            .noticed
+            .peek(&node)
+            .is_none_or(|at| at.elapsed().as_secs() >= limits::DUPLICATE_KEY_SECONDS / 2);
         if is_due {
             self.noticed.insert(node, Instant::now());
         }
@@ -70,5 +72,5 @@ impl DuplicateKeys {
 }
 
 fn is_recent(at: Instant) -> bool {
-    at.elapsed() < Duration::from_secs(limits::TWIN_SECONDS)
+    at.elapsed() < Duration::from_secs(limits::DUPLICATE_KEY_SECONDS)
 }
