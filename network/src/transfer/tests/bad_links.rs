@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
+use potluck_proto::message::files::FOLLOWS;
 use potluck_proto::{Card, Message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::super::protocol::FOLLOWS;
 use super::*;
 
 /// Stands between a node and those that dial it, and counts what the node sends.
