@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use potluck_proto::codec::digest;
 use potluck_proto::message::discovery::{Leased, SignedSite, Site};
-use potluck_proto::{Amounts, Favours, Listing, Requirement, Time};
+use potluck_proto::{Amounts, Favours, Features, Listing, Requirement, Time};
 
 use crate::local::Local;
 
@@ -20,11 +20,23 @@ impl OwnSite {
         Self { machines: Vec::new(), run, serial: 0, signed: None }
     }
 
-    /// Returns whether anything changed that `Requirement::could_match` relies on.
+    /// Returns whether anything changed that `Requirement::could_match` relies on, or any machine's features.
     pub fn describe(&mut self, machines: Vec<Listing>) -> bool {
         fn lasting(machine: &Listing) -> impl PartialEq {
             let Listing { name, site, labels, arch, os, total, score, price, .. } = machine;
-            (name, site, labels, arch, os, total.cpus, total.memory, &total.counted, score, price)
+            (
+                name,
+                site,
+                labels,
+                arch,
+                os,
+                total.cpus,
+                total.memory,
+                &total.counted,
+                score,
+                price,
+                machine.features(),
+            )
         }
         let is_news = !machines.iter().map(lasting).eq(self.machines.iter().map(lasting));
         if machines != self.machines {
@@ -74,9 +86,10 @@ pub(crate) fn terms(machines: &[Listing], requirement: Option<&Requirement>) -> 
 
 pub(crate) fn terms_of<'a>(
     machines: impl IntoIterator<Item = &'a Listing>,
-) -> impl Iterator<Item = (&'a String, &'a Amounts, Favours, bool, bool)> {
+) -> impl Iterator<Item = (&'a String, &'a Amounts, Favours, bool, bool, Features)> {
     machines.into_iter().map(|machine| {
-        (&machine.name, &machine.lendable, machine.price, machine.network, machine.refuses_probes)
+        let Listing { name, lendable, price, network, refuses_probes, .. } = machine;
+        (name, lendable, *price, *network, *refuses_probes, machine.features())
     })
 }
 

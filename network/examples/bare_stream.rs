@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::{AsyncReadExt, AsyncWriteExt};
 use potluck_network::{Admission, Event, Network, NetworkSettings};
-use potluck_proto::codec::PROTOCOL_VERSION;
+use potluck_proto::frame::VERSIONS;
 use potluck_proto::{Card, Key, limits};
 use tokio::sync::{mpsc, oneshot};
 
@@ -24,7 +24,7 @@ async fn start(seed: u8, secret: [u8; 32]) -> Result<(Network, mpsc::Receiver<Ev
         admission: Admission::default(),
         serves: false,
         relays: false,
-        versions: PROTOCOL_VERSION..=PROTOCOL_VERSION,
+        versions: VERSIONS,
     };
     let (network, events) = Network::start(settings).await?;
     let card = Card { id, name: String::new(), addresses: network.addresses() };

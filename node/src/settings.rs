@@ -7,7 +7,7 @@ use potluck_config::Config;
 use potluck_control::views::SettingView;
 use potluck_engine::Settings;
 use potluck_network::{Admission, NetworkSettings};
-use potluck_proto::codec::PROTOCOL_VERSION;
+use potluck_proto::frame::VERSIONS;
 use potluck_proto::settings::Role;
 use potluck_proto::{Key, limits};
 use potluck_resources::monitor::{self, Monitor};
@@ -61,6 +61,6 @@ pub(crate) fn for_network(config: &Config, key: &Key, listens: bool) -> Option<N
         admission: admission(config),
         serves: listens && config.discovery.role == Role::Peer,
         relays: listens && (config.discovery.serve_contacts || config.discovery.role == Role::Contact),
-        versions: PROTOCOL_VERSION..=PROTOCOL_VERSION,
+        versions: VERSIONS,
     })
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use potluck_config::{Config, When};
 use potluck_proto::settings::Role;
-use potluck_proto::{Amounts, Ending, Favours, Listing, Outcome, limits};
+use potluck_proto::{Amounts, Ending, Favours, Features, Listing, Outcome, limits};
 use potluck_resources::launcher::{self, Policy, Pool};
 use potluck_resources::monitor::{self, Monitor, Sample};
 use potluck_resources::sandbox::Isolation;
@@ -89,7 +89,7 @@ impl Machine {
         let (total, offered) = amounts(config, &sample);
         (self.disk, self.withheld) =
             (total.disk, self.reason_to_withhold(config, &sample, &pool.hosting().isolation));
-        Listing {
+        let mut listing = Listing {
             name: name.into(),
             site: None,
             labels: config.node.labels.clone(),
@@ -116,7 +116,9 @@ impl Machine {
             network: lend.network,
             refuses_probes: !lend.probes,
             yielding: self.withheld.is_some(),
-        }
+        };
+        listing.set_features(&Features::built_in());
+        listing
     }
 
     fn reason_to_withhold(

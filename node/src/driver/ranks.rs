@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use potluck_engine::{Engine, barter};
 use potluck_network::{Network, Stream, frame};
+use potluck_proto::message::connection::RankGreeting;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{AttemptId, JobId, NodeId, RunId, Seat, codec, limits};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy, sink};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
@@ -19,14 +19,6 @@ use super::engine::ClockedEngine;
 use super::host::Host;
 use super::requester::{Reply, Requester};
 use crate::ranks::{Hub, News, Rank};
-
-/// Opens a rank's stream. The attempt's seal is known only where the rank was sent, and so admits it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Greeting {
-    buyer: NodeId,
-    attempt: AttemptId,
-    has_network: bool,
-}
 
 /// From the tasks that carry ranks' streams.
 pub enum RankRequest {
@@ -66,7 +58,7 @@ impl Ranks {
             return Ok(None);
         }
         let has_network = launch.network || !launch.guest;
-        let greeting = Greeting { buyer: launch.buyer, attempt: launch.attempt, has_network };
+        let greeting = RankGreeting { buyer: launch.buyer, attempt: launch.attempt, has_network };
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut socket = BufReader::new(tokio::net::UnixStream::from_std(ours)?);
@@ -107,7 +99,7 @@ impl Ranks {
         let (me, driver) = (self.me, self.driver.clone());
         tokio::spawn(async move {
             let greeting = frame::unless_stalled(frame::read(&mut stream, limits::HELLO_BYTES)).await.ok()?;
-            let greeting @ Greeting { buyer, attempt, .. } = codec::decode_from_peer(&greeting).ok()?;
+            let greeting @ RankGreeting { buyer, attempt, .. } = codec::decode_frozen(&greeting).ok()?;
             if buyer == me {
                 return serve(&driver, greeting, stream.compat()).await;
             }
@@ -147,8 +139,8 @@ impl Ranks {
     }
 }
 
-async fn open(network: &Network, peer: NodeId, greeting: Greeting) -> io::Result<Compat<Stream>> {
-    let greeting = codec::encode_for_peer(&greeting).map_err(io::Error::other)?;
+async fn open(network: &Network, peer: NodeId, greeting: RankGreeting) -> io::Result<Compat<Stream>> {
+    let greeting = codec::encode_frozen(&greeting).map_err(io::Error::other)?;
     let mut stream = network.open_rank(peer).await?;
     frame::write(&mut stream, &frame::of(&greeting)).await?;
     Ok(stream.compat())
@@ -156,10 +148,10 @@ async fn open(network: &Network, peer: NodeId, greeting: Greeting) -> io::Result
 
 async fn serve(
     driver: &Requester<RankRequest>,
-    greeting: Greeting,
+    greeting: RankGreeting,
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Option<()> {
-    let Greeting { attempt, has_network, .. } = greeting;
+    let RankGreeting { attempt, has_network, .. } = greeting;
     let (seat, hub) = driver.ask(|reply| RankRequest::Admit(attempt, reply)).await.ok()??;
     let tell = |news| driver.tell(RankRequest::News { attempt, has_network, news });
     hub.serve(Rank { seat, has_network, tell }, stream).await;
