@@ -1,9 +1,10 @@
 //! What the buyer, the seller and the site all work with.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use potluck_proto::settings::BarterSettings;
-use potluck_proto::{Key, NodeId, Time};
+use potluck_proto::{Features, Key, NodeId, Time};
 use rand_chacha::ChaCha8Rng;
 
 use crate::ledger::Ledger;
@@ -19,6 +20,8 @@ pub struct Context {
     pub ledger: Ledger,
     pub out: Outbox,
     pub rng: ChaCha8Rng,
+    /// What each machine of this site can do.
+    pub site_features: BTreeMap<NodeId, Features>,
 }
 
 impl Context {

@@ -12,6 +12,8 @@ mod seller;
 mod site;
 pub mod timing;
 
+use std::collections::BTreeMap;
+
 use buyer::Buyer;
 pub use buyer::{JobStatus, OpenTask, RunningAttempt};
 use context::Context;
@@ -49,7 +51,16 @@ impl Barter {
         let (me, mut rng) = (key.id(), ChaCha8Rng::seed_from_u64(seed));
         let seller = Seller::new(rng.next_u64(), origin.paused);
         let ledger = Ledger::new(now, origin.book, origin.accounts);
-        let mut context = Context { now, me, key, settings, ledger, out: Outbox::new(me), rng };
+        let mut context = Context {
+            now,
+            me,
+            key,
+            settings,
+            ledger,
+            out: Outbox::new(me),
+            rng,
+            site_features: BTreeMap::new(),
+        };
         let buyer = Buyer::new(&mut context, origin.networked, origin.transient);
         Self { context, buyer, seller, workers: WorkerPool::default(), undecided: true }
     }
@@ -61,9 +72,7 @@ impl Barter {
         match input {
             Input::Tick => {}
             Input::Message { from, .. } if from == context.me => {}
-            Input::Message { from, message: Message::Trade(message) } => self.take_trade(from, message),
-            Input::Message { from, message: Message::Site(message) } => self.take_site(from, message),
-            Input::Message { .. } => {}
+            Input::Message { from, message } => self.take_message(from, message),
             Input::Met(card) => context.ledger.meet(card),
             Input::Connected(peer) => context.ledger.remind_now(now, peer),
             Input::Lost(peer) => {
@@ -112,6 +121,17 @@ impl Barter {
                 FetchPurpose::WorkerInputs(_) => {}
             },
             Input::Durable(sequence) => context.out.durable(sequence),
+        }
+    }
+
+    fn take_message(&mut self, from: NodeId, message: Message) {
+        match message {
+            Message::Trade(message) => self.take_trade(from, message),
+            Message::SignedRequest(request) => {
+                self.seller.take_signed_request(&mut self.context, from, &request)
+            }
+            Message::Site(message) => self.take_site(from, message),
+            Message::Discovery(_) | Message::Tail(_) => {}
         }
     }
 
@@ -196,7 +216,7 @@ impl Barter {
     fn talk_to_self(&mut self) -> bool {
         let messages = self.context.out.take_to_self();
         let any = !messages.is_empty();
-        messages.into_iter().for_each(|message| self.take_trade(self.context.me, message));
+        messages.into_iter().for_each(|message| self.take_message(self.context.me, message));
         any
     }
 

@@ -12,7 +12,7 @@ pub struct Outbox {
     me: NodeId,
     ready: VecDeque<Output>,
     /// Messages between this node's buyer and its own seller.
-    to_self: VecDeque<TradeMessage>,
+    to_self: VecDeque<Message>,
     /// Messages that are in no hurry, and when the oldest must go.
     unhurried: BTreeMap<NodeId, Vec<TradeMessage>>,
     unhurried_due: Option<Time>,
@@ -58,8 +58,12 @@ impl Outbox {
     }
 
     pub fn send(&mut self, to: NodeId, message: TradeMessage) {
+        self.send_message(to, Message::Trade(message));
+    }
+
+    pub fn send_message(&mut self, to: NodeId, message: Message) {
         for earlier in self.unhurried.remove(&to).unwrap_or_default() {
-            self.send_alone(to, earlier);
+            self.send_alone(to, Message::Trade(earlier));
         }
         self.send_alone(to, message);
     }
@@ -73,7 +77,7 @@ impl Outbox {
     pub fn send_overdue(&mut self, now: Time) {
         if self.unhurried_due.take_if(|due| *due <= now).is_some() {
             for (to, messages) in std::mem::take(&mut self.unhurried) {
-                messages.into_iter().for_each(|message| self.send_alone(to, message));
+                messages.into_iter().for_each(|message| self.send_alone(to, Message::Trade(message)));
             }
         }
     }
@@ -82,11 +86,11 @@ impl Outbox {
         self.unhurried_due
     }
 
-    fn send_alone(&mut self, to: NodeId, message: TradeMessage) {
+    fn send_alone(&mut self, to: NodeId, message: Message) {
         if to == self.me {
             self.to_self.push_back(message);
         } else {
-            self.push(Output::Send { to, message: Message::Trade(message) });
+            self.push(Output::Send { to, message });
         }
     }
 
@@ -146,7 +150,7 @@ impl Outbox {
         self.ready.pop_front()
     }
 
-    pub fn take_to_self(&mut self) -> VecDeque<TradeMessage> {
+    pub fn take_to_self(&mut self) -> VecDeque<Message> {
         std::mem::take(&mut self.to_self)
     }
 }

@@ -10,6 +10,7 @@ use potluck_proto::message::trade::{Order, OrderId, User};
 use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber, Time};
 
 use super::attempts::Attempts;
+use super::omissions::Omissions;
 use super::payment::{Deadline, Purse, Spending};
 use super::queues::{QueueKind, Queues};
 use super::results::{Results, Source};
@@ -29,6 +30,7 @@ pub struct Job {
     pub user: User,
     pub terms: JobTerms,
     pub bag: Arc<dyn Bag>,
+    pub omissions: Omissions,
     sample: Option<Sample>,
     pub queues: Queues,
     pub results: Results,
@@ -52,6 +54,7 @@ impl Job {
             user,
             terms: terms.clone(),
             bag: bag.clone(),
+            omissions: Omissions::new(bag.features().optional),
             sample: None,
             queues: Queues::default(),
             results: Results::new(id, source, terms, past),

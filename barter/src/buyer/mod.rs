@@ -10,6 +10,7 @@ mod counted;
 mod finish;
 mod job;
 mod liveness;
+mod omissions;
 mod payment;
 mod placement;
 mod queues;
@@ -271,6 +272,7 @@ impl Buyer {
         let (seller, outcome) = (finish.place.seller, &finish.outcome);
         job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
         if !withdrawn {
+            job.omissions.note(context, &finish, self.slots.machines(seller));
             // `-j`, `--halt` and the budget are shared by all the job's queues.
             job.queues.reconsider_beside(order);
             let has_other_machines = self.slots.borrows(context) || self.has_workers;

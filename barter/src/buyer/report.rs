@@ -22,6 +22,7 @@ pub fn status(view: &JobView, runner: &dyn Runner, turn: Option<String>) -> JobS
     let ended = runner.awaiting_results().into_iter().map(|(task, _)| task);
     let running = running.chain(ended).collect::<BTreeSet<_>>().len() as u64;
     let mut status = JobStatus { running, ..JobStatus::default() };
+    status.notices.extend(view.job.omissions.notice());
     // A job that grows may have nothing to do for now.
     if view.job.results.open_tasks() == 0 {
         return status;

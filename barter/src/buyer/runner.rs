@@ -155,6 +155,10 @@ impl JobScope<'_> {
         if !job.results.has_ended() {
             attempts.close_job(context, job.id);
             job.queues.clear();
+            // The reason outlasts the job, but a cancelled job's is also that of each task with no result.
+            let notice = job.omissions.notice().filter(|_| state != State::Cancelled);
+            let reason =
+                reason.into_iter().chain(notice).reduce(|reason, notice| format!("{reason}; {notice}"));
             job.results.end(&mut context.out, state, reason);
             context.ledger.close_batches(context.now);
         }

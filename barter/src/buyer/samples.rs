@@ -37,6 +37,7 @@ pub fn context() -> Context {
         ledger: Ledger::new(Time::ZERO, 1, Vec::new()),
         out: Outbox::new(node(0)),
         rng: ChaCha8Rng::seed_from_u64(0),
+        site_features: [].into(),
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::message::trade::{Host, Report, Return, Stand, Ticket, User};
+use potluck_proto::message::trade::{AttemptReport, Host, Return, Stand, Ticket, User};
 use potluck_proto::{AttemptId, Blob, NodeId, Outcome, RunId, Task, Time, limits};
 
 use super::contract::{Contract, ContractKey, Steering};
@@ -36,7 +36,7 @@ struct Hosted {
 enum Stage {
     Waiting { task: Arc<Task>, time: Option<Duration>, has_inputs: bool },
     Started { task: Arc<Task>, run: RunId, host: Host, wish: Wish },
-    Ended { report: Box<Report>, at: Time, sent: Time },
+    Ended { report: Box<AttemptReport>, at: Time, sent: Time },
 }
 
 /// The attempt behind a run.
@@ -198,7 +198,7 @@ impl Attempts {
         can_wait: bool,
     ) {
         let Some(hosted) = self.get_mut(buyer, attempt) else { return };
-        let report = Box::new(Report { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
+        let report = Box::new(AttemptReport { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
         tell(context, buyer, TradeMessage::Ended(report.clone()), can_wait);
         let ended = Stage::Ended { report, at: context.now, sent: context.now };
         if let Stage::Started { run, .. } = std::mem::replace(&mut hosted.stage, ended) {

@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::Wish;
+use potluck_proto::message::terms::SignedTerms;
 use potluck_proto::message::trade::{self, Grant, Order, OrderId, Request};
-use potluck_proto::{Amounts, AttemptId, Favours, NodeId, Signature, Time};
+use potluck_proto::{Amounts, AttemptId, Favours, Features, NodeId, Signature, Time};
 use potluck_resources::reservations::Holder;
 
 use super::machines::Machines;
@@ -25,6 +26,7 @@ pub struct Contract {
     pub key: ContractKey,
     /// The latest one. When its lease runs out, it asks for no slots.
     pub request: Request,
+    pub envelope: Envelope,
     pub holder: Holder,
     pub expires: Time,
     pub matches: Matches,
@@ -33,6 +35,15 @@ pub struct Contract {
     pub queue: VecDeque<AttemptId>,
     signature: Option<Signature>,
     announced: Option<Grant>,
+}
+
+/// What a signed request brings besides the request. A plain one brings the default.
+#[derive(Clone, Default, PartialEq)]
+pub struct Envelope {
+    /// They have been checked.
+    pub terms: Option<SignedTerms>,
+    /// What a machine must have to run the contract's tasks.
+    pub required: Features,
 }
 
 /// The seller's own decision about an attempt in a slot. To stop one is to evict it.
@@ -63,10 +74,11 @@ pub fn terms_of(buyer: NodeId, seller: NodeId, request: &Request) -> trade::Cont
 }
 
 impl Contract {
-    pub fn new(context: &Context, buyer: NodeId, request: Request) -> Self {
+    pub fn new(context: &Context, buyer: NodeId, request: Request, envelope: Envelope) -> Self {
         Self {
             key: ContractKey { buyer, id: request.id },
             request,
+            envelope,
             holder: if buyer == context.me { Holder::Owner } else { Holder::Guest },
             expires: context.now + context.stretched(LEASE),
             matches: Matches::default(),
@@ -82,18 +94,18 @@ impl Contract {
     }
 
     /// Whether the request bears the terms and the signature that have been checked already.
-    pub fn has_terms_of(&self, new: &Request) -> bool {
+    pub fn has_terms_of(&self, new: &Request, envelope: &Envelope) -> bool {
         let old = &self.request;
-        (&old.order, old.price, old.serial.life, old.signature)
-            == (&new.order, new.price, new.serial.life, new.signature)
+        (&old.order, old.price, old.serial.life, old.signature, &self.envelope)
+            == (&new.order, new.price, new.serial.life, new.signature, envelope)
     }
 
     /// Takes the request as the latest. It is answered even if the grant says nothing new.
-    pub fn renew(&mut self, context: &Context, request: Request) {
-        if !self.has_terms_of(&request) {
+    pub fn renew(&mut self, context: &Context, request: Request, envelope: Envelope) {
+        if !self.has_terms_of(&request, &envelope) {
             self.signature = None;
         }
-        self.request = request;
+        (self.request, self.envelope) = (request, envelope);
         self.expires = context.now + context.stretched(LEASE);
         self.announced = None;
     }
@@ -128,7 +140,10 @@ impl Contract {
         if price != self.request.price {
             self.signature = None;
         } else if self.signature.is_none() && self.holder == Holder::Guest {
-            self.signature = Some(terms_of(buyer, context.me, &self.request).sign(&context.key));
+            self.signature = Some(match &self.envelope.terms {
+                Some(terms) => terms.accept(&context.key),
+                None => terms_of(buyer, context.me, &self.request).sign(&context.key),
+            });
         }
         let possible = self.matches.possible().filter_map(|machine| machines.get(machine));
         let capacity = possible.map(|it| it.book().limit(self.holder).fits(&self.order().needs)).sum();
@@ -190,17 +205,17 @@ mod tests {
     #[test]
     fn a_grant_is_repeated_only_in_answer_to_a_request() {
         let context = &mut context();
-        let contract = &mut Contract::new(context, node(1), request(1));
+        let contract = &mut Contract::new(context, node(1), request(1), Default::default());
         assert_eq!(grants(contract, context).len(), 1);
         assert_eq!(grants(contract, context).len(), 0);
-        contract.renew(context, request(1));
+        contract.renew(context, request(1), Envelope::default());
         assert_eq!(grants(contract, context).len(), 1);
     }
 
     #[test]
     fn a_request_at_an_outdated_price_gets_the_new_one_and_no_signature() {
         let context = &mut context();
-        let contract = &mut Contract::new(context, node(1), request(1));
+        let contract = &mut Contract::new(context, node(1), request(1), Default::default());
         let signature = grants(contract, context)[0].signature;
         assert!(terms_of(node(1), node(0), &request(1)).is_signed(node(0), signature));
         context.settings.price = Favours(7);

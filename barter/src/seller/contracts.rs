@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use potluck_proto::message::SignedRequest;
 use potluck_proto::message::probe::Verdict;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{Order, OrderId, Request, Ticket};
-use potluck_proto::{AttemptId, NodeId, Time, limits};
+use potluck_proto::{AttemptId, NodeId, Time, limits, printable};
 
-use super::contract::{Contract, ContractKey, Steering, terms_of};
+use super::contract::{Contract, ContractKey, Envelope, Steering, terms_of};
 use super::machines::Machines;
 use super::probes::Question;
 use crate::context::Context;
@@ -54,39 +55,77 @@ impl Contracts {
 
     /// Opens or renews a contract. Returns false if the request is out of date, or is refused.
     pub fn take_request(&mut self, context: &Context, buyer: NodeId, request: Request) -> bool {
+        self.open_or_renew(context, buyer, request, Envelope::default())
+    }
+
+    /// The same, for a request whose terms are signed as they were sent.
+    pub fn take_signed_request(&mut self, context: &Context, buyer: NodeId, signed: &SignedRequest) -> bool {
+        let standing = self.get(ContractKey { buyer, id: signed.id() });
+        let opened = match standing.filter(|it| it.envelope.terms.as_ref() == Some(signed.terms())) {
+            Some(contract) => Ok((signed.renew(&contract.request), contract.envelope.required.clone())),
+            None => signed.open(buyer, context.me),
+        };
+        match opened {
+            Ok((request, required)) => {
+                let envelope = Envelope { terms: Some(signed.terms().clone()), required };
+                self.open_or_renew(context, buyer, request, envelope)
+            }
+            Err(fault) => {
+                tracing::warn!(from = %buyer, "refused a supplying request: {}", printable(&fault.to_string()));
+                false
+            }
+        }
+    }
+
+    fn open_or_renew(
+        &mut self,
+        context: &Context,
+        buyer: NodeId,
+        request: Request,
+        envelope: Envelope,
+    ) -> bool {
         let key = ContractKey { buyer, id: request.id };
         let latest = self.get(key).map(|contract| contract.request.serial);
         if latest.is_some_and(|it| it.life == request.serial.life && it.count > request.serial.count) {
             return false;
         }
-        if let Err(fault) = self.check(context.me, key, &request) {
+        if let Err(fault) = self.check(context.me, key, &request, &envelope) {
             tracing::warn!(from = %buyer, "refused a supplying request: {fault}");
             return false;
         }
         if let Some(contract) = self.contracts.get_mut(&key) {
             let demand = |request: &Request| (request.slots, request.oldest_job);
             self.has_outdated_targets |=
-                !contract.has_terms_of(&request) || demand(&contract.request) != demand(&request);
-            contract.renew(context, request);
+                !contract.has_terms_of(&request, &envelope) || demand(&contract.request) != demand(&request);
+            contract.renew(context, request, envelope);
         } else {
-            self.contracts.insert(key, Contract::new(context, buyer, request));
+            self.contracts.insert(key, Contract::new(context, buyer, request, envelope));
             self.has_outdated_targets = true;
         }
         true
     }
 
-    fn check(&self, me: NodeId, key: ContractKey, request: &Request) -> Result<(), &'static str> {
+    fn check(
+        &self,
+        me: NodeId,
+        key: ContractKey,
+        request: &Request,
+        envelope: &Envelope,
+    ) -> Result<(), &'static str> {
         let (buyer, known) = (key.buyer, self.get(key));
         let others = ContractKey { buyer, id: OrderId(0) }..=ContractKey { buyer, id: OrderId(u64::MAX) };
         let is_signed = || {
-            known.is_some_and(|known| known.has_terms_of(request))
+            envelope.terms.is_some()
+                || known.is_some_and(|known| known.has_terms_of(request, envelope))
                 || terms_of(buyer, me, request).is_signed(buyer, request.signature)
         };
         if buyer == me {
             Ok(())
         } else if request.slots > limits::SLOTS_PER_REQUEST || !is_within_limits(&request.order) {
             Err("it is outside the limits")
-        } else if known.is_some_and(|known| *known.order() != request.order) {
+        } else if known.is_some_and(|known| {
+            *known.order() != request.order || known.envelope.required != envelope.required
+        }) {
             Err("it alters the order of a standing contract")
         } else if known.is_none() && self.contracts.range(others).count() >= limits::CONTRACTS_PER_BUYER {
             Err("the buyer has too many contracts here")
@@ -115,8 +154,11 @@ impl Contracts {
         machines: &Machines,
         run_probe: impl FnMut(Question) -> Verdict,
     ) {
-        let Some(Contract { matches, request, holder, .. }) = self.contracts.get_mut(&key) else { return };
-        self.has_outdated_targets |= matches.update(me, request, *holder, machines, run_probe);
+        let Some(Contract { matches, request, envelope, holder, .. }) = self.contracts.get_mut(&key) else {
+            return;
+        };
+        self.has_outdated_targets |=
+            matches.update(me, request, &envelope.required, *holder, machines, run_probe);
         self.changed.insert(key);
     }
 

@@ -35,7 +35,7 @@ pub fn context() -> Context {
     let (now, me) = (Time::ZERO, node(0));
     let settings = BarterSettings { price: Favours::ZERO, ..BarterSettings::default() };
     let (ledger, rng) = (Ledger::new(now, 1, Vec::new()), ChaCha8Rng::seed_from_u64(0));
-    Context { now, me, key: key(0), settings, ledger, out: Outbox::new(me), rng }
+    Context { now, me, key: key(0), settings, ledger, out: Outbox::new(me), rng, site_features: [].into() }
 }
 
 /// The trade messages that have gone to other nodes since the last call.

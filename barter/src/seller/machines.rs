@@ -183,7 +183,17 @@ impl Machine {
     fn update(&mut self, listing: Listing, paused: bool) -> Change {
         fn terms(listing: &Listing) -> impl PartialEq {
             let Listing { name, labels, total, lendable, network, refuses_probes, yielding, .. } = listing;
-            (name, labels, total, lendable.cpus, &lendable.counted, network, refuses_probes, yielding)
+            (
+                name,
+                labels,
+                total,
+                lendable.cpus,
+                &lendable.counted,
+                network,
+                refuses_probes,
+                yielding,
+                listing.features(),
+            )
         }
         let change = if terms(&self.described) != terms(&listing) || self.paused != paused {
             Change::Terms
@@ -210,12 +220,14 @@ impl Machine {
 
     /// The description, with the site's price and without what is reserved.
     pub fn listing(&self) -> Listing {
-        Listing {
+        let mut listing = Listing {
             free: self.book.room(Holder::Owner).least(&self.described.free),
             lendable: self.book.limit(Holder::Guest),
             price: self.price,
             ..self.described.clone()
-        }
+        };
+        listing.set_features(&self.described.features());
+        listing
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use potluck_proto::NodeId;
 use potluck_proto::message::probe::Verdict;
 use potluck_proto::message::trade::{Order, Place, Request, User};
+use potluck_proto::{Features, NodeId};
 use potluck_resources::reservations::Holder;
 
 use super::machines::{Machine, Machines};
@@ -43,6 +43,7 @@ impl Matches {
         &mut self,
         me: NodeId,
         request: &Request,
+        required: &Features,
         holder: Holder,
         machines: &Machines,
         mut run_probe: impl FnMut(Question) -> Verdict,
@@ -52,7 +53,10 @@ impl Matches {
         self.probing.clear();
         for (id, machine) in machines.iter() {
             let place = Place { seller: me, machine: id };
-            if self.contains(id) || !may_go_to(order, holder, place) || !meets(machine, order, guest) {
+            if self.contains(id)
+                || !may_go_to(order, holder, place)
+                || !meets(machine, order, required, guest)
+            {
                 continue;
             }
             let verdict = match &order.probe {
@@ -77,10 +81,12 @@ fn may_go_to(order: &Order, holder: Holder, place: Place) -> bool {
     !order.avoid.contains(&place) && (is_home || !order.home)
 }
 
-fn meets(machine: &Machine, order: &Order, guest: bool) -> bool {
+fn meets(machine: &Machine, order: &Order, required: &Features, guest: bool) -> bool {
     let listing = machine.listing();
     let lacks_network = order.network && guest && !listing.network;
-    !lacks_network && order.require.as_ref().is_none_or(|require| require.matches(&listing))
+    !lacks_network
+        && listing.has_features(required)
+        && order.require.as_ref().is_none_or(|require| require.matches(&listing))
 }
 
 fn is_worth_probing(machine: &Machine, request: &Request, holder: Holder) -> bool {
@@ -99,7 +105,9 @@ mod tests {
         let (mut machines, mut matches, mut request) = (site(1), Matches::default(), request(1));
         machines.describe(node(5), listing(1), false);
         change(&mut request.order);
-        matches.update(node(0), &request, holder, &machines, |_| panic!("the order has no probe"));
+        matches.update(node(0), &request, &Features::default(), holder, &machines, |_| {
+            panic!("the order has no probe")
+        });
         [node(0), node(5)].map(|machine| matches.contains(machine))
     }
 
@@ -118,9 +126,17 @@ mod tests {
     fn a_machine_is_only_possible_until_its_probe_has_passed() {
         let (machines, mut matches, mut request) = (site(1), Matches::default(), request(1));
         request.order.probe = Some(Probe { command: "true".into(), home: Vec::new() });
-        assert!(!matches.update(node(0), &request, Holder::Guest, &machines, |_| Verdict::Pending));
+        assert!(
+            !matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
+                Verdict::Pending
+            })
+        );
         assert_eq!((matches.contains(node(0)), matches.possible().count()), (false, 1));
-        assert!(matches.update(node(0), &request, Holder::Guest, &machines, |_| Verdict::Passed));
+        assert!(
+            matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
+                Verdict::Passed
+            })
+        );
         assert!(matches.contains(node(0)) && !matches.awaits_probe());
     }
 }

@@ -35,10 +35,10 @@ use contract::{ContractKey, Steering};
 use contracts::Contracts;
 pub use machines::SiteCpus;
 use machines::{Change, Machines};
-use potluck_proto::message::TradeMessage;
 use potluck_proto::message::probe::ProbeRequest;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{Host, Request, Return, Ticket};
+use potluck_proto::message::{SignedRequest, TradeMessage};
 use potluck_proto::{AttemptId, Ending, Listing, NodeId, Outcome, RunId, Task, Time};
 use probes::Probes;
 pub use runs::Instruction;
@@ -82,7 +82,18 @@ impl Seller {
     }
 
     /// Adds a machine to the site, or updates it. A paused one keeps no guests.
-    pub fn describe(&mut self, context: &mut Context, id: NodeId, listing: Listing, paused: bool) {
+    pub fn describe(&mut self, context: &mut Context, id: NodeId, mut listing: Listing, paused: bool) {
+        let mut features = listing.features();
+        if id != context.me {
+            // A worker's tasks and results pass through this peer.
+            features = context
+                .site_features
+                .get(&context.me)
+                .map(|own| own.shared_with(&features))
+                .unwrap_or_default();
+            listing.set_features(&features);
+        }
+        context.site_features.insert(id, features);
         let change = self.machines.describe(id, listing, paused);
         if change == Change::Terms {
             self.probes.forget(|machine| machine == id);
@@ -97,6 +108,7 @@ impl Seller {
         self.steer(context, self.contracts.evictions(|_, machine| machine == id));
         self.contracts.lose_machine(id);
         self.machines.remove(id);
+        context.site_features.remove(&id);
         self.probes.lose_machine(id);
         self.reconsider(context);
     }
@@ -146,11 +158,22 @@ impl Seller {
     }
 
     pub fn take_request(&mut self, context: &mut Context, buyer: NodeId, request: Request) {
-        let (key, transient) = (ContractKey { buyer, id: request.id }, request.transient);
+        let key = ContractKey { buyer, id: request.id };
         if self.contracts.take_request(context, buyer, request) {
-            self.attempts.note_request(context.now, buyer, transient);
-            self.match_machines(context, key);
+            self.follow_request(context, key);
         }
+    }
+
+    pub fn take_signed_request(&mut self, context: &mut Context, buyer: NodeId, request: &SignedRequest) {
+        if self.contracts.take_signed_request(context, buyer, request) {
+            self.follow_request(context, ContractKey { buyer, id: request.id() });
+        }
+    }
+
+    fn follow_request(&mut self, context: &mut Context, key: ContractKey) {
+        let Some(contract) = self.contracts.get(key) else { return };
+        self.attempts.note_request(context.now, key.buyer, contract.request.transient);
+        self.match_machines(context, key);
     }
 
     pub fn take_run(

@@ -1,7 +1,8 @@
 //! One order at one seller: what was asked, what was granted, and how much of that is in use.
 
-use potluck_proto::{Favours, JobId, Signature, Time};
+use potluck_proto::{Favours, JobId, Time};
 
+use super::signing::Signing;
 use crate::buyer::attempts::Load;
 
 #[derive(Default)]
@@ -19,8 +20,7 @@ pub struct Deal {
     pub is_short: bool,
     /// When it last granted less than was asked.
     pub fell_short: Option<Time>,
-    pub our_signature: Option<Signature>,
-    pub their_signature: Option<Signature>,
+    pub signing: Signing,
     pub load: Load,
 }
 
@@ -67,7 +67,7 @@ impl Deal {
     pub fn set_price(&mut self, price: Favours) {
         if price != self.price {
             (self.price, self.granted) = (price, 0);
-            (self.our_signature, self.their_signature) = (None, None);
+            self.signing.start_over();
         }
     }
 }

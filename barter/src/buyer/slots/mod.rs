@@ -7,6 +7,7 @@ mod order;
 mod requests;
 mod searches;
 mod sellers;
+mod signing;
 mod spec;
 mod suitability;
 #[cfg(test)]
@@ -21,7 +22,7 @@ pub use negotiation::{Limits, Need};
 use order::Saturation;
 pub use order::{OpenOrder, QueueId};
 use potluck_proto::message::trade::{Grant, OrderId};
-use potluck_proto::{Hash, JobId, NodeId, Offer, Time};
+use potluck_proto::{Hash, JobId, Listing, NodeId, Offer, Time};
 use rand::Rng;
 use requests::Requests;
 use searches::Searches;
@@ -106,6 +107,11 @@ impl Slots {
 
     pub fn finders(&self, seller: NodeId) -> Option<&[NodeId]> {
         self.sellers.get(seller).map(|seller| &*seller.finders)
+    }
+
+    /// Those of the seller's latest offer.
+    pub fn machines(&self, seller: NodeId) -> &[Listing] {
+        self.sellers.get(seller).map_or(&[], |seller| &seller.machines)
     }
 
     pub fn round_trip(&self, seller: NodeId) -> Duration {
@@ -242,7 +248,7 @@ impl Slots {
         }
         for (id, seller) in standing {
             if let Some(open) = self.orders.act_on(id) {
-                self.requests.repeat(context, id, open, seller);
+                self.requests.renew(context, id, open, seller);
             }
         }
     }

@@ -1,6 +1,5 @@
 //! Sends signed requests for slots, and checks the grants that answer them.
 
-use potluck_proto::message::TradeMessage;
 use potluck_proto::message::trade::{Contract, Grant, OrderId, Request, Serial};
 use potluck_proto::{NodeId, limits};
 
@@ -48,13 +47,19 @@ impl Requests {
         self.repeat(context, id, open, seller);
     }
 
+    /// Repeats the request at a heartbeat.
+    pub fn renew(&mut self, context: &mut Context, id: OrderId, open: &mut OpenOrder, seller: NodeId) {
+        if let Some(deal) = open.deals.get_mut(&seller) {
+            deal.is_short |= deal.signing.note_renewal();
+        }
+        self.repeat(context, id, open, seller);
+    }
+
     /// Sends the request that stands, which renews its lease and calls for a grant.
     pub fn repeat(&mut self, context: &mut Context, id: OrderId, open: &mut OpenOrder, seller: NodeId) {
         let Some(deal) = open.deals.get_mut(&seller) else { return };
         let (life, order, price) = (self.serial.life, &open.spec.order, deal.price);
         if seller != context.me {
-            let contract = Contract { buyer: context.me, seller, life, id, order, price };
-            deal.our_signature.get_or_insert_with(|| contract.sign(&context.key));
             self.asked.push(seller);
         }
         let request = Request {
@@ -64,10 +69,12 @@ impl Requests {
             slots: deal.wanted,
             oldest_job: deal.oldest_job,
             price,
-            signature: deal.our_signature,
+            signature: None,
             transient: self.transient,
         };
-        context.out.send(seller, TradeMessage::Request(Box::new(request)));
+        let contract = Contract { buyer: context.me, seller, life, id, order, price };
+        let message = deal.signing.sign(context, &contract, &open.spec.required, request);
+        context.out.send_message(seller, message);
     }
 
     pub fn take_grant(
@@ -80,6 +87,7 @@ impl Requests {
     ) {
         let (life, id) = (self.serial.life, grant.id);
         let Some(deal) = open.deals.get_mut(&seller).filter(|_| grant.serial.life == life) else { return };
+        deal.signing.note_grant();
         let is_answer = grant.serial.count == deal.serial;
         if grant.serial.count > deal.serial || (is_answer && grant.slots > deal.wanted) {
             return tracing::warn!(from = %seller, "refused a grant: it is larger than the request");
@@ -90,13 +98,10 @@ impl Requests {
             deal.asked = None;
             return self.ask(context, id, open, seller, 0);
         }
-        if seller != context.me && (grant.signature.is_none() || grant.signature != deal.their_signature) {
-            let (order, price) = (&open.spec.order, deal.price);
-            let contract = Contract { buyer: context.me, seller, life, id, order, price };
-            if !contract.is_signed(seller, grant.signature) {
-                return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
-            }
-            deal.their_signature = grant.signature;
+        let contract =
+            Contract { buyer: context.me, seller, life, id, order: &open.spec.order, price: deal.price };
+        if seller != context.me && !deal.signing.verify(&contract, grant.signature) {
+            return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
         }
         let slots = grant.slots.min(deal.wanted);
         if let Some(known) = known.filter(|_| deal.granted == 0) {

@@ -11,6 +11,7 @@ enum Mismatch {
     Requirement,
     Network,
     Probe,
+    Features,
 }
 
 fn mismatches(spec: &OrderSpec, machine: &Listing) -> impl Iterator<Item = Mismatch> {
@@ -19,6 +20,7 @@ fn mismatches(spec: &OrderSpec, machine: &Listing) -> impl Iterator<Item = Misma
         (order.require.as_ref().is_some_and(|require| !require.matches(machine)), Mismatch::Requirement),
         (order.network && !machine.network, Mismatch::Network),
         (order.probe.is_some() && machine.refuses_probes, Mismatch::Probe),
+        (!machine.has_features(&spec.required), Mismatch::Features),
     ];
     checks.into_iter().filter_map(|(fails, mismatch)| fails.then_some(mismatch))
 }
@@ -63,6 +65,12 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
             Mismatch::Network => obstacles.push("it does not let guests use the network".into()),
             // `why` sends the probe itself, and tells of the refusal.
             Mismatch::Probe => {}
+            Mismatch::Features => {
+                let (lacking, name) = (spec.required.without(&machine.features()), &machine.name);
+                let peer = machine.site.as_ref().map(|peer| format!(", or on its site's peer {peer}"));
+                let peer = peer.unwrap_or_default();
+                obstacles.push(printable(&format!("it lacks {lacking}; upgrade Potluck on {name}{peer}")));
+            }
         }
     }
     obstacles

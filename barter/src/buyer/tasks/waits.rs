@@ -36,6 +36,9 @@ fn why_hopeless(&JobView { context, slots, .. }: &JobView, open: &OpenOrder) -> 
             "the cheapest node that could run its tasks asks a price of {price}, over the --max-price of {}",
             open.spec.max_price
         ),
+        None if !open.spec.required.is_empty() => {
+            format!("waiting for a node that can run its tasks and has {}", open.spec.required)
+        }
         None if order.probe.is_some() => {
             "waiting for a node that can run its tasks and passes the probe".into()
         }
