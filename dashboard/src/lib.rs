@@ -1,5 +1,6 @@
 //! The read-only web server: the dashboard, its JSON, metrics and a health check. Until somebody
-//! connects it is one sleeping socket. It shows what the node's control socket says, and what a [`Source`] gives it.
+//! connects it is one sleeping socket. It shows what the node's control socket says, and what a
+//! [`Source`] gives it.
 
 mod access;
 mod facts;

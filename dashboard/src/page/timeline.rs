@@ -94,3 +94,18 @@ fn ending(task: &TaskView) -> String {
     };
     printable(&format!("task {} {} on {}{cause}", task.task, task.state, task.node.as_deref().unwrap_or("?")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_share_a_line_unless_they_overlap_by_more_than_the_slack() {
+        let (task, mut row) = (TaskView::bare(1, State::Running), Row::default());
+        for (start, end) in [(0.0, 1.0), (0.5, 3.0), (1.0 - SLACK_SECONDS / 2.0, 2.0), (1.5, 2.0), (4.0, 5.0)]
+        {
+            row.place(&task, start, end);
+        }
+        assert_eq!(Vec::from_iter(row.bars.iter().map(|bar| bar.line)), [0, 1, 0, 2, 0]);
+    }
+}
