@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_engine::barter::{Barter, Errand};
+use potluck_engine::barter::{Barter, FetchPurpose};
 use potluck_network::Stream;
 use potluck_network::transfer::{Counters, TransferError, Transfers};
 use potluck_proto::message::{SiteMessage, TradeMessage};
@@ -20,10 +20,10 @@ const NEED_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// From those tasks.
 pub enum FileRequest {
     Fetched {
-        errand: Errand,
+        errand: FetchPurpose,
         result: Result<(), String>,
     },
-    IsWanted(Errand, Reply<bool>),
+    IsWanted(FetchPurpose, Reply<bool>),
     /// The attempt's result does not fit until so many bytes are free.
     AwaitRoom {
         attempt: AttemptId,
@@ -38,11 +38,11 @@ pub enum FileRequest {
 }
 
 /// Answers [`FileRequest::IsWanted`].
-pub fn is_wanted(barter: Option<&Barter>, errand: Errand) -> bool {
-    match errand {
-        Errand::Inputs { buyer, attempt } => barter.is_none_or(|barter| barter.hosts(buyer, attempt)),
-        Errand::Results(attempt) => barter.is_some_and(|barter| barter.job(attempt.job).is_some()),
-        Errand::WorkerInputs(_) | Errand::WorkerResults(_) => true,
+pub fn is_wanted(barter: Option<&Barter>, purpose: FetchPurpose) -> bool {
+    match purpose {
+        FetchPurpose::Inputs { buyer, attempt } => barter.is_none_or(|barter| barter.hosts(buyer, attempt)),
+        FetchPurpose::Results(attempt) => barter.is_some_and(|barter| barter.job(attempt.job).is_some()),
+        FetchPurpose::WorkerInputs(_) | FetchPurpose::WorkerResults(_) => true,
     }
 }
 
@@ -82,31 +82,31 @@ impl Files {
         tokio::spawn(async move { transfers.serve(reader, stream, allowed).await });
     }
 
-    pub fn fetch(&self, errand: Errand, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
+    pub fn fetch(&self, purpose: FetchPurpose, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
         if self.transfers.unpack(&blobs) {
-            return self.driver.tell(FileRequest::Fetched { errand, result: Ok(()) });
+            return self.driver.tell(FileRequest::Fetched { errand: purpose, result: Ok(()) });
         }
         let files = self.clone();
         tokio::spawn(async move {
             let fetching = async {
                 loop {
                     match files.transfers.fetch(from, attempt, blobs.clone()).await {
-                        Err(error) if files.wait_for_room(errand, &error, &blobs).await => {}
+                        Err(error) if files.wait_for_room(purpose, &error, &blobs).await => {}
                         result => break result.map_err(|error| error.to_string()),
                     }
                 }
             };
             let result = tokio::select! {
                 result = fetching => result,
-                () = files.until_inputs_are_unwanted(errand) => Err("the task no longer needs them".into()),
+                () = files.until_inputs_are_unwanted(purpose) => Err("the task no longer needs them".into()),
             };
-            files.driver.tell(FileRequest::Fetched { errand, result });
+            files.driver.tell(FileRequest::Fetched { errand: purpose, result });
         });
     }
 
     /// If a result did not fit on the disk, waits until it would. Returns whether to fetch it again.
-    async fn wait_for_room(&self, errand: Errand, error: &TransferError, blobs: &[Blob]) -> bool {
-        let (Errand::Results(attempt), TransferError::Disk { path, cause }) = (errand, error) else {
+    async fn wait_for_room(&self, purpose: FetchPurpose, error: &TransferError, blobs: &[Blob]) -> bool {
+        let (FetchPurpose::Results(attempt), TransferError::Disk { path, cause }) = (purpose, error) else {
             return false;
         };
         if cause.kind() != ErrorKind::StorageFull {
@@ -118,7 +118,7 @@ impl Files {
         self.driver.tell(FileRequest::AwaitRoom { attempt, bytes });
         let is_wanted = loop {
             tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
-            let is_wanted = self.is_still_wanted(errand).await;
+            let is_wanted = self.is_still_wanted(purpose).await;
             if !is_wanted || free_space(path).is_none_or(|free| free >= bytes) {
                 break is_wanted;
             }
@@ -128,17 +128,17 @@ impl Files {
     }
 
     /// Ends when the attempt that inputs are fetched for has been cancelled or handed back.
-    async fn until_inputs_are_unwanted(&self, errand: Errand) {
-        let Errand::Inputs { .. } = errand else { return std::future::pending().await };
+    async fn until_inputs_are_unwanted(&self, purpose: FetchPurpose) {
+        let FetchPurpose::Inputs { .. } = purpose else { return std::future::pending().await };
         loop {
             tokio::time::sleep(NEED_CHECK_INTERVAL).await;
-            if !self.is_still_wanted(errand).await {
+            if !self.is_still_wanted(purpose).await {
                 return;
             }
         }
     }
 
-    async fn is_still_wanted(&self, errand: Errand) -> bool {
-        self.driver.ask(|reply| FileRequest::IsWanted(errand, reply)).await.unwrap_or(false)
+    async fn is_still_wanted(&self, purpose: FetchPurpose) -> bool {
+        self.driver.ask(|reply| FileRequest::IsWanted(purpose, reply)).await.unwrap_or(false)
     }
 }
