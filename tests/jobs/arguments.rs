@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Desk, dry_run};
+use super::{User, dry_run};
 use crate::harness::{Folder, potluck};
 
 #[test]
@@ -107,12 +107,12 @@ fn awkward_arguments_arrive_intact() {
         long.as_bytes(),
     ];
     let expected: Vec<u8> = awkward.iter().flat_map(|argument| [b"<", *argument, b">"].concat()).collect();
-    for desk in Desk::here_and_there() {
+    for user in User::here_and_there() {
         for command in
             ["env printf '<%s>'", "printf %s \"$(printf '<%s>' '{}')\"", "sh -c 'printf \"<%s>\" {}'"]
         {
             let output =
-                desk.potluck(["run", "-k", command, ":::"]).args(awkward.map(OsStr::from_bytes)).ok();
+                user.potluck(["run", "-k", command, ":::"]).args(awkward.map(OsStr::from_bytes)).ok();
             assert!(output.bytes == expected, "{output:?}");
         }
     }
@@ -120,10 +120,10 @@ fn awkward_arguments_arrive_intact() {
 
 #[test]
 fn a_task_gets_a_clean_environment_and_what_it_asks_for() {
-    for (desk, node) in Desk::here_and_there().into_iter().zip(["ada", "bob"]) {
+    for (user, node) in User::here_and_there().into_iter().zip(["ada", "bob"]) {
         let show = "echo $A $B ${SECRET:-unset} $POTLUCK_TASK $POTLUCK_ATTEMPT $POTLUCK_CPUS $POTLUCK_NODE ${POTLUCK_JOB:+job} {}";
         let run =
-            desk.potluck(["run", "-k", "--cpus", "2", "--env", "A", "--env", "B=b=c", show, ":::", "x", "y"]);
+            user.potluck(["run", "-k", "--cpus", "2", "--env", "A", "--env", "B=b=c", show, ":::", "x", "y"]);
         let output = run.env("A", "a").env("SECRET", "s").ok();
         assert_eq!(
             output.lines(),
@@ -134,9 +134,9 @@ fn a_task_gets_a_clean_environment_and_what_it_asks_for() {
 
 #[test]
 fn an_exported_function_goes_with_the_job() {
-    for desk in Desk::here_and_there() {
+    for user in User::here_and_there() {
         assert_eq!(
-            desk.shell("twice() { echo $1$1; }; export -f twice; potluck run twice ::: a").ok().stdout,
+            user.shell("twice() { echo $1$1; }; export -f twice; potluck run twice ::: a").ok().stdout,
             "aa\n"
         );
     }
@@ -144,7 +144,7 @@ fn an_exported_function_goes_with_the_job() {
 
 #[test]
 fn slots_stay_within_the_limit_of_tasks_at_once() {
-    for desk in Desk::here_and_there() {
-        assert_eq!(desk.shell("potluck run -j1 --array 1-4 echo {%}").ok().lines(), ["1"; 4]);
+    for user in User::here_and_there() {
+        assert_eq!(user.shell("potluck run -j1 --array 1-4 echo {%}").ok().lines(), ["1"; 4]);
     }
 }

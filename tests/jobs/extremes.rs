@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use potluck_proto::limits;
 
-use super::Desk;
+use super::User;
 use crate::harness::*;
 
 /// A path of about 3,800 bytes.
@@ -25,16 +25,16 @@ fn files_with_awkward_names_go_and_come_back() {
         b"\xff\xfe",
         b"[a]*",
     ];
-    for desk in Desk::here_and_there() {
+    for user in User::here_and_there() {
         for name in names {
-            desk.folder.write(OsStr::from_bytes(name), name);
+            user.folder.write(OsStr::from_bytes(name), name);
         }
-        desk.potluck(["run", "cat ./{} > {}.out", ":::"]).args(names.map(OsStr::from_bytes)).ok();
+        user.potluck(["run", "cat ./{} > {}.out", ":::"]).args(names.map(OsStr::from_bytes)).ok();
         for name in names {
-            let copy = desk.folder.join(OsStr::from_bytes(&[name, b".out"].concat()));
+            let copy = user.folder.join(OsStr::from_bytes(&[name, b".out"].concat()));
             assert_eq!(std::fs::read(copy).unwrap(), name);
         }
-        assert_eq!(desk.folder.list().len(), 2 * names.len());
+        assert_eq!(user.folder.list().len(), 2 * names.len());
     }
 }
 
@@ -42,10 +42,10 @@ fn files_with_awkward_names_go_and_come_back() {
 fn an_argument_too_long_for_linux_or_for_a_message_fails_only_its_own_task() {
     let lines =
         ["a".into(), "b".repeat(limits::EXEC_ARGUMENT_BYTES), "c".repeat(limits::MESSAGE_BYTES), "d".into()];
-    let desk = Desk::borrowing();
-    let run = desk.potluck(["run", "-k", "/bin/echo"]).stdin(lines.join("\n")).run().exits(2);
+    let user = User::borrowing();
+    let run = user.potluck(["run", "-k", "/bin/echo"]).stdin(lines.join("\n")).run().exits(2);
     assert_eq!(run.lines(), ["a", "d"]);
-    let tasks = desk.node.json(["tasks", "1"]);
+    let tasks = user.node.json(["tasks", "1"]);
     let reasons = column(&tasks, "reason");
     assert!(
         reasons[1].contains("128 KiB") && reasons[2].contains("over the limit of 15.0 MiB"),
@@ -56,21 +56,21 @@ fn an_argument_too_long_for_linux_or_for_a_message_fails_only_its_own_task() {
 
 #[test]
 fn more_file_names_than_a_message_holds_fail_the_task_with_a_reason() {
-    let desk = Desk::borrowing();
+    let user = User::borrowing();
     let make = format!("mkdir -p {0} && cd {0} && for n in {{1..4400}}; do : >$n; done", deep_folder());
-    desk.folder.script("make", &make);
-    desk.potluck(["run", "--once", "./make"])
+    user.folder.script("make", &make);
+    user.potluck(["run", "--once", "./make"])
         .run()
         .exits(1)
         .says("the names of the task's files come to over 8 MiB");
-    desk.shell(&format!("mkdir in && cd in && {make}")).ok();
-    desk.potluck(["run", "--once", "ls in"]).run().exits(1).says("pack many files in an archive");
+    user.shell(&format!("mkdir in && cd in && {make}")).ok();
+    user.potluck(["run", "--once", "ls in"]).run().exits(1).says("pack many files in an archive");
 }
 
 #[test]
 fn endless_and_absurd_input_is_refused_under_a_cap_on_memory() {
-    let desk = Desk::without_node();
-    let capped = |line: &str| desk.shell(&format!("ulimit -v 2000000; {line}"));
+    let user = User::without_node();
+    let capped = |line: &str| user.shell(&format!("ulimit -v 2000000; {line}"));
     capped("potluck run echo :::: /dev/zero").fails("it is over 512 MiB");
     capped("potluck run echo ::: {1..1001} ::: {1..1000} ::: {1..1000}").fails("over 1000000000 tasks");
     capped("potluck run --array 1-18446744073709551615 echo").fails("1000000000");
@@ -84,10 +84,10 @@ fn endless_and_absurd_input_is_refused_under_a_cap_on_memory() {
 fn many_long_arguments_and_a_flood_of_output_arrive_whole() {
     // An unoptimised build would take minutes over the full sizes.
     let (arguments, bytes) = if cfg!(debug_assertions) { (1000, "100M") } else { (10_000, "1G") };
-    let desk = Desk::borrowing();
+    let user = User::borrowing();
     let same = |source: &str, run: &str| {
         let line = format!("cmp <({source}) <({run})");
-        desk.shell(&line).timeout(10 * PATIENCE).ok().says("succeeded in");
+        user.shell(&line).timeout(10 * PATIENCE).ok().says("succeeded in");
     };
     let list = format!("seq -f \"%.0f $(printf %20000s x)\" {arguments}");
     same(&list, &format!("{list} | potluck run -k /bin/echo"));

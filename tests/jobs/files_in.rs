@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::SystemTime;
 
-use super::{Desk, dry_run};
+use super::{User, dry_run};
 use crate::harness::{Folder, eventually, json};
 
 fn project(folder: &Folder) {
@@ -42,10 +42,10 @@ fn only_what_a_word_names_or_in_matches_would_travel() {
 
 #[test]
 fn each_task_starts_with_its_own_files_and_the_folders_that_lead_to_them() {
-    for desk in Desk::here_and_there() {
-        project(&desk.folder);
-        desk.folder.script("bin/show", "find . -mindepth 1 | sort | xargs; cat \"$1\"; echo");
-        let output = desk.shell("potluck run -k ./bin/show {} -o results/{/}.out ::: a.txt data/1.txt").ok();
+    for user in User::here_and_there() {
+        project(&user.folder);
+        user.folder.script("bin/show", "find . -mindepth 1 | sort | xargs; cat \"$1\"; echo");
+        let output = user.shell("potluck run -k ./bin/show {} -o results/{/}.out ::: a.txt data/1.txt").ok();
         assert_eq!(
             output.lines(),
             [
@@ -60,24 +60,24 @@ fn each_task_starts_with_its_own_files_and_the_folders_that_lead_to_them() {
 
 #[test]
 fn a_job_keeps_the_inputs_that_it_was_submitted_with() {
-    let desk = Desk::borrowing();
-    desk.folder.write("a", "first\n");
-    desk.folder.write("b", "second\n");
-    let job = desk.submit("--retries 2 '[ $POTLUCK_ATTEMPT = 2 ] && cat {}' ::: a b");
-    desk.folder.write("a", "changed\n");
-    fs::remove_file(desk.folder.join("b")).unwrap();
-    desk.potluck(["wait", &job]).ok();
-    assert_eq!(desk.potluck(["logs", &job]).ok().stdout, "first\nsecond\n");
+    let user = User::borrowing();
+    user.folder.write("a", "first\n");
+    user.folder.write("b", "second\n");
+    let job = user.submit("--retries 2 '[ $POTLUCK_ATTEMPT = 2 ] && cat {}' ::: a b");
+    user.folder.write("a", "changed\n");
+    fs::remove_file(user.folder.join("b")).unwrap();
+    user.potluck(["wait", &job]).ok();
+    assert_eq!(user.potluck(["logs", &job]).ok().stdout, "first\nsecond\n");
 }
 
 #[test]
 fn a_task_that_names_a_file_outside_the_folder_stays_at_home() {
-    let desk = Desk::with_lender(1);
-    let outside = desk.folder.write("outside.txt", "far\n");
-    desk.folder.write("work/inside.txt", "near\n");
+    let user = User::with_lender(1);
+    let outside = user.folder.write("outside.txt", "far\n");
+    user.folder.write("work/inside.txt", "near\n");
     let run = |arguments: &[&str]| {
-        let command = desk.potluck(["run", "-k", "echo $POTLUCK_NODE $(cat {})", ":::"]);
-        command.args(arguments).dir(desk.folder.join("work")).ok()
+        let command = user.potluck(["run", "-k", "echo $POTLUCK_NODE $(cat {})", ":::"]);
+        command.args(arguments).dir(user.folder.join("work")).ok()
     };
     for path in [outside.to_str().unwrap(), "../outside.txt"] {
         assert_eq!(run(&[path; 6]).says("the job stays on this node").says(path).lines(), ["ada far"; 6]);
@@ -87,16 +87,16 @@ fn a_task_that_names_a_file_outside_the_folder_stays_at_home() {
 
 #[test]
 fn a_file_above_the_folder_is_the_real_one() {
-    let desk = Desk::without_node();
+    let user = User::without_node();
     for name in ["a", "top/b", "top/c", "top/data/d", "top/work/e"] {
-        desk.folder.write(name, "old\n");
+        user.folder.write(name, "old\n");
     }
-    let run = |command| desk.potluck(["run", command]).dir(desk.folder.join("top/work")).ok();
+    let run = |command| user.potluck(["run", command]).dir(user.folder.join("top/work")).ok();
     run("gzip ../b && sed -i s/old/new/ ../c ../../a && mkdir ../made && cat e ../c >out");
     assert_eq!(run("sed -i s/new/newer/ ../../a; cat ../data/d").stdout, "old\n");
-    assert_eq!([desk.folder.read("a"), desk.folder.read("top/work/out")], ["newer\n", "old\nnew\n"]);
-    assert_eq!(desk.shell("ls -A top").ok().lines(), ["b.gz", "c", "data", "made", "work"]);
-    assert_eq!(desk.folder.list(), ["a", "top"]);
+    assert_eq!([user.folder.read("a"), user.folder.read("top/work/out")], ["newer\n", "old\nnew\n"]);
+    assert_eq!(user.shell("ls -A top").ok().lines(), ["b.gz", "c", "data", "made", "work"]);
+    assert_eq!(user.folder.list(), ["a", "top"]);
 }
 
 #[test]
@@ -114,26 +114,26 @@ fn system_paths_and_a_requirement_leave_a_task_free_to_move() {
 
 #[test]
 fn a_program_of_the_users_own_runs_at_home() {
-    let (desk, own) = (Desk::with_lender(1), Folder::new());
+    let (user, own) = (User::with_lender(1), Folder::new());
     own.script("bin/mine", "echo $POTLUCK_NODE");
-    desk.folder.script(".venv/bin/python", "cat \"${0%/bin/*}/pyvenv.cfg\"");
-    desk.folder.write(".venv/pyvenv.cfg", "environment\n");
+    user.folder.script(".venv/bin/python", "cat \"${0%/bin/*}/pyvenv.cfg\"");
+    user.folder.write(".venv/pyvenv.cfg", "environment\n");
     let path = format!("{}/bin:/usr/bin:/bin", own.display());
-    let output = desk.potluck(["run", "--array", "1-6", "true | mine"]).env("PATH", path).ok();
+    let output = user.potluck(["run", "--array", "1-6", "true | mine"]).env("PATH", path).ok();
     assert_eq!(output.says("bin/mine is not one of the system's programs").lines(), ["ada"; 6]);
-    let output = desk.potluck(["run", ".venv/bin/python"]).ok().says(".venv is a virtual environment");
+    let output = user.potluck(["run", ".venv/bin/python"]).ok().says(".venv is a virtual environment");
     assert_eq!(output.stdout, "environment\n");
 }
 
 #[test]
 fn an_unchanged_input_is_not_read_again_but_one_that_only_looks_unchanged_is() {
-    let desk = Desk::at_home();
-    desk.shell("head -c 200000 /dev/zero | tr '\\0' a > big; touch -d 2001-01-01 big").ok();
-    let first_letter = || desk.potluck(["run", "head", "-c1", ":::", "big"]).ok().stdout;
+    let user = User::at_home();
+    user.shell("head -c 200000 /dev/zero | tr '\\0' a > big; touch -d 2001-01-01 big").ok();
+    let first_letter = || user.potluck(["run", "head", "-c1", ":::", "big"]).ok().stdout;
     // An upload passes through this folder, and so changes its time.
     let was_read = || {
         let long_ago = SystemTime::UNIX_EPOCH;
-        let incoming = fs::File::open(desk.node.home().join("files/incoming")).unwrap();
+        let incoming = fs::File::open(user.node.home().join("files/incoming")).unwrap();
         incoming.set_modified(long_ago).unwrap();
         assert_eq!(first_letter(), "a");
 
@@ -141,7 +141,7 @@ fn an_unchanged_input_is_not_read_again_but_one_that_only_looks_unchanged_is() {
     };
     assert!(was_read());
     eventually("the node to know the file again", || !was_read());
-    desk.shell("printf b | dd of=big conv=notrunc; touch -d 2001-01-01 big").ok();
+    user.shell("printf b | dd of=big conv=notrunc; touch -d 2001-01-01 big").ok();
     assert_eq!(first_letter(), "b");
 }
 

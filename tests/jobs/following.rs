@@ -1,6 +1,6 @@
 //! `logs --follow` while tasks run.
 
-use super::Desk;
+use super::User;
 use crate::harness::{Folder, Grid, Node, Running, eventually};
 
 /// Tasks can read this folder, so a test lets them go on by making a file in it.
@@ -75,10 +75,10 @@ fn lines_of_local_and_remote_tasks_are_tagged_and_kept_whole() {
 
 #[test]
 fn the_output_of_another_attempt_starts_over() {
-    let (desk, gates) = (Desk::at_home(), Gates::new());
+    let (user, gates) = (User::at_home(), Gates::new());
     let script = "echo try $POTLUCK_ATTEMPT; gate $POTLUCK_ATTEMPT; [ $POTLUCK_ATTEMPT = 3 ]";
-    let job = gates.submit(&desk.node, &["--once", "--retries", "3"], script);
-    let follower = desk.potluck(["logs", "--follow", &job, "1"]).spawn();
+    let job = gates.submit(&user.node, &["--once", "--retries", "3"], script);
+    let follower = user.potluck(["logs", "--follow", &job, "1"]).spawn();
     wait_for_stdout(&follower, "try 1\n");
     gates.open("1");
     wait_for_stdout(&follower, "try 1\ntry 2\n");

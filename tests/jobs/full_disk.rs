@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Desk;
+use super::User;
 use crate::harness::*;
 
 struct SmallDisk(PathBuf);
@@ -54,20 +54,20 @@ fn wait_to_hear(command: &Running, text: &str) {
 #[test]
 #[ignore = "needs root"]
 fn a_full_home_fails_no_task_and_the_job_goes_on_once_there_is_room() {
-    let mut desk = Desk::without_node();
-    let disk = start_on_small_disk(&mut desk.node);
+    let mut user = User::without_node();
+    let disk = start_on_small_disk(&mut user.node);
     let task = "until [ -e $GATE ]; do sleep 0.05; done; seq 20000 > {}.out";
-    let job = desk.submit(&format!("--env GATE=$PWD/gate --array 1-8 '{task}'"));
-    eventually("tasks to run", || desk.node.json(["jobs"])[0]["tasks"]["running"] == 2);
+    let job = user.submit(&format!("--env GATE=$PWD/gate --array 1-8 '{task}'"));
+    eventually("tasks to run", || user.node.json(["jobs"])[0]["tasks"]["running"] == 2);
     disk.fill();
-    desk.folder.write("gate", "");
-    let (wait, home) = (desk.potluck(["wait", &job]).spawn(), desk.node.home().display().to_string());
+    user.folder.write("gate", "");
+    let (wait, home) = (user.potluck(["wait", &job]).spawn(), user.node.home().display().to_string());
     wait_to_hear(&wait, &format!("no space left on the disk that holds {home}"));
-    desk.folder.write("in", vec![0; 2 << 20]);
-    desk.shell("potluck submit cat ::: in").fails(&home).says("No space left");
+    user.folder.write("in", vec![0; 2 << 20]);
+    user.shell("potluck submit cat ::: in").fails(&home).says("No space left");
     disk.make_room();
     wait.wait().exits(0).says("8 tasks succeeded");
-    desk.shell("for n in {1..8}; do seq 20000 | cmp - $n.out || exit; done").ok();
+    user.shell("for n in {1..8}; do seq 20000 | cmp - $n.out || exit; done").ok();
 }
 
 #[test]
@@ -104,24 +104,24 @@ fn a_seller_lends_nothing_while_its_disk_is_full() {
 #[test]
 #[ignore = "needs root"]
 fn a_full_or_read_only_output_folder_keeps_the_old_files_and_loses_no_new_one() {
-    let mut desk = Desk::without_node();
-    let disk = SmallDisk::over(&desk.folder);
-    desk.node.start();
-    desk.folder.write("out", "old");
-    desk.folder.write("log", "");
-    let job = desk.submit("--once 'seq 20000 > out; seq 20000 >> log'");
+    let mut user = User::without_node();
+    let disk = SmallDisk::over(&user.folder);
+    user.node.start();
+    user.folder.write("out", "old");
+    user.folder.write("log", "");
+    let job = user.submit("--once 'seq 20000 > out; seq 20000 >> log'");
     disk.fill();
-    let out = desk.folder.join("out").display().to_string();
-    desk.potluck(["wait", &job]).fails(&format!("cannot write {out}: No space left")).says("potluck fetch");
+    let out = user.folder.join("out").display().to_string();
+    user.potluck(["wait", &job]).fails(&format!("cannot write {out}: No space left")).says("potluck fetch");
     disk.make_room();
     let remount = |mode| Command::new("mount").args(["-o", mode]).args([&disk.0]).ok();
     remount("remount,ro");
-    desk.potluck(["wait", &job]).fails("Read-only file system");
-    assert_eq!([desk.folder.read("out"), desk.folder.read("log")], ["old", ""]);
+    user.potluck(["wait", &job]).fails("Read-only file system");
+    assert_eq!([user.folder.read("out"), user.folder.read("log")], ["old", ""]);
     remount("remount,rw");
-    desk.potluck(["wait", &job]).ok();
-    desk.shell("seq 20000 | cmp - out && cmp out log").ok();
-    assert_eq!(desk.folder.list(), ["log", "out"]);
+    user.potluck(["wait", &job]).ok();
+    user.shell("seq 20000 | cmp - out && cmp out log").ok();
+    assert_eq!(user.folder.list(), ["log", "out"]);
 }
 
 #[test]

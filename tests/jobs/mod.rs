@@ -18,22 +18,22 @@ use std::ffi::OsStr;
 use crate::harness::{Command, Folder, Grid, Node, potluck};
 
 /// A user's folder, and a node to submit to, which need not be running.
-struct Desk {
+struct User {
     folder: Folder,
     node: Node,
     _lender: Option<Node>,
 }
 
-impl Desk {
+impl User {
     /// `run` starts a node inside itself.
     fn without_node() -> Self {
         Self { folder: Folder::new(), node: Grid::new().node("ada").cpus(2).create(), _lender: None }
     }
 
     fn at_home() -> Self {
-        let mut desk = Self::without_node();
-        desk.node.start();
-        desk
+        let mut user = Self::without_node();
+        user.node.start();
+        user
     }
 
     /// The node `ada` has no CPUs, so every task runs on `bob`.

@@ -1,15 +1,15 @@
 //! What `run` prints and logs, and its exit status.
 
-use super::Desk;
+use super::User;
 use crate::harness::{Command, column, eventually, potluck};
 
 #[test]
 fn output_is_whole_and_exact_at_any_size() {
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
-    for (desk, node) in Desk::here_and_there().into_iter().zip(["ada", "bob"]) {
-        desk.folder.write("big", &bytes);
-        desk.folder.write("small", b"\0\xff");
-        let output = desk.shell("potluck run -k 'cat {}; printf {} >&2' ::: big small big").ok();
+    for (user, node) in User::here_and_there().into_iter().zip(["ada", "bob"]) {
+        user.folder.write("big", &bytes);
+        user.folder.write("small", b"\0\xff");
+        let output = user.shell("potluck run -k 'cat {}; printf {} >&2' ::: big small big").ok();
         assert!(output.bytes == [&bytes[..], b"\0\xff", &bytes].concat());
         assert!(
             output.stderr.starts_with("bigsmallbig\npotluck: 3 tasks succeeded in "),
@@ -22,10 +22,10 @@ fn output_is_whole_and_exact_at_any_size() {
 
 #[test]
 fn keep_order_holds_output_back_for_a_slow_task() {
-    let desk = Desk::without_node();
+    let user = User::without_node();
     let first_is_last = "if [ {} = 1 ]; then until [ -e $GATE ]; do sleep 0.01; done; fi; echo {}; [ {} != 30 ] || touch $GATE";
-    let run = desk.potluck(["run", "-k", "--array", "1-30", "--env", "GATE", first_is_last]);
-    assert_eq!(run.env("GATE", desk.folder.join("gate")).ok().stdout, desk.shell("seq 30").ok().stdout);
+    let run = user.potluck(["run", "-k", "--array", "1-30", "--env", "GATE", first_is_last]);
+    assert_eq!(run.env("GATE", user.folder.join("gate")).ok().stdout, user.shell("seq 30").ok().stdout);
 }
 
 #[test]
@@ -36,23 +36,23 @@ fn the_exit_status_counts_failures() {
 
 #[test]
 fn a_failure_says_why() {
-    for desk in Desk::here_and_there() {
-        desk.shell("potluck run no-such-program-here")
+    for user in User::here_and_there() {
+        user.shell("potluck run no-such-program-here")
             .run()
             .exits(1)
             .says("no-such-program-here")
             .says("not found");
-        desk.shell("potluck run --time 0.2 sleep 60").run().exits(1).says("--time");
-        desk.shell("potluck run 'kill -SEGV $$'").run().exits(1).says("SIGSEGV");
-        let output = desk.shell("potluck run 'seq 9 >&2; exit {}' ::: 0 3").run().exits(1);
+        user.shell("potluck run --time 0.2 sleep 60").run().exits(1).says("--time");
+        user.shell("potluck run 'kill -SEGV $$'").run().exits(1).says("SIGSEGV");
+        let output = user.shell("potluck run 'seq 9 >&2; exit {}' ::: 0 3").run().exits(1);
         output.says("with exit status 3\n  $ seq 9 >&2; exit 3\n  | 7\n  | 8\n  | 9\n");
     }
 }
 
 #[test]
 fn retries_count_attempts_in_all() {
-    for desk in Desk::here_and_there() {
-        let run = |retries| desk.potluck(["run", "--retries", retries, "[ $POTLUCK_ATTEMPT = 3 ]"]).run();
+    for user in User::here_and_there() {
+        let run = |retries| user.potluck(["run", "--retries", retries, "[ $POTLUCK_ATTEMPT = 3 ]"]).run();
         run("2").exits(1);
         run("3").exits(0);
     }
@@ -81,18 +81,18 @@ fn only_a_terminal_gets_a_progress_bar() {
 
 #[test]
 fn halt_starts_no_more_tasks_and_gives_the_failed_tasks_status() {
-    for desk in Desk::here_and_there() {
-        desk.shell("potluck run -j1 --halt now,fail=1 'echo > {#}; exit {}' ::: 0 0 3 0").run().exits(3);
-        assert_eq!(desk.folder.list(), ["1", "2"]);
-        desk.shell("potluck run --halt now,success=1 sleep ::: 600 0 600").ok().says("2 cancelled");
+    for user in User::here_and_there() {
+        user.shell("potluck run -j1 --halt now,fail=1 'echo > {#}; exit {}' ::: 0 0 3 0").run().exits(3);
+        assert_eq!(user.folder.list(), ["1", "2"]);
+        user.shell("potluck run --halt now,success=1 sleep ::: 600 0 600").ok().says("2 cancelled");
     }
 }
 
 #[test]
 fn halting_soon_lets_running_tasks_finish() {
-    let desk = Desk::without_node();
+    let user = User::without_node();
     let task = "[ {} != 3 ] || exit 3; until [ -e $GATE ]; do sleep 0.01; done; echo {}";
-    let run = desk.potluck([
+    let run = user.potluck([
         "run",
         "--halt",
         "soon,fail=1",
@@ -106,21 +106,21 @@ fn halting_soon_lets_running_tasks_finish() {
         "3",
         "b",
     ]);
-    let run = run.env("GATE", desk.folder.join("gate")).spawn();
-    eventually("the failure", || desk.shell("grep -q ^2 log").run().code == Some(0));
-    desk.folder.write("gate", "");
+    let run = run.env("GATE", user.folder.join("gate")).spawn();
+    eventually("the failure", || user.shell("grep -q ^2 log").run().code == Some(0));
+    user.folder.write("gate", "");
     assert_eq!(run.wait().exits(3).stdout, "a\n");
 }
 
 #[test]
 fn a_joblog_lets_a_job_resume() {
-    let desk = Desk::without_node();
+    let user = User::without_node();
     let run = |options: &str, arguments: &str| {
-        desk.shell(&format!("potluck run -k --joblog log {options} 'echo {{#}}; exit {{}}' ::: {arguments}"))
+        user.shell(&format!("potluck run -k --joblog log {options} 'echo {{#}}; exit {{}}' ::: {arguments}"))
             .run()
     };
     run("", "0 5").exits(1);
-    let logged = desk.shell("cut -f 1,2,7- log | sort -n").ok();
+    let logged = user.shell("cut -f 1,2,7- log | sort -n").ok();
     assert_eq!(
         logged.lines(),
         [
@@ -137,11 +137,11 @@ fn a_joblog_lets_a_job_resume() {
 
 #[test]
 fn results_are_saved_by_argument() {
-    let desk = Desk::without_node();
-    desk.shell("potluck run --results saved echo ::: a/b ::: ..").ok();
-    desk.shell("potluck run --results 'saved/{}.txt' echo ::: c").ok();
+    let user = User::without_node();
+    user.shell("potluck run --results saved echo ::: a/b ::: ..").ok();
+    user.shell("potluck run --results 'saved/{}.txt' echo ::: c").ok();
     assert_eq!(
-        ["saved/1/a\\_b/2/\\../stdout", "saved/c.txt"].map(|path| desk.folder.read(path)),
+        ["saved/1/a\\_b/2/\\../stdout", "saved/c.txt"].map(|path| user.folder.read(path)),
         ["a/b ..\n", "c\n"]
     );
 }

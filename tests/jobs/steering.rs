@@ -1,159 +1,159 @@
 //! Submitting, inspecting, interrupting and retrying jobs.
 
-use super::Desk;
+use super::User;
 use crate::harness::{Signal, column, eventually, json, potluck};
 
-fn wait_until_running(desk: &Desk) {
-    eventually("a task to run", || desk.node.json(["jobs"])[0]["tasks"]["running"].as_u64() > Some(0));
+fn wait_until_running(user: &User) {
+    eventually("a task to run", || user.node.json(["jobs"])[0]["tasks"]["running"].as_u64() > Some(0));
 }
 
 #[test]
 fn a_submitted_job_can_be_inspected() {
-    let desk = Desk::borrowing();
-    let job = desk.submit("--name trial 'echo out {}; echo err {} >&2; exit {}' ::: 0 4");
-    desk.potluck(["wait", &job]).run().exits(1).says(&format!("potluck retry {job}"));
+    let user = User::borrowing();
+    let job = user.submit("--name trial 'echo out {}; echo err {} >&2; exit {}' ::: 0 4");
+    user.potluck(["wait", &job]).run().exits(1).says(&format!("potluck retry {job}"));
 
-    let row = &desk.node.json(["jobs"])[0];
+    let row = &user.node.json(["jobs"])[0];
     assert_eq!([&row["id"], &row["name"], &row["state"]], [&job[..], "trial", "failed"]);
     assert_eq!(
         row["tasks"],
         json!({"total": 2, "queued": 0, "running": 0, "succeeded": 1, "failed": 1, "cancelled": 0})
     );
-    let tasks = desk.node.json(["tasks", &job]);
+    let tasks = user.node.json(["tasks", &job]);
     assert_eq!(
         (column(&tasks, "state"), column(&tasks, "node")),
         (vec!["succeeded".into(), "failed".into()], vec!["bob".into(); 2])
     );
     assert_eq!([&tasks[1]["task"], &tasks[1]["attempts"], &tasks[1]["exit_code"]], [2, 1, 4]);
     assert!(tasks[1]["ended"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
-    assert!(desk.potluck(["tasks", &job]).ok().lines()[2].starts_with("2         failed     bob"));
-    assert!(desk.potluck(["jobs"]).ok().lines()[1].contains("trial"));
+    assert!(user.potluck(["tasks", &job]).ok().lines()[2].starts_with("2         failed     bob"));
+    assert!(user.potluck(["jobs"]).ok().lines()[1].contains("trial"));
 
-    let logs = desk.potluck(["logs", &job]).ok();
+    let logs = user.potluck(["logs", &job]).ok();
     assert_eq!((&logs.stdout[..], &logs.stderr[..]), ("out 0\nout 4\n", "err 0\nerr 4\n"));
-    assert_eq!(desk.potluck(["logs", &job, "1"]).ok().stdout, "out 0\n");
+    assert_eq!(user.potluck(["logs", &job, "1"]).ok().stdout, "out 0\n");
     assert_eq!(
-        desk.shell(&format!("potluck logs --follow {job} | sort")).ok().stdout,
+        user.shell(&format!("potluck logs --follow {job} | sort")).ok().stdout,
         "1\tout 0\n2\tout 4\n"
     );
-    desk.potluck(["logs", &job, "3"]).fails("has no task 3");
+    user.potluck(["logs", &job, "3"]).fails("has no task 3");
 
-    desk.potluck(["forget", &job]).ok();
-    assert_eq!(desk.node.json(["jobs"]), json!([]));
+    user.potluck(["forget", &job]).ok();
+    assert_eq!(user.node.json(["jobs"]), json!([]));
     for command in ["wait", "logs", "fetch", "tasks", "cancel", "retry", "forget", "why"] {
-        desk.potluck([command, &job]).fails(&format!("job {job}"));
+        user.potluck([command, &job]).fails(&format!("job {job}"));
     }
 }
 
 #[test]
 fn retry_runs_only_the_failed_tasks_again() {
-    let desk = Desk::at_home();
+    let user = User::at_home();
     let job =
-        desk.submit(&format!("'test -e {}/{{}} && echo ok > {{}}.out' ::: . gate", desk.folder.display()));
-    desk.potluck(["wait", &job]).run().exits(1);
-    desk.folder.write("gate", "");
-    desk.potluck(["retry", &job]).ok().says("queued 1 task again");
-    desk.potluck(["wait", &job]).ok();
-    assert_eq!(desk.folder.read("gate.out"), "ok\n");
-    assert_eq!(desk.node.json(["tasks", &job])[0]["attempts"], 1);
+        user.submit(&format!("'test -e {}/{{}} && echo ok > {{}}.out' ::: . gate", user.folder.display()));
+    user.potluck(["wait", &job]).run().exits(1);
+    user.folder.write("gate", "");
+    user.potluck(["retry", &job]).ok().says("queued 1 task again");
+    user.potluck(["wait", &job]).ok();
+    assert_eq!(user.folder.read("gate.out"), "ok\n");
+    assert_eq!(user.node.json(["tasks", &job])[0]["attempts"], 1);
 }
 
 #[test]
 fn retry_reaches_a_job_that_is_still_running_and_outlasts_a_kill() {
-    let mut desk = Desk::at_home();
+    let mut user = User::at_home();
     let task =
         "if [ {} = 1 ]; then test -e $GATES/mended; else until [ -e $GATES/end ]; do sleep 0.05; done; fi";
-    let job = desk.submit(&format!("--env GATES=$PWD --array 1-2 '{task}'"));
-    let first = |desk: &Desk| desk.node.json(["tasks", &job])[0].clone();
-    eventually("the first task to fail", || first(&desk)["state"] == "failed");
-    desk.folder.write("mended", "");
-    desk.potluck(["retry", &job]).ok().says("queued 1 task again");
-    desk.node.restart();
-    eventually("it to succeed", || first(&desk)["state"] == "succeeded");
-    desk.potluck(["retry", &job]).ok().says("no failed task");
-    desk.folder.write("end", "");
-    desk.potluck(["wait", &job]).ok().says("2 tasks succeeded in");
-    assert_eq!(first(&desk)["attempts"], 2);
+    let job = user.submit(&format!("--env GATES=$PWD --array 1-2 '{task}'"));
+    let first = |user: &User| user.node.json(["tasks", &job])[0].clone();
+    eventually("the first task to fail", || first(&user)["state"] == "failed");
+    user.folder.write("mended", "");
+    user.potluck(["retry", &job]).ok().says("queued 1 task again");
+    user.node.restart();
+    eventually("it to succeed", || first(&user)["state"] == "succeeded");
+    user.potluck(["retry", &job]).ok().says("no failed task");
+    user.folder.write("end", "");
+    user.potluck(["wait", &job]).ok().says("2 tasks succeeded in");
+    assert_eq!(first(&user)["attempts"], 2);
 }
 
 #[test]
 fn a_job_that_cannot_run_says_why_and_can_be_cancelled() {
-    let desk = Desk::borrowing();
-    let job = desk.submit("--require 'memory > 900TiB' true ::: a b");
+    let user = User::borrowing();
+    let job = user.submit("--require 'memory > 900TiB' true ::: a b");
     eventually("`why` to name the requirement", || {
-        desk.potluck(["why", &job]).ok().stdout.contains("memory")
+        user.potluck(["why", &job]).ok().stdout.contains("memory")
     });
-    desk.potluck(["forget", &job]).run().exits(255);
-    desk.potluck(["cancel", "999", &job]).fails("999");
-    desk.potluck(["wait", &job]).run().exits(2).says("2 cancelled");
+    user.potluck(["forget", &job]).run().exits(255);
+    user.potluck(["cancel", "999", &job]).fails("999");
+    user.potluck(["wait", &job]).run().exits(2).says("2 cancelled");
 }
 
 #[test]
 fn with_no_node_and_no_grid_a_job_that_cannot_run_is_refused() {
-    Desk::without_node().shell("potluck run --cpus 3 true").fails("it has 2 cpus, and a task needs 3");
+    User::without_node().shell("potluck run --cpus 3 true").fails("it has 2 cpus, and a task needs 3");
 }
 
 #[test]
 fn ctrl_c_cancels_a_run_but_only_ends_a_wait() {
-    let desk = Desk::borrowing();
-    let mut run = desk.potluck(["run", "sleep", ":::", "600", "600", "600"]).spawn();
-    wait_until_running(&desk);
-    let job = column(&desk.node.json(["jobs"]), "id").remove(0);
+    let user = User::borrowing();
+    let mut run = user.potluck(["run", "sleep", ":::", "600", "600", "600"]).spawn();
+    wait_until_running(&user);
+    let job = column(&user.node.json(["jobs"]), "id").remove(0);
     run.signal(Signal::INT);
     run.wait().exits(130);
-    assert_eq!(desk.node.json(["jobs"])[0]["state"], "cancelled");
-    desk.potluck(["forget", &job]).ok();
+    assert_eq!(user.node.json(["jobs"])[0]["state"], "cancelled");
+    user.potluck(["forget", &job]).ok();
 
-    let job = desk.submit("'sleep {}; echo > {}' ::: 0 600");
-    let mut wait = desk.potluck(["wait", &job]).spawn();
-    eventually("the first file", || desk.folder.join("0").exists());
+    let job = user.submit("'sleep {}; echo > {}' ::: 0 600");
+    let mut wait = user.potluck(["wait", &job]).spawn();
+    eventually("the first file", || user.folder.join("0").exists());
     wait.signal(Signal::INT);
     wait.wait().exits(130);
-    wait_until_running(&desk);
+    wait_until_running(&user);
 }
 
 #[test]
 fn ctrl_c_without_a_node_keeps_what_was_finished() {
-    let desk = Desk::without_node();
-    let mut run = desk.potluck(["run", "sleep {}; echo > {}; echo done", ":::", "0", "600"]).spawn();
+    let user = User::without_node();
+    let mut run = user.potluck(["run", "sleep {}; echo > {}; echo done", ":::", "0", "600"]).spawn();
     eventually("the first task", || run.stdout() == "done\n");
     run.signal(Signal::INT);
     run.wait().exits(130);
-    assert_eq!(desk.folder.list(), ["0"]);
+    assert_eq!(user.folder.list(), ["0"]);
 }
 
 #[test]
 fn a_closed_pipe_cancels_the_job_quietly() {
-    let desk = Desk::at_home();
-    let output = desk.shell("potluck run -k --array 1-10000000 echo | head -1").ok();
+    let user = User::at_home();
+    let output = user.shell("potluck run -k --array 1-10000000 echo | head -1").ok();
     assert_eq!((&output.stdout[..], &output.stderr[..]), ("1\n", ""));
-    assert_eq!(desk.node.json(["jobs"])[0]["state"], "cancelled");
+    assert_eq!(user.node.json(["jobs"])[0]["state"], "cancelled");
 }
 
 #[test]
 fn run_goes_on_across_a_restart_of_the_node() {
-    let mut desk = Desk::at_home();
-    let gate = desk.folder.join("gate");
+    let mut user = User::at_home();
+    let gate = user.folder.join("gate");
     let task = format!(
         "[ {{}} -lt 4 ] || until [ -e {} ]; do sleep 0.01; done; echo {{}}; echo {{}} >> log",
         gate.display()
     );
-    let run = desk.potluck(["run", "-k", "--array", "1-6", &task]).spawn();
+    let run = user.potluck(["run", "-k", "--array", "1-6", &task]).spawn();
     eventually("the first tasks", || run.stdout() == "1\n2\n3\n");
-    desk.node.kill();
+    user.node.kill();
     eventually("the run to notice", || run.stderr().contains("the node has stopped"));
-    desk.folder.write("gate", "");
-    desk.node.start();
+    user.folder.write("gate", "");
+    user.node.start();
     let output = run.wait().exits(0);
     assert_eq!(output.stdout, "1\n2\n3\n4\n5\n6\n");
-    assert_eq!(desk.shell("sort log").ok().stdout, output.stdout);
+    assert_eq!(user.shell("sort log").ok().stdout, output.stdout);
 }
 
 #[test]
 fn several_runs_without_a_node_do_not_disturb_each_other() {
-    let desk = Desk::without_node();
+    let user = User::without_node();
     let runs = ["a", "b", "c"]
-        .map(|word| (word, desk.potluck(["run", "-k", "echo", word, ":::", "1", "2"]).spawn()));
+        .map(|word| (word, user.potluck(["run", "-k", "echo", word, ":::", "1", "2"]).spawn()));
     for (word, run) in runs {
         assert_eq!(run.wait().exits(0).stdout, format!("{word} 1\n{word} 2\n"));
     }
@@ -182,10 +182,10 @@ fn alone_it_runs_as_many_at_once_as_asked_whatever_the_cpus() {
 
 #[test]
 fn a_mistyped_name_in_a_requirement_gets_a_suggestion_and_the_job_waits() {
-    let desk = Desk::at_home();
+    let user = User::at_home();
     let job = ["--require", "memroy > 1G", "--once", "true"];
-    desk.potluck(["submit"]).args(job).ok().says("did you mean");
-    let mut run = desk.potluck(["run"]).args(job).spawn();
+    user.potluck(["submit"]).args(job).ok().says("did you mean");
+    let mut run = user.potluck(["run"]).args(job).spawn();
     eventually("the suggestion", || run.stderr().contains("did you mean"));
     assert!(run.is_running());
 }

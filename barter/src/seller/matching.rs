@@ -126,17 +126,13 @@ mod tests {
     fn a_machine_is_only_possible_until_its_probe_has_passed() {
         let (machines, mut matches, mut request) = (site(1), Matches::default(), request(1));
         request.order.probe = Some(Probe { command: "true".into(), home: Vec::new() });
-        assert!(
-            !matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
-                Verdict::Pending
-            })
-        );
+        assert!(!matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
+            Verdict::Pending
+        }));
         assert_eq!((matches.contains(node(0)), matches.possible().count()), (false, 1));
-        assert!(
-            matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
-                Verdict::Passed
-            })
-        );
+        assert!(matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
+            Verdict::Passed
+        }));
         assert!(matches.contains(node(0)) && !matches.awaits_probe());
     }
 }

@@ -112,7 +112,7 @@ async fn builds_meet_if_they_share_a_version_and_otherwise_both_name_the_older()
 }
 
 #[tokio::test]
-async fn twins_that_meet_both_say_so() {
+async fn two_nodes_with_one_key_that_meet_both_say_so() {
     let (ada, mut copy) = (Node::listening(1, TCP).await, Node::listening(1, TCP).await);
     let cause = copy.reach(&ada.address()).await.unwrap_err();
     assert!(cause.contains("two nodes have this node's key"), "{cause}");
@@ -120,7 +120,7 @@ async fn twins_that_meet_both_say_so() {
 }
 
 #[tokio::test]
-async fn of_twins_that_never_meet_a_peer_keeps_the_first_and_tells_both() {
+async fn of_two_nodes_with_one_key_that_never_meet_a_peer_keeps_the_first_and_tells_both() {
     let mut bob = Node::listening(2, TCP).await;
     let (mut ada, mut copy) = (Node::listening(1, TCP).await, Node::listening(1, TCP).await);
     for node in [&mut ada, &mut copy] {
