@@ -27,8 +27,8 @@ fn a_temporary_node_goes_with_its_last_handle_and_its_kept_files_stay() {
     let node = caller.node();
     let home = node.home().to_owned();
     assert!(node.is_temporary() && home != caller.daemon.home());
-    let template = Template::words(["bash", "-c", "echo stray > $'\\x7a'"]);
-    let job = node.submit(template, caller.job_options()).unwrap();
+    caller.folder.script("work", "echo stray > z");
+    let job = node.submit(Template::words(["./work"]), caller.job_options()).unwrap();
     drop(node);
 
     let outcome = job.wait().unwrap();

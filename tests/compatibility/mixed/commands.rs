@@ -1,6 +1,8 @@
-//! Each release's CLI against a running node of the other.
+//! Each release's CLI against a running node of the other, and the library against a released one.
 
-use super::releases::both_ways;
+use potluck_client::{Error, JobOptions, Template};
+
+use super::releases::{Release, both_ways};
 use crate::harness::*;
 use crate::network::noise;
 
@@ -52,4 +54,20 @@ fn each_releases_commands_work_on_a_node_of_the_other() {
         potluck(&["drain"]).ok();
         node.wait_for_end().exits(0);
     });
+}
+
+#[test]
+#[ignore = "needs git history, to build the released commit"]
+fn the_library_asks_for_a_restart_only_for_what_a_released_node_lacks() {
+    let (mut daemon, folder) = (Release::Released.start(Grid::new().node("ada")), Folder::new());
+    let node = potluck_client::Node::at(daemon.home());
+    let options = JobOptions::new().folder(&*folder);
+    assert!(matches!(node.open(options.clone()), Err(Error::NodeTooOld)));
+    let job = node.submit(Template::shell("echo text > out"), options.clone()).unwrap();
+    assert!(job.wait().unwrap().succeeded());
+    assert_eq!(folder.read("out"), "text\n");
+
+    daemon.stop();
+    Release::Today.start_in(&mut daemon);
+    assert!(node.open(options).unwrap().close().unwrap().wait().unwrap().succeeded());
 }
