@@ -166,6 +166,7 @@ impl Client {
 
     /// Adds a batch whose first task is number `first`, and returns how many tasks the job has on disk. A
     /// batch that it has already adds nothing. A count below `first` means that the job is full for now.
+    /// An empty batch from number 1 only keeps the job from going idle.
     pub fn add(&mut self, job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<u64> {
         self.ask(Request::Add { job, first, tasks })
     }

@@ -152,7 +152,7 @@ impl Iterator for Updates {
     }
 }
 
-/// Watching keeps an open job from going idle, so one that nobody will close would be watched for ever.
+/// A job that this program has left open would end only at its idle limit, which is no reason to wait.
 pub fn watch(connection: &Connection, cursor: Cursor) -> Result<ProgressView> {
     let was_left_open = connection.adding.was_left_open();
     let progress = connection.ask(|client, job| client.watch(job, cursor))?;

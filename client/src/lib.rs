@@ -23,6 +23,7 @@ mod delivery;
 mod error;
 mod follow;
 mod job;
+mod keep_alive;
 mod node;
 mod notice;
 mod open;

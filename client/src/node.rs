@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use potluck_control::Find;
 use potluck_control::views::{FindView, JobView};
-use potluck_proto::JobId;
+use potluck_proto::{JobId, limits};
 
 use crate::client::Client;
 use crate::connection::Connection;
@@ -72,8 +72,9 @@ impl Node {
     /// Starts a job that has no tasks yet.
     pub fn open(&self, options: impl Into<OpenJobOptions>) -> Result<OpenJob> {
         let (opening, folder) = options.into().into_opening()?;
+        let idle_limit = opening.idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
         let id = self.pool.ask(|client| client.open(opening))?;
-        Ok(OpenJob::new(self.job(id), folder))
+        OpenJob::new(self.job(id), folder, idle_limit)
     }
 
     /// A handle to a job that was submitted earlier. If there is none of this id, its calls fail with

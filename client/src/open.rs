@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use potluck_proto::{TaskNumber, limits};
 
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::keep_alive::KeepAlive;
 use crate::task::{Task, Uploader};
 
 /// The right to add tasks to a job, from [`Node::open`](crate::Node::open). Tasks start as they are added,
@@ -17,6 +19,7 @@ use crate::task::{Task, Uploader};
 /// Adding blocks while the job has too many unfinished tasks, and while the node is stopped. A task is on
 /// the node's disk when the call returns, and is never added twice.
 ///
+/// While it lives, a small thread tells the node so, and the job stays open however long it gets no task.
 /// Dropping it does not close the job, because half of a job must not pass for a whole one. Its tasks still
 /// run. Following it then ends with [`Error::LeftOpen`], and the node fails it after its idle limit.
 #[derive(Debug)]
@@ -26,11 +29,14 @@ pub struct OpenJob {
     folder: PathBuf,
     /// Unknown after an error, when the node may have taken a batch without saying so.
     task_count: Option<u64>,
+    _keep_alive: KeepAlive,
 }
 
 impl OpenJob {
-    pub(crate) fn new(job: Job, folder: PathBuf) -> Self {
-        Self { job, folder, task_count: Some(0) }
+    pub(crate) fn new(job: Job, folder: PathBuf, idle_limit: Duration) -> Result<Self> {
+        let home = job.connection.pool.home().into();
+        let keep_alive = KeepAlive::start(home, job.id(), idle_limit).map_err(Error::Local)?;
+        Ok(Self { job, folder, task_count: Some(0), _keep_alive: keep_alive })
     }
 
     /// A handle to follow or cancel the job with, also from another thread.

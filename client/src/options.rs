@@ -78,8 +78,8 @@ impl OpenJobOptions {
         Self { job, ..Self::default() }
     }
 
-    /// How long the job may go with no program adding to it or following it. The node then closes it, and it
-    /// ends as failed. The default is an hour.
+    /// How long the job stays open once its [`OpenJob`](crate::OpenJob) is dropped, or its program has died or
+    /// stopped. The node then closes it, and it ends as failed. The default is an hour.
     pub fn idle_limit(self, limit: Duration) -> Self {
         Self { idle_limit: Some(limit), ..self }
     }

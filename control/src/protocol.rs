@@ -89,6 +89,7 @@ pub enum Request {
     Open(Box<Opening>),
     /// The reply is the number of tasks that the job has, as a `u64`, once they are on disk. A job with too
     /// many unfinished tasks takes none of the batch, after a moment's wait, and the client sends it again.
+    /// An empty batch from number 1 only keeps the job from going idle.
     Add {
         job: JobId,
         /// The number of the batch's first task, so that repeating a batch adds nothing.
@@ -146,8 +147,8 @@ pub struct Opening {
     pub terms: JobTerms,
     /// The jobs that must succeed first.
     pub after: Vec<JobId>,
-    /// How long it may go with no client adding to it or watching it. The node then closes it, and it ends
-    /// as failed. The default is `limits::OPEN_JOB_IDLE`.
+    /// How long it may go with no [`Request::Add`]. The node then closes it, and it ends as failed. The
+    /// default is `limits::OPEN_JOB_IDLE`.
     pub idle_limit: Option<Duration>,
     /// The features that a host must have.
     pub needs: Vec<String>,

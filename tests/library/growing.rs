@@ -101,20 +101,26 @@ fn adding_waits_while_the_job_is_full_and_can_be_interrupted() {
 }
 
 #[test]
-fn an_abandoned_job_runs_its_tasks_and_then_fails() {
+fn an_abandoned_job_fails_even_if_it_is_watched_and_a_quiet_handle_keeps_its_job() {
     let caller = Caller::with_node();
-    let options = OpenJobOptions::new(caller.job_options()).idle_limit(Duration::from_secs(5));
-    let mut open = caller.node().open(options).unwrap();
-    open.add(Task::shell("echo text > out").output("out")).unwrap();
-    let job = open.job();
-    eventually("the node to give the job up", || job.status().unwrap().state.has_ended());
-
-    assert!(matches!(open.add(echo(2)), Err(Error::JobEnded { state: State::Failed, .. })));
-    let outcome = job.wait().unwrap();
-    assert!(!outcome.succeeded() && outcome.job.tasks.succeeded == 1, "{outcome:?}");
+    let [mut quiet, mut abandoned] = [4, 6].map(|seconds| {
+        let options = OpenJobOptions::new(caller.job_options()).idle_limit(Duration::from_secs(seconds));
+        caller.node().open(options).unwrap()
+    });
+    abandoned.add(Task::shell("echo text > out").output("out")).unwrap();
+    let job = abandoned.job();
+    drop(abandoned);
+    let waited = caller.command("wait", &job).run().exits(1);
     assert_eq!(caller.folder.read("out"), "text\n");
+
+    let outcome = job.wait().unwrap();
+    assert_eq!((outcome.job.state, outcome.job.tasks.succeeded), (State::Failed, 1));
     let [reason] = &outcome.notices[..] else { panic!("{outcome:?}") };
-    caller.command("wait", &job).run().exits(1).says(&reason.text);
+    waited.says(&reason.text);
+
+    // Its limit was the shorter, and it was opened first.
+    quiet.add(echo(1)).unwrap();
+    assert_each_prints_its_number(&quiet.close().unwrap(), 1);
 }
 
 #[test]
