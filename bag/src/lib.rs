@@ -22,6 +22,8 @@ mod shell;
 mod snapshot;
 mod source;
 mod survey;
+mod v1;
+mod v2;
 mod word;
 
 pub use draft::{Draft, Sealed};

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 /// Rows of one or more cells, in one buffer. No argument can hold a NUL, so NULs part a row's cells.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct List {
-    text: BString,
-    ends: Vec<u32>,
+    pub(crate) text: BString,
+    pub(crate) ends: Vec<u32>,
     /// Its rows were split into columns, so a row that lacks one is a mistake.
-    is_table: bool,
+    pub(crate) is_table: bool,
 }
 
 /// How text divides into rows and cells.

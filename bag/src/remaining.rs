@@ -5,13 +5,13 @@ use potluck_proto::{TaskNumber, TaskSet};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Remaining(Vec<Stretch>);
+pub struct Remaining(pub(crate) Vec<Stretch>);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Stretch {
+pub(crate) struct Stretch {
     /// It begins after the stretch before it.
-    last_task: TaskNumber,
-    skipped_before: u64,
+    pub(crate) last_task: TaskNumber,
+    pub(crate) skipped_before: u64,
 }
 
 impl Remaining {

@@ -13,16 +13,16 @@ use crate::list::{List, ListError};
 /// The numbers of `--array`, such as `1-1000`, `0-90:10` or `3,7,20-29`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Array {
-    spans: Vec<Span>,
+    pub(crate) spans: Vec<Span>,
     /// `001-100` pads to three digits.
-    width: u8,
+    pub(crate) width: u8,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Span {
-    first: u64,
-    last: u64,
-    step: u64,
+pub(crate) struct Span {
+    pub(crate) first: u64,
+    pub(crate) last: u64,
+    pub(crate) step: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -102,8 +102,8 @@ pub enum Pairing {
 /// Tasks count through the axes like an odometer, the last fastest. Linked sources share an axis.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sources {
-    axes: Vec<u64>,
-    sources: Vec<(usize, Source)>,
+    pub(crate) axes: Vec<u64>,
+    pub(crate) sources: Vec<(usize, Source)>,
 }
 
 impl Sources {

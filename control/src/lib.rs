@@ -21,6 +21,7 @@
 
 pub mod protocol;
 mod stamp;
+mod v1;
 pub mod views;
 
 pub use protocol::{Bookmark, Cursor, Delivery, Find, Opening, Submission};

@@ -10,6 +10,7 @@ pub mod settings;
 pub mod signed;
 pub mod units;
 pub mod v1;
+pub mod v2;
 
 mod feature;
 mod ids;

@@ -1,22 +1,21 @@
 //! How Potluck's values go into SQLite's columns and come back.
 
-use potluck_proto::codec;
 use rusqlite::types::{ToSqlOutput, Type};
 use rusqlite::{Error, Result, Row, ToSql};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-/// A value as a BLOB in Potluck's codec.
+use crate::forms::Stored;
+
+/// A value as a BLOB in its stored form.
 pub struct Coded<'a, T>(pub &'a T);
 
-impl<T: Serialize> ToSql for Coded<'_, T> {
+impl<T: Stored> ToSql for Coded<'_, T> {
     fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
-        Ok(codec::encode(self.0).into())
+        Ok(self.0.to_bytes().into())
     }
 }
 
-pub fn decoded<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
-    let value = codec::decode(row.get_ref(column)?.as_blob()?);
+pub fn decoded<T: Stored>(row: &Row, column: usize) -> Result<T> {
+    let value = T::from_bytes(row.get_ref(column)?.as_blob()?);
     value.map_err(|error| Error::FromSqlConversionFailure(column, Type::Blob, error.into()))
 }
 

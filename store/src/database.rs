@@ -9,10 +9,9 @@ use parking_lot::Mutex;
 use potluck_proto::Hash;
 use potluck_resources::blobs::BlobStore;
 use rusqlite::{Connection, OptionalExtension, Transaction};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::columns::{self, Coded};
+use crate::forms::Stored;
 use crate::open::{self, Durability};
 
 pub const DATABASE_FILE: &str = "potluck.db";
@@ -47,7 +46,7 @@ impl Fact {
         }
     }
 
-    pub(crate) fn set(self, transaction: &Transaction, value: &impl Serialize) -> rusqlite::Result<()> {
+    pub(crate) fn set(self, transaction: &Transaction, value: &impl Stored) -> rusqlite::Result<()> {
         transaction.execute("REPLACE INTO facts VALUES (?, ?)", (self.name(), Coded(value))).map(drop)
     }
 }
@@ -78,12 +77,12 @@ impl Store {
         answer.with_context(|| format!("cannot read the database {}", self.path.display()))
     }
 
-    pub fn fact<T: DeserializeOwned>(&self, fact: Fact) -> Result<Option<T>> {
+    pub fn fact<T: Stored>(&self, fact: Fact) -> Result<Option<T>> {
         let query = "SELECT value FROM facts WHERE name = ?";
         self.read(|db| db.query_row(query, [fact.name()], |row| columns::decoded(row, 0)).optional())
     }
 
-    pub fn set_fact(&self, fact: Fact, value: &impl Serialize) -> Result<()> {
+    pub fn set_fact(&self, fact: Fact, value: &impl Stored) -> Result<()> {
         self.write(|transaction| fact.set(transaction, value))
     }
 

@@ -1,6 +1,7 @@
 //! The grid register: one account for each peer, and the receipts that keep two ledgers in step.
 
 mod account;
+mod v1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

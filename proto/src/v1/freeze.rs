@@ -9,8 +9,8 @@ use bstr::BString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::PathError;
 use crate::requirement::RequirementError;
+use crate::{FeatureError, PathError};
 
 /// A live type that has a frozen form.
 pub trait Freeze: Sized {
@@ -28,6 +28,8 @@ pub enum ThawError {
     Path(#[from] PathError),
     #[error(transparent)]
     Requirement(#[from] Box<RequirementError>),
+    #[error(transparent)]
+    Feature(#[from] FeatureError),
 }
 
 /// Declares frozen types, each as `struct Name = LiveType { .. }` or the same with `enum`.
@@ -119,7 +121,7 @@ macro_rules! unchanging {
     )+};
 }
 
-unchanging!(bool, u8, u16, u32, u64, i32, f32, f64, String, BString, Duration, IpAddr);
+unchanging!(bool, u8, u16, u32, u64, usize, i32, f32, f64, String, BString, Duration, IpAddr);
 unchanging!([u8; 6], [u64; 2], [BString; 2], BTreeMap<String, u32>, BTreeMap<String, String>);
 
 /// Pointers leave no trace in the bytes.

@@ -1,4 +1,4 @@
-//! What release 0.1.0 sends, signs and hashes, as types of their own. They never change.
+//! What release 0.1.0 sends, signs, hashes and stores, as types of their own. They never change.
 //!
 //! Each mirrors a live type, and [`Freeze`] converts between the two. The conversions name every field and
 //! variant, so a live type that grows does not compile until somebody decides how the addition is carried:
@@ -19,6 +19,7 @@ mod discovery;
 mod freeze;
 mod gate;
 mod index;
+mod job;
 mod site;
 mod task;
 mod trade;
@@ -29,6 +30,7 @@ pub use discovery::*;
 pub use freeze::{Freeze, ThawError};
 pub use gate::*;
 pub use index::*;
+pub use job::*;
 pub use site::*;
 pub use task::*;
 pub use trade::*;
