@@ -33,9 +33,10 @@ fn a_gossiped_listing_passes_through_the_other_release() {
         big.configure("node.labels = { tesseract = 'yes' }");
         big.potluck(["reload"]).ok();
         wait_until_found(&middle, "gossip", "tesseract", 1);
-        // The asker cannot ask the big node, so it knows the label only from a listing that it found genuine.
+        // A search that sends no message knows the label only from a listing that the asker found genuine.
         eventually("the asker to suggest the label", || {
-            asker.potluck(["find", "--method", "gossip", "tesserac"]).run().stderr.contains("tesseract")
+            let said = asker.potluck(["find", "--method", "gossip", "tesserac"]).run().stderr;
+            said.contains("tesseract") && said.contains("method gossip, messages 0")
         });
         asker.configure("grid.deny = []");
         asker.potluck(["reload"]).ok();
