@@ -15,6 +15,16 @@ done
 # Naming the target keeps the flags off build scripts.
 RUSTFLAGS=${coverage[*]} CARGO_BUILD_BUILD_DIR=target cargo build --target "$host" --target-dir target
 
+# Every released frame is a starting point for the target `messages`.
+mkdir -p target/corpus/messages
+shopt -s nullglob
+{
+    cut -f1 ../tests/fixtures/*/messages.tsv
+    cut -f2 ../tests/frames/*.tsv ../tests/fixtures/*/frames.tsv
+} | while read -r hex; do
+    basenc --base16 --decode <<<"${hex^^}" >"target/corpus/messages/$(cksum <<<"$hex" | cut -d' ' -f1)"
+done
+
 status=0
 for target in "${targets[@]}"; do
     mkdir -p "target/corpus/$target" target/findings

@@ -10,9 +10,14 @@ use potluck_config::{Hours, Invitation};
 use potluck_engine::barter::{self, Origin};
 use potluck_engine::{Engine, Input, Peer, Settings};
 use potluck_node::ranks::{Hub, Rank};
+use potluck_proto::frame::{self, Frame};
+use potluck_proto::message::connection::RankGreeting;
+use potluck_proto::message::discovery::Leased;
+use potluck_proto::message::files::{FileRequest, Referral};
 use potluck_proto::settings::Workers;
+use potluck_proto::v1::Freeze;
 use potluck_proto::{
-    Amounts, Bag, Card, Key, Listing, NodeId, RelativePath, Requirement, Seat, Time, codec, limits,
+    Amounts, Bag, Card, Features, Key, Listing, NodeId, RelativePath, Requirement, Seat, Time, codec, limits,
     printable, units,
 };
 use potluck_sim::barter::Trace;
@@ -23,7 +28,15 @@ pub const SENDER: NodeId = NodeId([1; 32]);
 fn machine() -> Listing {
     let amounts = Amounts { memory: 1 << 30, disk: 1 << 30, ..Amounts::cpus(8) };
     let labels = [("gpu".into(), "a100".into()), ("a".into(), "2.5".into())].into();
-    Listing { total: amounts.clone(), free: amounts.clone(), lendable: amounts, labels, ..Listing::default() }
+    let mut listing = Listing {
+        total: amounts.clone(),
+        free: amounts.clone(),
+        lendable: amounts,
+        labels,
+        ..Listing::default()
+    };
+    listing.set_features(&Features::built_in());
+    listing
 }
 
 /// An error may quote its input, but never a control code from it.
@@ -31,8 +44,33 @@ fn assert_harmless(error: impl ToString) {
     error.to_string().lines().for_each(|line| assert_eq!(printable(line), line));
 }
 
-/// A message that decodes encodes to itself, and a node that gets a series of them goes on working.
+/// Each kind of frame that these bytes can be read as, and the bytes that it is then written as.
+pub fn read_and_written(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+    fn again<T: Freeze>(bytes: &[u8]) -> Option<Vec<u8>> {
+        codec::decode_frozen::<T>(bytes).ok().map(|value| codec::encode_frozen(&value).unwrap())
+    }
+    let hello = frame::decode_hello(bytes).ok();
+    let frame = Frame::decode(bytes).ok();
+    let kinds = [
+        ("hello", hello.map(|(hello, features)| frame::encode_hello(&hello, &features, bytes[0]).unwrap())),
+        (
+            if matches!(frame, Some(Frame::Aside(_))) { "aside" } else { "message" },
+            frame.map(|frame| frame.encode().unwrap()),
+        ),
+        ("greeting", again::<RankGreeting>(bytes)),
+        ("file-request", again::<FileRequest>(bytes)),
+        ("referral", again::<Referral>(bytes)),
+        ("gossip", again::<Leased>(bytes)),
+    ];
+    kinds.into_iter().filter_map(|(kind, written)| Some((kind, written?))).collect()
+}
+
+/// A frame that decodes encodes to itself, and a node that gets a series of messages goes on working.
 pub fn messages<'a>(frames: impl IntoIterator<Item = &'a [u8]>) {
+    let frames = Vec::from_iter(frames);
+    for read in frames.iter().flat_map(|frame| read_and_written(frame)) {
+        assert!(read_and_written(&read.1).contains(&read), "{read:?}");
+    }
     let mut messages = Vec::new();
     for message in frames.into_iter().filter_map(|frame| codec::decode_message(frame).ok()) {
         let bytes = codec::encode_for_peer(&message).unwrap();

@@ -1,6 +1,6 @@
 //! Seeded property tests of the parsers. `fuzz/` runs the same checks under coverage guidance.
 
-mod checks;
+pub mod checks;
 pub mod sampler;
 
 use potluck_proto::{Message, codec};
@@ -26,7 +26,7 @@ fn frames(seed: u64, count: usize) -> Vec<Vec<u8>> {
     messages.take(count).map(|message| codec::encode_for_peer(&message).unwrap()).collect()
 }
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(11),

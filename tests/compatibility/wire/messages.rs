@@ -36,5 +36,6 @@ pub fn open(fixture: &Path) {
         let message = codec::decode_message(&hex::decode(bytes).unwrap());
         let message = message.unwrap_or_else(|error| panic!("{error}, in {meaning}"));
         assert_eq!(serde_json::to_string(&message).unwrap(), meaning);
+        assert_eq!(hex::encode(codec::encode_frozen(&message).unwrap()), bytes, "in {meaning}");
     }
 }
