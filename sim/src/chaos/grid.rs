@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use potluck_engine::Settings;
 use potluck_proto::settings::{NegotiatorKind, SchedulerKind, Workers};
-use potluck_proto::{Amounts, GPUS};
+use potluck_proto::{Amounts, Features, GPUS};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -47,6 +47,10 @@ fn draw_spec(world: &mut World, settings: &Settings, index: usize, site: Option<
     let mut spec = Spec { site, ..Spec::new(settings, cpus) };
     spec.set_resources(Amounts { cpus, memory: MEMORY, disk: 0, counted: gpus.into_iter().collect() });
     spec.listing.lendable.cpus -= u32::from(cpus == 3 && rng.random());
+    // The others stand for nodes of release 0.1.0.
+    if index % 3 != 2 {
+        spec.listing.set_features(&Features::built_in());
+    }
     (spec.speed, spec.clock_rate) = (rng.random_range(0.5..2.0), rng.random_range(0.9..1.1));
     let Settings { barter, discovery } = &mut spec.settings;
     (barter.workers, discovery.contacts) = (Workers::Any, vec![Node(0).address(), Node(1).address()]);

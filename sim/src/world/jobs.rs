@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use potluck_proto::message::trade::User;
 use potluck_proto::{
-    AttemptId, Bag, Command, Ending, Fate, JobId, JobTerms, Outcome, RelativePath, Task, TaskNumber, TaskSet,
+    AttemptId, Bag, Command, Ending, Fate, JobFeatures, JobId, JobTerms, Outcome, RelativePath, Task,
+    TaskNumber, TaskSet,
 };
 use rand_chacha::ChaCha8Rng;
 
@@ -32,8 +33,8 @@ impl Job {
         Self { tasks, work, busy: 1.0, failure_rate: 0.0, terms: JobTerms::default() }
     }
 
-    pub(super) fn bag(&self) -> Arc<dyn Bag> {
-        Arc::new(Tasks(self.tasks))
+    pub(super) fn bag(&self, features: JobFeatures) -> Arc<dyn Bag> {
+        Arc::new(Tasks { count: self.tasks, features })
     }
 }
 
@@ -47,19 +48,29 @@ pub struct JobOptions {
     pub idle_limit: Option<Duration>,
     /// Takes the place of the job's `work`, `busy` and `failure_rate`.
     pub script: Option<Script>,
+    pub features: JobFeatures,
 }
 
 impl Default for JobOptions {
     fn default() -> Self {
-        Self { user: User::Owner, after: Vec::new(), idle_limit: None, script: None }
+        Self {
+            user: User::Owner,
+            after: Vec::new(),
+            idle_limit: None,
+            script: None,
+            features: JobFeatures::default(),
+        }
     }
 }
 
-struct Tasks(u64);
+struct Tasks {
+    count: u64,
+    features: JobFeatures,
+}
 
 impl Bag for Tasks {
     fn task_count(&self) -> u64 {
-        self.0
+        self.count
     }
 
     fn task(&self, _: TaskNumber, _: u32) -> Task {
@@ -76,6 +87,10 @@ impl Bag for Tasks {
 
     fn fates(&self, _: TaskNumber, _: u32, paths: &[&RelativePath]) -> Vec<Fate> {
         vec![Fate::Keep; paths.len()]
+    }
+
+    fn features(&self) -> JobFeatures {
+        self.features.clone()
     }
 }
 

@@ -84,12 +84,16 @@ impl Loader<'_> {
     fn work(&self, id: JobId) -> Result<Work, String> {
         let (job, past, details) =
             (self.submissions.job(id), &self.disk.jobs[&id].past, &self.disk.details[&id]);
+        let features = self.submissions.options(id).features.clone();
         let source = match self.submissions.options(id).idle_limit {
-            None => Source::Template(job.bag()),
+            None => Source::Template(job.bag(features)),
             Some(idle_limit) => {
                 let all = 1..details.tasks.len() as u64 + 1;
                 let tasks = self.disk.read_tasks(id, past.done.gaps(&all).flatten())?;
-                Source::Explicit { setup: ExplicitSetup { idle_limit, ..ExplicitSetup::default() }, tasks }
+                Source::Explicit {
+                    setup: ExplicitSetup { idle_limit, features, ..ExplicitSetup::default() },
+                    tasks,
+                }
             }
         };
         Ok(Work { terms: job.terms.clone(), source, past: past.clone(), failed: details.failed.clone() })

@@ -10,7 +10,9 @@ use potluck_engine::jobs::{Added, Refusal};
 use potluck_engine::{Engine, Input, Settings};
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::AccountantKind;
-use potluck_proto::{Amounts, Ending, JobId, JobTerms, Listing, Message, Outcome, State, TaskNumber};
+use potluck_proto::{
+    Amounts, Ending, JobFeatures, JobId, JobTerms, Listing, Message, Outcome, State, TaskNumber,
+};
 use potluck_sim::world::{self, JobOptions, Notice, Process, Script, World};
 pub use potluck_sim::world::{Node, Spec};
 
@@ -41,6 +43,7 @@ pub struct Job {
     pub count: u64,
     pub terms: JobTerms,
     pub user: User,
+    pub features: JobFeatures,
     after: Vec<JobId>,
     idle_limit: Option<Duration>,
     script: Script,
@@ -62,6 +65,7 @@ impl Job {
             count,
             terms: JobTerms::default(),
             user: User::Owner,
+            features: JobFeatures::default(),
             after: Vec::new(),
             idle_limit: None,
             script,
@@ -170,12 +174,12 @@ impl Grid {
     }
 
     pub fn submit(&mut self, node: Node, job: Job) -> Submitted {
-        let Job { count, terms, user, after, idle_limit, script } = job;
+        let Job { count, terms, user, features, after, idle_limit, script } = job;
         let job = world::Job { terms, ..world::Job::new(count, Duration::ZERO) };
         let id = self.world.submit_at_once(
             node,
             job,
-            JobOptions { user, after, idle_limit, script: Some(script) },
+            JobOptions { user, features, after, idle_limit, script: Some(script) },
         );
         self.histories.insert(id, History::default());
         self.read_notices();

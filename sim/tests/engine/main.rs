@@ -3,6 +3,7 @@
 mod blame;
 mod chaos;
 mod crashes;
+mod features;
 mod forgery;
 mod graphs;
 mod grid;
