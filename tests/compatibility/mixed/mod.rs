@@ -1,6 +1,7 @@
 //! Grids in which some nodes run the released commit's binary, and the others today's.
 
 mod commands;
+mod features;
 mod reaching;
 mod releases;
 mod searching;
