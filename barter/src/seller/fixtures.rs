@@ -1,10 +1,9 @@
 //! What the unit tests of the seller's parts and of the site start from. Node 0 is the seller.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::trade::{Order, OrderId, Request, Serial, Ticket, User};
+use potluck_proto::message::trade::{Order, OrderId, Request, Serial, Ticket};
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{Amounts, AttemptId, Command, Favours, JobId, Key, Listing, Message, NodeId, Task, Time};
 use rand::SeedableRng;
@@ -62,18 +61,7 @@ pub fn site(cpus: u32) -> Machines {
 
 /// For slots of one CPU.
 pub fn request(slots: u32) -> Request {
-    let order = Order {
-        needs: Amounts::cpus(1),
-        require: None,
-        probe: None,
-        network: false,
-        priority: 0,
-        user: User::Owner,
-        home: false,
-        spare: false,
-        gang: false,
-        avoid: BTreeSet::new(),
-    };
+    let order = Order { needs: Amounts::cpus(1), ..Order::default() };
     let (serial, price) = (Serial { life: 1, count: 1 }, Favours::ZERO);
     Request { id: ORDER, order, serial, slots, oldest_job: None, price, signature: None, transient: false }
 }

@@ -125,22 +125,11 @@ impl SignedRequest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::trade::{Order, User};
+    use crate::message::trade::Order;
     use crate::{Amounts, Favours};
 
     fn request() -> Request {
-        let order = Order {
-            needs: Amounts::cpus(2),
-            require: "gpus > 0".parse().ok(),
-            probe: None,
-            network: true,
-            priority: -1,
-            user: User::Owner,
-            home: false,
-            spare: false,
-            gang: false,
-            avoid: [].into(),
-        };
+        let order = Order { needs: Amounts::cpus(2), require: "gpus > 0".parse().ok(), ..Order::default() };
         let (serial, oldest_job) = (Serial { life: 5, count: 6 }, Some(JobId(3)));
         let price = Favours::ONE;
         Request {

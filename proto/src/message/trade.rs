@@ -71,7 +71,7 @@ pub struct Place {
 }
 
 /// A kind of slot that a buyer wants. Tasks of any of its jobs that want the same share one order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub needs: Amounts,
     pub require: Option<Requirement>,

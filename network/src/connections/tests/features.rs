@@ -4,7 +4,7 @@ use potluck_proto::codec::PROTOCOL_VERSION;
 use potluck_proto::frame::VERSIONS;
 use potluck_proto::message::SignedRequest;
 use potluck_proto::message::terms::SignedTerms;
-use potluck_proto::message::trade::{Contract, Order, OrderId, Request, Serial, User};
+use potluck_proto::message::trade::{Contract, Order, OrderId, Request, Serial};
 use potluck_proto::{Amounts, Favours, Features, codec};
 
 use super::*;
@@ -14,18 +14,7 @@ async fn current(seed: u8) -> Node {
 }
 
 fn signed_request(buyer: &Node, seller: NodeId) -> Message {
-    let order = Order {
-        needs: Amounts::cpus(1),
-        require: None,
-        probe: None,
-        network: false,
-        priority: 0,
-        user: User::Owner,
-        home: false,
-        spare: false,
-        gang: false,
-        avoid: [].into(),
-    };
+    let order = Order { needs: Amounts::cpus(1), ..Order::default() };
     let (id, price, serial) = (OrderId(1), Favours::ONE, Serial { life: 1, count: 1 });
     let contract = Contract { buyer: buyer.id, seller, life: serial.life, id, order: &order, price };
     let terms = SignedTerms::new(&contract, &Features::default(), &buyer.key);
