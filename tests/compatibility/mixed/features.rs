@@ -1,6 +1,6 @@
 //! Jobs that ask for a feature which today's hosts have, and released ones lack.
 
-use potluck_client::{Job, JobOptions, Task};
+use potluck_client::{Job, JobOptions, OpenJobOptions, Task};
 
 use super::releases::Release::{Released, Today};
 use crate::discovery::wait_until_found;
@@ -9,9 +9,10 @@ use crate::trade::Market;
 
 const FEATURE: &str = "signed-terms";
 
-fn submit(buyer: &Node, folder: &Folder, options: JobOptions) -> Job {
+fn submit(buyer: &Node, folder: &Folder, ask: impl FnOnce(OpenJobOptions) -> OpenJobOptions) -> Job {
+    let options = ask(JobOptions::new().folder(folder.to_path_buf()).into());
     let node = potluck_client::Node::options().home(buyer.home()).program(BUILT_BINARY);
-    let mut open = node.connect_or_start().unwrap().open(options.folder(folder.to_path_buf())).unwrap();
+    let mut open = node.connect_or_start().unwrap().open(options).unwrap();
     open.add_all((0..4).map(|_| Task::words(["true"]))).unwrap();
     open.close().unwrap()
 }
@@ -33,7 +34,7 @@ fn a_required_feature_keeps_tasks_from_released_hosts_and_from_the_workers_of_a_
     let buyer = Today.start(market.node("buyer", 0).contact(&old));
     wait_until_found(&buyer, "flood", "name = worker", 1);
 
-    let job = submit(&buyer, &folder, JobOptions::new().needs(FEATURE));
+    let job = submit(&buyer, &folder, |options| options.needs(FEATURE));
     eventually("the job to say what it waits for", || {
         job.why().unwrap().reasons.iter().any(|reason| reason.ends_with("has the feature `signed-terms`"))
     });
@@ -54,7 +55,7 @@ fn an_optional_feature_is_left_behind_with_a_notice() {
     let (market, folder) = (Market::new(), Folder::new());
     let old = Released.start(market.node("old", 1));
     let buyer = Today.start(market.node("buyer", 0).contact(&old));
-    let job = submit(&buyer, &folder, JobOptions::new().prefers(FEATURE));
+    let job = submit(&buyer, &folder, |options| options.prefers(FEATURE));
     assert_runs_on(&job, &old);
     let waited = buyer.potluck(["wait", &job.id().to_string()]).ok();
     waited.says("some tasks ran without the feature `signed-terms`, first on old");
