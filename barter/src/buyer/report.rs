@@ -63,9 +63,11 @@ pub fn open_tasks(
 pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> Vec<String> {
     let (job, seller) = (view.job, offer.seller.id);
     let (spec, is_own) = (job.order_spec(view.context, &QueueKind::Main), seller == view.context.me);
-    let machines = offer.machines.iter();
-    let machines = machines.map(|machine| slots::obstacles(&spec, machine, is_own));
-    let mut obstacles = machines.min_by_key(Vec::len).unwrap_or_default();
+    let each = offer.machines.iter().map(|machine| (slots::obstacles(&spec, machine, is_own), machine));
+    // Of two machines that are equally near, the one that an upgrade would mend is the one to name.
+    let nearest =
+        each.min_by_key(|(obstacles, machine)| (obstacles.len(), machine.has_features(&spec.required)));
+    let mut obstacles = nearest.map(|(obstacles, _)| obstacles).unwrap_or_default();
     let all_stay_home = job.queues.iter().map(|(kind, _)| kind).eq([&QueueKind::Home]);
     if !is_own && (job.terms.local || all_stay_home) {
         obstacles.push("the tasks must stay on the submitting node".into());
