@@ -23,8 +23,7 @@ pub fn status(view: &JobView, runner: &dyn Runner, turn: Option<String>) -> JobS
     let running = running.chain(ended).collect::<BTreeSet<_>>().len() as u64;
     let mut status = JobStatus { running, ..JobStatus::default() };
     status.notices.extend(view.job.omissions.notice());
-    // A job that grows may have nothing to do for now.
-    if view.job.results.open_tasks() == 0 {
+    if view.job.results.is_idle() {
         return status;
     }
     runner.describe(view, &mut status);
@@ -62,6 +61,9 @@ pub fn open_tasks(
 /// Why the job's tasks do not run at the offer's site. Empty if they can.
 pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> Vec<String> {
     let (job, seller) = (view.job, offer.seller.id);
+    if job.results.is_idle() {
+        return Vec::new();
+    }
     let (spec, is_own) = (job.order_spec(view.context, &QueueKind::Main), seller == view.context.me);
     let each = offer.machines.iter().map(|machine| (slots::obstacles(&spec, machine, is_own), machine));
     // Of two machines that are equally near, the one that an upgrade would mend is the one to name.

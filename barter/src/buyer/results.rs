@@ -65,6 +65,11 @@ impl Results {
         self.has_ended
     }
 
+    /// Whether it is a job that grows, and has nothing to do for now.
+    pub fn is_idle(&self) -> bool {
+        self.grows() && self.open.is_empty()
+    }
+
     pub fn is_open(&self, task: TaskNumber) -> bool {
         self.open.contains(task)
     }

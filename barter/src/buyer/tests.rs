@@ -7,11 +7,11 @@ use std::time::Duration;
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{
-    Amounts, Bag, Command, Fate, Halt, JobTerms, Listing, RelativePath, RunId, State, Task, TaskNumber,
-    TaskSet, Time,
+    Amounts, Bag, Card, Command, Fate, Halt, JobTerms, Listing, Offer, RelativePath, RunId, State, Task,
+    TaskNumber, TaskSet, Time,
 };
 
-use super::samples::{JOB, finish, key};
+use super::samples::{JOB, finish, key, node};
 use crate::{Barter, ForDiscovery, Input, JobPast, NewJob, Origin, Output, Record};
 
 /// It knows only the tasks that are ready and have no result. The even ones must stay at home.
@@ -143,6 +143,9 @@ fn with_nothing_ready_it_holds_nothing_and_does_not_complain() {
     peer.ready(&[1, 3]);
     peer.idle_for_a_minute();
     assert_eq!((peer.searches, peer.barter.job(JOB).unwrap().notices.len()), (1, 1));
+    let seller = Card { id: node(1), name: "empty".into(), addresses: Vec::new() };
+    let too_small = Offer { seller, machines: vec![Listing::default()], finders: Vec::new(), hops: 1 };
+    assert_eq!(peer.barter.obstacles(JOB, &too_small).len(), 1);
 
     peer.exit(1, 0);
     peer.exit(3, 0);
@@ -150,6 +153,7 @@ fn with_nothing_ready_it_holds_nothing_and_does_not_complain() {
     let status = peer.barter.job(JOB).unwrap();
     assert_eq!((peer.searches, status.notices, status.waits), (0, vec![], vec![]));
     assert!(peer.barter.holdings().is_empty());
+    assert!(peer.barter.obstacles(JOB, &too_small).is_empty());
 }
 
 #[test]

@@ -1,29 +1,18 @@
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::trade::{Contract, Order, Request, User};
+use potluck_proto::message::trade::{Contract, Request};
 use potluck_proto::{Amounts, Card, Favours, Listing};
 
 use super::*;
 use crate::buyer::queues::QueueKind;
 use crate::buyer::samples::{JOB, context, key, node, sent};
+use crate::seller::fixtures;
 use crate::timing::THOROUGH_SEARCH;
 
 const QUEUE: QueueId = (JOB, QueueKind::Main);
 
 fn spec() -> OrderSpec {
-    let order = Order {
-        needs: Amounts::cpus(1),
-        require: None,
-        probe: None,
-        network: false,
-        priority: 0,
-        user: User::Owner,
-        home: false,
-        spare: false,
-        gang: false,
-        avoid: BTreeSet::new(),
-    };
     OrderSpec {
-        order,
+        order: fixtures::request(0).order,
         max_price: Favours(10),
         required: Default::default(),
         paced_job: None,
