@@ -57,7 +57,10 @@ fn real_grid(grid: &Grid) -> Vec<Node> {
         nodes.push(if node == 0 { builder } else { builder.contact(&nodes[0]) }.start());
     }
     for method in ["flood", "index"] {
-        eventually("the grid to form", || ask_real(&nodes[WATCHER], method).0.hops.len() == NODES / 3);
+        eventually("the grid to form", || {
+            let (answer, by_method) = ask_real(&nodes[WATCHER], method);
+            by_method && answer.hops.len() == NODES / 3
+        });
     }
     nodes
 }
@@ -135,7 +138,7 @@ fn thirty_simulated_nodes_answer_as_thirty_real_ones_do() {
         askers().map(ask).collect::<Vec<_>>()
     });
 
-    println!("| Mean of | Real | Simulated | Values |");
+    println!("| Mean of | Real | Simulated | Values |\n|---|---|---|---|");
     let hops = |answer: &Answer| answer.hops.values().copied().collect();
     let flood = Comparison::of_means("Messages in a flood", &floods, |answer| vec![answer.messages]);
     let flood_hops = Comparison::of_means("Hops to a node that a flood finds", &floods, hops);
@@ -143,8 +146,9 @@ fn thirty_simulated_nodes_answer_as_thirty_real_ones_do() {
         Comparison::of_means("Messages in an index lookup", &lookups, |answer| vec![answer.messages]);
     let walk =
         Comparison::of_means("Messages in a walk of Kademlia", &lookups, |answer| answer.walks.clone());
+    // Load only adds to what real nodes spend, so a limit holds in this direction alone.
     for comparison in [&flood, &flood_hops, &lookup, &walk] {
-        assert!(comparison.ratio() < 1.25);
+        assert!(comparison.ratio() < 1.25, "the simulator overstates a figure of the table above");
     }
 
     // A search on an overloaded machine may time out, so here an asker may try again.
