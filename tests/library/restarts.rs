@@ -22,7 +22,8 @@ fn following_outlasts_a_restart_and_says_so() {
     let template = Template::shell(r#"eval "$GATE"; echo {}"#).env("GATE", caller.gate());
     let job = node.submit(template.arguments(["1", "2", "3"]), caller.job_options()).unwrap();
     caller.daemon.kill();
-    assert!(matches!(job.status(), Err(Error::NotRunning(_))));
+    // A launcher that was being started holds the node's sockets for a moment.
+    eventually("the node to be gone", || matches!(job.status(), Err(Error::NotRunning(_))));
 
     let stopped = Notice::NodeStopped(job.id());
     let follower = thread::spawn(move || assert_each_prints_its_number(&job, 3));

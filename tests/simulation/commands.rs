@@ -1,6 +1,6 @@
 //! The commands as an admin uses them. What the experiments find is tested in the `sim` crate.
 
-use crate::harness::{Command, Folder, Value, json, potluck};
+use crate::harness::{Command, Folder, Value, crowd, json, potluck};
 
 fn sim(arguments: &str) -> Command {
     potluck(["sim"].into_iter().chain(arguments.split(' ')))
@@ -12,6 +12,8 @@ fn rows(folder: &Folder, arguments: &str) -> Vec<Value> {
 
 #[test]
 fn every_simulation_has_its_fields_and_a_plot_and_repeats_byte_for_byte() {
+    // Beside thirty real nodes, the longest of these gets too little CPU to end in time.
+    let _turn = crowd();
     let folder = Folder::new();
     for (arguments, fields) in [
         ("flood --nodes 30 --ttl 3 --queries 20", "success results load hit_ratio"),
