@@ -68,14 +68,23 @@ impl ExplicitTask {
 
     /// One fate for each of `paths`, which the task made or changed.
     pub fn fates(&self, paths: &[&RelativePath]) -> Vec<Fate> {
+        let is_output = self.output_test();
+        paths.iter().map(|path| if is_output(path) { Fate::Replace } else { Fate::Keep }).collect()
+    }
+
+    /// The inputs that are outputs too, or lie in one. A machine reports only what a task changed, so
+    /// these must be passed on beside that.
+    pub fn inputs_among_outputs(&self) -> Vec<Input> {
+        let is_output = self.output_test();
+        self.inputs.iter().filter(|input| is_output(&input.path)).cloned().collect()
+    }
+
+    fn output_test(&self) -> impl Fn(&RelativePath) -> bool {
         let outputs: BTreeSet<&[u8]> = self.outputs.iter().map(RelativePath::as_bytes).collect();
-        let fate = |path: &&RelativePath| {
+        move |path| {
             let path = path.as_bytes();
-            let is_output =
-                outputs.contains(path) || folders_above(path).any(|above| outputs.contains(above));
-            if is_output { Fate::Replace } else { Fate::Keep }
-        };
-        paths.iter().map(fate).collect()
+            outputs.contains(path) || folders_above(path).any(|above| outputs.contains(above))
+        }
     }
 
     fn output_folders(&self) -> impl Iterator<Item = RelativePath> {

@@ -1,6 +1,7 @@
 //! Gives a job the outputs of the jobs that it follows, as if they had been in its folder when it was
 //! submitted. Only those that its tasks name are taken.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
@@ -56,11 +57,14 @@ impl EarlierOutputs for BTreeMap<&[u8], Legacy> {
 struct Delivered<'a, O> {
     own: &'a Snapshot,
     outputs: &'a O,
+    /// Whether outputs lie beneath each path. Finding the first may mean passing many of other jobs.
+    holds_outputs: RefCell<BTreeMap<Vec<u8>, bool>>,
 }
 
 impl<O: EarlierOutputs> Delivered<'_, O> {
     fn kind(&self, path: &[u8]) -> Option<InputKind> {
-        if !path.is_empty() && self.outputs.starting_with(&join(path, b"")).next().is_some() {
+        let look = || !path.is_empty() && self.outputs.starting_with(&join(path, b"")).next().is_some();
+        if *self.holds_outputs.borrow_mut().entry(path.into()).or_insert_with(look) {
             return Some(InputKind::Folder);
         }
         let own = self.own.0.get(path).copied();
@@ -114,7 +118,7 @@ impl Recipe {
     }
 
     pub fn inherit_from(&mut self, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
-        let mut all = Delivered { own: &self.snapshot, outputs };
+        let mut all = Delivered { own: &self.snapshot, outputs, holds_outputs: RefCell::default() };
         let mut snapshot = self.snapshot.clone();
         self.each_named(|glob, reach| {
             let found = search(&mut all, glob);

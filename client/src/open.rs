@@ -49,7 +49,10 @@ impl OpenJob {
     pub fn next_number(&mut self) -> Result<TaskNumber> {
         let count = match self.task_count {
             Some(count) => count,
-            None => self.job.across_restarts().status()?.tasks.total,
+            // Unlike the job's status, the answer to a batch waits for any earlier one to reach the disk.
+            None => {
+                self.job.connection.across_restarts().ask(|client, job| client.add(job, 1, Vec::new()))?
+            }
         };
         self.task_count = Some(count);
         Ok(count + 1)

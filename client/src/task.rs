@@ -82,7 +82,8 @@ impl Task {
     }
 
     /// A file or folder that must exist at the end, and is delivered to the job's folder. Any other file
-    /// that the task makes is kept for [`Job::fetch`](crate::Job::fetch).
+    /// that the task makes is kept for [`Job::fetch`](crate::Job::fetch). Only one task of a job may write
+    /// each file: a second fails.
     pub fn output(mut self, path: impl AsRef<Path>) -> Self {
         self.outputs.push(path.as_ref().into());
         self

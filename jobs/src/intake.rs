@@ -18,7 +18,7 @@ pub fn check_batch(
     if tasks.len() > limits::TASKS_PER_BATCH {
         return Err(Refusal::BatchTooLarge);
     }
-    if (1..next).contains(&first) && first + count <= next {
+    if count == 0 || (1..next).contains(&first) && first + count <= next {
         return Ok(false);
     }
     match (intake, progress.end_state()) {
@@ -30,7 +30,7 @@ pub fn check_batch(
         _ => {}
     }
     (first..).zip(tasks).try_for_each(|(number, task)| check_task(number, task))?;
-    Ok(count > 0)
+    Ok(true)
 }
 
 fn check_task(number: TaskNumber, task: &ExplicitTask) -> Result<(), Refusal> {

@@ -150,6 +150,8 @@ pub enum Refusal {
     FollowsFailed(JobId),
     #[error("job {0} was cancelled, so nothing can follow it; `potluck retry {0}` first")]
     FollowsCancelled(JobId),
+    #[error("job {0} was left open by its client, so it cannot succeed, and nothing can follow it")]
+    FollowsAbandoned(JobId),
     #[error("job {job} cannot run, as {cause}; retry that one first, or submit this one anew")]
     Blocked { job: JobId, cause: String },
     #[error("job {follower} is waiting to use the outputs of job {job}; let it start, or cancel it")]

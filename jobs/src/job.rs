@@ -28,6 +28,7 @@ pub struct Job {
     run: Option<Box<Run>>,
     /// Why the disk could not give the job or its tasks, while that lasts.
     fault: Option<String>,
+    has_added_inputs: bool,
 }
 
 struct Run {
@@ -38,7 +39,16 @@ struct Run {
 
 impl Job {
     pub(crate) fn new(StoredJob { description, progress, intake, is_held, .. }: StoredJob) -> Self {
-        Self { description, committed: progress.clone(), progress, intake, is_held, run: None, fault: None }
+        Self {
+            description,
+            committed: progress.clone(),
+            progress,
+            intake,
+            is_held,
+            run: None,
+            fault: None,
+            has_added_inputs: false,
+        }
     }
 
     pub fn description(&self) -> &Description {
@@ -70,7 +80,7 @@ impl Job {
         let follows = self.graph().is_some_and(TaskGraph::has_waiting_tasks);
         let waits = [
             (follows, "some of its tasks wait for earlier ones to succeed"),
-            (is_open, "it is open, and its client may add more tasks"),
+            (is_open, "it is open, until its client closes it or is silent for its idle limit"),
         ];
         waits.into_iter().filter(|(holds, _)| *holds).map(|(_, wait)| wait.into()).collect()
     }
@@ -85,6 +95,11 @@ impl Job {
 
     pub(crate) fn is_held(&self) -> bool {
         self.is_held
+    }
+
+    /// Whether a task with inputs of its own has been added since the node started.
+    pub(crate) fn has_added_inputs(&self) -> bool {
+        self.has_added_inputs
     }
 
     pub(crate) fn is_in_market(&self) -> bool {
@@ -164,6 +179,7 @@ impl Job {
             return Ok(Added::NoRoom);
         }
         let tasks: Vec<_> = tasks.into_iter().map(Arc::new).collect();
+        self.has_added_inputs |= tasks.iter().any(|task| !task.inputs.is_empty());
         self.progress.total += tasks.len() as u64;
         self.write(out, vec![Change::Added { job, first, tasks: tasks.clone() }]);
         out.once_durable(Sequel::Admit { job, first, tasks });

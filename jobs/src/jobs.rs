@@ -19,12 +19,17 @@ use crate::timers::Timers;
 /// Between a read that the disk failed and the next try.
 const READ_AGAIN: Duration = Duration::from_secs(1);
 
+const OWN_INPUTS: &str =
+    "its tasks get their inputs as they were when added, and no outputs of the jobs that it follows";
+
 /// A driver sets the time, calls any method, and then drains [`Self::poll_output`]. A request's
 /// effect is on disk once the writes that have come out by then are.
 #[derive(Default)]
 pub struct Jobs {
     jobs: BTreeMap<JobId, Job>,
     lineage: Lineage,
+    /// The jobs that have yet to take the outputs of those that they follow.
+    held: BTreeSet<JobId>,
     waiting: Readiness<JobId>,
     /// When each open job counts as abandoned.
     idle: Timers,
@@ -90,12 +95,18 @@ impl Jobs {
         let waiting =
             (!awaited.is_empty()).then(|| format!("waiting for {noun} {} to succeed", awaited.join(", ")));
         let reason = job.committed().end.as_ref().and_then(|end| end.reason.clone());
-        [waiting, job.fault().cloned(), reason].into_iter().flatten().collect()
+        let own_inputs = job.has_added_inputs() && self.lineage.earlier(id).next().is_some();
+        [waiting, own_inputs.then(|| OWN_INPUTS.into()), job.fault().cloned(), reason]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Whether a new job may follow this one.
     pub fn check_can_follow(&self, user: User, earlier: JobId) -> Result<(), Refusal> {
-        match self.of_user(user, earlier)?.end_state() {
+        let job = self.of_user(user, earlier)?;
+        match job.end_state() {
+            _ if job.intake() == Intake::Abandoned => Err(Refusal::FollowsAbandoned(earlier)),
             Some(State::Failed) => Err(Refusal::FollowsFailed(earlier)),
             Some(State::Cancelled) => Err(Refusal::FollowsCancelled(earlier)),
             _ => Ok(()),
@@ -109,6 +120,7 @@ impl Jobs {
         for &earlier in &stored.after {
             self.lineage.link(Edge { follower: id, earlier });
         }
+        self.held.extend(stored.is_held.then_some(id));
         let job = self.jobs.entry(id).or_insert(Job::new(stored));
         match work {
             _ if job.end_state().is_some() => return,
@@ -158,7 +170,8 @@ impl Jobs {
             return Ok(job.retry_failed(&mut self.out));
         }
         let tasks = job.unsuccessful();
-        if tasks > 0 {
+        // An open job may have been cancelled between two batches, with no task left to run.
+        if tasks > 0 || job.end_state() == Some(State::Cancelled) {
             obstacle.map_or(Ok(()), |cause| Err(Refusal::Blocked { job: id, cause }))?;
             job.restart(&mut self.out);
             self.queue(id);
@@ -174,8 +187,10 @@ impl Jobs {
         if job.end_state().is_none() || job.committed().end.is_none() {
             return Err(Refusal::NotEnded(id));
         }
-        let is_held = |job| self.get(job).is_some_and(Job::is_held);
-        let mut held = self.lineage.below(id, |job| !is_held(job));
+        let is_held = |job| self.held.contains(&job);
+        // Only a job with a lower id than some held one can lead to it.
+        let last_held = self.held.last().copied();
+        let mut held = self.lineage.below(id, |job| !is_held(job) && Some(job) < last_held);
         held.retain(|job| is_held(*job));
         if let Some(&follower) = held.iter().find(|job| self.jobs[job].end_state().is_none()) {
             return Err(Refusal::Awaited { job: id, follower });
@@ -191,6 +206,7 @@ impl Jobs {
     /// The job has gone from the disk, and the edges of [`Self::plan_to_forget`] are there.
     pub fn forget(&mut self, id: JobId, edges: Vec<Edge>) {
         self.jobs.remove(&id);
+        self.held.remove(&id);
         for earlier in self.lineage.earlier(id).collect::<Vec<_>>() {
             self.lineage.unlink(Edge { follower: id, earlier });
         }
@@ -204,7 +220,10 @@ impl Jobs {
     pub fn loaded(&mut self, id: JobId, round: u32, work: Result<Work, NotLoaded>) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.wants_load_of(round)) else { return };
         match work {
-            Ok(work) => job.start(&mut self.out, work),
+            Ok(work) => {
+                job.start(&mut self.out, work);
+                self.held.remove(&id);
+            }
             Err(NotLoaded::Impossible(reason)) => self.end(id, State::Failed, Some(reason)),
             Err(NotLoaded::Fault(fault)) => {
                 job.set_fault(fault);

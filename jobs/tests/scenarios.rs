@@ -267,3 +267,13 @@ fn forgetting_a_job_keeps_the_line_whole_and_spares_what_a_held_job_needs() {
     let cause = "it was to follow job 1, which has been forgotten".into();
     assert_eq!(node.jobs.retry(held), Err(Refusal::Blocked { job: held, cause }));
 }
+
+#[test]
+fn a_job_that_was_cancelled_between_batches_is_open_again_after_a_retry() {
+    let mut node = Node::default();
+    let job = node.open(1, &[]);
+    node.end(job, State::Cancelled);
+    assert_eq!(node.jobs.add(job, 1, vec![task(&[])]), Err(Refusal::Ended { job, state: State::Cancelled }));
+    assert_eq!(node.jobs.retry(job), Ok(0));
+    assert_eq!(node.jobs.add(job, 1, vec![task(&[])]), Ok(Added::Taken));
+}

@@ -92,7 +92,7 @@ impl<'a> Commit<'a> {
     fn add_tasks(&self, job: JobId, first: TaskNumber, tasks: &[Arc<ExplicitTask>]) -> Result<()> {
         for (number, task) in (first..).zip(tasks) {
             self.execute(
-                "INSERT INTO tasks VALUES (?, ?, ?)",
+                "INSERT INTO tasks VALUES (?, ?, ?, NULL)",
                 (integer(job.0), integer(number), Coded(&**task)),
             )?;
             task.blobs().try_for_each(|blob| keep_blob(self.db, job, blob.hash))?;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use potluck_bag::{EarlierOutputs, Legacy};
+use potluck_bag::{EarlierOutputs, ExplicitTask, Legacy};
 use potluck_engine::jobs::OutputIndex;
 use potluck_proto::{
     Blob, Content, Fate, Hash, Input, InputKind, JobId, OutputFile, RelativePath, TaskNumber,
 };
 use rusqlite::Row;
+use rusqlite::types::ValueRef;
 
 use crate::columns::{Coded, decoded, integer};
 use crate::database::Store;
@@ -54,11 +55,23 @@ impl Inheritance {
         Ok(self.index.seen_from(folder, after))
     }
 
-    /// The outputs of one task.
+    /// The outputs of one task: those that it was given, and then those that it made or changed.
     pub fn of_task(&mut self, store: &Store, job: JobId, task: TaskNumber) -> Result<Vec<Input>> {
-        let query = "SELECT rowid, file FROM files WHERE job = ? AND task = ? AND fate = ?";
-        let terms = (integer(job.0), integer(task), Coded(&Fate::Replace));
-        store.read(|db| db.prepare_cached(query)?.query_map(terms, |row| self.input(row))?.collect())
+        let (job, task) = (integer(job.0), integer(task));
+        store.read(|db| {
+            let mut given =
+                db.prepare_cached("SELECT carried, definition FROM tasks WHERE job = ? AND task = ?")?;
+            let mut outputs: Vec<Input> = given.query_row((job, task), |row| match row.get_ref(0)? {
+                ValueRef::Null => Ok(decoded::<ExplicitTask>(row, 1)?.inputs_among_outputs()),
+                _ => decoded(row, 0),
+            })?;
+            let mut made =
+                db.prepare_cached("SELECT rowid, file FROM files WHERE job = ? AND task = ? AND fate = ?")?;
+            for file in made.query_map((job, task, Coded(&Fate::Replace)), |row| self.input(row))? {
+                outputs.push(file?);
+            }
+            Ok(outputs)
+        })
     }
 
     /// An input must be in the file store. Puts the blob there if it is a small output, and says if so.

@@ -117,6 +117,7 @@ impl Loader {
         let mut earlier =
             EarlierTasks { store: &self.store, job, found: BTreeMap::new(), files: Inheritance::default() };
         let (mut tasks, mut bytes, mut inherited) = (Vec::new(), 0, BTreeSet::new());
+        let mut carried = Vec::new();
         for number in numbers {
             let task = JobTable(&self.store).explicit_tasks(job, number..number + 1)?.pop();
             let mut task: ExplicitTask =
@@ -126,6 +127,9 @@ impl Loader {
                 Some(outputs) => {
                     task.inherit(outputs);
                     inherited.extend(task.blobs());
+                    let inputs = task.inputs_among_outputs();
+                    carried
+                        .extend((!task.after.is_empty() && !inputs.is_empty()).then_some((number, inputs)));
                     bytes += codec::widest_size(&task);
                     tasks.push((number, LoadedTask::Ready(Arc::new(task))));
                 }
@@ -134,14 +138,25 @@ impl Loader {
                 break;
             }
         }
-        // These are not synced: after a crash the tasks are read again, which mends a torn file.
         let mut written = Vec::new();
         for blob in inherited {
             pin(blob.hash);
             written.extend(earlier.files.store_if_inline(&self.store, blob)?.then_some(blob.hash));
         }
-        if !written.is_empty() {
-            self.store.write(|db| written.iter().try_for_each(|&hash| keep_blob(db, job, hash)))?;
+        // After a crash the tasks are read again, which mends a torn file. Only one that is carried
+        // on outlives its task, and must be synced.
+        if !carried.is_empty() {
+            self.store.sync_blobs(&written)?;
+        }
+        if !written.is_empty() || !carried.is_empty() {
+            self.store.write(|db| {
+                let mut carry =
+                    db.prepare_cached("UPDATE tasks SET carried = ? WHERE job = ? AND task = ?")?;
+                for (task, inputs) in &carried {
+                    carry.execute((Coded(inputs), integer(job.0), integer(*task)))?;
+                }
+                written.iter().try_for_each(|&hash| keep_blob(db, job, hash))
+            })?;
         }
         Ok(tasks)
     }

@@ -10,6 +10,7 @@ CREATE TABLE tasks (
     job        INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     task       INTEGER NOT NULL,
     definition BLOB NOT NULL,
+    carried    BLOB,              -- once it has inherited: those of its inputs that are among its outputs
     PRIMARY KEY (job, task)
 ) STRICT;
 

@@ -191,3 +191,27 @@ fn the_commands_show_and_wait_for_a_job_that_grows() {
     assert_eq!(caller.command("logs", &job).ok().lines(), ["one", "two"]);
     caller.command("forget", &job).ok();
 }
+
+#[test]
+fn an_output_is_passed_on_whole_with_what_its_task_left_unchanged() {
+    let caller = Caller::borrowing();
+    caller.folder.write("data/a", "a\n");
+    let mut open = caller.open();
+    open.add(Task::shell("echo b > data/b").input("data").output("data")).unwrap();
+    open.add(Task::shell("echo c > data/c").output("data").after(1)).unwrap();
+    open.add(Task::shell("echo A > data/a").output("data").after(2)).unwrap();
+    open.add_all([2, 3].map(|earlier| Task::shell("cat data/*").after(earlier))).unwrap();
+    let job = open.close().unwrap();
+    assert!(job.wait().unwrap().succeeded(), "{:?}", tasks(&job));
+    assert_eq!(stdouts(&job)[3..], ["a\nb\nc\n", "A\nb\nc\n"]);
+}
+
+#[test]
+fn an_open_job_says_that_it_takes_no_outputs_from_the_job_before_it() {
+    let caller = Caller::with_node();
+    caller.folder.write("x", "old\n");
+    let first = caller.node().submit(Template::shell("echo new > x"), caller.job_options()).unwrap();
+    let mut open = caller.node().open(caller.job_options().after(first.id())).unwrap();
+    open.add(Task::shell("cat x").input("x")).unwrap();
+    caller.command("wait", &open.close().unwrap()).ok().says("no outputs of the jobs that it follows");
+}

@@ -24,7 +24,7 @@ use potluck_engine::barter::Account;
 use potluck_engine::discovery::Remembered;
 use potluck_proto::codec::{self, CodecError};
 use potluck_proto::v1::Freeze;
-use potluck_proto::{Content, Fate, JobTerms, OutputFile, RelativePath, State};
+use potluck_proto::{Content, Fate, Input, JobTerms, OutputFile, RelativePath, State};
 
 /// A value that has a stored form.
 pub trait Stored: Sized {
@@ -50,7 +50,7 @@ macro_rules! stored_as_frozen {
 }
 
 // Jobs.
-stored_as_frozen!(Recipe, ExplicitSetup, ExplicitTask, JobTerms, State, Vec<RelativePath>);
+stored_as_frozen!(Recipe, ExplicitSetup, ExplicitTask, JobTerms, State, Vec<RelativePath>, Vec<Input>);
 // Results.
 stored_as_frozen!(Content, OutputFile, Fate, Delivery);
 // The ledger and the facts.

@@ -59,6 +59,7 @@ impl Submissions {
         self.check_role()?;
         check_terms(&terms, false)?;
         ensure!(terms.ranks.is_none(), "a job with ranks runs whole, so tasks cannot be added to it");
+        ensure!(terms.halt.is_none(), "a job that grows cannot halt by itself; follow it, and cancel it");
         let idle_limit = idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
         ensure!(!idle_limit.is_zero(), "an open job's idle limit must be above zero");
         let features =
@@ -93,8 +94,8 @@ impl Submissions {
                 Added::Taken => self.journal.flush()?,
                 Added::Before => {
                     self.journal.flush()?;
-                    let stored =
-                        JobTable(&self.store).explicit_tasks(job, first..first + tasks.len() as u64)?;
+                    let stored = JobTable(&self.store)
+                        .explicit_tasks(job, first..first.saturating_add(tasks.len() as u64))?;
                     ensure!(stored == tasks, "job {job} has other tasks from number {first} on");
                 }
             }
