@@ -195,8 +195,9 @@ impl Demand<'_> {
         self.contract.order().needs.times(self.slots)
     }
 
-    /// Prefers a machine where it already has the slot, then one where nobody need give way, then
-    /// the peer's own. Takes up to `most` slots there, for as long as that machine stays the best.
+    /// Prefers a machine where it has a suspended task, which resumes nowhere else; then one where it
+    /// already has the slot, then one where nobody need give way, then the peer's own.
+    /// Takes up to `most` slots there, for as long as that machine stays the best.
     fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> u32 {
         let Contract { request, holder, matches, slots, .. } = &mut *self.contract;
         let (needs, guest) = (&request.order.needs, *holder == Holder::Guest);
@@ -205,7 +206,9 @@ impl Demand<'_> {
             .iter_mut()
             .filter(|(id, room)| matches.contains(**id) && room.total.fits(needs) > 0)
             .filter(|(_, room)| !guest || room.lendable.fits(needs) > 0)
-            .max_by_key(|(id, room)| (is_held(id), room.idle.fits(needs) > 0, **id == me));
+            .max_by_key(|(id, room)| {
+                (is_held(id) && slots.has_suspended(**id), is_held(id), room.idle.fits(needs) > 0, **id == me)
+            });
         let Some((&id, room)) = best else { return 0 };
         let held = self.held.get_mut(&id).filter(|held| **held > 0);
         let mut count = most.min(self.slots);

@@ -195,8 +195,15 @@ impl Worker {
     }
 
     fn abandon(&mut self, is_unwanted: impl Fn(&Run) -> bool) {
-        let unwanted = self.runs.extract_if(.., |_, run| is_unwanted(run));
-        self.outputs.extend(unwanted.map(|(run, _)| Output::Steer { run, wish: Wish::Stop }));
+        let unwanted = self.runs.iter().filter(|(_, run)| is_unwanted(run));
+        for id in unwanted.map(|(&id, _)| id).collect::<Vec<_>>() {
+            // A run is remembered while it has a process, or a repeat of its start would make a second.
+            if matches!(self.runs[&id].stage, Stage::Started | Stage::Suspended) {
+                self.steer(id, Wish::Stop);
+            } else {
+                self.runs.remove(&id);
+            }
+        }
     }
 
     fn start(&mut self, id: RunId, fetched: Result<(), String>) {

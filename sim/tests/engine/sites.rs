@@ -1,9 +1,11 @@
 //! A peer and its workers as one party.
 
 use potluck_engine::Engine;
-use potluck_engine::barter::WorkerStanding;
-use potluck_proto::Message;
+use potluck_engine::barter::{self, WorkerStanding};
+use potluck_proto::message::SiteMessage;
+use potluck_proto::message::site::Launch;
 use potluck_proto::settings::Workers;
+use potluck_proto::{Amounts, AttemptId, Command, JobId, Listing, Message, NodeId, RunId, Task, Time};
 
 use crate::grid::*;
 
@@ -82,4 +84,31 @@ fn workers_drop_their_runs_and_return_when_their_peer_restarts() {
     grid.start(site);
     assert!(grid.succeed(job) < 105.0);
     grid.settle();
+}
+
+#[test]
+fn a_worker_does_not_start_a_run_again_while_the_process_that_it_gave_up_lives() {
+    let (peer, run) = (NodeId([1; 32]), RunId(7));
+    let launch = Launch {
+        buyer: peer,
+        attempt: AttemptId { job: JobId(1), task: 1, number: 1, nonce: 0, seal: 0 },
+        task: Task::new(Command::Shell("true".into())).into(),
+        needs: Amounts::cpus(1),
+        units: Vec::new(),
+        time: None,
+        network: false,
+        guest: false,
+        at_home: false,
+    };
+    let (start, empty) = (SiteMessage::Start { run, launch: launch.into() }, SiteMessage::Roster(Vec::new()));
+    let mut worker = barter::Worker::new(Time::ZERO, false);
+    let listing = Listing { total: Amounts::cpus(1), ..Listing::default() };
+    worker.handle(Time::ZERO, barter::Input::Machine(listing.into()));
+    worker.serve(peer);
+    // Two rosters that are older than the start, and then a repeat of it.
+    for message in [start.clone(), empty.clone(), empty, start] {
+        worker.handle(Time::ZERO, barter::Input::Message { from: peer, message: Message::Site(message) });
+    }
+    let outputs = std::iter::from_fn(|| worker.poll_output());
+    assert_eq!(outputs.filter(|output| matches!(output, barter::Output::Start { .. })).count(), 1);
 }

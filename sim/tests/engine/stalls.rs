@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use potluck_proto::settings::Workers;
 use potluck_proto::{Ending, Outcome};
 
 use crate::grid::*;
@@ -55,4 +56,18 @@ fn a_suspended_task_whose_copy_fails_gets_another() {
         grid.succeed(job);
         assert_eq!(grid.hosts(job, 1), [bob, cleo, cleo]);
     }
+}
+
+#[test]
+fn a_suspended_task_resumes_though_its_contract_has_a_vacant_slot_on_another_machine() {
+    let mut grid = Grid::new(1);
+    let ada = grid.peer("ada", 0);
+    let site = grid.peer_with("site", 1, |spec| spec.settings.barter.workers = Workers::Any);
+    let job = grid.submit(ada, Job::of(1, 20.0).with(|terms| terms.copies = false));
+    grid.run_until("the task to start", |grid| grid.running(site, job) == 1);
+    grid.peer_with("worker", 2, |spec| spec.site = Some(site));
+    grid.run_for(3.0);
+    grid.submit(site, local(1, 5.0));
+    assert!(grid.succeed(job) < 30.0);
+    assert_eq!(grid.hosts(job, 1), [site]);
 }
