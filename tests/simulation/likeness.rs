@@ -55,6 +55,11 @@ fn real_grid(grid: &Grid) -> Vec<Node> {
         let builder = grid.node(&format!("n{node}")).config(WITHOUT_GOSSIP).cpus(cpus(node));
         let builder = builder.env("POTLUCK_LOG", "info,potluck_node::network::services=debug");
         nodes.push(if node == 0 { builder } else { builder.contact(&nodes[0]) }.start());
+        // A flood ends when every node has answered, so this paces the joins. A listing that is published
+        // while the nodes are starved of CPU can miss its cell's owners until it is renewed, minutes later.
+        if let Some(watcher) = nodes.get(WATCHER) {
+            ask_real(watcher, "flood");
+        }
     }
     for method in ["flood", "index"] {
         eventually("the grid to form", || {
