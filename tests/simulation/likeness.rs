@@ -15,6 +15,8 @@ const NODES: usize = 30;
 const REQUIREMENT: &str = "cpus >= 8";
 /// So that the index uses Kademlia, as it does in a large grid.
 const WITHOUT_GOSSIP: &str = "discovery.gossip_limit = 0";
+/// A listing that is published while the nodes are starved of CPU can miss its cell's owners until it is renewed.
+const EARLY_RENEWAL: &str = "discovery.lease = '80s'";
 /// The node that waits for the real grid to form. It is no asker, so that no asker has had an earlier try.
 const WATCHER: usize = 1;
 
@@ -52,11 +54,11 @@ fn simulated_grid() -> World {
 fn real_grid(grid: &Grid) -> Vec<Node> {
     let mut nodes: Vec<Node> = Vec::new();
     for node in 0..NODES {
-        let builder = grid.node(&format!("n{node}")).config(WITHOUT_GOSSIP).cpus(cpus(node));
+        let builder =
+            grid.node(&format!("n{node}")).config(WITHOUT_GOSSIP).config(EARLY_RENEWAL).cpus(cpus(node));
         let builder = builder.env("POTLUCK_LOG", "info,potluck_node::network::services=debug");
         nodes.push(if node == 0 { builder } else { builder.contact(&nodes[0]) }.start());
-        // A flood ends when every node has answered, so this paces the joins. A listing that is published
-        // while the nodes are starved of CPU can miss its cell's owners until it is renewed, minutes later.
+        // A flood ends when every node has answered, so this paces the joins.
         if let Some(watcher) = nodes.get(WATCHER) {
             ask_real(watcher, "flood");
         }
