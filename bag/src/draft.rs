@@ -8,7 +8,7 @@ use bstr::BString;
 use potluck_proto::{Bag, TaskSet};
 
 use crate::columns::{check_columns, check_names};
-use crate::error::DraftError;
+use crate::error::{DraftError, shown};
 use crate::placement::Placement;
 use crate::recipe::Recipe;
 use crate::remaining::Remaining;
@@ -71,6 +71,8 @@ impl Draft {
             named_links: BTreeSet::new(),
             home_only: Vec::new(),
             templates: Default::default(),
+            searches: Default::default(),
+            details: None,
         };
         recipe.validate()?;
         if recipe.task_count() == 0 {
@@ -78,9 +80,16 @@ impl Draft {
         }
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
-        let Findings { snapshot, links, named_links, home_only, reason } =
+        let Findings { snapshot, details, links, named_links, home_only, reason, environments } =
             survey(&recipe, placement, self.inherits, upload)?;
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
+        recipe.details = Some(details);
+        notices.extend(environments.iter().map(|environment| {
+            format!(
+                "{} is a virtual environment, and does not travel; only tasks on this node have it",
+                shown(environment)
+            )
+        }));
         if let Some(reason) = reason.filter(|_| !self.placed) {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();
             let staying: u64 = home_only.iter().map(|tasks| tasks.end - tasks.start).sum();

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use bstr::BString;
 use potluck_proto::{
-    Blob, Command, Fate, HomeContext, Input, InputKind, JobFeatures, RelativePath, Task, TaskNumber,
+    Attributes, Blob, Command, Fate, HomeContext, Input, InputKind, JobFeatures, RelativePath, Task,
+    TaskNumber,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::details::InputDetails;
 use crate::snapshot::{folders_above, parent};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +22,8 @@ pub struct ExplicitTask {
     pub outputs: Vec<RelativePath>,
     /// Earlier tasks of the job that must succeed first. Their outputs become this task's inputs.
     pub after: Vec<TaskNumber>,
+    /// With none, files have only their bytes and their run bit, both ways.
+    pub details: Option<InputDetails>,
 }
 
 /// What all the explicit tasks of one job share.
@@ -34,7 +38,14 @@ pub struct ExplicitSetup {
 
 impl ExplicitTask {
     pub fn new(command: Command) -> Self {
-        Self { command, env: Vec::new(), inputs: Vec::new(), outputs: Vec::new(), after: Vec::new() }
+        Self {
+            command,
+            env: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            after: Vec::new(),
+            details: None,
+        }
     }
 
     /// The content of every input.
@@ -46,8 +57,14 @@ impl ExplicitTask {
     }
 
     /// Takes the outputs of the tasks that it follows. Each replaces an input of its name.
-    pub fn inherit(&mut self, outputs: Vec<Input>) {
-        let all = std::mem::take(&mut self.inputs).into_iter().chain(outputs);
+    pub fn inherit(&mut self, outputs: Vec<(Input, Attributes)>) {
+        if let Some(details) = &mut self.details {
+            outputs
+                .iter()
+                .for_each(|(output, attributes)| details.insert(output.path.as_bytes(), *attributes));
+        }
+        let all =
+            std::mem::take(&mut self.inputs).into_iter().chain(outputs.into_iter().map(|(output, _)| output));
         let by_path: BTreeMap<_, _> = all.map(|Input { path, kind }| (path, kind)).collect();
         self.inputs = by_path.into_iter().map(|(path, kind)| Input { path, kind }).collect();
     }
@@ -61,6 +78,7 @@ impl ExplicitTask {
         task.inputs.extend(self.output_folders().map(|path| Input { path, kind: InputKind::Folder }));
         task.inputs.sort_by(|a, b| a.path.cmp(&b.path));
         task.inputs.dedup_by(|later, first| later.path == first.path);
+        task.details = self.details.as_ref().map(|details| details.for_task(&task.inputs));
         task.required = self.outputs.clone();
         task.home = HomeContext { env: setup.environment.clone(), outside: Vec::new() };
         task.or_refusal()
@@ -74,9 +92,12 @@ impl ExplicitTask {
 
     /// The inputs that are outputs too, or lie in one. A machine reports only what a task changed, so
     /// these must be passed on beside that.
-    pub fn inputs_among_outputs(&self) -> Vec<Input> {
+    pub fn inputs_among_outputs(&self) -> Vec<(Input, Attributes)> {
         let is_output = self.output_test();
-        self.inputs.iter().filter(|input| is_output(&input.path)).cloned().collect()
+        let attributes =
+            |input: &Input| self.details.as_ref().map(|details| details.get(input.path.as_bytes()));
+        let among = self.inputs.iter().filter(|input| is_output(&input.path));
+        among.map(|input| (input.clone(), attributes(input).unwrap_or_default())).collect()
     }
 
     fn output_test(&self) -> impl Fn(&RelativePath) -> bool {
@@ -121,7 +142,7 @@ mod tests {
     fn an_inherited_output_replaces_the_input_of_its_name() {
         let mut task = ExplicitTask::new(Command::Shell("true".into()));
         task.inputs = vec![file("a", "old"), file("b", "own")];
-        task.inherit(vec![file("a", "new")]);
+        task.inherit(vec![(file("a", "new"), Attributes::default())]);
         assert_eq!(task.inputs, [file("a", "new"), file("b", "own")]);
     }
 }

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 /// The shell's `*`, `?` and `[a-z]`; `**` for any depth; and `<1-9>` for a number in a range.
 /// A backslash makes the next byte plain.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Glob(Vec<u8>);
 
 /// The part of a pattern between two slashes.
@@ -126,7 +126,7 @@ fn covers(steps: &[Step], names: &[&[u8]]) -> bool {
     }
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
     pub const ANY: Step<'static> = Step(b"*");
 
     pub fn is_parent(self) -> bool {
@@ -157,6 +157,11 @@ impl Step<'_> {
     /// What every match begins with.
     pub fn prefix(self) -> Vec<u8> {
         Step(&self.0[..self.plain_length()]).text()
+    }
+
+    /// What every match ends with.
+    pub fn ending(self) -> &'a [u8] {
+        &self.0[self.0.rfind_byteset(br"*?[]<>\").map_or(0, |special| special + 1)..]
     }
 
     pub fn text(self) -> Vec<u8> {

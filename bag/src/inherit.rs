@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use bstr::ByteSlice;
-use potluck_proto::{Bag, InputKind, RelativePath, limits};
+use potluck_proto::{Attributes, Bag, InputKind, RelativePath, limits};
 
 use crate::error::shown;
 use crate::glob::Glob;
 use crate::recipe::{Reach, Recipe};
-use crate::snapshot::{Snapshot, Tree, folders_above, join, search};
+use crate::searches::Searches;
+use crate::snapshot::{Snapshot, Tree, folders_above, join};
 use crate::word::{Expansion, Numbers, Word};
 
 /// What earlier jobs left at one path.
@@ -38,6 +39,11 @@ pub enum InheritError {
 /// so a job pays only for those that it takes.
 pub trait EarlierOutputs {
     fn at(&self, path: &[u8]) -> Option<Legacy>;
+
+    /// Of the output that [`Self::at`] gives.
+    fn attributes(&self, _path: &[u8]) -> Attributes {
+        Attributes::default()
+    }
 
     fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], Legacy)>;
 }
@@ -81,6 +87,15 @@ impl<O: EarlierOutputs> Delivered<'_, O> {
         matches!(self.outputs.at(path), Some(Legacy::Appended))
     }
 
+    /// Those of the output at `path`, unless the job's own file stays there.
+    fn inherited_attributes(&self, path: &[u8]) -> Option<Attributes> {
+        match self.outputs.at(path)? {
+            Legacy::Arriving(_) if self.own.0.contains_key(path) => None,
+            Legacy::Appended => None,
+            Legacy::Replacing(_) | Legacy::Arriving(_) => Some(self.outputs.attributes(path)),
+        }
+    }
+
     /// The entry at `top` and all beneath it.
     fn subtree(&self, top: &[u8]) -> Vec<(Vec<u8>, InputKind)> {
         let beneath = join(top, b"");
@@ -119,14 +134,14 @@ impl Recipe {
 
     pub fn inherit_from(&mut self, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
         let mut all = Delivered { own: &self.snapshot, outputs, holds_outputs: RefCell::default() };
-        let mut snapshot = self.snapshot.clone();
+        let (mut snapshot, mut searches) = (self.snapshot.clone(), Searches::default());
         self.each_named(|glob, reach| {
-            let found = search(&mut all, glob);
+            let found = searches.search(&mut all, glob);
             if reach == Reach::Asked && found.matches.is_empty() {
                 return Err(InheritError::MissingInput(shown(&glob.text())));
             }
-            let folders = found.folders.into_iter().filter(|folder| !all.is_appended(folder));
-            snapshot.0.extend(folders.map(|folder| (folder, InputKind::Folder)));
+            let folders = found.folders.iter().filter(|folder| !all.is_appended(folder));
+            snapshot.0.extend(folders.map(|folder| (folder.clone(), InputKind::Folder)));
             let matches = found.matches.iter().filter(|path| reach.takes(path));
             for (index, (path, kind)) in matches.flat_map(|path| all.subtree(path)).enumerate() {
                 if index == limits::FILES_PER_TASK {
@@ -138,7 +153,14 @@ impl Recipe {
             }
             Ok(())
         })?;
-        self.snapshot = snapshot;
+        if let Some(details) = &mut self.details {
+            for path in snapshot.0.keys() {
+                all.inherited_attributes(path)
+                    .into_iter()
+                    .for_each(|inherited| details.insert(path, inherited));
+            }
+        }
+        (self.snapshot, self.searches) = (snapshot, Default::default());
         Ok(())
     }
 

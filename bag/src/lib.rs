@@ -5,6 +5,7 @@
 //! A job that grows has [`ExplicitTask`]s in its place.
 
 mod columns;
+mod details;
 mod disk;
 mod draft;
 mod error;
@@ -18,6 +19,7 @@ mod quote;
 mod recipe;
 mod remaining;
 mod script;
+mod searches;
 mod shell;
 mod snapshot;
 mod source;
@@ -26,6 +28,7 @@ mod v1;
 mod v2;
 mod word;
 
+pub use details::{InputDetails, attributes_of};
 pub use draft::{Draft, Sealed};
 pub use error::DraftError;
 pub use explicit::{ExplicitSetup, ExplicitTask};

@@ -1,23 +1,24 @@
 //! A job's tasks, held as what they are made from.
 
 use std::collections::{BTreeMap, BTreeSet};
-
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::{
-    Bag, Blob, Command, Fate, HomeContext, Input, InputKind, Outside, RelativePath, Task, TaskNumber,
-    TaskSet, limits,
+    Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, Outside,
+    RelativePath, Task, TaskNumber, TaskSet, limits,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::details::InputDetails;
 use crate::disk::as_path;
 use crate::field::{Field, Syntax, Values};
 use crate::glob::{Glob, Step};
 use crate::placement;
 use crate::remaining::Remaining;
 use crate::script::Script;
-use crate::snapshot::{Snapshot, search};
+use crate::searches::Searches;
+use crate::snapshot::Snapshot;
 use crate::source::Sources;
 use crate::word::{Atom, Expansion, Numbers, Role, Word};
 
@@ -43,6 +44,12 @@ pub struct Recipe {
     pub(crate) remaining: Remaining,
     #[serde(skip)]
     pub(crate) templates: OnceLock<Templates>,
+    /// Of the snapshot. Whoever changes that replaces this.
+    #[serde(skip)]
+    pub(crate) searches: Arc<Mutex<Searches>>,
+    /// A recipe of release 0.1.0 has none.
+    #[serde(skip)]
+    pub(crate) details: Option<InputDetails>,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -118,6 +125,15 @@ impl Recipe {
     /// Every input file, by its path.
     pub fn files(&self) -> impl Iterator<Item = (&[u8], Blob)> {
         self.snapshot.files()
+    }
+
+    /// The first release's forms of a recipe leave these out, so they are sent and stored beside it.
+    pub fn details(&self) -> Option<&InputDetails> {
+        self.details.as_ref()
+    }
+
+    pub fn set_details(&mut self, details: InputDetails) {
+        self.details = Some(details);
     }
 
     pub fn named_links(&self) -> impl Iterator<Item = &RelativePath> {
@@ -214,12 +230,13 @@ impl Recipe {
         if self.snapshot.0.is_empty() {
             return sent;
         }
+        let mut searches = self.searches.lock().unwrap_or_else(PoisonError::into_inner);
         for (glob, reach) in named {
             // Matching `--out '*.png'` against every file, for every task, would be quadratic.
             let is_output_pattern =
                 *reach == Reach::Folders && glob.steps().last().is_some_and(Step::is_wild);
             let folder = is_output_pattern.then(|| glob.clone().folder());
-            let found = search(&mut &self.snapshot, folder.as_ref().unwrap_or(glob));
+            let found = searches.search(&mut &self.snapshot, folder.as_ref().unwrap_or(glob));
             sent.extend(found.folders.iter().filter_map(|folder| self.snapshot.entry(folder)));
             for path in found.matches.iter().filter(|path| reach.takes(path)) {
                 sent.extend(self.snapshot.subtree(path));
@@ -257,6 +274,7 @@ impl Bag for Recipe {
         };
         // Only bash knows an exported function.
         let has_functions = self.env.iter().any(|(name, _)| name.starts_with(b"BASH_FUNC_"));
+        let inputs: Vec<Input> = self.sent(&named).into_iter().filter_map(input).collect();
         Task {
             command: if has_functions {
                 Command::Shell(script.text(values).into())
@@ -264,12 +282,21 @@ impl Bag for Recipe {
                 script.command(values)
             },
             env: self.env.clone(),
-            inputs: self.sent(&named).into_iter().filter_map(input).collect(),
+            details: self.details.as_ref().map(|details| details.for_task(&inputs)),
+            inputs,
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
             seat: None,
             home: HomeContext { env: self.caller_env.clone(), outside: self.links(&named) },
         }
         .or_refusal()
+    }
+
+    fn features(&self) -> JobFeatures {
+        let mut features = JobFeatures::default();
+        if self.details.is_some() {
+            features.optional = Features::default().with(Feature::FILE_DETAILS);
+        }
+        features
     }
 
     fn uses_slot(&self) -> bool {

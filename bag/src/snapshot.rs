@@ -17,9 +17,14 @@ pub trait Tree {
 
     /// The names in `folder` that begin with `prefix`.
     fn names(&mut self, folder: &[u8], prefix: &[u8]) -> Vec<Vec<u8>>;
+
+    /// The names in `folder` that match `step`, and perhaps others.
+    fn likely_names(&mut self, folder: &[u8], step: Step) -> Vec<Vec<u8>> {
+        self.names(folder, &step.prefix())
+    }
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Found {
     /// Those that lead towards a match, whether or not there is one, and those that match.
     pub folders: Vec<Vec<u8>>,
@@ -83,7 +88,7 @@ fn candidates(tree: &mut impl Tree, folder: &[u8], step: Step) -> Vec<Vec<u8>> {
     if !step.is_wild() {
         return vec![join(folder, &step.text())];
     }
-    let names = tree.names(folder, &step.prefix());
+    let names = tree.likely_names(folder, step);
     names.iter().filter(|name| step.matches(name)).map(|name| join(folder, name)).collect()
 }
 
@@ -120,8 +125,19 @@ impl Tree for &Snapshot {
     }
 
     fn names(&mut self, folder: &[u8], prefix: &[u8]) -> Vec<Vec<u8>> {
-        let start = join(folder, b"").len();
-        let names = self.starting_with(join(folder, prefix)).map(|(path, _)| &path[start..]);
-        names.filter(|name| !name.contains(&b'/')).map(<[u8]>::to_vec).collect()
+        let (start, prefixed) = (join(folder, b"").len(), join(folder, prefix));
+        let (mut names, mut from) = (Vec::new(), prefixed.clone());
+        loop {
+            let rest = self.0.range::<[u8], _>((Bound::Included(&from[..]), Bound::Unbounded));
+            let mut paths = rest.map(|(path, _)| path).take_while(|path| path.starts_with(&prefixed));
+            let deeper = paths.find_map(|path| {
+                let slash = path[start..].find_byte(b'/');
+                names.extend(slash.is_none().then(|| path[start..].to_vec()));
+                slash.map(|slash| &path[..start + slash])
+            });
+            // A folder may hold far more than its parent does, so all beneath it is passed in one step.
+            let Some(inner) = deeper else { return names };
+            from = [inner, &[b'/' + 1]].concat();
+        }
     }
 }

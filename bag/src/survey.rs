@@ -5,34 +5,41 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 
 use potluck_proto::{Bag, Blob, InputKind, Outside, RelativePath, TaskNumber, TaskSet, limits};
 
+use crate::details::{InputDetails, attributes_of};
 use crate::disk::{Disk, as_path};
 use crate::error::{DraftError, shown};
 use crate::field::Field;
 use crate::glob::Glob;
 use crate::placement::{self, Placement, Reason};
 use crate::recipe::{Reach, Recipe};
-use crate::snapshot::{Found, Snapshot, Tree, join, search};
+use crate::searches::Searches;
+use crate::snapshot::{Found, Snapshot, Tree, join};
 use crate::word::{Expansion, Numbers, Role, Word, is_number};
 
 /// Stores an open file of the given size.
 pub type Upload<'a> = dyn FnMut(&mut File, u64) -> io::Result<Blob> + 'a;
 
-#[derive(Default)]
 pub struct Findings {
     pub snapshot: Snapshot,
+    pub details: InputDetails,
     pub links: BTreeSet<Outside>,
     pub named_links: BTreeSet<RelativePath>,
     pub home_only: TaskSet,
     /// The first that was found.
     pub reason: Option<Reason>,
+    /// The virtual environments that were left out of folders which were taken whole.
+    pub environments: Vec<Vec<u8>>,
 }
 
 struct Survey<'a, 'u> {
     recipe: &'a Recipe,
     disk: Disk,
+    searches: Searches,
+    nothing: Arc<Found>,
     placement: Placement,
     upload: &'a mut Upload<'u>,
     /// Folders that are in the snapshot with all that they hold.
@@ -53,10 +60,20 @@ pub fn survey(
     let mut survey = Survey {
         recipe,
         disk,
+        searches: Searches::default(),
+        nothing: Arc::default(),
         placement,
         upload,
         taken: HashSet::new(),
-        findings: Findings::default(),
+        findings: Findings {
+            snapshot: Snapshot::default(),
+            details: InputDetails::of_caller(),
+            links: BTreeSet::new(),
+            named_links: BTreeSet::new(),
+            home_only: TaskSet::new(),
+            reason: None,
+            environments: Vec::new(),
+        },
         inherits,
         exits: BTreeSet::new(),
     };
@@ -195,13 +212,13 @@ impl Survey<'_, '_> {
         placement::is_environment(&self.disk.path(&folder)).then_some(folder)
     }
 
-    fn search(&mut self, glob: &Glob) -> Found {
+    fn search(&mut self, glob: &Glob) -> Arc<Found> {
         // Most words name no file, and a list may hold millions.
         let first = glob.steps().next().filter(|step| !step.is_wild());
         if first.is_some_and(|step| self.disk.is_folder(&step.text()).is_none()) {
-            return Found::default();
+            return self.nothing.clone();
         }
-        search(&mut self.disk, glob)
+        self.searches.search(&mut self.disk, glob)
     }
 
     /// Returns a link out of the job's folder that lies within a folder that it took, if there is one.
@@ -209,10 +226,7 @@ impl Survey<'_, '_> {
         for path in found.named.iter().filter(|path| self.disk.is_link(path)) {
             self.findings.named_links.extend(RelativePath::tidy(path));
         }
-        self.findings
-            .snapshot
-            .0
-            .extend(found.folders.iter().map(|folder| (folder.clone(), InputKind::Folder)));
+        found.folders.iter().for_each(|folder| self.note_folder(folder));
         let mut open: Vec<_> = found.matches.iter().filter(|path| reach.takes(path)).cloned().collect();
         let (mut files, mut count) = (Vec::new(), 0);
         while let Some(path) = open.pop() {
@@ -225,12 +239,21 @@ impl Survey<'_, '_> {
                     let unreadable = |cause| DraftError::Unreadable { path: shown(&path), cause };
                     std::fs::read_dir(self.disk.path(&path)).map_err(unreadable)?;
                     for inner in self.disk.names(&path, b"").iter().map(|name| join(&path, name)) {
-                        if self.disk.is_folder(&inner).is_some() && self.disk.leads_out(&inner) {
+                        let is_folder = self.disk.is_folder(&inner);
+                        if is_folder == Some(true) && placement::is_environment(&self.disk.path(&inner)) {
+                            self.findings.links.extend(placement::link(
+                                as_path(&self.recipe.folder),
+                                0,
+                                &inner,
+                            ));
+                            self.findings.environments.push(inner);
+                            continue;
+                        } else if is_folder.is_some() && self.disk.leads_out(&inner) {
                             self.exits.insert(inner.clone());
                         }
                         open.push(inner);
                     }
-                    self.findings.snapshot.0.extend((!path.is_empty()).then_some((path, InputKind::Folder)));
+                    self.note_folder(&path);
                 }
                 Some(false) if !self.findings.snapshot.0.contains_key(&path) => files.push(path),
                 _ => {}
@@ -248,10 +271,20 @@ impl Survey<'_, '_> {
         Ok(found.matches.iter().filter(|path| reach.takes(path)).find_map(within))
     }
 
+    fn note_folder(&mut self, path: &[u8]) {
+        if !path.is_empty() && !self.findings.snapshot.0.contains_key(path) {
+            self.findings.snapshot.0.insert(path.to_vec(), InputKind::Folder);
+            if let Ok(metadata) = self.disk.path(path).metadata() {
+                self.findings.details.insert(path, attributes_of(&metadata));
+            }
+        }
+    }
+
     fn store(&mut self, path: &[u8]) -> io::Result<InputKind> {
         let mut file = File::open(self.disk.path(path))?;
         let metadata = file.metadata()?;
         let executable = metadata.permissions().mode() & 0o100 != 0;
+        self.findings.details.insert(path, attributes_of(&metadata));
         Ok(InputKind::File { blob: (self.upload)(&mut file, metadata.len())?, executable })
     }
 }

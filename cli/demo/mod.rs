@@ -64,7 +64,8 @@ impl Demo<'_> {
         let mut buyer = self.start_nodes()?;
 
         let (array, block) = (format!("1-{TASKS}"), (LIMIT / TASKS).to_string());
-        let submit = ["submit", "--array", &array, "bash", SCRIPT, "{}", &block];
+        // On a busy machine a copy could overtake a lender's only task, and the table would leave that lender out.
+        let submit = ["submit", "--no-copies", "--array", &array, "bash", SCRIPT, "{}", &block];
         self.tell(&format!("{BUYER} counts the primes below {LIMIT}, and borrows the slots that it lacks:"))?;
         self.tell("")?;
         self.tell(&format!("  potluck {}", submit.join(" ")))?;

@@ -7,6 +7,7 @@ mod interrupt;
 mod joblog;
 mod lacking;
 mod logs;
+mod missed;
 mod options;
 mod printer;
 mod progress;

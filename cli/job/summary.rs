@@ -9,7 +9,9 @@ use potluck_bag::Recipe;
 use potluck_client::Job;
 use potluck_client::views::{JobView, ResultView, TaskView};
 use potluck_proto::units::{count, show_duration};
-use potluck_proto::{Content, State, TaskNumber, printable};
+use potluck_proto::{State, TaskNumber, printable};
+
+use super::missed;
 
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 3;
@@ -19,7 +21,7 @@ const TAIL_BYTES: u64 = 2048;
 #[derive(Default)]
 pub struct Summary {
     ran: HashMap<String, u64>,
-    failures: BTreeMap<TaskNumber, (TaskView, Content)>,
+    failures: BTreeMap<TaskNumber, ResultView>,
     first_failure: Option<TaskView>,
 }
 
@@ -50,7 +52,7 @@ impl Summary {
         self.failures.remove(&result.task.task);
         if result.task.state == State::Failed {
             self.first_failure.get_or_insert_with(|| result.task.clone());
-            self.failures.insert(result.task.task, (result.task.clone(), result.stderr.clone()));
+            self.failures.insert(result.task.task, result.clone());
             if self.failures.len() > FAILURES_SHOWN {
                 self.failures.pop_last();
             }
@@ -68,7 +70,7 @@ impl Summary {
 
     pub fn failures(&self, job: &Job, recipe: Option<&Recipe>) -> anyhow::Result<Vec<String>> {
         let mut reports = Vec::new();
-        for (task, stderr) in self.failures.values() {
+        for result @ ResultView { task, stderr, .. } in self.failures.values() {
             let mut report = failure(task);
             if let Some(recipe) = recipe {
                 report += &format!("\n  $ {}", clipped(&recipe.command_line(recipe.sequence(task.task), 1)));
@@ -79,6 +81,7 @@ impl Summary {
             for line in &lines[lines.len().saturating_sub(LINES_SHOWN)..] {
                 report += &format!("\n  | {}", clipped(line));
             }
+            report.extend(missed::hint(job, result).map(|hint| format!("\n  {hint}")));
             reports.push(report);
         }
         Ok(reports)

@@ -7,7 +7,9 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use bstr::BString;
 use potluck_bag::ExplicitTask;
+use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
     CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
 };
@@ -18,6 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
+use crate::steady;
 
 /// One connection to a running node, with a method for each request. It neither reconnects nor delivers
 /// files, so use [`Node`](crate::Node) for jobs, and this for the node itself: its status, peers and ledger.
@@ -56,6 +59,11 @@ impl Client {
     pub(crate) fn is_connected(&self) -> bool {
         let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
         rustix::event::poll(&mut socket, Some(&Timespec::default())) == Ok(0)
+    }
+
+    /// Whether the node knows that files are more than bytes.
+    pub(crate) fn carries_details(&self) -> bool {
+        self.node_version > FIRST_VERSION
     }
 
     pub(crate) fn has_uploads(&self) -> bool {
@@ -118,15 +126,21 @@ impl Client {
     }
 
     /// Stores `size` bytes of the file, unless the node has it from before and it has not changed.
-    /// They stay at least as long as this connection.
+    /// They stay at least as long as this connection. A file that changes meanwhile is refused.
     pub fn upload(&mut self, file: &mut File, size: u64) -> Result<Blob> {
         self.has_uploads = true;
-        let Some(stamp) = Stamp::of(file, size) else { return self.send_content(file, size) };
-        if let Some(blob) = self.ask(Request::Recall(stamp))? {
+        let before = steady::Before::reading(file, size).map_err(Error::Local)?;
+        let stamp = Stamp::of(file, size);
+        if let Some(stamp) = stamp
+            && let Some(blob) = self.ask(Request::Recall(stamp))?
+        {
             return Ok(blob);
         }
-        let blob = self.send_content(file, size)?;
-        self.ask::<()>(Request::Remember(stamp, blob))?;
+        // A file that was cut short ends too early, which is not the cause.
+        let sent = self.send_content(file, size);
+        let blob = sent.map_err(|error| before.check_times(file).map_or_else(Error::Local, |()| error))?;
+        before.check(file, blob).map_err(Error::Local)?;
+        stamp.map_or(Ok(()), |stamp| self.ask(Request::Remember(stamp, blob)))?;
         Ok(blob)
     }
 
@@ -156,7 +170,10 @@ impl Client {
 
     /// Returns once the job is on disk.
     pub fn submit(&mut self, submission: Submission) -> Result<JobId> {
-        self.ask(Request::Submit(Box::new(submission)))
+        match submission.recipe.details().filter(|_| self.carries_details()).cloned() {
+            Some(details) => self.ask(Request::DetailedSubmit(Box::new((submission, details)))),
+            None => self.ask(Request::Submit(Box::new(submission))),
+        }
     }
 
     /// Starts a job that has no tasks yet, and returns once it is on disk.
@@ -193,13 +210,24 @@ impl Client {
 
     /// One page of results in task order, from number `from` on. An empty page is the end.
     pub fn results(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
-        self.ask(Request::Results { job, from })
+        match self.carries_details() {
+            true => self.ask(Request::DetailedResults { job, from }).map(Detailed::into_view),
+            false => self.ask(Request::Results { job, from }),
+        }
+    }
+
+    /// The job's folder, and the paths in it that went with the task.
+    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
+        self.ask(Request::Inputs { job, task })
     }
 
     /// Returns as soon as there are results past `after` or the job has ended, and within a fifth of a
     /// second in any case.
     pub fn watch(&mut self, job: JobId, after: Cursor) -> Result<ProgressView> {
-        self.ask(Request::Watch { job, after })
+        match self.carries_details() {
+            true => self.ask(Request::DetailedWatch { job, after }).map(Detailed::into_view),
+            false => self.ask(Request::Watch { job, after }),
+        }
     }
 
     /// The new output of the job's running tasks, or of `only` one.

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
-use potluck_proto::{Content, JobId, TaskNumber};
+use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
 
 use crate::connection::{Connection, Pages};
 use crate::delivery::kept;
 use crate::error::Result;
 use crate::follow::{Outcome, Updates};
+use crate::missed;
 use crate::tail::Tail;
 
 /// A job on a node. It is cheap to clone, and any number of threads may use it at once. Dropping it leaves
@@ -109,6 +110,12 @@ impl Job {
     /// node for the job of a temporary one that has gone.
     pub fn fetch(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         kept::fetch(&self.connection, folder.as_ref())
+    }
+
+    /// The files in the job's folder that did not go with this task, and that its errors point to: a
+    /// module, a header, an index. It is a guess, for a task that has failed.
+    pub fn missed_files(&self, result: &ResultView) -> Result<Vec<RelativePath>> {
+        missed::missed_files(&self.connection, result)
     }
 
     /// Stops its tasks everywhere. A job that has ended stays as it is.

@@ -24,11 +24,13 @@ mod error;
 mod follow;
 mod job;
 mod keep_alive;
+mod missed;
 mod node;
 mod notice;
 mod open;
 mod options;
 mod pool;
+mod steady;
 mod tail;
 mod task;
 mod template;
@@ -48,7 +50,10 @@ pub use potluck_bag::{Array, DraftError};
 #[doc(hidden)]
 pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
 pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, views};
-pub use potluck_proto::{Amounts, Content, Favours, Halt, JobId, JobTerms, Requirement, State, TaskNumber};
+pub use potluck_proto::{
+    Amounts, Content, Favours, FileKind, Flaw, Halt, JobId, JobTerms, RelativePath, Requirement, State,
+    TaskNumber,
+};
 pub use tail::{Tail, TailEvent};
 pub use task::Task;
 pub use template::{PreparedJob, Template};

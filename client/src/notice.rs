@@ -13,6 +13,8 @@ pub enum Notice {
     NodeStopped(JobId),
     /// Something about a template that its author should know, such as why its tasks stay on this node.
     Template(String),
+    /// The node runs release 0.1.0, for which files are only bytes and a run bit.
+    NoFileDetails,
 }
 
 impl fmt::Display for Notice {
@@ -20,6 +22,9 @@ impl fmt::Display for Notice {
         match self {
             Self::NodeStopped(job) => write!(f, "the node has stopped; job {job} goes on when it is back"),
             Self::Template(text) => f.write_str(text),
+            Self::NoFileDetails => f.write_str(
+                "the node runs an older release, which carries no times, modes, links or empty folders; restart it",
+            ),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::BString;
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, InputDetails, attributes_of};
 use potluck_proto::{Blob, Command, Hash, Input, InputKind, RelativePath, TaskNumber, limits};
 use walkdir::WalkDir;
 
@@ -104,6 +104,7 @@ pub struct Uploader<'a> {
     folder: &'a Path,
     files: HashMap<PathBuf, InputKind>,
     contents: HashMap<Hash, Blob>,
+    no_inputs: InputDetails,
 }
 
 type Inputs = BTreeMap<RelativePath, InputKind>;
@@ -114,16 +115,25 @@ fn relative(path: &Path) -> Result<RelativePath> {
 
 impl<'a> Uploader<'a> {
     pub fn new(pool: &'a Pool, client: &'a mut Client, folder: &'a Path) -> Self {
-        Self { pool, client, folder, files: HashMap::new(), contents: HashMap::new() }
+        Self {
+            pool,
+            client,
+            folder,
+            files: HashMap::new(),
+            contents: HashMap::new(),
+            no_inputs: InputDetails::of_caller(),
+        }
     }
 
     pub fn snapshot(&mut self, task: &Task) -> Result<ExplicitTask> {
         let outputs = task.outputs.iter().map(|path| relative(path)).collect::<Result<_>>()?;
-        let mut inputs = Inputs::new();
+        let (mut inputs, mut details) = (Inputs::new(), self.no_inputs.clone());
         for (path, source) in &task.inputs {
             let path = relative(path)?;
             match source {
-                InputSource::Disk(source) => self.send_tree(&self.folder.join(source), path, &mut inputs)?,
+                InputSource::Disk(source) => {
+                    self.send_tree(&self.folder.join(source), path, &mut inputs, &mut details)?
+                }
                 InputSource::Memory(content) => {
                     let blob = self.send_bytes(content)?;
                     inputs.insert(path, InputKind::File { blob, executable: false });
@@ -136,6 +146,7 @@ impl<'a> Uploader<'a> {
             inputs: inputs.into_iter().map(|(path, kind)| Input { path, kind }).collect(),
             outputs,
             after: task.after.clone(),
+            details: Some(details),
         })
     }
 
@@ -150,7 +161,13 @@ impl<'a> Uploader<'a> {
         Ok(blob)
     }
 
-    fn send_tree(&mut self, source: &Path, path: RelativePath, inputs: &mut Inputs) -> Result<()> {
+    fn send_tree(
+        &mut self,
+        source: &Path,
+        path: RelativePath,
+        inputs: &mut Inputs,
+        details: &mut InputDetails,
+    ) -> Result<()> {
         for entry in WalkDir::new(source).follow_links(true) {
             let entry = entry.map_err(|error| {
                 let path = error.path().unwrap_or(source).to_owned();
@@ -178,7 +195,9 @@ impl<'a> Uploader<'a> {
                 _ => return Err(failed(io::Error::other("it is neither a file nor a folder"))),
             };
             let inner = entry.path().strip_prefix(source).expect("a walk stays beneath its start");
-            inputs.insert(relative(&path.as_path().join(inner))?, kind);
+            let inner = relative(&path.as_path().join(inner))?;
+            details.insert(inner.as_bytes(), attributes_of(&entry.path().metadata().map_err(failed)?));
+            inputs.insert(inner, kind);
         }
         Ok(())
     }

@@ -164,6 +164,9 @@ impl PreparedJob {
 
     /// Returns once the job is on the node's disk.
     pub fn submit(self) -> Result<Job> {
+        if !self.client.carries_details() {
+            self.pool.callbacks.notify(Notice::NoFileDetails);
+        }
         let id = self.pool.ask_on(self.client, |client| client.submit(self.submission))?;
         Ok(Job { connection: Connection::new(self.pool, id) })
     }

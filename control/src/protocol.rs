@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, InputDetails};
 use potluck_proto::message::tail::Offsets;
 use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
@@ -100,6 +100,23 @@ pub enum Request {
     },
     /// The job gets no more tasks. The reply is `()`, once that is on disk. It may be repeated.
     Close(JobId),
+    /// As `Submit`, with the details of its recipe.
+    DetailedSubmit(Box<(Submission, InputDetails)>),
+    /// As `Results`, and the reply is [`Detailed`](crate::detailed::Detailed).
+    DetailedResults {
+        job: JobId,
+        from: TaskNumber,
+    },
+    /// The same for `Watch`.
+    DetailedWatch {
+        job: JobId,
+        after: Cursor,
+    },
+    /// The reply is the job's folder, and the paths in it that went with the task.
+    Inputs {
+        job: JobId,
+        task: TaskNumber,
+    },
 }
 
 impl Request {
@@ -133,7 +150,13 @@ impl Request {
             | Self::Cancel(_)
             | Self::Retry(_)
             | Self::Forget(_) => FIRST_VERSION,
-            Self::Open(_) | Self::Add { .. } | Self::Close(_) => 2,
+            Self::Open(_)
+            | Self::Add { .. }
+            | Self::Close(_)
+            | Self::DetailedSubmit(_)
+            | Self::DetailedResults { .. }
+            | Self::DetailedWatch { .. }
+            | Self::Inputs { .. } => 2,
         }
     }
 }

@@ -240,6 +240,12 @@ pub struct ProgressView {
     pub notices: Vec<String>,
 }
 
+impl AsMut<[ResultView]> for ProgressView {
+    fn as_mut(&mut self) -> &mut [ResultView] {
+        &mut self.results
+    }
+}
+
 /// What a running attempt has printed past its bookmark, or from its start if the bookmark is another's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TailView {

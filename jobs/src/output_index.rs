@@ -6,15 +6,17 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 
 use potluck_bag::{EarlierOutputs, Legacy};
-use potluck_proto::{JobId, RelativePath};
+use potluck_proto::{Attributes, JobId, RelativePath};
 
 #[derive(Default)]
 pub struct OutputIndex {
     /// The jobs that each indexed job follows directly.
     after: BTreeMap<JobId, Vec<JobId>>,
     /// By absolute path, and then in the order of the jobs.
-    paths: BTreeMap<Vec<u8>, Vec<(JobId, Legacy)>>,
+    paths: BTreeMap<Vec<u8>, Vec<(JobId, Output)>>,
 }
+
+type Output = (Legacy, Attributes);
 
 fn with_slash(folder: &[u8]) -> Vec<u8> {
     [folder.strip_suffix(b"/").unwrap_or(folder), b"/"].concat()
@@ -30,13 +32,13 @@ impl OutputIndex {
         job: JobId,
         after: Vec<JobId>,
         folder: &[u8],
-        outputs: Vec<(RelativePath, Legacy)>,
+        outputs: Vec<(RelativePath, Legacy, Attributes)>,
     ) {
         self.after.insert(job, after);
         let folder = with_slash(folder);
-        for (path, legacy) in outputs {
+        for (path, legacy, attributes) in outputs {
             let writers = self.paths.entry([&folder, path.as_bytes()].concat()).or_default();
-            writers.insert(writers.partition_point(|(other, _)| *other <= job), (job, legacy));
+            writers.insert(writers.partition_point(|(other, _)| *other <= job), (job, (legacy, attributes)));
         }
     }
 
@@ -74,28 +76,36 @@ impl View<'_> {
     }
 
     /// The last output that replaces or appends, or else the first that arrives.
-    fn winner(&self, writers: &[(JobId, Legacy)]) -> Option<Legacy> {
+    fn winner(&self, writers: &[(JobId, Output)]) -> Option<Output> {
         let mut arrived = None;
-        for (_, legacy) in writers.iter().rev().filter(|(job, _)| self.follows(*job)) {
-            match legacy {
-                Legacy::Arriving(_) => arrived = Some(*legacy),
-                Legacy::Replacing(_) | Legacy::Appended => return Some(*legacy),
+        for (_, output) in writers.iter().rev().filter(|(job, _)| self.follows(*job)) {
+            match output.0 {
+                Legacy::Arriving(_) => arrived = Some(*output),
+                Legacy::Replacing(_) | Legacy::Appended => return Some(*output),
             }
         }
         arrived
+    }
+
+    fn output_at(&self, path: &[u8]) -> Option<Output> {
+        self.winner(self.index.paths.get(&[&self.folder, path].concat())?)
     }
 }
 
 impl EarlierOutputs for View<'_> {
     fn at(&self, path: &[u8]) -> Option<Legacy> {
-        self.winner(self.index.paths.get(&[&self.folder, path].concat())?)
+        self.output_at(path).map(|(legacy, _)| legacy)
+    }
+
+    fn attributes(&self, path: &[u8]) -> Attributes {
+        self.output_at(path).map(|(_, attributes)| attributes).unwrap_or_default()
     }
 
     fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = (&[u8], Legacy)> {
         let prefix = [&self.folder, prefix].concat();
         let from = self.index.paths.range::<[u8], _>((Bound::Included(&prefix[..]), Bound::Unbounded));
         from.take_while(move |(path, _)| path.starts_with(&prefix))
-            .filter_map(|(path, writers)| Some((&path[self.folder.len()..], self.winner(writers)?)))
+            .filter_map(|(path, writers)| Some((&path[self.folder.len()..], self.winner(writers)?.0)))
     }
 }
 
@@ -125,8 +135,9 @@ mod tests {
             let (replacing, arriving) = (Legacy::Replacing(file(job)), Legacy::Arriving(file(job)));
             let outputs =
                 [("last".into(), replacing), ("first".into(), arriving), (format!("sub/{job}"), replacing)];
-            let outputs =
-                outputs.map(|(path, legacy)| (RelativePath::tidy(path.as_bytes()).unwrap(), legacy));
+            let outputs = outputs.map(|(path, legacy)| {
+                (RelativePath::tidy(path.as_bytes()).unwrap(), legacy, Attributes::default())
+            });
             index.insert(JobId(job), after.into_iter().map(JobId).collect(), b"/work", outputs.into());
         }
         index

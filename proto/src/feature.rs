@@ -29,6 +29,16 @@ impl Feature {
     /// Contracts that are signed as they are sent, and that name the features which their tasks need.
     pub const SIGNED_TERMS: Self = Self(Cow::Borrowed("signed-terms"));
 
+    /// Files' times and modes, both ways; and links, folders and files outside the task's folder in results.
+    pub const FILE_DETAILS: Self = Self(Cow::Borrowed("file-details"));
+
+    /// What a job loses on a host that lacks it, if this build knows.
+    pub fn loss(&self) -> Option<&'static str> {
+        (*self == Self::FILE_DETAILS).then_some(
+            "files' times and modes, links, empty folders and files outside the task's folder were not carried",
+        )
+    }
+
     pub fn name(&self) -> &str {
         &self.0
     }
@@ -69,7 +79,7 @@ pub struct Features(BTreeSet<Feature>);
 impl Features {
     /// Those that every node of this build has.
     pub fn built_in() -> Self {
-        Self([Feature::SIGNED_TERMS].into())
+        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS].into())
     }
 
     pub fn from_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, FeatureError> {
@@ -91,6 +101,14 @@ impl Features {
 
     pub fn shared_with(&self, other: &Self) -> Self {
         Self(&self.0 & &other.0)
+    }
+
+    /// A set that is full stays as it is.
+    pub fn with(mut self, feature: Feature) -> Self {
+        if self.0.len() < limits::FEATURES {
+            self.0.insert(feature);
+        }
+        self
     }
 
     pub fn without(&self, other: &Self) -> Self {
@@ -138,7 +156,7 @@ mod tests {
 
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
-        let features = decoded(&["views".into(), "signed-terms".into()]).unwrap();
+        let features = decoded(&["views".into(), "signed-terms".into(), "file-details".into()]).unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());
         assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `views`");
     }

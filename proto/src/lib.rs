@@ -12,6 +12,7 @@ pub mod units;
 pub mod v1;
 pub mod v2;
 
+mod details;
 mod feature;
 mod ids;
 mod job;
@@ -24,6 +25,9 @@ mod text;
 mod throttle;
 mod time;
 
+pub use details::{
+    ABOVE_FOLDER, Attributes, CARRIED_MODE, FileDetails, FileKind, FileTime, Flaw, HOME_FOLDER, TaskDetails,
+};
 pub use feature::{Feature, FeatureError, Features, JobFeatures};
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
 pub use job::{Bag, Fate, Halt, JobTerms, State, TaskSet};

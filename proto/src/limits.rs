@@ -279,8 +279,13 @@ pub const UNSUITED_LAUNCHERS: usize = 16;
 pub const LAUNCHER_SHUTDOWN: std::time::Duration = std::time::Duration::from_secs(10);
 /// How long a starting node waits for the guest that tries out the sandbox.
 pub const LAUNCHER_TRIAL: std::time::Duration = std::time::Duration::from_secs(60);
-/// How long busy processes may outlive a task's main one, as the reader of a `>(...)` does.
+/// How long busy processes may outlive a task's main one.
 pub const TASK_LINGER: std::time::Duration = std::time::Duration::from_secs(2);
+/// The same if they all read from pipes, as those of a `>(...)` do, and so will end by themselves.
+pub const PIPE_READERS_LINGER: std::time::Duration = std::time::Duration::from_secs(600);
+/// What comes back from outside a task's folder. More is likely to be software that the task installed.
+pub const OUTSIDE_FILES: usize = 10_000;
+pub const OUTSIDE_BYTES: u64 = 1024 * MIB as u64;
 /// Linux's `MAX_ARG_STRLEN`. A longer script reaches bash in a file.
 pub const EXEC_ARGUMENT_BYTES: usize = 128 * KIB;
 /// A task can change an input this small within one tick of the file system's clock, so its

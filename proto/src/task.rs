@@ -6,7 +6,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use crate::units::show_size;
-use crate::{Hash, RelativePath, codec, limits};
+use crate::{FileDetails, Hash, RelativePath, TaskDetails, codec, limits};
 
 /// A file's content, kept in a node's file store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub struct Task {
     pub required: Vec<RelativePath>,
     /// Only for a rank.
     pub seat: Option<Seat>,
+    /// With none, files have only their bytes and their run bit, both ways.
+    pub details: Option<TaskDetails>,
     /// Never leaves the submitting machine.
     #[serde(skip)]
     pub home: HomeContext,
@@ -49,6 +51,7 @@ impl Task {
             inputs: Vec::new(),
             required: Vec::new(),
             seat: None,
+            details: None,
             home: HomeContext::default(),
         }
     }
@@ -163,12 +166,15 @@ impl Default for Content {
     }
 }
 
-/// A file that the task made or changed.
+/// A file that the task made or changed. With details, it may be a folder or a link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputFile {
     pub path: RelativePath,
     pub content: Content,
     pub executable: bool,
+    /// Released frames have no place for them, so they travel beside those.
+    #[serde(skip)]
+    pub details: Option<FileDetails>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +206,7 @@ pub struct Outcome {
     pub usage: Usage,
     pub stdout: Content,
     pub stderr: Content,
+    #[serde(with = "crate::details::with_details")]
     pub files: Vec<OutputFile>,
     /// A program that the command named and this machine lacks, whatever the exit status.
     pub missing_program: Option<String>,

@@ -1,5 +1,7 @@
 //! Frozen forms that release 0.1.0 did not have. Like those of [`v1`](crate::v1), they never change.
 
+use std::time::Duration;
+
 use crate::v1::{Freeze, ThawError};
 use crate::{Features, frozen};
 
@@ -7,6 +9,40 @@ frozen! {
     struct JobFeatures = crate::JobFeatures {
         required: Vec<String>,
         optional: Vec<String>,
+    }
+
+    struct Attributes = crate::Attributes {
+        mode: Option<u32>,
+        modified: Option<FileTime>,
+    }
+
+    enum FileTime = crate::FileTime {
+        At(i64),
+        BeforeEnd(Duration),
+    }
+
+    struct TaskDetails = crate::TaskDetails {
+        umask: u32,
+        inputs: Vec<Attributes>,
+    }
+
+    struct FileDetails = crate::FileDetails {
+        kind: FileKind,
+        attributes: Attributes,
+        flaw: Option<Flaw>,
+    }
+
+    enum FileKind = crate::FileKind {
+        File,
+        Touched,
+        Folder,
+        Link { leads_to_input: bool },
+        LeftBehind,
+    }
+
+    enum Flaw = crate::Flaw {
+        Unfinished,
+        Outside,
     }
 }
 

@@ -45,6 +45,12 @@ impl Clock {
         Date(self.epoch)
     }
 
+    /// In nanoseconds since 1970, with no drift, for a time that is compared with those of files.
+    pub fn exact_date(&self, time: Time) -> i64 {
+        let age = (self.now() - time).as_nanos() as i128;
+        (Timestamp::now().as_nanosecond() - age).try_into().unwrap_or(i64::MAX)
+    }
+
     pub fn timestamp(&self, time: Time) -> Timestamp {
         timestamp(self.epoch.saturating_add(micros(time)))
     }

@@ -12,6 +12,7 @@ mod forms;
 mod inheritance;
 mod jobs;
 mod journal;
+mod links;
 mod loader;
 mod open;
 mod results;

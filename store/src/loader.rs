@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
 use potluck_engine::barter::{JobPast, Tries};
 use potluck_engine::jobs::{FailedTasks, LoadedTask, NotLoaded, Source, StoredJob, Work};
-use potluck_proto::{Blob, Fate, Hash, Input, JobId, JobTerms, RelativePath, TaskNumber, codec, limits};
+use potluck_proto::{
+    Attributes, Blob, Fate, Hash, Input, JobId, JobTerms, RelativePath, TaskNumber, codec, limits,
+};
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use crate::clock::timestamp;
@@ -167,13 +169,13 @@ struct EarlierTasks<'a> {
     store: &'a Store,
     job: JobId,
     /// Its outputs, if it has succeeded.
-    found: BTreeMap<TaskNumber, Option<Vec<Input>>>,
+    found: BTreeMap<TaskNumber, Option<Vec<(Input, Attributes)>>>,
     files: Inheritance,
 }
 
 impl EarlierTasks<'_> {
     /// Nothing unless they have all succeeded.
-    fn outputs(&mut self, tasks: &[TaskNumber]) -> Result<Option<Vec<Input>>> {
+    fn outputs(&mut self, tasks: &[TaskNumber]) -> Result<Option<Vec<(Input, Attributes)>>> {
         let (store, job, mut all) = (self.store, self.job, Vec::new());
         for &task in tasks {
             if !self.found.contains_key(&task) {

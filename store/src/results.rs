@@ -1,13 +1,16 @@
 //! Tasks' results and files on disk.
 
+use std::cell::LazyCell;
+
 use anyhow::Result;
 use potluck_engine::barter::TaskResult;
-use potluck_proto::{Content, Ending, JobId, RelativePath, State, TaskNumber, limits};
+use potluck_proto::{Content, Ending, FileDetails, JobId, RelativePath, State, TaskNumber, limits};
 use rusqlite::{Connection, Row, Transaction};
 
 use crate::clock::{Clock, timestamp};
 use crate::columns::{Coded, decoded, integer, unsigned};
 use crate::database::Store;
+use crate::inheritance::Inheritance;
 use crate::jobs::keep_blob;
 use potluck_control::views::{FileView, ResultView, TaskView};
 use potluck_control::{Cursor, Delivery};
@@ -55,7 +58,12 @@ pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
         Coded(&outcome.stdout),
         Coded(&outcome.stderr),
     ))?;
+    let ended = LazyCell::new(|| clock.exact_date(result.ended));
     for (file, fate) in outcome.files.iter().zip(&result.fates) {
+        let mut file = file.clone();
+        if let Some(FileDetails { attributes, .. }) = &mut file.details {
+            attributes.modified = attributes.modified.map(|time| time.dated(*ended));
+        }
         // A seller could name one path twice.
         let mut insert = db.prepare_cached("INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?)")?;
         insert.execute((
@@ -64,7 +72,7 @@ pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
             file.path.as_bytes(),
             Coded(fate),
             Coded(&Delivery::Waiting),
-            Coded(file),
+            Coded(&file),
         ))?;
     }
     outcome.blobs().try_for_each(|blob| keep_blob(db, result.job, blob.hash))
@@ -158,6 +166,11 @@ impl ResultTable<'_> {
             }
             Ok(page)
         })
+    }
+
+    /// The paths of the files and folders that went with a task.
+    pub fn inputs_of(&self, job: JobId, task: TaskNumber) -> Result<Vec<RelativePath>> {
+        Ok(Inheritance::default().inputs(self.0, job, task)?.into_keys().collect())
     }
 
     pub fn mark_files(&self, job: JobId, files: &[(TaskNumber, RelativePath, Delivery)]) -> Result<()> {

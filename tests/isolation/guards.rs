@@ -51,7 +51,7 @@ fn a_guest_can_neither_read_nor_change_the_owners_files() {
             format!("ln -s {file} link && chmod 644 link"),
             format!("touch -h -d 2001-01-01 {file}"),
             format!("rm {file}"),
-            "echo stray >../stray".into(),
+            "echo stray >../../stray".into(),
         ];
         assert_guarded(bench, |_| (), &actions);
     });
@@ -99,7 +99,7 @@ fn a_guest_cannot_reach_another_tasks_files_or_processes() {
             let mut slots =
                 slots.flatten().filter(|slot| slot.file_name().display().to_string().contains(&ours));
             let folder =
-                slots.find_map(|slot| Some(slot.path().join("task-0/made")).filter(|it| it.exists()))?;
+                slots.find_map(|slot| Some(slot.path().join("task-0/job/made")).filter(|it| it.exists()))?;
             Some((process.file_name().display().to_string(), folder.display().to_string()))
         });
         assert_guarded(bench, |_| (), &[format!("cat {folder}"), format!("kill -0 {process}")]);

@@ -2,6 +2,7 @@
 
 mod after;
 mod arguments;
+mod details;
 mod extremes;
 mod files_in;
 mod files_out;

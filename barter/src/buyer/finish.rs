@@ -3,6 +3,8 @@
 use potluck_proto::message::trade::Place;
 use potluck_proto::{Bag, Ending, Fate, Outcome, TaskNumber, Time};
 
+use super::fates;
+
 pub struct Finish {
     pub place: Place,
     pub node: String,
@@ -24,10 +26,14 @@ impl Finish {
         (is_fault || missing_program.is_some()).then(|| missing_program.clone())
     }
 
-    /// What the bag wants done with each of its files.
+    /// What is to be done with each of its files.
     pub fn fates(&self, bag: &dyn Bag, task: TaskNumber) -> Vec<Fate> {
-        let paths: Vec<_> = self.outcome.files.iter().map(|file| &file.path).collect();
-        if paths.is_empty() { Vec::new() } else { bag.fates(task, self.slot, &paths) }
+        let files = &self.outcome.files;
+        if files.is_empty() {
+            return Vec::new();
+        }
+        let paths: Vec<_> = files.iter().map(|file| &file.path).collect();
+        fates::allowed(files, bag.fates(task, self.slot, &paths))
     }
 
     /// Why it failed, where its status does not say.

@@ -7,6 +7,7 @@
 
 mod attempts;
 mod counted;
+mod fates;
 mod finish;
 mod job;
 mod liveness;
@@ -266,12 +267,13 @@ impl Buyer {
     }
 
     fn route_ended(&mut self, context: &mut Context, ended: Ended) {
-        let Ended { ticket, withdrawn, ref finders, longest_run, finish } = ended;
+        let Ended { ticket, withdrawn, ref finders, longest_run, mut finish } = ended;
         let Ticket { attempt: AttemptId { job: id, task, .. }, order, price, .. } = ticket;
         let Some(job) = self.jobs.edit(id) else { return };
         let (seller, outcome) = (finish.place.seller, &finish.outcome);
         job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
         if !withdrawn {
+            fates::check_links(&mut finish.outcome.files, || job.bag.task(task, finish.slot).inputs);
             job.omissions.note(context, &finish, self.slots.machines(seller));
             // `-j`, `--halt` and the budget are shared by all the job's queues.
             job.queues.reconsider_beside(order);

@@ -1,6 +1,6 @@
 //! The optional features that some of a job's tasks had to run without.
 
-use potluck_proto::{Features, Listing, printable};
+use potluck_proto::{Feature, Features, Listing, printable};
 
 use super::finish::Finish;
 use crate::context::Context;
@@ -38,6 +38,8 @@ impl Omissions {
     pub fn notice(&self) -> Option<String> {
         let host = self.first_host.as_ref()?;
         let omitted = self.optional.without(&self.carried);
-        Some(format!("some tasks ran without {omitted}, first on {host}; upgrade Potluck there"))
+        let losses: String =
+            omitted.iter().filter_map(Feature::loss).map(|loss| format!(", so {loss}")).collect();
+        Some(format!("some tasks ran without {omitted}, first on {host}{losses}; upgrade Potluck there"))
     }
 }

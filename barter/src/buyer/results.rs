@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use potluck_proto::{Fate, Halt, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, TaskSet};
+use potluck_proto::{
+    Fate, FileKind, Halt, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, TaskSet,
+};
 
 use super::counted::CountedSet;
 use super::finish::Finish;
@@ -118,17 +120,25 @@ impl Results {
         self.claimed.contains(path)
     }
 
-    /// Reserves the paths that a successful attempt delivers. It fails if another task has one of them.
-    pub fn claim(&mut self, outcome: &Outcome, fates: Vec<Fate>) -> Verdict {
-        let files = outcome.files.iter().zip(&fates);
-        let delivered = files.filter(|(_, fate)| matches!(fate, Fate::Replace | Fate::Arrive));
-        let paths = delivered.map(|(file, _)| &file.path);
-        if let Some(path) = paths.clone().find(|path| self.is_claimed(path)) {
-            return Err(Some(format!(
-                "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"
-            )));
+    /// Reserves the paths that a successful attempt delivers. It fails if another task has one of its files.
+    pub fn claim(&mut self, outcome: &Outcome, mut fates: Vec<Fate>) -> Verdict {
+        let mut paths = Vec::new();
+        for (file, fate) in outcome.files.iter().zip(&mut fates) {
+            let path = &file.path;
+            match (file.kind(), self.is_claimed(path)) {
+                _ if !matches!(fate, Fate::Replace | Fate::Arrive) => {}
+                // Any number of tasks may make one folder, or touch one input.
+                (FileKind::Folder, _) | (FileKind::Touched, false) => {}
+                (_, false) => paths.push(path.clone()),
+                (FileKind::File, true) => {
+                    return Err(Some(format!(
+                        "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"
+                    )));
+                }
+                (_, true) => *fate = Fate::Keep,
+            }
         }
-        self.claimed.extend(paths.cloned());
+        self.claimed.extend(paths);
         Ok(fates)
     }
 
@@ -224,7 +234,12 @@ mod tests {
         let mut results = results(Source::Complete, JobTerms::default());
         let mut outcome = finish(1, 0).outcome;
         let path = bstr::BString::from("out.txt").try_into().unwrap();
-        outcome.files.push(OutputFile { path, content: Content::default(), executable: false });
+        outcome.files.push(OutputFile {
+            path,
+            content: Content::default(),
+            executable: false,
+            details: None,
+        });
         assert!(results.claim(&outcome, vec![Fate::Replace]).is_ok());
         assert!(results.claim(&outcome, vec![Fate::Keep]).is_ok());
         let reason = results.claim(&outcome, vec![Fate::Arrive]).unwrap_err().unwrap();

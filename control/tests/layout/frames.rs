@@ -1,8 +1,10 @@
 //! Every frame of each version, one a line: what it is, its bytes in hex, and its layout.
 
+use bstr::BString;
+use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{Reply, Request};
 use potluck_control::views::*;
-use potluck_proto::{Blob, JobId, codec};
+use potluck_proto::{Blob, JobId, RelativePath, codec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -57,6 +59,10 @@ pub fn version_2() -> Frames {
     frames.request::<JobId>("Open");
     frames.request::<u64>("Add");
     frames.request::<()>("Close");
+    frames.request::<JobId>("DetailedSubmit");
+    frames.request::<Detailed<Vec<ResultView>>>("DetailedResults");
+    frames.request::<Detailed<ProgressView>>("DetailedWatch");
+    frames.request::<(BString, Vec<RelativePath>)>("Inputs");
     frames
 }
 

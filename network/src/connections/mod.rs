@@ -44,7 +44,7 @@ use parking_lot::Mutex;
 use potluck_engine::discovery::ServiceRequest;
 use potluck_proto::frame::Frame;
 use potluck_proto::message::connection::Aside;
-use potluck_proto::{Card, Message, NodeId, limits};
+use potluck_proto::{Card, Message, NodeId, codec, limits};
 use tokio::sync::{mpsc, watch};
 
 use address::{addresses_on, card_addresses};
@@ -100,17 +100,16 @@ impl Network {
     }
 
     /// Dials if need be. Messages to one peer keep their order; one that cannot be delivered is dropped.
-    /// So is one that needs a feature which the peer did not name.
+    /// So is one that needs a feature which the peer did not name, unless it can do without.
     pub fn send(&self, to: NodeId, message: Message) {
         let queued = if to == self.shared.id {
             let looped = self.shared.events.try_send(Event::Message { from: to, message });
             looped.map_err(|error| io::Error::other(error.to_string()))
         } else {
-            let feature = message.feature();
-            Frame::Message(message)
-                .encode()
-                .map_err(io::Error::other)
-                .and_then(|payload| self.with_outbox(to, |outbox| outbox.push_needing(feature, &payload))?)
+            codec::encode_frozen(&message).map_err(io::Error::other).and_then(|payload| {
+                let needing = message.feature().map(|feature| (feature, message));
+                self.with_outbox(to, |outbox| outbox.push_needing(needing, &payload))?
+            })
         };
         if let Err(cause) = queued {
             self.shared.warnings.warn(to, "unsent", format_args!("dropped a message for {to}: {cause}"));

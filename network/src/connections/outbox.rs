@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use libp2p::swarm::ConnectionId;
 use parking_lot::Mutex;
-use potluck_proto::{Feature, Features, NodeId, limits};
+use potluck_proto::{Feature, Features, Message, NodeId, codec, limits};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
@@ -99,12 +99,33 @@ pub struct Batch {
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
+impl Batch {
+    fn replacing(self, unsendable: Vec<Conditional>) -> (Self, Option<Feature>) {
+        if unsendable.is_empty() {
+            return (self, None);
+        }
+        let (mut frames, mut copied, mut lacking) = (Vec::with_capacity(self.frames.len()), 0, None);
+        for (place, (feature, message)) in unsendable {
+            frames.extend(&self.frames[copied..place.start]);
+            copied = place.end;
+            match message.without_feature().and_then(|plain| codec::encode_frozen(&plain).ok()) {
+                Some(payload) => frame::append(&mut frames, &payload),
+                None => lacking = Some(feature),
+            }
+        }
+        frames.extend(&self.frames[copied..]);
+        (Self { frames, ..self }, lacking)
+    }
+}
+
+/// Where the frame lies of a message that only a peer with a feature may be sent.
+type Conditional = (Range<usize>, (Feature, Message));
+
 /// A batch as it waits. A peer may not have named its features yet, or may come back with others.
 #[derive(Default)]
 struct Queued {
     batch: Batch,
-    /// Where each frame lies that only a peer with a feature may be sent.
-    conditional: Vec<(Range<usize>, Feature)>,
+    conditional: Vec<Conditional>,
 }
 
 impl Outbox {
@@ -112,14 +133,14 @@ impl Outbox {
         self.push_needing(None, payload)
     }
 
-    pub fn push_needing(&self, feature: Option<Feature>, payload: &[u8]) -> io::Result<()> {
+    pub fn push_needing(&self, needing: Option<(Feature, Message)>, payload: &[u8]) -> io::Result<()> {
         let Queued { batch: Batch { frames, .. }, conditional } = &mut *self.queued.lock();
         let start = frames.len();
         if start + payload.len() > limits::OUTBOX_BYTES {
             return Err(io::Error::other(format!("{start} bytes are already waiting for it")));
         }
         frame::append(frames, payload);
-        conditional.extend(feature.map(|feature| (start..frames.len(), feature)));
+        conditional.extend(needing.map(|needing| (start..frames.len(), needing)));
         self.filled.notify_one();
         Ok(())
     }
@@ -144,16 +165,14 @@ impl Outbox {
 
     /// Waits for something to be queued, and takes all there is. Safe to cancel.
     ///
-    /// Frames that need a feature which the peer has not `named` are left out, and one such is returned.
+    /// A message that needs a feature which the peer has not `named` goes without it, or else is left out.
+    /// The feature of one that was left out is returned.
     pub async fn take(&self, named: &Features) -> (Batch, Option<Feature>) {
         loop {
-            let Queued { mut batch, mut conditional } = std::mem::take(&mut *self.queued.lock());
+            let Queued { batch, mut conditional } = std::mem::take(&mut *self.queued.lock());
             if !batch.frames.is_empty() || !batch.waiters.is_empty() {
-                conditional.retain(|(_, feature)| !named.contains(feature));
-                for (place, _) in conditional.iter().rev() {
-                    batch.frames.drain(place.clone());
-                }
-                return (batch, conditional.pop().map(|(_, feature)| feature));
+                conditional.retain(|(_, (feature, _))| !named.contains(feature));
+                return batch.replacing(conditional);
             }
             self.filled.notified().await;
         }

@@ -2,6 +2,7 @@
 //! may be lost, repeated or late.
 
 pub mod connection;
+pub mod detailed;
 pub mod discovery;
 pub mod files;
 pub mod index;
@@ -13,6 +14,7 @@ pub mod trade;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use self::detailed::FrozenDetails;
 use crate::Feature;
 use crate::v1::{self, Freeze, ThawError};
 
@@ -36,9 +38,15 @@ impl Message {
     /// What a peer must have named to be sent this message. Those of release 0.1.0 need nothing.
     pub fn feature(&self) -> Option<Feature> {
         match self {
-            Self::Discovery(_) | Self::Trade(_) | Self::Site(_) | Self::Tail(_) => None,
+            Self::Discovery(_) | Self::Tail(_) => None,
+            Self::Trade(_) | Self::Site(_) => detailed::has_details(self).then_some(Feature::FILE_DETAILS),
             Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
         }
+    }
+
+    /// What to send in its place to a peer that lacks its feature, if anything will do.
+    pub fn without_feature(self) -> Option<Self> {
+        detailed::without_details(self)
     }
 }
 
@@ -50,6 +58,8 @@ pub enum FrozenMessage {
     Site(v1::SiteMessage),
     Tail(v1::TailMessage),
     SignedRequest(Box<SignedRequest>),
+    DetailedTrade(v1::TradeMessage, FrozenDetails),
+    DetailedSite(v1::SiteMessage, FrozenDetails),
 }
 
 impl Freeze for Message {
@@ -58,8 +68,14 @@ impl Freeze for Message {
     fn freeze(&self) -> FrozenMessage {
         match self {
             Self::Discovery(message) => FrozenMessage::Discovery(message.freeze()),
-            Self::Trade(message) => FrozenMessage::Trade(message.freeze()),
-            Self::Site(message) => FrozenMessage::Site(message.freeze()),
+            Self::Trade(message) => match FrozenDetails::of(self) {
+                None => FrozenMessage::Trade(message.freeze()),
+                Some(details) => FrozenMessage::DetailedTrade(message.freeze(), details),
+            },
+            Self::Site(message) => match FrozenDetails::of(self) {
+                None => FrozenMessage::Site(message.freeze()),
+                Some(details) => FrozenMessage::DetailedSite(message.freeze(), details),
+            },
             Self::Tail(message) => FrozenMessage::Tail(message.freeze()),
             Self::SignedRequest(request) => FrozenMessage::SignedRequest(request.clone()),
         }
@@ -72,6 +88,12 @@ impl Freeze for Message {
             FrozenMessage::Site(message) => Freeze::thaw(message).map(Self::Site),
             FrozenMessage::Tail(message) => Freeze::thaw(message).map(Self::Tail),
             FrozenMessage::SignedRequest(request) => Ok(Self::SignedRequest(request)),
+            FrozenMessage::DetailedTrade(message, details) => {
+                details.add_to(Self::Trade(Freeze::thaw(message)?))
+            }
+            FrozenMessage::DetailedSite(message, details) => {
+                details.add_to(Self::Site(Freeze::thaw(message)?))
+            }
         }
     }
 }

@@ -34,13 +34,13 @@ pub enum ThawError {
 
 /// Declares frozen types, each as `struct Name = LiveType { .. }` or the same with `enum`.
 ///
-/// [`Freeze`] must be in scope. A field after `; local` never leaves its machine, and thaws to its default.
+/// [`Freeze`] must be in scope. Fields after `; local` are not in this form, and thaw to their defaults.
 #[macro_export]
 macro_rules! frozen {
     () => {};
     (
         $(#[$attribute:meta])*
-        struct $name:ident = $live:ty { $($field:ident: $type:ty,)+ $(; local $local:ident)? }
+        struct $name:ident = $live:ty { $($field:ident: $type:ty,)+ $(; local $($local:ident),+)? }
         $($rest:tt)*
     ) => {
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -51,12 +51,12 @@ macro_rules! frozen {
             type Frozen = $name;
 
             fn freeze(&self) -> $name {
-                let Self { $($field,)+ $($local: _)? } = self;
+                let Self { $($field,)+ $($($local: _,)+)? } = self;
                 $name { $($field: $field.freeze(),)+ }
             }
 
             fn thaw($name { $($field,)+ }: $name) -> Result<Self, $crate::v1::ThawError> {
-                Ok(Self { $($field: Freeze::thaw($field)?,)+ $($local: Default::default())? })
+                Ok(Self { $($field: Freeze::thaw($field)?,)+ $($($local: Default::default(),)+)? })
             }
         }
 
@@ -121,7 +121,7 @@ macro_rules! unchanging {
     )+};
 }
 
-unchanging!(bool, u8, u16, u32, u64, usize, i32, f32, f64, String, BString, Duration, IpAddr);
+unchanging!(bool, u8, u16, u32, u64, usize, i32, i64, f32, f64, String, BString, Duration, IpAddr);
 unchanging!([u8; 6], [u64; 2], [BString; 2], BTreeMap<String, u32>, BTreeMap<String, String>);
 
 /// Pointers leave no trace in the bytes.

@@ -26,7 +26,7 @@ frozen! {
         inputs: Vec<Input>,
         required: Vec<RelativePath>,
         seat: Option<Seat>,
-        ; local home
+        ; local home, details
     }
 
     struct Seat = crate::Seat {
@@ -58,6 +58,7 @@ frozen! {
         path: RelativePath,
         content: Content,
         executable: bool,
+        ; local details
     }
 
     enum Ending = crate::Ending {

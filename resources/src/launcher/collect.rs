@@ -5,13 +5,16 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use potluck_proto::{Content, OutputFile, RelativePath, limits};
+use potluck_proto::{Content, FileDetails, FileKind, Flaw, OutputFile, RelativePath, Task, limits};
 
 use super::capture::Capture;
+use super::describe::Describer;
+use super::folder::Slot;
+use super::outside::{self, Stray};
 use super::paths::cannot;
-use super::stage::{Staged, is_executable};
+use super::stage::{Change, Staged, is_executable};
 use crate::blobs::BlobStore;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,61 +37,183 @@ impl From<io::Error> for CollectError {
     }
 }
 
-/// The new and changed regular files, by name. Together they carry at most `inline_room` bytes inline.
-pub fn changed_files(
-    staged: &Staged,
-    blobs: &BlobStore,
-    mut inline_room: usize,
-    disk_room: u64,
-    buffer: &mut [u8],
-) -> Result<Vec<OutputFile>, CollectError> {
-    let mut files = Vec::new();
-    let (mut name_bytes, mut file_bytes) = (0, 0u64);
-    let mut pending = vec![staged.folder.clone()];
-    while let Some(found) = pending.pop() {
-        let metadata = match fs::symlink_metadata(&found) {
-            // A task may remove its own folder.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            other => other.map_err(cannot("read", &found))?,
-        };
-        if metadata.is_dir() {
-            unlock(&found, &metadata, 0o500)?;
-            for entry in fs::read_dir(&found).map_err(cannot("read", &found))? {
-                pending.push(entry?.path());
+pub struct Collector<'a> {
+    pub staged: &'a Staged<'a>,
+    /// With none, only the regular files in the task's folder come back, if their bytes or run bit changed.
+    pub describer: Option<Describer<'a>>,
+    pub blobs: &'a BlobStore,
+    pub room: Room,
+    pub buffer: &'a mut [u8],
+}
+
+/// Bytes that the files may take.
+pub struct Room {
+    pub inline: usize,
+    pub disk: u64,
+}
+
+#[derive(Default)]
+struct Collected {
+    files: Vec<OutputFile>,
+    /// New folders that hold something and have the usual mode. Only their times depend on them.
+    implied: Vec<OutputFile>,
+    name_bytes: usize,
+    file_bytes: u64,
+}
+
+impl Collected {
+    /// The result must fit in one message.
+    fn add(&mut self, file: OutputFile) -> Result<(), CollectError> {
+        let name_bytes = self.name_bytes + file.path.as_bytes().len() + file.text().len();
+        if self.files.len() == limits::FILES_PER_TASK {
+            return Err(CollectError::TooMany);
+        } else if name_bytes > limits::OUTPUT_NAME_BYTES {
+            return Err(CollectError::LongNames);
+        }
+        self.name_bytes = name_bytes;
+        self.files.push(file);
+        Ok(())
+    }
+}
+
+impl Collector<'_> {
+    /// All that is new or changed, by name.
+    pub fn collect(mut self, slot: &Slot) -> Result<Vec<OutputFile>, CollectError> {
+        let mut collected = Collected::default();
+        self.walk(&self.staged.folder, Path::new(""), &mut collected)?;
+        let strays = self.describer.as_ref().map(|_| outside::strays(slot, self.staged));
+        for Stray { found, name, stays } in strays.unwrap_or_default() {
+            let (first, implied) = (collected.files.len(), collected.implied.len());
+            match stays {
+                Some(reason) => collected.add(left_behind(relative(&name)?, reason))?,
+                None => self.walk(&found, &name, &mut collected)?,
             }
-        } else if metadata.is_file()
-            && let Ok(name) = found.strip_prefix(&staged.folder)
-            && let Ok(name) = RelativePath::tidy(name.as_os_str().as_bytes())
-        {
-            unlock(&found, &metadata, 0o400)?;
-            let mut file = File::open(&found).map_err(cannot("read", &found))?;
-            if staged.is_unchanged(&name, &file, &metadata)? {
+            collected.implied.truncate(implied);
+            for file in &mut collected.files[first..] {
+                file.details.get_or_insert_default().flaw = Some(Flaw::Outside);
+            }
+        }
+        let _while_there_is_room =
+            std::mem::take(&mut collected.implied).into_iter().try_for_each(|it| collected.add(it));
+        collected.files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(collected.files)
+    }
+
+    /// `top` has the path `top_name` in the result.
+    fn walk(&mut self, top: &Path, top_name: &Path, collected: &mut Collected) -> Result<(), CollectError> {
+        let mut pending: Vec<(PathBuf, PathBuf)> = vec![(top.into(), top_name.into())];
+        while let Some((found, name)) = pending.pop() {
+            let metadata = match fs::symlink_metadata(&found) {
+                // A task may remove its own folder.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                other => other.map_err(cannot("read", &found))?,
+            };
+            let others = pending.len();
+            if metadata.is_dir() {
+                unlock(&found, &metadata, 0o500)?;
+                for entry in fs::read_dir(&found).map_err(cannot("read", &found))? {
+                    let entry = entry?;
+                    pending.push((entry.path(), name.join(entry.file_name())));
+                }
+            }
+            if name == Path::new("") {
                 continue;
             }
-            // The result must fit in one message.
-            name_bytes += name.as_bytes().len();
-            if files.len() == limits::FILES_PER_TASK {
-                return Err(CollectError::TooMany);
-            } else if name_bytes > limits::OUTPUT_NAME_BYTES {
-                return Err(CollectError::LongNames);
+            let name = relative(&name)?;
+            if metadata.is_file() {
+                self.take_file(&found, name, &metadata, collected)?;
+            } else if let Some(entry) = self.other_entry(&found, name, &metadata)? {
+                match pending.len() > others && entry.attributes().mode.is_none() {
+                    true => collected.implied.push(entry),
+                    false => collected.add(entry)?,
+                }
             }
-            // By length, since a copy of a sparse file has no holes.
-            file_bytes = file_bytes.saturating_add(metadata.len());
-            if file_bytes > disk_room {
-                return Err(CollectError::TooLarge(file_bytes));
-            }
-            file.rewind()?;
-            let mut capture = Capture::new(blobs, inline_room.min(limits::INLINE_BYTES));
-            while let length @ 1.. = file.read(buffer)? {
-                capture.push(&buffer[..length])?;
-            }
-            let content = capture.finish()?;
-            inline_room -= inline_size(&content);
-            files.push(OutputFile { path: name, content, executable: is_executable(&metadata) });
         }
+        Ok(())
     }
-    files.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(files)
+
+    fn take_file(
+        &mut self,
+        found: &Path,
+        path: RelativePath,
+        metadata: &Metadata,
+        collected: &mut Collected,
+    ) -> Result<(), CollectError> {
+        unlock(found, metadata, 0o400)?;
+        let mut file = File::open(found).map_err(cannot("read", found))?;
+        let (kind, content) = match self.staged.change(&path, &file, metadata)? {
+            Change::Touched(blob) if self.describer.is_some() => (FileKind::Touched, Content::Stored(blob)),
+            Change::None | Change::Touched(_) => return Ok(()),
+            Change::Content => {
+                // By length, since a copy of a sparse file has no holes.
+                collected.file_bytes = collected.file_bytes.saturating_add(metadata.len());
+                if collected.file_bytes > self.room.disk {
+                    return Err(CollectError::TooLarge(collected.file_bytes));
+                }
+                (FileKind::File, self.store(&mut file)?)
+            }
+        };
+        let details =
+            self.describer.as_ref().map(|it| it.describe(kind, metadata, self.staged.has_file(&path)));
+        collected.add(OutputFile { path, content, executable: is_executable(metadata), details })
+    }
+
+    fn store(&mut self, file: &mut File) -> io::Result<Content> {
+        file.rewind()?;
+        let mut capture = Capture::new(self.blobs, self.room.inline.min(limits::INLINE_BYTES));
+        while let length @ 1.. = file.read(self.buffer)? {
+            capture.push(&self.buffer[..length])?;
+        }
+        let content = capture.finish()?;
+        self.room.inline -= inline_size(&content);
+        Ok(content)
+    }
+
+    /// What is reported of anything but a regular file. A link is read, and never followed.
+    fn other_entry(
+        &self,
+        found: &Path,
+        path: RelativePath,
+        metadata: &Metadata,
+    ) -> io::Result<Option<OutputFile>> {
+        let Some(describer) = self.describer.as_ref().filter(|_| !self.staged.made_link(found)) else {
+            return Ok(None);
+        };
+        let (details, text) = if metadata.is_symlink() {
+            let target = describer.link_target(&path, &fs::read_link(found)?);
+            (describer.describe(FileKind::Link { leads_to_input: false }, metadata, false), target)
+        } else if metadata.is_dir() {
+            match self.staged.folder_has_new_mode(&path, metadata) {
+                Some(false) => return Ok(None),
+                was_input => (describer.describe(FileKind::Folder, metadata, was_input.is_some()), "".into()),
+            }
+        } else {
+            return Ok(Some(left_behind(path, "it is a pipe or a socket")));
+        };
+        Ok(Some(OutputFile {
+            path,
+            content: Content::Inline(text),
+            executable: false,
+            details: Some(details),
+        }))
+    }
+}
+
+fn relative(name: &Path) -> Result<RelativePath, CollectError> {
+    RelativePath::tidy(name.as_os_str().as_bytes()).map_err(|_| CollectError::TooDeep)
+}
+
+fn left_behind(path: RelativePath, reason: &str) -> OutputFile {
+    let details = Some(FileDetails { kind: FileKind::LeftBehind, ..FileDetails::default() });
+    OutputFile { path, content: Content::Inline(reason.into()), executable: false, details }
+}
+
+/// A task may have locked the folder around its own.
+pub fn unlock_folder(folder: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(folder) {
+        Ok(metadata) if metadata.is_dir() => unlock(folder, &metadata, 0o700),
+        _ => Ok(()),
+    }
 }
 
 pub fn inline_size(content: &Content) -> usize {
@@ -106,8 +231,27 @@ fn unlock(path: &Path, metadata: &Metadata, access: u32) -> io::Result<()> {
         .map_err(cannot("unlock", path))
 }
 
-/// Why a required output does not count, if it does not.
-pub fn fault_of_required(folder: &Path, required: &RelativePath) -> Option<String> {
+/// Why a required output does not count, if it does not. `files` are those that were collected.
+pub fn fault_of_required(
+    folder: &Path,
+    required: &RelativePath,
+    task: &Task,
+    files: &[OutputFile],
+) -> Option<String> {
+    let missing = || Some(format!("the task did not make {required}, which --out asks for"));
+    let collected =
+        |path: &RelativePath| files.binary_search_by(|file| file.path.cmp(path)).ok().map(|at| &files[at]);
+    if collected(required).is_some_and(|file| file.flaw() == Some(Flaw::Unfinished)) {
+        return Some(format!(
+            "{required} was still being written when the command ended; end the command with `wait`"
+        ));
+    } else if let Some(target) = collected(required).and_then(OutputFile::link_destination)
+        && (collected(&target).is_some() || task.inputs.iter().any(|input| input.path == target))
+    {
+        return None;
+    } else if !outside::is_folder(folder) {
+        return missing();
+    }
     let mut reached = folder.to_path_buf();
     for name in required.as_path() {
         reached.push(name);
@@ -115,11 +259,12 @@ pub fn fault_of_required(folder: &Path, required: &RelativePath) -> Option<Strin
             Ok(metadata) if metadata.is_file() || metadata.is_dir() => {}
             Ok(metadata) if metadata.is_symlink() => {
                 return Some(format!(
-                    "the output {required} is a symbolic link or lies behind one; make it a real file"
+                    "the output {required} lies behind a symbolic link, or is one that leads to none of the task's \
+                     own files; make it a real file"
                 ));
             }
             Ok(_) => return Some(format!("the output {required} is not a regular file or a folder")),
-            Err(_) => return Some(format!("the task did not make {required}, which --out asks for")),
+            Err(_) => return missing(),
         }
     }
     None

@@ -18,6 +18,8 @@ use crate::sandbox::Identity;
 
 const OWNER_ONLY: u32 = 0o700;
 const PASSABLE: u32 = 0o711;
+/// The task's folder lies in one that it may write in too, so that what it puts in `..` can be kept.
+const JOB: &str = "job";
 const HOME: &str = "home";
 const TEMPORARY: &str = "tmp";
 /// The writable ones, and that of the scripts.
@@ -39,6 +41,8 @@ pub struct Slot {
     held_root: HeldFolder,
     /// In the order of [`Slot::writable`].
     held: Vec<HeldFolder>,
+    held_job: Option<HeldFolder>,
+    identity: Identity,
     is_clean: Cell<bool>,
     pub has_long_script: Cell<bool>,
 }
@@ -56,16 +60,26 @@ impl Slot {
             visit: None,
             held_root,
             held,
+            held_job: None,
+            identity,
             is_clean,
             has_long_script,
         };
         make(&slot.scripts(), PASSABLE)?;
-        for folder in slot.writable() {
+        for (folder, entries) in slot.writable().into_iter().zip([1, 0, 0]) {
             make(&folder, OWNER_ONLY)?;
-            slot.held.push(HeldFolder::open(&folder, OWNER_ONLY, 0).map_err(cannot("open", &folder))?);
+            slot.held.push(HeldFolder::open(&folder, OWNER_ONLY, entries).map_err(cannot("open", &folder))?);
             identity.give(&folder).map_err(cannot("give a guest", &folder))?;
         }
+        slot.make_job_folder()?;
         Ok(slot)
+    }
+
+    fn make_job_folder(&mut self) -> io::Result<()> {
+        let folder = self.task();
+        make(&folder, OWNER_ONLY)?;
+        self.held_job = Some(HeldFolder::open(&folder, OWNER_ONLY, 0).map_err(cannot("open", &folder))?);
+        self.identity.give(&folder).map_err(cannot("give a guest", &folder))
     }
 
     pub fn root(&self) -> &Path {
@@ -73,7 +87,22 @@ impl Slot {
     }
 
     pub fn task(&self) -> PathBuf {
+        self.visit.clone().unwrap_or_else(|| self.around_task().join(JOB))
+    }
+
+    /// The outermost folder of the task's own, which no guest can move.
+    pub fn around_task(&self) -> PathBuf {
         self.visit.clone().unwrap_or_else(|| self.root.join(&self.writable_names()[0]))
+    }
+
+    /// Whether all in `folder` goes when the task has ended.
+    pub fn holds(&self, folder: &Path) -> bool {
+        folder.starts_with(self.visit.as_ref().unwrap_or(&self.root))
+    }
+
+    /// Whether the launcher made it, and no task.
+    pub fn is_furniture(&self, path: &Path) -> bool {
+        [self.home(), self.temporary(), self.scripts()].iter().any(|own| own == path)
     }
 
     /// Gives the next task a hidden folder in `parent`, so that its `..` is the real one. The link is
@@ -102,7 +131,7 @@ impl Slot {
 
     /// The folders that a task may write in.
     pub fn writable(&self) -> [PathBuf; 3] {
-        [self.task(), self.home(), self.temporary()]
+        [self.around_task(), self.home(), self.temporary()]
     }
 
     fn writable_names(&self) -> [String; 3] {
@@ -110,15 +139,19 @@ impl Slot {
     }
 
     /// Whether the task's folders are all empty, and as they were made. Ask once its processes are gone.
-    pub fn is_untouched(&self) -> bool {
+    pub fn is_untouched(&self, was_confined: bool) -> bool {
         let names = self.writable_names();
         let mut folders = self.held.iter().zip(&names);
         self.is_clean.set(
             self.visit.is_none()
                 && folders
-                    .all(|(folder, name)| folder.is_untouched(self.held_root.descriptor(), name.as_ref())),
+                    .all(|(folder, name)| folder.is_untouched(self.held_root.descriptor(), name.as_ref()))
+                && self
+                    .held_job
+                    .as_ref()
+                    .is_some_and(|job| job.is_untouched(self.held[0].descriptor(), JOB.as_ref())),
         );
-        self.is_clean.get()
+        self.is_clean.get() && (was_confined || self.held_root.is_untouched(CWD, &self.root))
     }
 
     /// Removes every trace of a task, or else tells that the slot is no longer fit for use.
@@ -130,7 +163,7 @@ impl Slot {
         if self.has_long_script.take() {
             let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
         }
-        // An owner's task is free to write in `..` too.
+        // An owner's task is free to write in `../..` too.
         (self.is_clean.take() || self.renew().is_ok())
             && (was_confined || self.held_root.is_untouched(CWD, &self.root))
     }
@@ -140,7 +173,8 @@ impl Slot {
         let [used, ..] = self.writable_names();
         self.generation += 1;
         let ([next, ..], root) = (self.writable_names(), self.held_root.descriptor());
-        Ok(renameat(root, used, root, next)?)
+        renameat(root, used, root, next)?;
+        self.make_job_folder()
     }
 }
 

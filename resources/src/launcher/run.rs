@@ -8,8 +8,9 @@ use potluck_proto::{Content, Ending, Outcome, limits};
 use rustix::io::fcntl_dupfd_cloexec;
 
 use super::cgroup::Cgroup;
-use super::collect::{self, CollectError};
+use super::collect::{self, CollectError, Collector, Room};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
+use super::describe::Describer;
 use super::enforce::Enforcer;
 use super::folder::Slot;
 use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
@@ -20,6 +21,7 @@ use super::spawn::Spawner;
 use super::stage::Staged;
 use super::supervise::{Stream, Supervisor};
 use super::task_limits::Limits;
+use super::times;
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
@@ -94,13 +96,15 @@ impl Launcher {
         let outside = home.map_or(&[][..], |home| &home.outside);
         let task = &launch.task;
         let staged =
-            Staged::new(&mut self.slot, &task.inputs, outside, self.identity, &self.blobs, &mut self.buffer)?;
+            Staged::new(&mut self.slot, task, outside, self.identity, &self.blobs, &mut self.buffer)?;
 
         let limits = Limits::new(&launch.needs, ceiling);
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
         let (stdout, stdout_end) = Stream::open(&self.blobs, self.identity)?;
         let (stderr, stderr_end) = Stream::open(&self.blobs, self.identity)?;
         let channel = task.seat.as_ref().map(|_| fcntl_dupfd_cloexec(io::stdout(), CHANNEL_DESCRIPTOR + 1));
+        // The task itself must be able to use the files that it makes.
+        let umask = task.details.as_ref().map(|details| details.umask & 0o077);
         // These ends of the pipes stay open here too: their closing would only be one more wake-up.
         let spawner = Spawner {
             stdout: stdout_end,
@@ -108,6 +112,7 @@ impl Launcher {
             channel: channel.transpose()?,
             sandbox: self.sandbox.as_ref(),
             nice: self.priority.as_mut().map(Priority::begin_task),
+            umask,
             user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),
         };
         let mut env = self.env.clone();
@@ -132,10 +137,19 @@ impl Launcher {
 
         let (priority, cgroup) = (self.priority.as_mut(), self.cgroup.as_mut());
         let mut enforcer = Enforcer::new(limits, launch, &self.slot, self.identity, priority, cgroup);
-        let supervisor =
-            Supervisor::new(main, launch.time, &mut enforcer, [stdout, stderr], &mut self.buffer);
-        let Some(mut outcome) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
-        if task.inputs.is_empty() && task.required.is_empty() && self.slot.is_untouched() {
+        let supervisor = Supervisor::new(
+            main,
+            self.identity,
+            launch.time,
+            &mut enforcer,
+            [stdout, stderr],
+            &mut self.buffer,
+        );
+        let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
+        if task.inputs.is_empty()
+            && task.required.is_empty()
+            && self.slot.is_untouched(self.sandbox.is_some())
+        {
             return Ok(Some(outcome));
         }
         outcome.missing_program = command::missing_program(&self.slot);
@@ -144,15 +158,28 @@ impl Launcher {
         }
 
         let printed = collect::inline_size(&outcome.stdout) + collect::inline_size(&outcome.stderr);
-        let inline_room = limits::INLINE_BYTES_PER_RESULT - printed;
-        let files =
-            collect::changed_files(&staged, &self.blobs, inline_room, enforcer.disk_room(), &mut self.buffer);
-        let fault = match files {
+        let room = Room { inline: limits::INLINE_BYTES_PER_RESULT - printed, disk: enforcer.disk_room() };
+        let around = self.slot.around_task();
+        collect::unlock_folder(&around)?;
+        let describer = umask.map(|umask| Describer {
+            times: &staged.times,
+            // A task with no sandbox may have removed its folders, and then has no files to date.
+            end: times::file_clock(&around).unwrap_or_default(),
+            umask,
+            leftovers: leftovers.as_ref(),
+            seen_folder: self
+                .sandbox
+                .as_ref()
+                .map_or_else(|| staged.folder.clone(), |it| it.seen(&staged.folder)),
+        });
+        let collector =
+            Collector { staged: &staged, describer, blobs: &self.blobs, room, buffer: &mut self.buffer };
+        let fault = match collector.collect(&self.slot) {
             Ok(files) => {
                 outcome.files = files;
                 let mut required = task.required.iter();
                 required
-                    .find_map(|path| collect::fault_of_required(&staged.folder, path))
+                    .find_map(|path| collect::fault_of_required(&staged.folder, path, task, &outcome.files))
                     .map(Ending::BadOutput)
             }
             Err(CollectError::Host(error)) => return Err(error),

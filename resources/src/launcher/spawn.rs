@@ -7,6 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
@@ -29,6 +30,7 @@ pub struct Spawner<'a> {
     pub channel: Option<OwnedFd>,
     pub sandbox: Option<&'a Sandbox>,
     pub nice: Option<i32>,
+    pub umask: Option<u32>,
     /// The kernel's limit on all the threads of the task's user.
     pub user_threads: Option<Rlimit>,
 }
@@ -109,6 +111,9 @@ impl Child<'_> {
         }
         if let Some(limit) = self.spawner.user_threads {
             rustix::process::setrlimit(Resource::Nproc, limit)?;
+        }
+        if let Some(mask) = self.spawner.umask {
+            rustix::process::umask(Mode::from_raw_mode(mask));
         }
         self.spawner.sandbox.map_or(Ok(()), Sandbox::enter)?;
         if let Some(channel) = &self.spawner.channel {

@@ -1,32 +1,45 @@
 //! Fills a task's folder with its inputs.
 
-use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use potluck_proto::{Blob, Hash, Input, InputKind, Outside, RelativePath, limits};
+use potluck_proto::{Attributes, Blob, CARRIED_MODE, Hash, InputKind, Outside, RelativePath, Task, limits};
 use walkdir::WalkDir;
 
 use super::folder::Slot;
 use super::paths::{cannot, path};
+use super::times::{self, Times};
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
 
-/// Inputs are dated this far back, so that a write shows even where times move in steps of 2 s.
-const BACKDATE: Duration = Duration::from_secs(3);
+/// A write shows in a time that is this many nanoseconds old, even where times move in steps of 2 s.
+const SETTLED: i64 = 3_000_000_000;
 
 /// A task's folder as it was at the start.
 pub struct Staged<'a> {
     pub folder: PathBuf,
+    pub times: Times,
+    /// By the files' clock.
+    started: i64,
     files: HashMap<&'a RelativePath, StagedFile>,
+    /// The mode of each folder that is an input. Those that only lead to one have none to keep.
+    folders: HashMap<&'a Path, Option<u32>>,
+    links: HashSet<PathBuf>,
 }
 
 struct StagedFile {
     blob: Blob,
     metadata: Metadata,
+}
+
+pub enum Change {
+    None,
+    /// It has the input's bytes and run bit, and another time or mode.
+    Touched(Blob),
+    Content,
 }
 
 pub fn is_executable(metadata: &Metadata) -> bool {
@@ -37,7 +50,7 @@ impl<'a> Staged<'a> {
     /// The task's folder is the slot's, or lies as far below it as the task's words climb with `..`.
     pub fn new(
         slot: &mut Slot,
-        inputs: &'a [Input],
+        task: &'a Task,
         outside: &[Outside],
         identity: Identity,
         blobs: &BlobStore,
@@ -51,47 +64,115 @@ impl<'a> Staged<'a> {
             folder.push(".potluck");
             fs::create_dir(&folder).map_err(cannot("make", &folder))?;
         }
-        let mut files = HashMap::new();
-        let date = SystemTime::now() - BACKDATE;
-        for input in inputs {
-            let target = folder.join(&input.path);
+        let started = if task.inputs.is_empty() { 0 } else { times::file_clock(&folder)? };
+        let details = task.details.iter().flat_map(|details| &details.inputs);
+        let times = Times::new(BTreeSet::from_iter(details.filter_map(|input| input.date())), started);
+        let (files, folders, links) = Default::default();
+        let mut staged = Self { folder, times, started, files, folders, links };
+        staged.make_inputs(task, identity, blobs, buffer)?;
+        // After the inputs, so that none is written through a link.
+        staged.links = link_outside(&staged.folder, outside.iter().filter(|link| link.up <= depth))?;
+        Ok(staged)
+    }
+
+    fn make_inputs(
+        &mut self,
+        task: &'a Task,
+        identity: Identity,
+        blobs: &BlobStore,
+        buffer: &mut [u8],
+    ) -> io::Result<()> {
+        let details = task.details.as_ref();
+        let attributes = |index: usize| {
+            let given = details.and_then(|details| details.inputs.get(index).copied()).unwrap_or_default();
+            let is_plain = matches!(task.inputs[index].kind, InputKind::File { executable: false, .. });
+            let usual = details.map(|details| if is_plain { 0o666 } else { 0o777 } & !details.umask);
+            Attributes { mode: given.mode.or(usual), ..given }
+        };
+        for (index, input) in task.inputs.iter().enumerate() {
+            let target = self.folder.join(&input.path);
+            self.folders.extend(input.path.as_path().ancestors().skip(1).map(|above| (above, None)));
             match input.kind {
                 InputKind::Folder => fs::create_dir_all(&target).map_err(cannot("make", &target))?,
                 InputKind::File { blob, executable } => {
                     let metadata = create(&target, executable)
                         .and_then(|mut file| {
                             copy(blobs, blob, &mut file, buffer)?;
-                            file.set_modified(date)?;
                             identity.give_open(&file)?;
-                            file.metadata()
+                            self.apply(&file, attributes(index), 0o400)
                         })
                         .map_err(cannot("stage the input", &target))?;
-                    files.insert(&input.path, StagedFile { blob, metadata });
+                    self.files.insert(&input.path, StagedFile { blob, metadata });
                 }
             }
         }
-        if identity != Identity::Unchanged && !inputs.is_empty() {
-            let entries = WalkDir::new(&folder).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+        // Filling a folder changes its time.
+        for (index, input) in
+            task.inputs.iter().enumerate().filter(|(_, input)| input.kind == InputKind::Folder)
+        {
+            let target = self.folder.join(&input.path);
+            let applied =
+                File::open(&target).and_then(|folder| self.apply(&folder, attributes(index), 0o700));
+            let mode = applied.map_err(cannot("stage the input", &target))?.mode();
+            self.folders.insert(input.path.as_path(), Some(mode));
+        }
+        if identity != Identity::Unchanged && !task.inputs.is_empty() {
+            let entries =
+                WalkDir::new(&self.folder).into_iter().filter_entry(|entry| entry.file_type().is_dir());
             for inner in entries {
                 identity.give(inner?.path())?;
             }
         }
-        // After the inputs, so that none is written through a link.
-        link_outside(&folder, outside.iter().filter(|link| link.up <= depth))?;
-        Ok(Self { folder, files })
+        Ok(())
     }
 
-    /// Whether `file`, found at `name`, is still the input that was put there.
-    pub fn is_unchanged(&self, name: &RelativePath, file: &File, now: &Metadata) -> io::Result<bool> {
-        let Some(StagedFile { blob, metadata: before }) = self.files.get(name) else { return Ok(false) };
+    /// The task owns its inputs, and so needs the `access` that the submitter may have had through a group.
+    fn apply(&mut self, file: &File, attributes: Attributes, access: u32) -> io::Result<Metadata> {
+        if let Some(mode) = attributes.mode {
+            file.set_permissions(Permissions::from_mode(mode & CARRIED_MODE | access))?;
+        }
+        match attributes.date() {
+            Some(date) => self.times.stage(file, date),
+            None => times::set_modified(file, self.started - SETTLED).and_then(|()| file.metadata()),
+        }
+    }
+
+    pub fn has_file(&self, name: &RelativePath) -> bool {
+        self.files.contains_key(name)
+    }
+
+    /// Nothing if no folder was there at the start.
+    pub fn folder_has_new_mode(&self, name: &RelativePath, now: &Metadata) -> Option<bool> {
+        Some(
+            self.folders
+                .get(name.as_path())?
+                .is_some_and(|mode| mode & CARRIED_MODE != now.mode() & CARRIED_MODE),
+        )
+    }
+
+    pub fn made_link(&self, path: &Path) -> bool {
+        self.links.contains(path)
+    }
+
+    /// How `file`, found at `name`, differs from the input that was put there.
+    pub fn change(&self, name: &RelativePath, file: &File, now: &Metadata) -> io::Result<Change> {
+        let Some(StagedFile { blob, metadata: before }) = self.files.get(name) else {
+            return Ok(Change::Content);
+        };
         if now.len() != blob.size || is_executable(now) != is_executable(before) {
-            return Ok(false);
+            return Ok(Change::Content);
         }
         let stamp = |of: &Metadata| (of.ino(), of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec());
-        if blob.size > limits::COMPARED_INPUT_BYTES && stamp(now) == stamp(before) {
-            return Ok(true);
+        let write_would_show = times::modified(before).is_some_and(|time| time <= self.started - SETTLED);
+        if blob.size > limits::COMPARED_INPUT_BYTES && write_would_show && stamp(now) == stamp(before) {
+            return Ok(Change::None);
         }
-        Ok(Hash::from(blake3::Hasher::new().update_reader(file)?.finalize()) == blob.hash)
+        let attributes = |of: &Metadata| (of.mode(), of.mtime(), of.mtime_nsec());
+        Ok(match Hash::from(blake3::Hasher::new().update_reader(file)?.finalize()) == blob.hash {
+            false => Change::Content,
+            true if attributes(now) == attributes(before) => Change::None,
+            true => Change::Touched(*blob),
+        })
     }
 }
 
@@ -131,18 +212,21 @@ fn nearest_file_above(outside: &[Outside]) -> Option<(u8, &Path)> {
     Some((nearest.up, path(&nearest.target).ancestors().nth(nearest.name.as_path().iter().count())?))
 }
 
-fn link_outside<'a>(folder: &Path, outside: impl Iterator<Item = &'a Outside>) -> io::Result<()> {
+fn link_outside<'a>(
+    folder: &Path,
+    outside: impl Iterator<Item = &'a Outside>,
+) -> io::Result<HashSet<PathBuf>> {
     let mut links: Vec<_> = outside
         .filter_map(|link| Some((folder.ancestors().nth(link.up.into())?.join(&link.name), &link.target)))
         .collect();
     links.sort();
     // A link below another would be made among the user's own files, and is not needed.
     links.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
-    for (link, target) in links {
+    for (link, target) in &links {
         link.parent()
             .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| symlink(path(target), &link))
-            .map_err(cannot("make the link", &link))?;
+            .and_then(|()| symlink(path(target), link))
+            .map_err(cannot("make the link", link))?;
     }
-    Ok(())
+    Ok(links.into_iter().map(|(link, _)| link).collect())
 }

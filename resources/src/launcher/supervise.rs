@@ -18,14 +18,13 @@ use rustix::process::{Pid, Signal};
 
 use super::capture::Capture;
 use super::enforce::Enforcer;
+use super::leftovers::{self, Leftovers};
 use super::orders::{Order, Update};
 use super::signals::Signals;
 use super::tree::{self, Reaper};
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
 
-/// Processes that outlive the main one are ended once they have been at rest this long.
-const REST: Duration = Duration::from_millis(30);
 /// A task can set a timer that wakes it, so a suspended one is stopped again this often.
 const STOP_AGAIN: Duration = Duration::from_secs(1);
 
@@ -75,13 +74,15 @@ pub struct Supervisor<'a, 'b> {
     stopwatch: Stopwatch,
     /// Until when the task is stopped for having taken CPU time that others wanted.
     throttled: Option<Instant>,
-    /// When the main process ended, and when one of those that it left was last seen busy.
-    lingering: Option<(Duration, Duration)>,
+    identity: Identity,
+    /// Once the main process has ended, and for as long as others have not.
+    leftovers: Option<Leftovers>,
 }
 
 impl<'a, 'b> Supervisor<'a, 'b> {
     pub fn new(
         main: Pid,
+        identity: Identity,
         time: Option<Duration>,
         enforcer: &'a mut Enforcer<'b>,
         streams: [Stream<'a>; 2],
@@ -89,11 +90,26 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     ) -> Self {
         let stopwatch = Stopwatch { before: Duration::ZERO, running_since: Some(Instant::now()) };
         let reaper = Reaper::of(main);
-        Self { time, enforcer, streams, buffer, reaper, stopwatch, throttled: None, lingering: None }
+        Self {
+            time,
+            enforcer,
+            streams,
+            buffer,
+            reaper,
+            stopwatch,
+            throttled: None,
+            identity,
+            leftovers: None,
+        }
     }
 
-    /// Returns once every process is gone: with no outcome if the launcher must quit.
-    pub fn run_launcher(mut self, node: &mut UnixStream, signals: &Signals) -> io::Result<Option<Outcome>> {
+    /// Returns once every process is gone: with no outcome if the launcher must quit. With it come the
+    /// processes that outlived the main one and had to be ended.
+    pub fn run_launcher(
+        mut self,
+        node: &mut UnixStream,
+        signals: &Signals,
+    ) -> io::Result<Option<(Outcome, Option<Leftovers>)>> {
         let ending = self.watch(node, signals);
         let wall = self.stopwatch.elapsed();
         self.reaper.kill_all();
@@ -103,6 +119,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 self.enforcer.count_printed(length);
             }
         }
+        if let Some(leftovers) = self.leftovers.as_ref().filter(|_| ending != Ending::Stopped) {
+            self.streams[1].capture.push(leftovers.farewell().as_bytes())?;
+        }
         let ending = self.enforcer.final_word(ending);
         if ending == Ending::Stopped || self.enforcer.is_out_of_disk() {
             self.streams.iter_mut().for_each(|stream| stream.capture.cut_short());
@@ -110,7 +129,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         let [stdout, stderr] = self.streams.map(|stream| stream.capture.finish());
         let peak_memory = self.reaper.peak_memory.max(self.enforcer.peak_memory());
         let usage = Usage { wall, cpu: self.reaper.cpu, peak_memory };
-        Ok(Some(Outcome { usage, stdout: stdout?, stderr: stderr?, ..Outcome::bare(ending) }))
+        Ok(Some((
+            Outcome { usage, stdout: stdout?, stderr: stderr?, ..Outcome::bare(ending) },
+            self.leftovers,
+        )))
     }
 
     fn watch(&mut self, node: &mut UnixStream, signals: &Signals) -> io::Result<Option<Ending>> {
@@ -124,6 +146,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     return Ok(None);
                 }
                 if !self.reaper.reap() {
+                    self.leftovers = None;
                     return Ok(self.reaper.status.map(ending_of));
                 }
             }
@@ -173,8 +196,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if self.stopwatch.running_since.is_none() {
             return STOP_AGAIN;
         }
-        let time_left = match (self.lingering, self.time) {
-            (Some(_), _) => REST / 3,
+        let time_left = match (&self.leftovers, self.time) {
+            (Some(_), _) => leftovers::LOOK_PERIOD,
             (None, Some(limit)) => limit.saturating_sub(self.stopwatch.elapsed()),
             (None, None) => Duration::MAX,
         };
@@ -185,12 +208,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     fn out_of_time(&mut self) -> Option<Ending> {
         let now = self.stopwatch.elapsed();
         if let Some(status) = self.reaper.status {
-            let (since, last_busy) = self.lingering.get_or_insert((now, now));
-            if self.throttled.is_some() || tree::is_busy() {
-                *last_busy = now;
-            }
-            return (now >= *last_busy + REST || now >= *since + limits::TASK_LINGER)
-                .then(|| ending_of(status));
+            let leftovers = self.leftovers.get_or_insert_with(|| Leftovers::new(self.identity, now));
+            let is_over = leftovers.are_overdue(now, self.throttled.is_some())
+                || self.time.is_some_and(|limit| now >= limit);
+            return is_over.then(|| ending_of(status));
         }
         let limit = self.time.filter(|limit| now >= *limit)?;
         Some(Ending::OverLimit(format!(

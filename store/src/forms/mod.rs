@@ -24,7 +24,7 @@ use potluck_engine::barter::Account;
 use potluck_engine::discovery::Remembered;
 use potluck_proto::codec::{self, CodecError};
 use potluck_proto::v1::Freeze;
-use potluck_proto::{Content, Fate, Input, JobTerms, OutputFile, RelativePath, State};
+use potluck_proto::{Attributes, Content, Fate, Input, JobTerms, OutputFile, RelativePath, State};
 
 /// A value that has a stored form.
 pub trait Stored: Sized {
@@ -50,8 +50,44 @@ macro_rules! stored_as_frozen {
 }
 
 // Jobs.
-stored_as_frozen!(Recipe, ExplicitSetup, ExplicitTask, JobTerms, State, Vec<RelativePath>, Vec<Input>);
+stored_as_frozen!(ExplicitSetup, ExplicitTask, JobTerms, State, Vec<RelativePath>, Vec<(Input, Attributes)>);
 // Results.
-stored_as_frozen!(Content, OutputFile, Fate, Delivery);
+stored_as_frozen!(Content, Fate, Delivery);
 // The ledger and the facts.
 stored_as_frozen!(Account, Vec<Remembered>, Duration, bool, u64);
+
+impl Stored for Recipe {
+    fn to_bytes(&self) -> Vec<u8> {
+        with_addition(self, self.details())
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self, CodecError> {
+        let (mut recipe, details): (Self, _) = and_addition(bytes)?;
+        details.into_iter().for_each(|details| recipe.set_details(details));
+        Ok(recipe)
+    }
+}
+
+impl Stored for OutputFile {
+    fn to_bytes(&self) -> Vec<u8> {
+        with_addition(self, self.details.as_ref())
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self, CodecError> {
+        and_addition(bytes).map(|(file, details)| Self { details, ..file })
+    }
+}
+
+fn with_addition(first: &impl Freeze, addition: Option<&impl Freeze>) -> Vec<u8> {
+    match addition {
+        Some(addition) => codec::encode(&(first.freeze(), addition.freeze())),
+        None => codec::encode(&first.freeze()),
+    }
+}
+
+fn and_addition<T: Freeze, A: Freeze>(bytes: &[u8]) -> Result<(T, Option<A>), CodecError> {
+    Ok(match codec::decode(bytes) {
+        Ok((first, addition)) => (T::thaw(first)?, Some(A::thaw(addition)?)),
+        Err(_) => (T::thaw(codec::decode(bytes)?)?, None),
+    })
+}

@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use potluck_proto::{Blob, Content, Ending, Hash, JobTerms, NodeId, Outcome, TaskNumber, limits};
+use potluck_proto::{
+    Blob, Content, Ending, FileKind, Hash, JobTerms, NodeId, Outcome, OutputFile, TaskNumber, limits,
+};
 
 use super::redundancy::{Redundancy, TriedTask, wanted_once};
 use crate::buyer::attempts::Stage;
@@ -158,9 +160,20 @@ fn difference(a: &Outcome, b: &Outcome) -> Option<String> {
     if hash(&a.stdout) != hash(&b.stdout) {
         return Some("stdout".into());
     }
+    // A host of the first release reports only files, and no modes.
+    let are_detailed = a.files.iter().chain(&b.files).all(|file| file.details.is_some());
+    let counts = |file: &&OutputFile| match file.kind() {
+        _ if file.flaw().is_some() => false,
+        FileKind::File => true,
+        FileKind::Link { .. } | FileKind::Folder => are_detailed,
+        FileKind::Touched | FileKind::LeftBehind => false,
+    };
     let [a, b] = [a, b].map(|outcome| {
-        let files = outcome.files.iter();
-        files.map(|file| (&file.path, hash(&file.content), file.executable)).collect::<BTreeSet<_>>()
+        let files = outcome.files.iter().filter(counts).map(|file| {
+            let mode = file.attributes().mode.filter(|_| are_detailed);
+            (&file.path, file.kind(), hash(&file.content), file.executable, mode)
+        });
+        files.collect::<BTreeSet<_>>()
     });
     a.symmetric_difference(&b).next().map(|(path, ..)| path.to_string())
 }

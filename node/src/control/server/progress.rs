@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bstr::BString;
 use potluck_control::Cursor;
 use potluck_control::views::{ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
-use potluck_proto::{JobId, State, TaskNumber, limits};
+use potluck_proto::{JobId, RelativePath, State, TaskNumber, limits};
 use potluck_store::{Journal, ResultTable, Store};
 
 use crate::driver::{JobState, JobsHandle};
@@ -42,6 +43,14 @@ impl Progress {
     pub fn results(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
         self.engine.check_owner(user, id)?;
         Ok(ResultTable(&self.store).results_from(id, from)?.results)
+    }
+
+    /// The job's folder, and the paths in it that went with the task.
+    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
+        Ok((
+            self.engine.describe(user, id)?.description.folder,
+            ResultTable(&self.store).inputs_of(id, task)?,
+        ))
     }
 
     pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {

@@ -4,6 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use potluck_control::detailed::{Detailed, plain_progress, plain_results};
 use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL};
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
@@ -95,8 +96,10 @@ impl Session<'_> {
             Request::Jobs => self.reply(jobs.list(user)),
             Request::Job(job) => self.reply(jobs.describe(user, job).map(|job| job.view)),
             Request::Tasks { job, from } => self.reply(progress.tasks(user, job, from)),
-            Request::Results { job, from } => self.reply(progress.results(user, job, from)),
-            Request::Watch { job, after } => self.reply(progress.watch(user, job, after)),
+            Request::Results { job, from } => {
+                self.reply(progress.results(user, job, from).map(plain_results))
+            }
+            Request::Watch { job, after } => self.reply(progress.watch(user, job, after).map(plain_progress)),
             Request::Tail { job, only, bookmarks } => {
                 self.reply(jobs.check_owner(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
             }
@@ -111,6 +114,18 @@ impl Session<'_> {
                 self.reply(submissions.add(user, &self.uploads, job, first, tasks))
             }
             Request::Close(job) => self.reply(submissions.close(user, job)),
+            Request::DetailedSubmit(detailed) => {
+                let (mut submission, details) = *detailed;
+                submission.recipe.set_details(details);
+                self.reply(submissions.submit(user, &self.uploads, submission))
+            }
+            Request::DetailedResults { job, from } => {
+                self.reply(progress.results(user, job, from).map(Detailed::new))
+            }
+            Request::DetailedWatch { job, after } => {
+                self.reply(progress.watch(user, job, after).map(Detailed::new))
+            }
+            Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
         }
     }
 

@@ -9,7 +9,7 @@ use potluck_bag::{ExplicitSetup, ExplicitTask};
 use potluck_control::{Opening, Submission};
 use potluck_engine::jobs::{Added, Refusal};
 use potluck_proto::message::trade::User;
-use potluck_proto::{Bag, Features, JobFeatures, JobId, JobTerms, TaskNumber, limits};
+use potluck_proto::{Bag, Feature, Features, JobFeatures, JobId, JobTerms, TaskNumber, limits};
 use potluck_store::{JobTable, Journal, Proposal, ProposedTasks, Store};
 
 use crate::cache::Uploads;
@@ -62,8 +62,8 @@ impl Submissions {
         ensure!(terms.halt.is_none(), "a job that grows cannot halt by itself; follow it, and cancel it");
         let idle_limit = idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
         ensure!(!idle_limit.is_zero(), "an open job's idle limit must be above zero");
-        let features =
-            JobFeatures { required: Features::from_names(needs)?, optional: Features::from_names(prefers)? };
+        let optional = Features::from_names(prefers)?.with(Feature::FILE_DETAILS);
+        let features = JobFeatures { required: Features::from_names(needs)?, optional };
         let tasks = ProposedTasks::Explicit(ExplicitSetup { environment, features, idle_limit });
         self.accept(Proposal { user, name, folder, terms, after, tasks })
     }
