@@ -1,0 +1,57 @@
+//! Absolute paths as bytes, and how a result names them: from its task's working folder.
+
+use bstr::{BString, ByteSlice};
+
+use crate::{ABOVE_FOLDER, RelativePath};
+
+/// Leads the absolute path of something that a task looked for and did not find.
+pub const MISSED_FOLDER: &str = "potluck-missed";
+
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split_str("/").filter(|name| !name.is_empty())
+}
+
+/// Whether `path` is `folder`, or lies beneath it.
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder)).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
+pub fn join(folder: &[u8], name: &[u8]) -> BString {
+    [folder.strip_suffix(b"/").unwrap_or(folder), b"/", name].concat().into()
+}
+
+/// The folder, which is empty for the root, and the name.
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    path.rsplit_once_str("/").unwrap_or((b"", path))
+}
+
+/// The name that a result gives to the absolute `path`. Nothing for `folder` itself.
+pub fn result_path(folder: &[u8], path: &[u8]) -> Option<RelativePath> {
+    let shared = names(folder).zip(names(path)).take_while(|(a, b)| a == b).count();
+    let climbs = names(folder).skip(shared).map(|_| ABOVE_FOLDER.as_bytes());
+    RelativePath::try_from(BString::from(bstr::join("/", climbs.chain(names(path).skip(shared))))).ok()
+}
+
+/// The reverse of [`result_path`]. Nothing if it climbs above the root.
+pub fn absolute_path(folder: &[u8], path: &RelativePath) -> Option<BString> {
+    let (mut whole, mut rest) = (Vec::from_iter(names(folder)), names(path.as_bytes()).peekable());
+    while rest.next_if(|name| *name == ABOVE_FOLDER.as_bytes()).is_some() {
+        whole.pop()?;
+    }
+    Some(whole.into_iter().chain(rest).flat_map(|name| [b"/", name]).flatten().copied().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_names_any_path_and_the_name_reads_back() {
+        for (path, name) in [("/a/b/c", "c"), ("/a/x", "potluck-above/x"), ("/y/b", "potluck-above/potluck-above/y/b")] {
+            let named = result_path(b"/a/b", path.as_bytes()).unwrap();
+            assert_eq!((named.to_string(), absolute_path(b"/a/b", &named).unwrap()), (name.into(), path.into()));
+        }
+        assert_eq!(absolute_path(b"/", &RelativePath::tidy(b"potluck-above/x").unwrap()), None);
+        assert!(is_within(b"/a/b", b"/a") && is_within(b"/a", b"/") && !is_within(b"/ab", b"/a"));
+    }
+}

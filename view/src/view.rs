@@ -1,0 +1,210 @@
+//! One job's view on one host, which all its tasks there share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use bstr::BString;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use potluck_proto::message::view::{Answer, Ask, Chunk, Entry, EntryKind, Version, chunk_hash};
+use potluck_proto::{NodeId, limits};
+
+use crate::ahead::{self, Streaks};
+use crate::cache::{ChunkCache, ChunkId};
+use crate::chunks::{Chunks, Wanted};
+use crate::tree::{self, Inode, ROOT, Tree};
+use crate::upstream::{Buyer, Fault, Patience, Upstream};
+
+/// The launcher mounts the host's own on these.
+const MOUNT_POINTS: [&str; 4] = ["dev", "potluck", "proc", "sys"];
+/// Another host asks for a chunk as soon as the buyer has sent it here.
+const LENDING_PATIENCE: Duration = Duration::from_secs(3);
+const NOTE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct ViewSetup {
+    pub buyer: NodeId,
+    /// When the job was submitted, by the buyer's clock.
+    pub taken: i64,
+    pub upstream: Box<dyn Upstream>,
+    pub cache: Arc<ChunkCache>,
+    /// Whether the buyer is this very node.
+    pub is_own: bool,
+    /// The host's files that stand in `/etc`, by name: its users and its network settings.
+    pub host_settings: BTreeMap<String, Vec<u8>>,
+}
+
+pub struct View {
+    buyer: NodeId,
+    tree: RwLock<Tree>,
+    chunks: Arc<Chunks>,
+    streaks: Mutex<Streaks>,
+    host_settings: BTreeMap<String, Vec<u8>>,
+    /// When the job was submitted, and how far this machine's clock was short of that when the view began.
+    taken: i64,
+    lag: i64,
+    /// The chunks that tasks have read, and whether the buyer knows of each.
+    read: Mutex<HashMap<(Inode, u64), bool>>,
+    is_closed: Arc<AtomicBool>,
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+}
+
+impl View {
+    pub fn new(ViewSetup { buyer, taken, upstream, cache, is_own, host_settings }: ViewSetup) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        Self {
+            buyer,
+            tree: Tree::new().into(),
+            chunks: Chunks::new(Buyer::new(upstream), cache, !is_own).into(),
+            streaks: Mutex::default(),
+            host_settings,
+            taken,
+            lag: taken.saturating_sub(now).max(0),
+            read: Mutex::default(),
+            is_closed: Arc::default(),
+        }
+    }
+
+    pub(crate) fn tree(&self) -> RwLockReadGuard<'_, Tree> {
+        self.tree.read()
+    }
+
+    /// On a host whose clock is behind, the latest times are pressed together, in their order, so that all
+    /// that a task writes is newer.
+    pub(crate) fn local_time(&self, time: i64) -> i64 {
+        let age = self.taken.saturating_sub(time);
+        if (0..self.lag.saturating_mul(2)).contains(&age) { self.taken - self.lag - age / 2 } else { time }
+    }
+
+    /// Makes sure that the folder has been listed.
+    pub(crate) fn list(&self, folder: Inode, patience: &Patience) -> Result<(), Fault> {
+        let tree = self.tree();
+        if tree.get(folder).is_none_or(|node| node.children.is_some() || node.entry.kind != EntryKind::Folder) {
+            return Ok(());
+        }
+        let path = tree.path(folder);
+        drop(tree);
+        let ahead = if self.chunks.buyer.is_far() { limits::ENTRIES_AHEAD as u32 } else { 0 };
+        let listings = match self.chunks.buyer.ask(&Ask::List { path: path.clone(), ahead }, patience)? {
+            Answer::Listings(listings) if listings.first().is_some_and(|(first, _)| *first == path) => listings,
+            _ => return Err(Fault::nonsense()),
+        };
+        let mut tree = self.tree.write();
+        for (path, entries) in listings {
+            if let Some(inode) = tree.find(&path) {
+                tree.fill(inode, self.with_hosts_own(&path, entries))?;
+            }
+            if path.is_empty() {
+                for folder in MOUNT_POINTS {
+                    let inner = if folder == "potluck" { vec![tree::folder("scripts", 0o755), tree::folder("tmp", 0o755)] } else { Vec::new() };
+                    let inode = tree.child(ROOT, folder.as_bytes()).ok_or_else(Fault::nonsense)?;
+                    tree.fill(inode, inner)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn with_hosts_own(&self, path: &[u8], entries: Vec<Entry>) -> Vec<Entry> {
+        let setting = |(name, bytes): (&String, &Vec<u8>)| {
+            let kind = EntryKind::File { size: bytes.len() as u64, version: Version::default() };
+            Entry { kind, is_software: true, ..tree::folder(name, 0o644) }
+        };
+        let own: Vec<Entry> = match path {
+            b"" => MOUNT_POINTS.map(|name| tree::folder(name, 0o755)).into(),
+            b"/etc" => self.host_settings.iter().map(setting).collect(),
+            _ => return entries,
+        };
+        let by_name: BTreeMap<_, _> = entries.into_iter().chain(own).map(|entry| (entry.name.clone(), entry)).collect();
+        by_name.into_values().collect()
+    }
+
+    fn wanted(&self, tree: &Tree, file: Inode, index: u64) -> Option<Wanted> {
+        let EntryKind::File { size, version } = tree.get(file)?.entry.kind else { return None };
+        let length = size.checked_sub(index.checked_mul(limits::CHUNK_BYTES)?).filter(|left| *left > 0)?;
+        let id = ChunkId { buyer: self.buyer, version, index };
+        Some(Wanted { id, path: tree.path(file), length: length.min(limits::CHUNK_BYTES) as usize })
+    }
+
+    /// Fewer than `size` bytes only at the file's end.
+    pub(crate) fn read(&self, file: Inode, offset: u64, size: usize, patience: &Patience) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::with_capacity(size);
+        while bytes.len() < size {
+            let at = offset.saturating_add(bytes.len() as u64);
+            let (index, within) = (at / limits::CHUNK_BYTES, (at % limits::CHUNK_BYTES) as usize);
+            let Some(wanted) = self.wanted(&self.tree(), file, index).filter(|wanted| within < wanted.length) else { break };
+            let setting = wanted.path.strip_prefix(b"/etc/").and_then(|name| self.host_settings.get(str::from_utf8(name).ok()?));
+            let fetched;
+            let chunk = match setting {
+                Some(setting) => &setting[(index * limits::CHUNK_BYTES) as usize..][..wanted.length],
+                None => {
+                    self.read_ahead(file, index);
+                    let was_here = self.chunks.cache.has(wanted.id);
+                    fetched = self.chunks.get(&wanted, || self.neighbours(file), patience)?;
+                    self.read.lock().entry((file, index)).or_insert(!was_here);
+                    &fetched[..]
+                }
+            };
+            bytes.extend(&chunk[within..chunk.len().min(within + size - bytes.len())]);
+        }
+        Ok(bytes)
+    }
+
+    fn neighbours(&self, file: Inode) -> Vec<Wanted> {
+        if !self.chunks.buyer.is_far() {
+            return Vec::new();
+        }
+        let tree = self.tree();
+        let is_lacking = |inode| self.wanted(&tree, inode, 0).is_some_and(|first| !self.chunks.is_here_or_coming(first.id));
+        let files = ahead::neighbours(&tree, file, is_lacking);
+        let tree = &*tree;
+        files.into_iter().flat_map(|inode| (0..).map_while(move |index| self.wanted(tree, inode, index))).collect()
+    }
+
+    fn read_ahead(&self, file: Inode, index: u64) {
+        let ahead = self.streaks.lock().note(file, index);
+        let wanted: Vec<_> = ahead.map_while(|index| self.wanted(&self.tree(), file, index)).collect();
+        for batch in wanted.chunks(ahead::BATCH as usize) {
+            let (claim, is_closed) = (self.chunks.claim(batch.to_vec()), self.is_closed.clone());
+            if !claim.is_empty() {
+                // Whatever goes wrong comes up again if a task does read them.
+                let fetch = move || drop(claim.fetch(&Patience::new(&is_closed, limits::VIEW_PATIENCE)));
+                let _ = std::thread::Builder::new().name("read-ahead".into()).spawn(fetch);
+            }
+        }
+    }
+
+    /// Whether tasks have read from the cache, so that the buyer has not seen it.
+    pub fn has_unnoted_reads(&self) -> bool {
+        self.read.lock().values().any(|is_known| !is_known)
+    }
+
+    /// Tells the buyer of those. It blocks, and a failure only leaves them out of `potluck files`.
+    pub fn note_reads(&self) {
+        let unknown: Vec<_> = self.read.lock().drain().filter(|(_, is_known)| !is_known).map(|(chunk, _)| chunk).collect();
+        let tree = self.tree();
+        let chunks = unknown.iter().filter_map(|(file, index)| Some((self.wanted(&tree, *file, *index)?.path, *index)));
+        let chunks: Vec<(BString, u64)> = chunks.collect();
+        drop(tree);
+        for some in chunks.chunks(limits::CHUNKS_PER_READ) {
+            let _ = self.chunks.buyer.upstream.ask(None, Ask::Note(some.to_vec()), &Patience::new(&self.is_closed, NOTE_PATIENCE));
+        }
+    }
+
+    /// The chunks that it has, for another host of the job. It blocks.
+    pub fn lend(&self, chunks: &[(Version, u64)]) -> Answer {
+        let (patience, mut room) = (Patience::new(&self.is_closed, LENDING_PATIENCE), limits::BYTES_PER_READ);
+        let lend = |&(version, index): &(Version, u64)| {
+            let held = self.chunks.wait_for(ChunkId { buyer: self.buyer, version, index }, &patience)?;
+            room = room.checked_sub(held.len() as u64)?;
+            Some(Chunk::Plain(held.as_slice().into()))
+        };
+        let lent = chunks.iter().take(limits::CHUNKS_PER_READ).map(lend);
+        Answer::Chunks(lent.map(|chunk| chunk.unwrap_or(Chunk::Unreadable(String::new()))).collect())
+    }
+}
