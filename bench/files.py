@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -83,6 +84,37 @@ def small(bench: Bench) -> Iterator[Row]:
     times = bench.interleave({folder: partial(run, folder) for folder in ("with", "without")})
     work = f"{count:,} inputs of 1 KB, one a task"
     yield Row(work, "times the job without", ratios(times["with"], times["without"]))
+
+
+def outputs(bench: Bench) -> Iterator[Row]:
+    count, made, copy = bench.size(10_000), bench.folder / "out", bench.folder / "copy"
+
+    def fresh() -> None:
+        for folder in made, copy:
+            shutil.rmtree(folder, ignore_errors=True)
+        os.sync()
+
+    def run(line: str, sellers: list[int]) -> float:
+        fresh()
+        job = ["run", "--once", "--out", "out", line]
+        if not sellers:
+            return timed([str(bench.binary), "--home", str(bench.folder / "home"), *job], bench.folder)
+        with bench.grid() as grid:
+            return timed(grid.buyer_with(*sellers).command(*job), bench.folder)
+
+    def cp(line: str) -> float:
+        fresh()
+        timed(["bash", "-c", line], bench.folder)
+        os.sync()
+        return timed(["cp", "-r", str(made), str(copy)])
+
+    for size in 10, 1000:
+        line = f"mkdir out; head -c {count * size} /dev/urandom | split -a 5 -b {size} - out/"
+        places = {"with no node": partial(run, line, []), "on another node": partial(run, line, [1])}
+        times = bench.interleave({"cp": partial(cp, line), **places})
+        for place in places:
+            work = f"One task that makes {count:,} outputs of {size:,} bytes, {place}"
+            yield Row(work, "times `cp -r`", ratios(times[place], times["cp"]))
 
 
 def shared(bench: Bench) -> Iterator[Row]:

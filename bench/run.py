@@ -27,6 +27,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "restart": scale.restart,
     "large": files.large,
     "small": files.small,
+    "outputs": files.outputs,
     "shared": files.shared,
     "idle": scale.idle,
     "growth": scale.growth,

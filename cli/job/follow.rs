@@ -74,6 +74,7 @@ impl<'a> Follower<'a> {
         loop {
             let interrupted = self.interrupt.status();
             if let Some(status) = interrupted.filter(|_| self.run.is_none()) {
+                self.undelivered.notices(self.job.id()).iter().try_for_each(|notice| self.notice(notice))?;
                 self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.job.id()))?;
                 return Ok(status.into());
             }
@@ -168,7 +169,11 @@ impl<'a> Follower<'a> {
         }
         let mut notices = self.summary.failures(&self.job, self.run.as_ref().map(|run| &run.recipe))?;
         notices.extend(self.undelivered.notices(job.id));
-        notices.push(self.summary.closing_line(&job));
+        let (recipe, node_is_temporary) =
+            self.run.as_ref().map(|run| (&run.recipe, run.node_is_temporary)).unzip();
+        let caveat = self.undelivered.caveat(&job, recipe, node_is_temporary == Some(true));
+        notices
+            .push([self.summary.closing_line(&job)].into_iter().chain(caveat).collect::<Vec<_>>().join("; "));
         if job.tasks.failed > 0 {
             // A temporary node takes its job with it.
             let how = match self.run.as_ref().filter(|run| run.node_is_temporary) {

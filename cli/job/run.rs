@@ -39,7 +39,7 @@ fn run_plan(
     let resuming = options.resume || options.resume_failed;
     let joblog = options.joblog.as_ref().map(|path| Joblog::open(path, resuming)).transpose()?;
     let recipe = prepared.recipe().clone();
-    let job = prepared.submit()?;
+    let job = prepared.submit_to_follow()?;
 
     let node_is_temporary = node.is_temporary();
     let outcome = joblog.map(Joblog::begin).transpose().and_then(|joblog| {

@@ -1,16 +1,52 @@
-//! What is said of the files that did not reach the job's folder.
+//! What is said of the files that did not reach the job's folder, and of those that replaced others.
 
+use std::collections::HashSet;
+
+use bstr::ByteSlice;
+use potluck_bag::Recipe;
+use potluck_client::views::JobView;
 use potluck_client::{Undelivered, UndeliveredReason, Update};
-use potluck_proto::JobId;
 use potluck_proto::units::count;
+use potluck_proto::{JobId, RelativePath, State, TaskNumber, printable};
 
 /// A full disk fails every file, and a few lines say so as well as thousands.
 const EXAMPLES: usize = 3;
+/// Folders that programs fill by the way, and that nobody misses.
+const CACHES: [&str; 6] =
+    ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".ipynb_checkpoints"];
 
 #[derive(Default)]
 pub struct UndeliveredFiles {
-    kept: Tally,
+    /// The weightiest files that were kept or lost, in order.
+    examples: Vec<Example>,
+    kept: u64,
+    /// The kept or lost files that the user would have had in a shell, from tasks that succeeded.
+    missed: u64,
+    /// The kept files that are not among `examples`, and are no caches.
+    has_more: bool,
     errors: Tally,
+    can_wait_again: bool,
+    replaced: Tally,
+}
+
+/// From the files that matter most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Weight {
+    Error,
+    /// The folder has another version, which could pass for the task's.
+    Changed,
+    New,
+    Hidden,
+    OfFailedTask,
+}
+
+struct Example {
+    weight: Weight,
+    task: TaskNumber,
+    path: RelativePath,
+    name_is_taken: bool,
+    /// Several tasks made it.
+    is_shared: bool,
 }
 
 #[derive(Default)]
@@ -22,30 +58,63 @@ struct Tally {
 impl Tally {
     fn add(&mut self, example: String) {
         self.total += 1;
-        if self.examples.len() < EXAMPLES {
+        if self.examples.len() < EXAMPLES && !self.examples.contains(&example) {
             self.examples.push(example);
         }
     }
 
     fn has_more(&self) -> bool {
-        self.total > EXAMPLES as u64
+        self.total > self.examples.len() as u64
     }
 }
 
 impl UndeliveredFiles {
     pub fn record(&mut self, update: &Update) {
-        for Undelivered { task, path, reason, lost, .. } in &update.undelivered {
-            if let UndeliveredReason::CannotWrite(cause) = reason {
-                self.errors.add(format!("cannot write {}/{path}: {cause}", update.folder.display()));
-            }
-            match (lost, reason) {
-                (Some(error), _) => self.errors.add(format!("{path} of task {task} is lost: {error}")),
-                (None, UndeliveredReason::NameTaken) => {
-                    self.kept.add(format!("{path} (one of that name is here; --out replaces it)"));
+        let failed = update.results.iter().filter(|result| result.task.state != State::Succeeded);
+        let failed: HashSet<_> = failed.map(|result| result.task.task).collect();
+        for file @ Undelivered { task, path, reason, lost, .. } in &update.undelivered {
+            let full = update.folder.join(path);
+            let shown = || printable(&full.to_string_lossy());
+            match reason {
+                UndeliveredReason::NotAnOutput | UndeliveredReason::NameTaken => {}
+                UndeliveredReason::CannotWrite(_) => {
+                    self.errors.add(format!("cannot write {}: {reason}", shown()))
                 }
-                (None, _) => self.kept.add(path.to_string()),
+                _ => self.errors.add(format!("left {} as it is: {reason}", shown())),
             }
+            self.can_wait_again |= file.is_error() && !matches!(reason, UndeliveredReason::AppendInDoubt);
+            match lost {
+                Some(error) => self.errors.add(format!("{path} of task {task} is lost: {error}")),
+                None => self.kept += 1,
+            }
+            let weight = match path.as_bytes() {
+                _ if file.is_error() => Weight::Error,
+                path if is_cache(path) => continue,
+                _ if failed.contains(task) => Weight::OfFailedTask,
+                _ if full.symlink_metadata().is_ok() => Weight::Changed,
+                path if path.split_str("/").any(|name| name.starts_with(b".")) => Weight::Hidden,
+                _ => Weight::New,
+            };
+            self.missed += u64::from(weight != Weight::OfFailedTask);
+            let name_is_taken = matches!(reason, UndeliveredReason::NameTaken);
+            self.add(Example { weight, task: *task, path: path.clone(), name_is_taken, is_shared: false });
         }
+        for file in update.replaced.iter().filter(|file| !is_cache(file.path.as_bytes())) {
+            self.replaced.add(file.path.to_string());
+        }
+    }
+
+    fn add(&mut self, example: Example) {
+        match self.examples.iter_mut().find(|known| known.path == example.path) {
+            Some(known) => {
+                known.is_shared |= known.weight.max(example.weight) != Weight::OfFailedTask;
+                known.weight = known.weight.min(example.weight);
+            }
+            None => self.examples.push(example),
+        }
+        self.examples.sort_by_key(|example| (example.weight, example.task));
+        self.has_more |= self.examples.len() > EXAMPLES;
+        self.examples.truncate(EXAMPLES);
     }
 
     pub fn has_errors(&self) -> bool {
@@ -57,14 +126,99 @@ impl UndeliveredFiles {
         if self.errors.has_more() {
             notices.push(format!("{} in all could not be written", count(self.errors.total, "file")));
         }
-        if self.kept.total > 0 {
-            let more = if self.kept.has_more() { ", ..." } else { "" };
+        if self.replaced.total > 0 {
             notices.push(format!(
-                "kept {}, not delivered: {}{more}\n  `potluck fetch {job} DIR` copies kept files to DIR/<task>/",
-                count(self.kept.total, "file"),
-                self.kept.examples.join(", "),
+                "replaced {}: {}\n  `potluck fetch {job} DIR` copies the old content to DIR/<task>/",
+                count(self.replaced.total, "file"),
+                list(self.replaced.examples.iter().cloned(), self.replaced.has_more()),
+            ));
+        }
+        if self.kept > 0 {
+            let names = self.examples.iter().map(|Example { path, name_is_taken, .. }| match name_is_taken {
+                true => format!("{path} (one of that name is here; --out replaces it)"),
+                false => path.to_string(),
+            });
+            notices.push(format!(
+                "kept {}, not delivered: {}\n  `potluck fetch {job} DIR` copies kept files to DIR/<task>/",
+                count(self.kept, "file"),
+                if self.examples.is_empty() { "only caches".into() } else { list(names, self.has_more) },
             ));
         }
         notices
     }
+
+    /// What the last line adds, such as `but 1 file was not delivered: a.db; --out a.db would deliver it`.
+    /// A temporary node leaves no job to wait for.
+    pub fn caveat(&self, job: &JobView, recipe: Option<&Recipe>, node_is_temporary: bool) -> Option<String> {
+        let missed: Vec<_> =
+            self.examples.iter().filter(|file| file.weight != Weight::OfFailedTask).collect();
+        let first = missed.first()?;
+        let (were, them) = if self.missed == 1 { ("was", "it") } else { ("were", "them") };
+        let has_more = self.has_more && missed.len() == EXAMPLES && self.missed > EXAMPLES as u64;
+        let names = list(missed.iter().map(|file| file.path.to_string()), has_more);
+        let mut flags: Vec<String> = Vec::new();
+        for file in missed.iter().filter(|file| !file.is_shared) {
+            let flag = format!("--out {}", file.pattern(job, recipe));
+            flags.extend((!flags.contains(&flag)).then_some(flag));
+        }
+        let advice = match first.weight {
+            Weight::Error if self.kept == 0 => String::new(),
+            Weight::Error if self.can_wait_again && !node_is_temporary => {
+                format!("; clear the way and run `potluck wait {0}`, or use `potluck fetch {0} DIR`", job.id)
+            }
+            Weight::Error => format!("; use `potluck fetch {} DIR`", job.id),
+            _ if flags.is_empty() => {
+                format!("; --out would deliver {them} if each task's had a name of its own")
+            }
+            _ if flags.len() < missed.len() && missed.iter().any(|file| file.is_shared) || has_more => {
+                format!("; name them with --out, as in {}", flags.join(" "))
+            }
+            _ => format!("; {} would deliver {them}", flags.join(" ")),
+        };
+        Some(format!("but {} {were} not delivered: {names}{advice}", count(self.missed, "file")))
+    }
+}
+
+impl Example {
+    /// A word of shell for `--out`. One with no wildcard fails every task that does not make that very file.
+    fn pattern(&self, job: &JobView, recipe: Option<&Recipe>) -> String {
+        let path = self.path.as_bytes();
+        if job.tasks.total == 1 {
+            return shell_word(&escaped(path));
+        }
+        for field in ["{}", "{.}"] {
+            let value = recipe.map(|recipe| recipe.fill(field.as_bytes(), recipe.sequence(self.task)));
+            let ending = value.and_then(|value| path.strip_prefix(&value[..]).filter(|_| !value.is_empty()));
+            if let Some(ending) = ending.filter(|ending| matches!(ending.first(), None | Some(b'.'))) {
+                return shell_word(&format!("{field}{}", escaped(ending)));
+            }
+        }
+        let name = path.rfind_byte(b'/').map_or(0, |slash| slash + 1);
+        shell_word(&match path[name..].rfind_byte(b'.').filter(|_| path[name] != b'.') {
+            Some(dot) => format!("{}*{}", escaped(&path[..name]), escaped(&path[name + dot..])),
+            None => format!("{}*", escaped(path)),
+        })
+    }
+}
+
+fn is_cache(path: &[u8]) -> bool {
+    path.split_str("/").any(|name| CACHES.iter().any(|cache| cache.as_bytes() == name))
+}
+
+fn list(names: impl Iterator<Item = String>, has_more: bool) -> String {
+    names.chain(has_more.then(|| "...".into())).collect::<Vec<_>>().join(", ")
+}
+
+/// As a pattern that matches only itself.
+fn escaped(path: &[u8]) -> String {
+    let text = printable(&path.to_str_lossy());
+    text.chars()
+        .flat_map(|letter| r"*?[]{}\".contains(letter).then_some('\\').into_iter().chain([letter]))
+        .collect()
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "./_-+@%:".contains(letter));
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

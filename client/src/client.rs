@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, Recipe};
 use potluck_control::protocol::{
     CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
 };
@@ -184,6 +184,11 @@ impl Client {
     /// One of them.
     pub fn job(&mut self, job: JobId) -> Result<JobView> {
         self.ask(Request::Job(job))
+    }
+
+    /// What its tasks are made from, unless they were added one by one.
+    pub fn recipe(&mut self, job: JobId) -> Result<Option<Recipe>> {
+        self.ask(Request::Recipe(job))
     }
 
     /// One page of tasks, from number `from` on. An empty page is the end.

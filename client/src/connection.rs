@@ -10,6 +10,7 @@ use potluck_control::views::{ResultView, TaskView};
 use potluck_proto::{Content, JobId, TaskNumber};
 
 use crate::client::Client;
+use crate::delivery::Origin;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::pool::Pool;
@@ -22,6 +23,7 @@ pub struct Connection {
     pub job: JobId,
     pub pool: Arc<Pool>,
     pub adding: Arc<Adding>,
+    pub origin: Arc<Origin>,
     waits_for_node: bool,
 }
 
@@ -40,7 +42,7 @@ impl Adding {
 
 impl Connection {
     pub fn new(pool: Arc<Pool>, job: JobId) -> Self {
-        Self { job, pool, adding: Arc::default(), waits_for_node: false }
+        Self { job, pool, adding: Arc::default(), origin: Arc::default(), waits_for_node: false }
     }
 
     /// A temporary node will not come back, so nothing waits for one.

@@ -114,6 +114,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn into_cause(self) -> io::Error {
+        self.of_one_file().unwrap_or_else(io::Error::other)
+    }
+
     pub(crate) fn file(action: &'static str, path: impl Into<PathBuf>, cause: io::Error) -> Self {
         Self::File { action, path: path.into(), cause }
     }

@@ -11,7 +11,7 @@ use potluck_control::views::{JobView, NearestView, ProgressView, ResultView};
 use potluck_proto::{State, printable};
 
 use crate::connection::Connection;
-use crate::delivery::{Undelivered, deliver};
+use crate::delivery::{Deliverer, Replaced, Report, Undelivered};
 use crate::error::{Error, Result};
 
 const NEAREST_SHOWN: usize = 3;
@@ -25,6 +25,9 @@ const NEAREST_SHOWN: usize = 3;
 pub struct Updates {
     connection: Connection,
     cursor: Cursor,
+    deliverer: Deliverer,
+    /// What has been delivered since the last good update.
+    report: Report,
     notices_given: HashSet<String>,
     has_ended: bool,
 }
@@ -42,11 +45,13 @@ pub struct Update {
     pub results: Vec<ResultView>,
     /// The files of those tasks that did not reach the folder.
     pub undelivered: Vec<Undelivered>,
-    /// What stands in the job's way, or why it ended. Each is given once.
+    /// Those that took the place of a file whose content was kept.
+    pub replaced: Vec<Replaced>,
+    /// What stands in the job's way, why it ended, or what has happened to its folder and its inputs. Each is given once.
     pub notices: Vec<JobNotice>,
 }
 
-/// Something that the node says about a job. It displays as its text, and a line for each of the nearest nodes.
+/// Something to know about a job. It displays as its text, and a line for each of the nearest nodes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JobNotice {
@@ -58,6 +63,12 @@ pub struct JobNotice {
     pub nearest: Vec<NearestView>,
     /// No node can run the job and none ever will, because this one is temporary and has no contacts.
     pub is_hopeless: bool,
+}
+
+impl JobNotice {
+    fn new(text: String) -> Self {
+        Self { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false }
+    }
 }
 
 impl fmt::Display for JobNotice {
@@ -78,12 +89,14 @@ pub struct Outcome {
     pub job: JobView,
     /// The files that did not reach its folder.
     pub undelivered: Vec<Undelivered>,
-    /// What the node said about it, such as why it failed.
+    /// The files that took the place of one whose content was kept.
+    pub replaced: Vec<Replaced>,
+    /// What there was to say about it, such as why it failed.
     pub notices: Vec<JobNotice>,
 }
 
 impl Outcome {
-    /// Whether the job succeeded, and every file that was to be delivered could be written.
+    /// Whether the job succeeded, and every file that was to be delivered has been.
     pub fn succeeded(&self) -> bool {
         self.job.state == State::Succeeded && !self.undelivered.iter().any(Undelivered::is_error)
     }
@@ -91,20 +104,28 @@ impl Outcome {
 
 impl Updates {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection, cursor: Cursor::default(), notices_given: HashSet::new(), has_ended: false }
+        Self {
+            connection,
+            cursor: Cursor::default(),
+            deliverer: Deliverer::default(),
+            report: Report::default(),
+            notices_given: HashSet::new(),
+            has_ended: false,
+        }
     }
 
     pub(crate) fn wait(mut self) -> Result<Outcome> {
-        let (mut undelivered, mut notices) = (Vec::new(), Vec::new());
+        let (mut undelivered, mut replaced, mut notices) = (Vec::new(), Vec::new(), Vec::new());
         loop {
             let update = self.next_update()?;
             if let Some(notice) = update.notices.iter().find(|notice| notice.is_hopeless) {
                 return Err(Error::CannotRun(notice.to_string()));
             }
             undelivered.extend(update.undelivered);
+            replaced.extend(update.replaced);
             notices.extend(update.notices);
             if self.has_ended {
-                return Ok(Outcome { job: update.job, undelivered, notices });
+                return Ok(Outcome { job: update.job, undelivered, replaced, notices });
             }
             self.connection.pool.check_interrupt()?;
         }
@@ -112,7 +133,9 @@ impl Updates {
 
     fn next_update(&mut self) -> Result<Update> {
         let progress = watch(&self.connection, self.cursor)?;
-        let undelivered = deliver(&self.connection, &progress)?;
+        // After an error the same results come again, and with them the files that stay behind.
+        self.report.undelivered.clear();
+        self.deliverer.deliver(&self.connection, &progress, &mut self.report)?;
         let mut notices: Vec<JobNotice> = Vec::new();
         for text in progress.notices {
             if !self.notices_given.contains(&text) && notices.iter().all(|notice| notice.text != text) {
@@ -120,15 +143,17 @@ impl Updates {
             }
         }
         self.notices_given.extend(notices.iter().map(|notice| notice.text.clone()));
+        let Report { undelivered, replaced, notices: about_files } = std::mem::take(&mut self.report);
+        notices.extend(about_files.into_iter().map(JobNotice::new));
         self.cursor = progress.cursor;
         self.has_ended = progress.job.state.has_ended();
         let folder = OsString::from_vec(progress.folder.into()).into();
-        Ok(Update { job: progress.job, folder, results: progress.results, undelivered, notices })
+        Ok(Update { job: progress.job, folder, results: progress.results, undelivered, replaced, notices })
     }
 
     /// Adds why no node can run the job, if that is so.
     fn explain(&self, text: String, state: State) -> Result<JobNotice> {
-        let mut notice = JobNotice { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false };
+        let mut notice = JobNotice::new(text);
         if state != State::Queued {
             return Ok(notice);
         }

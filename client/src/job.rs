@@ -105,8 +105,9 @@ impl Job {
         self.connection.download(content, start..end, into)
     }
 
-    /// Copies the files that were not delivered to `folder/<task>/`, and returns their paths. It needs no
-    /// node for the job of a temporary one that has gone.
+    /// Copies the files that were not delivered, and the old content of those that were
+    /// [replaced](crate::Replaced), to `folder/<task>/`, and returns their paths. It needs no node for
+    /// the job of a temporary one that has gone.
     pub fn fetch(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         kept::fetch(&self.connection, folder.as_ref())
     }

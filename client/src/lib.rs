@@ -36,7 +36,7 @@ mod temporary;
 
 pub use client::Client;
 pub use connection::Pages;
-pub use delivery::{Undelivered, UndeliveredReason};
+pub use delivery::{Replaced, Undelivered, UndeliveredReason};
 pub use error::{Error, Error as ClientError, Result};
 pub use follow::{JobNotice, Outcome, Update, Updates};
 pub use job::Job;

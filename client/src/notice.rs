@@ -13,6 +13,8 @@ pub enum Notice {
     NodeStopped(JobId),
     /// Something about a template that its author should know, such as why its tasks stay on this node.
     Template(String),
+    /// This job's files wait for another process that is delivering files, and is slow or stopped.
+    DeliveryWaits(JobId),
 }
 
 impl fmt::Display for Notice {
@@ -20,6 +22,9 @@ impl fmt::Display for Notice {
         match self {
             Self::NodeStopped(job) => write!(f, "the node has stopped; job {job} goes on when it is back"),
             Self::Template(text) => f.write_str(text),
+            Self::DeliveryWaits(job) => {
+                write!(f, "the files of job {job} wait for another `run` or `wait` that is delivering")
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use potluck_proto::{TaskNumber, limits};
 
 use crate::client::Client;
+use crate::delivery::Start;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::keep_alive::KeepAlive;
@@ -34,6 +35,7 @@ pub struct OpenJob {
 
 impl OpenJob {
     pub(crate) fn new(job: Job, folder: PathBuf, idle_limit: Duration) -> Result<Self> {
+        job.connection.origin.start.get_or_init(|| Start::now(&folder));
         let home = job.connection.pool.home().into();
         let keep_alive = KeepAlive::start(home, job.id(), idle_limit).map_err(Error::Local)?;
         Ok(Self { job, folder, task_count: Some(0), _keep_alive: keep_alive })
@@ -76,6 +78,7 @@ impl OpenJob {
             }
             self.task_count = None;
             let connection = self.job.connection.across_restarts();
+            connection.origin.begin_batch(next);
             let added = connection.ask(|client, _| self.send(client, next, &batch));
             added.map_err(|error| self.explain(error))?;
             next += batch.len() as u64;

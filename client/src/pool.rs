@@ -30,6 +30,11 @@ impl Pool {
         self.temporary.as_ref().map_or(&self.user_home, |node| node.home())
     }
 
+    /// The home that the user named, which outlasts a temporary node.
+    pub fn user_home(&self) -> &Path {
+        &self.user_home
+    }
+
     pub fn is_temporary(&self) -> bool {
         self.temporary.is_some()
     }

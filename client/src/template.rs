@@ -12,6 +12,7 @@ use potluck_proto::{Blob, Halt, Hash, TaskSet};
 
 use crate::client::Client;
 use crate::connection::Connection;
+use crate::delivery::Start;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::notice::Notice;
@@ -118,6 +119,7 @@ pub struct PreparedJob {
     client: Client,
     pool: Arc<Pool>,
     submission: Submission,
+    start: Start,
 }
 
 impl PreparedJob {
@@ -128,6 +130,7 @@ impl PreparedJob {
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
         });
         let folder = draft.folder.as_os_str().as_bytes().into();
+        let start = Start::now(&draft.folder);
         let mut client = pool.take_live()?;
         let mut was_interrupted = false;
         let upload: &mut Upload = &mut |file, size| {
@@ -144,7 +147,7 @@ impl PreparedJob {
         let Sealed { recipe, notices } = sealed?;
         notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
         let submission = Submission { name, folder, terms: options.terms, recipe, after: options.after };
-        Ok(Self { client, pool, submission })
+        Ok(Self { client, pool, submission, start })
     }
 
     /// Its tasks: how many they are, and the command and files of each.
@@ -164,7 +167,18 @@ impl PreparedJob {
 
     /// Returns once the job is on the node's disk.
     pub fn submit(self) -> Result<Job> {
+        let (start, folder) = (self.start, self.submission.folder.clone());
+        let job = self.submit_to_follow()?;
+        start.publish(&job.connection, OsStr::from_bytes(&folder).as_ref());
+        Ok(job)
+    }
+
+    /// The same for a caller that follows the job at once, and writes nothing in its folder meanwhile. It
+    /// spares a wait of a few milliseconds, after which a file's time shows that it is newer than the job.
+    pub fn submit_to_follow(self) -> Result<Job> {
         let id = self.pool.ask_on(self.client, |client| client.submit(self.submission))?;
-        Ok(Job { connection: Connection::new(self.pool, id) })
+        let connection = Connection::new(self.pool, id);
+        connection.origin.start.get_or_init(|| self.start);
+        Ok(Job { connection })
     }
 }

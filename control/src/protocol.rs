@@ -100,6 +100,9 @@ pub enum Request {
     },
     /// The job gets no more tasks. The reply is `()`, once that is on disk. It may be repeated.
     Close(JobId),
+    /// What the job's tasks are made from, with the inputs that it has inherited so far. The reply is an
+    /// `Option<Recipe>`, which is empty for a job of explicit tasks.
+    Recipe(JobId),
 }
 
 impl Request {
@@ -133,7 +136,7 @@ impl Request {
             | Self::Cancel(_)
             | Self::Retry(_)
             | Self::Forget(_) => FIRST_VERSION,
-            Self::Open(_) | Self::Add { .. } | Self::Close(_) => 2,
+            Self::Open(_) | Self::Add { .. } | Self::Close(_) | Self::Recipe(_) => 2,
         }
     }
 }

@@ -429,6 +429,12 @@ pub const FULL_DISK_FILES: u64 = 32;
 pub const CHECKED_DATABASE_BYTES: u64 = 64 * MIB as u64;
 /// Descriptors kept for the database, connections and transfers. Each slot takes one of the rest.
 pub const SPARE_DESCRIPTORS: u64 = 100;
-/// Delivered files that are written, and held open, before all are synced together.
+/// Delivered files that are synced one by one. For more, one sync of their file system is quicker.
 pub const FILES_PER_SYNC: usize = 64;
+/// Delivered files that are written, and held open, before all are synced together.
+pub const STAGED_FILES: usize = 4096;
+/// Delivered files that a user's home knows again. Each takes 32 bytes.
+pub const REMEMBERED_DELIVERIES: u64 = 1 << 19;
+/// The old content of files that earlier jobs replaced, in a user's home.
+pub const REPLACED_BYTES: u64 = 10 << 30;
 pub const JOB_NAME_BYTES: usize = 256;

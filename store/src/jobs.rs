@@ -88,6 +88,14 @@ impl JobTable<'_> {
         })
     }
 
+    /// Nothing for a job of explicit tasks.
+    pub fn recipe(&self, job: JobId) -> Result<Option<Recipe>> {
+        let query = "SELECT recipe FROM recipes WHERE job = ?";
+        self.0.read(|db| {
+            db.prepare_cached(query)?.query_row([integer(job.0)], |row| decoded(row, 0)).optional()
+        })
+    }
+
     /// The job's explicit tasks with these numbers, as they were added.
     pub fn explicit_tasks(
         &self,

@@ -133,8 +133,9 @@ fn files_go_through_a_link_only_if_the_job_names_it() {
         symlink(elsewhere.write("precious", "mine"), user.folder.join("link")).unwrap();
         user.folder.script("work", "mkdir -p results; echo theirs > results/precious");
         user.shell("potluck run --out '**' ./work").fails("results is a link that leads out of the folder");
+        assert_eq!(elsewhere.read("precious"), "mine");
         user.shell("potluck run 'echo new > results/new; echo new > link'").ok();
-        assert_eq!(["precious", "new"].map(|name| elsewhere.read(name)), ["mine", "new\n"]);
+        assert_eq!(["precious", "new"].map(|name| elsewhere.read(name)), ["new\n", "new\n"]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The job commands: syntax, files in and out, output, and steering a job.
 
 mod after;
+mod appending;
 mod arguments;
 mod extremes;
 mod files_in;
@@ -9,6 +10,7 @@ mod following;
 mod full_disk;
 mod gnu_parallel;
 mod output;
+mod replacing;
 mod snakemake;
 mod steering;
 mod storage;

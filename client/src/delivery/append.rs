@@ -1,19 +1,26 @@
-//! Appends what tasks wrote with `>>`, exactly once, even if a `wait` is killed or two run at once.
-//!
-//! Under a lock on the job's folder, the node is first told where each piece will begin. Whoever later
-//! finds a piece in that state compares it with what is there, and adds only what is missing.
+//! Appends what tasks wrote with `>>`, exactly once, even if a `wait` is killed or several run at once.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use potluck_control::Delivery;
-use potluck_proto::{OutputFile, RelativePath, TaskNumber};
+use potluck_proto::{Blob, OutputFile, RelativePath, TaskNumber};
+use rustix::fs::OFlags;
 
-use super::destination::Destination;
+use super::baseline::blob_of;
+use super::destination::{check_plain, is_null_device};
+use super::plan::{Entry, Plan, Progress, open_to_append, settle};
+use super::record::History;
+use super::staged::look_at;
+use super::{Mark, Round, UndeliveredReason, sync};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
 
+#[derive(Clone, Copy)]
 pub struct Piece<'a> {
     pub task: TaskNumber,
     pub file: &'a OutputFile,
@@ -21,96 +28,227 @@ pub struct Piece<'a> {
     pub skip: u64,
 }
 
+type Key = (TaskNumber, RelativePath);
+
 impl Piece<'_> {
-    fn size(&self) -> u64 {
-        self.file.content.size().saturating_sub(self.skip)
+    fn key(&self) -> Key {
+        (self.task, self.file.path.clone())
     }
 
-    fn mark(&self, delivery: Delivery) -> (TaskNumber, RelativePath, Delivery) {
-        (self.task, self.file.path.clone(), delivery)
+    /// Whether the task's file still begins with what the task was given. If not, the task has rewritten it.
+    /// Where that content is unknown, the file in `folder` stands in for it.
+    pub fn only_adds(&self, connection: &Connection, sent: Option<Blob>, folder: &Path) -> Result<bool> {
+        if self.skip == 0 {
+            return Ok(true);
+        }
+        let mut beginning = blake3::Hasher::new();
+        connection.download(&self.file.content, 0..self.skip, &mut beginning)?;
+        let here = || {
+            let path = Some(folder.join(&self.file.path)).filter(|path| path.is_file())?;
+            blob_of(File::open(path).ok()?.take(self.skip)).ok()
+        };
+        let beginning = Blob { hash: beginning.finalize().into(), size: beginning.count() };
+        Ok(beginning.size == self.skip && sent.or_else(here).is_none_or(|sent| sent == beginning))
     }
 }
 
-/// Returns the pieces that could not be written, each with the cause.
-pub fn append<'a>(
-    connection: &Connection,
-    destination: &Destination,
-    pieces: Vec<Piece<'a>>,
-) -> Result<Vec<(Piece<'a>, std::io::Error)>> {
+/// Returns the pieces that were not appended, each with the reason.
+pub fn append<'a>(round: &mut Round, pieces: &[Piece<'a>]) -> Result<Vec<(Piece<'a>, UndeliveredReason)>> {
     if pieces.is_empty() {
         return Ok(Vec::new());
     }
-    let locked =
-        std::fs::create_dir_all(destination.folder()).and_then(|()| File::open(destination.folder()));
-    let _lock = match locked.and_then(|folder| folder.lock().map(|()| folder)) {
-        Ok(lock) => lock,
-        Err(cause) => {
-            return Ok(pieces
-                .into_iter()
-                .map(|piece| (piece, std::io::Error::other(cause.to_string())))
-                .collect());
-        }
-    };
-    let states = current_states(connection, &pieces)?;
-    let (mut fresh, mut done, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-    let mut settle = |piece: Piece<'a>, outcome: Result<()>| {
-        match outcome {
-            Ok(()) => done.push(piece.mark(Delivery::Done)),
-            Err(error) => failed.push((piece, error.of_one_file()?)),
-        }
-        Ok::<_, Error>(())
-    };
-    for piece in pieces {
-        match states.get(&(piece.task, piece.file.path.clone())) {
-            None | Some(Delivery::Done | Delivery::Kept) => {}
-            Some(Delivery::Waiting) => fresh.push(piece),
-            Some(Delivery::Appending { at }) => match already_written(connection, destination, &piece, *at) {
-                Ok(None) => fresh.push(piece),
-                Ok(Some(written)) => {
-                    let outcome = write(connection, destination, &piece, written);
-                    settle(piece, outcome)?;
-                }
-                Err(error) => settle(piece, Err(error))?,
-            },
-        }
-    }
-    let mut lengths = HashMap::new();
-    let intents = fresh.iter().map(|piece| {
-        let on_disk =
-            || destination.folder().join(&piece.file.path).metadata().map_or(0, |found| found.len());
-        let length = lengths.entry(&piece.file.path).or_insert_with(on_disk);
-        piece.mark(Delivery::Appending { at: std::mem::replace(length, *length + piece.size()) })
-    });
-    let intents: Vec<_> = intents.collect();
-    let refusal = match connection.ask(|client, job| client.mark(job, intents.clone())) {
+    let mut appender = Appender { round, outcomes: BTreeMap::new(), marks: Vec::new() };
+    let cause = match appender.append(pieces) {
         Ok(()) => None,
-        Err(error) => Some(error.of_one_file()?.to_string()),
+        Err(error) => Some(error.of_one_file()?),
     };
-    for piece in fresh {
-        let outcome = match &refusal {
-            None => write(connection, destination, &piece, 0),
-            Some(cause) => Err(Error::Refused(cause.clone())),
-        };
-        settle(piece, outcome)?;
-    }
-    // Pieces that stay marked as begun are compared with the file by the next `wait`.
-    let paths: BTreeSet<_> = done.iter().map(|(_, path, _)| path).collect();
-    let sync = |path: &&RelativePath| destination.open_to_append(path)?.sync_data();
-    if paths.iter().try_for_each(sync).and_then(|()| destination.sync_names(paths)).is_err() {
-        done.clear();
-    }
-    done.extend(failed.iter().map(|(piece, _)| piece.mark(Delivery::Waiting)));
-    if let Err(error) = connection.ask(|client, job| client.mark(job, done.clone())) {
-        error.of_one_file()?;
-    }
-    Ok(failed)
+    let left = pieces.iter().filter_map(|piece| match appender.outcomes.remove(&piece.key()) {
+        Some(outcome) => Some((*piece, outcome.err()?)),
+        None => Some((*piece, copy_of(cause.as_ref()?).into())),
+    });
+    Ok(left.collect())
 }
 
-/// What was seen before the lock was taken may be out of date.
-fn current_states(
-    connection: &Connection,
-    pieces: &[Piece],
-) -> Result<BTreeMap<(TaskNumber, RelativePath), Delivery>> {
+struct Appender<'r, 'd> {
+    round: &'r mut Round<'d>,
+    outcomes: BTreeMap<Key, std::result::Result<(), UndeliveredReason>>,
+    /// What the node has yet to be told.
+    marks: Vec<Mark>,
+}
+
+/// A file that pieces are planned for.
+struct Target {
+    inode: u64,
+    /// With those pieces.
+    length: u64,
+    history: History,
+    /// Why a piece could not be written, which puts the later ones out of place.
+    fault: Option<io::Error>,
+}
+
+impl Appender<'_, '_> {
+    fn append(&mut self, pieces: &[Piece]) -> Result<()> {
+        let connection = self.round.connection;
+        let state = self.round.state.as_ref().map_err(|cause| Error::Local(copy_of(cause)))?;
+        let plan = Plan::take(state, connection, self.round.submitted)?;
+        if !plan.entries().map_err(Error::Local)?.is_empty() {
+            drop(self.round.take_turn()?);
+            plan.entries().map_err(Error::Local)?.iter().for_each(|entry| self.note(entry));
+            self.tell_node()?;
+        }
+        let bytes = plan.begin().map_err(Error::Local)?;
+        let mut entries = self.download(pieces, &bytes)?;
+        if !entries.is_empty() {
+            let _turn = self.round.take_turn()?;
+            settle(&mut entries, &bytes);
+            let mut targets = self.lay_out(&mut entries);
+            plan.commit(&entries).map_err(Error::Local)?;
+            self.write(&mut entries, &mut targets, &bytes);
+            plan.update(&entries);
+        }
+        entries.iter().for_each(|entry| self.note(entry));
+        // Otherwise the plan stays, and tells the next delivery what is done.
+        self.tell_node()?;
+        plan.discard();
+        Ok(())
+    }
+
+    fn note(&mut self, entry: &Entry) {
+        let (delivery, outcome) = match entry.progress {
+            Progress::Absent => return,
+            Progress::Written => (Delivery::Done, Ok(())),
+            Progress::Begun | Progress::InDoubt => (Delivery::Kept, Err(UndeliveredReason::AppendInDoubt)),
+        };
+        self.marks.push((entry.task, entry.path.clone(), delivery));
+        self.outcomes.insert((entry.task, entry.path.clone()), outcome);
+    }
+
+    fn fail(&mut self, key: Key, cause: io::Error) {
+        self.outcomes.insert(key, Err(cause.into()));
+    }
+
+    fn tell_node(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.marks) {
+            marks if marks.is_empty() => Ok(()),
+            marks => self.round.connection.ask(|client, job| client.mark(job, marks.clone())),
+        }
+    }
+
+    /// Writes the pieces that are still due to `bytes`.
+    fn download(&mut self, pieces: &[Piece], mut bytes: &File) -> Result<Vec<Entry>> {
+        let (connection, mut entries) = (self.round.connection, Vec::new());
+        let states = current_states(connection, pieces)?;
+        for piece @ &Piece { task, file, skip } in pieces {
+            let (progress, at) = match states.get(&piece.key()) {
+                Some(Delivery::Waiting) => (Progress::Absent, 0),
+                Some(Delivery::Appending { at }) => (Progress::Begun, *at),
+                Some(Delivery::Kept) => {
+                    self.outcomes.insert(piece.key(), Err(UndeliveredReason::AppendInDoubt));
+                    continue;
+                }
+                None | Some(Delivery::Done) => {
+                    self.outcomes.insert(piece.key(), Ok(()));
+                    continue;
+                }
+            };
+            let offset = bytes.stream_position().map_err(Error::Local)?;
+            let target = self.round.destination.resolve(file.path.as_path()).map_err(Error::Local);
+            let target = target.and_then(|target| {
+                connection.download(&file.content, skip..u64::MAX, &mut bytes).map(|()| target)
+            });
+            match target {
+                Err(error) => self.fail(piece.key(), error.of_one_file()?),
+                Ok(target) => entries.push(Entry {
+                    task,
+                    path: file.path.clone(),
+                    progress: if is_null_device(&target) { Progress::Written } else { progress },
+                    target: target.as_os_str().as_bytes().into(),
+                    inode: None,
+                    at,
+                    offset,
+                    size: file.content.size().saturating_sub(skip),
+                }),
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Gives each piece that is absent its place. Several paths may lead to one file, so those go by inode.
+    fn lay_out(&mut self, entries: &mut [Entry]) -> Targets {
+        let mut targets = Targets::default();
+        for entry in entries.iter_mut().filter(|entry| entry.progress == Progress::Absent) {
+            match self.target(entry, &mut targets) {
+                Ok(target) => {
+                    (entry.progress, entry.inode, entry.at) =
+                        (Progress::Begun, Some(target.inode), target.length);
+                    target.length += entry.size;
+                }
+                Err(cause) => self.fail((entry.task, entry.path.clone()), cause),
+            }
+        }
+        targets
+    }
+
+    fn target<'t>(&self, entry: &Entry, targets: &'t mut Targets) -> io::Result<&'t mut Target> {
+        if !targets.by_path.contains_key(entry.target()) {
+            let before = look_at(entry.target())?;
+            before.as_ref().map_or(Ok(()), check_plain)?;
+            let found = open_to_append(entry.target(), OFlags::CREATE)?.metadata()?;
+            let history = self.round.baseline.history_after_append(entry.task, before.as_ref());
+            let target = Target { inode: found.ino(), length: found.len(), history, fault: None };
+            targets.by_inode.entry((found.dev(), found.ino())).or_insert(target);
+            targets.by_path.insert(entry.target().into(), (found.dev(), found.ino()));
+        }
+        Ok(targets.at(entry.target()))
+    }
+
+    fn write(&mut self, entries: &mut [Entry], targets: &mut Targets, bytes: &File) {
+        for entry in entries.iter_mut().filter(|entry| entry.progress == Progress::Begun) {
+            let target = targets.at(entry.target());
+            if target.fault.is_none() {
+                let file = open_to_append(entry.target(), OFlags::CREATE);
+                target.fault = file.and_then(|file| entry.append(&file, bytes, 0)).err();
+            }
+            entry.progress = if target.fault.is_none() { Progress::Written } else { Progress::Absent };
+            if let Some(fault) = &target.fault {
+                target.length -= entry.size;
+                self.fail((entry.task, entry.path.clone()), copy_of(fault));
+            }
+        }
+        let paths: BTreeSet<_> = targets.by_path.keys().cloned().collect();
+        let are_safe = sync::paths(&paths).is_ok();
+        let _ = self.round.destination.sync_names();
+        for entry in entries.iter_mut().filter(|entry| entry.progress == Progress::Written && !are_safe) {
+            entry.progress = Progress::InDoubt;
+        }
+        for path in &paths {
+            let target = targets.at(path);
+            // Any other length means that another program has written too.
+            if let Some(found) = path.metadata().ok().filter(|found| found.len() == target.length) {
+                self.round.baseline.record.set_history(&found, target.history);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Targets {
+    by_path: HashMap<PathBuf, (u64, u64)>,
+    by_inode: HashMap<(u64, u64), Target>,
+}
+
+impl Targets {
+    fn at(&mut self, path: &Path) -> &mut Target {
+        self.by_inode.get_mut(&self.by_path[path]).expect("each path has its target")
+    }
+}
+
+fn copy_of(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
+}
+
+/// What was seen before the plan was taken may be out of date.
+fn current_states(connection: &Connection, pieces: &[Piece]) -> Result<BTreeMap<Key, Delivery>> {
     let mut tasks: Vec<_> = pieces.iter().map(|piece| piece.task).collect();
     tasks.sort_unstable();
     let (mut states, mut known_to) = (BTreeMap::new(), 0);
@@ -124,31 +262,4 @@ fn current_states(
         }
     }
     Ok(states)
-}
-
-/// How much of the piece stands at `at`, or `None` if what is there is something else.
-fn already_written(
-    connection: &Connection,
-    destination: &Destination,
-    piece: &Piece,
-    at: u64,
-) -> Result<Option<u64>> {
-    let mut found = blake3::Hasher::new();
-    let mut file = destination.open_to_append(&piece.file.path).map_err(Error::Local)?;
-    file.seek(SeekFrom::Start(at)).map_err(Error::Local)?;
-    let length = found.update_reader(file.take(piece.size())).map_err(Error::Local)?.count();
-    let mut expected = blake3::Hasher::new();
-    connection.download(&piece.file.content, piece.skip..piece.skip + length, &mut expected)?;
-    Ok(Some(length).filter(|length| *length > 0 && found.finalize() == expected.finalize()))
-}
-
-/// Appends all but the first `written` bytes of the piece. If that fails, none of it stays.
-fn write(connection: &Connection, destination: &Destination, piece: &Piece, written: u64) -> Result<()> {
-    let mut file = destination.open_to_append(&piece.file.path).map_err(Error::Local)?;
-    let length = file.metadata().map_err(Error::Local)?.len();
-    let outcome = connection.download(&piece.file.content, piece.skip + written..u64::MAX, &mut file);
-    if outcome.is_err() {
-        file.set_len(length.saturating_sub(written)).map_err(Error::Local)?;
-    }
-    outcome
 }

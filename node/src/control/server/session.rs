@@ -111,6 +111,9 @@ impl Session<'_> {
                 self.reply(submissions.add(user, &self.uploads, job, first, tasks))
             }
             Request::Close(job) => self.reply(submissions.close(user, job)),
+            Request::Recipe(job) => {
+                self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
+            }
         }
     }
 
