@@ -15,7 +15,7 @@ fn last_line(output: &Output) -> &str {
 fn fetched(user: &User, output: &Output) -> String {
     let (job, folder) = (job_to_fetch(&output.stderr), Folder::new());
     user.potluck(["fetch", job]).dir(&folder).ok();
-    user.shell("cat */*").dir(&folder).ok().stdout
+    user.shell("find . -type f -exec cat {} +").dir(&folder).ok().stdout
 }
 
 #[test]
