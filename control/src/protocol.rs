@@ -117,6 +117,9 @@ pub enum Request {
         job: JobId,
         task: TaskNumber,
     },
+    /// What the job's tasks are made from, with the inputs that it has inherited so far. The reply is an
+    /// `Option<Recipe>`, which is empty for a job of explicit tasks.
+    Recipe(JobId),
 }
 
 impl Request {
@@ -156,7 +159,8 @@ impl Request {
             | Self::DetailedSubmit(_)
             | Self::DetailedResults { .. }
             | Self::DetailedWatch { .. }
-            | Self::Inputs { .. } => 2,
+            | Self::Inputs { .. }
+            | Self::Recipe(_) => 2,
         }
     }
 }

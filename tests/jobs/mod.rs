@@ -1,6 +1,7 @@
 //! The job commands: syntax, files in and out, output, and steering a job.
 
 mod after;
+mod appending;
 mod arguments;
 mod details;
 mod extremes;
@@ -10,6 +11,7 @@ mod following;
 mod full_disk;
 mod gnu_parallel;
 mod output;
+mod replacing;
 mod snakemake;
 mod steering;
 mod storage;

@@ -63,6 +63,7 @@ pub fn version_2() -> Frames {
     frames.request::<Detailed<Vec<ResultView>>>("DetailedResults");
     frames.request::<Detailed<ProgressView>>("DetailedWatch");
     frames.request::<(BString, Vec<RelativePath>)>("Inputs");
+    frames.request::<Option<potluck_bag::Recipe>>("Recipe");
     frames
 }
 

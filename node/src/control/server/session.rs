@@ -126,6 +126,9 @@ impl Session<'_> {
                 self.reply(progress.watch(user, job, after).map(Detailed::new))
             }
             Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
+            Request::Recipe(job) => {
+                self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
+            }
         }
     }
 
