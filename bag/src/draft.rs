@@ -34,7 +34,7 @@ pub struct Draft {
     pub outputs: Vec<BString>,
     /// The absolute folder that the job is submitted from.
     pub folder: PathBuf,
-    /// The caller's `PATH` and `HOME`.
+    /// The caller's `PATH` and `HOME`, and those of `env` whose values may name files.
     pub caller_env: Vec<(BString, BString)>,
     /// The user said where tasks can run, so none is kept at home.
     pub placed: bool,

@@ -1,10 +1,14 @@
-//! A list of arguments, and how one is read from a file as people save it.
+//! A list of arguments, and how its rows are split into cells.
 
 use std::io::{self, Read};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::limits;
+use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
+
+use crate::lines::Lines;
+use crate::table;
 
 /// Rows of one or more cells, in one buffer. No argument can hold a NUL, so NULs part a row's cells.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,25 +55,41 @@ pub enum ListError {
     Csv(#[from] csv::Error),
 }
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
-/// A row put after a table. The CSV reader takes a quote that is left open to the end without a word.
-const END: &[u8] = b"\n\0";
+pub(crate) const BOM: &[u8] = b"\xef\xbb\xbf";
+
+impl Layout {
+    fn separator(&self) -> Result<Option<Regex>, regex::Error> {
+        let pattern = self.column_separator.as_deref().filter(|_| !self.csv);
+        pattern.map(|text| RegexBuilder::new(text).unicode(false).build()).transpose()
+    }
+
+    /// Whether the separator matches between any two letters, as ` *` and `|` do.
+    pub fn splits_words(&self) -> bool {
+        self.separator().is_ok_and(|separator| separator.is_some_and(|it| it.is_match(b"")))
+    }
+}
+
+/// As Perl splits, and so GNU parallel: a match of no text makes no cell at the start. It parts no character.
+fn cells<'a>(separator: &Regex, row: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let is_between_characters = move |at: usize| at > 0 && row.get(at).is_none_or(|byte| byte & 0xc0 != 0x80);
+    let gaps = separator.find_iter(row).map(|found| found.range());
+    let gaps = gaps.filter(move |gap| !gap.is_empty() || is_between_characters(gap.start));
+    let mut start = 0;
+    gaps.chain(std::iter::once(row.len()..row.len()))
+        .map(move |gap| &row[std::mem::replace(&mut start, gap.end)..gap.start])
+}
 
 impl List {
     /// Arguments from the command line. Each is taken exactly, and split only into columns.
     pub fn of<'a>(arguments: impl IntoIterator<Item = &'a [u8]>, layout: &Layout) -> Result<Self, ListError> {
         if layout.csv {
-            return Self::from_csv(&bstr::join("\n", arguments), layout);
+            return table::read(&bstr::join("\n", arguments), layout, false).map(|lines| lines.list);
         }
-        let separator = layout
-            .column_separator
-            .as_deref()
-            .map(|text| regex::bytes::RegexBuilder::new(text).unicode(false).build())
-            .transpose()?;
+        let separator = layout.separator()?;
         let mut list = Self { is_table: separator.is_some(), ..Self::default() };
         for row in arguments {
             match &separator {
-                Some(separator) => list.push(separator.split(row).map(<[u8]>::trim_ascii))?,
+                Some(separator) => list.push(cells(separator, row).map(<[u8]>::trim_ascii))?,
                 None => list.push([row])?,
             }
         }
@@ -77,67 +97,7 @@ impl List {
     }
 
     pub fn read(reader: impl Read, layout: &Layout) -> Result<Self, ListError> {
-        let mut text = Vec::new();
-        if reader.take(limits::ARGUMENT_LIST_BYTES as u64 + 1).read_to_end(&mut text)?
-            > limits::ARGUMENT_LIST_BYTES
-        {
-            return Err(ListError::TooLarge);
-        }
-        if let Some(delimiter) = layout.delimiter {
-            let rows = text.split_inclusive(|byte| *byte == delimiter);
-            return Self::of(rows.map(|row| row.strip_suffix(&[delimiter]).unwrap_or(row)), layout);
-        }
-        if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-            return Err(ListError::Utf16);
-        }
-        if layout.csv {
-            return Self::from_csv(&text, layout);
-        }
-        // Any line may begin with a BOM, since lists are often several files joined by `cat`.
-        let lines = text.split(|byte| matches!(byte, b'\n' | b'\r'));
-        let lines = lines.map(|line| line.strip_prefix(BOM).unwrap_or(line));
-        Self::of(lines.filter(|line| !line.trim_ascii().is_empty()), layout)
-    }
-
-    fn from_csv(text: &[u8], layout: &Layout) -> Result<Self, ListError> {
-        // Excel names the separator on a line of its own.
-        let (declared, text) = match text.strip_prefix(BOM).unwrap_or(text) {
-            [b's', b'e', b'p', b'=', separator, b'\r' | b'\n', rest @ ..] => (Some(*separator), rest),
-            _ => (None, text),
-        };
-        let separator = match layout.column_separator.as_deref().map(str::as_bytes) {
-            None => declared.unwrap_or(b','),
-            Some(b"\\t") => b'\t',
-            Some([separator] | [b'\\', separator]) => *separator,
-            Some(_) => return Err(ListError::CsvSeparator),
-        };
-        let mut reader = csv::ReaderBuilder::new()
-            .has_headers(false)
-            .flexible(true)
-            .delimiter(separator)
-            .from_reader(text.chain(END));
-        let (mut list, mut record) = (Self { is_table: true, ..Self::default() }, csv::ByteRecord::new());
-        while reader.read_byte_record(&mut record)? {
-            if reader.position().byte() == (text.len() + END.len()) as u64 {
-                return if record.as_slice() == &END[1..] {
-                    Ok(list)
-                } else {
-                    Err(ListError::OpenQuote(list.len() + 1))
-                };
-            }
-            if record.as_slice().trim_ascii().is_empty() {
-                continue;
-            }
-            if list.is_empty() && record.len() == 1 && layout.column_separator.is_none() {
-                for (other, name) in [(b';', ";"), (b'\t', "\\t")] {
-                    if record.as_slice().contains(&other) {
-                        return Err(ListError::OtherSeparator(name));
-                    }
-                }
-            }
-            list.push(&record)?;
-        }
-        Ok(list)
+        Lines::read(reader, layout, false).map(|lines| lines.list)
     }
 
     pub(crate) fn push<'a>(&mut self, cells: impl IntoIterator<Item = &'a [u8]>) -> Result<(), ListError> {
@@ -185,6 +145,20 @@ impl List {
     pub fn first_padded_row(&self) -> Option<usize> {
         let is_padded = |cell: &[u8]| cell.ends_with(b" ") || self.is_table && cell.starts_with(b" ");
         (1..=self.len()).find(|number| self.row(number - 1).split_str("\0").any(is_padded))
+    }
+
+    /// How many cells the first row has.
+    pub(crate) fn first_width(&self) -> usize {
+        self.widths().next().unwrap_or(0)
+    }
+
+    pub(crate) fn is_rectangular(&self) -> bool {
+        let first = self.first_width();
+        self.widths().all(|width| width == first)
+    }
+
+    fn widths(&self) -> impl Iterator<Item = usize> {
+        (0..self.len()).map(|index| self.row(index).split_str("\0").count())
     }
 
     pub(crate) fn is_table(&self) -> bool {

@@ -162,9 +162,10 @@ impl Recipe {
     pub(crate) fn templates(&self) -> &Templates {
         self.templates.get_or_init(|| {
             let syntax = Syntax::new(&self.sources, &self.columns);
-            // What `--env` sets is text, not a word of the command, so it names no file.
+            // What `--env` sets is text, not a word of the command, so it names no file. A variable that
+            // travels because the command names it is among the caller's too, and does.
             let variables: Vec<_> =
-                self.caller_env.iter().filter(|(name, _)| name == "HOME").cloned().collect();
+                self.caller_env.iter().filter(|(name, _)| name != "PATH").cloned().collect();
             let append = self.append_arguments && !self.sources.is_empty();
             let script = (!self.command.is_empty()).then(|| {
                 Script::from_template(&self.command, self.quoted, append, &syntax, &variables).into()
@@ -263,7 +264,7 @@ impl Bag for Recipe {
             } else {
                 script.command(values)
             },
-            env: self.env.clone(),
+            env: script.numbers(values).chain(self.env.iter().cloned()).collect(),
             inputs: self.sent(&named).into_iter().filter_map(input).collect(),
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
             seat: None,
@@ -275,7 +276,7 @@ impl Bag for Recipe {
     fn uses_slot(&self) -> bool {
         let templates = self.templates();
         templates.fields.contains(&Field::Slot)
-            || templates.script.as_ref().is_some_and(|script| script.fields().contains(&Field::Slot))
+            || templates.script.as_ref().is_some_and(|script| script.uses_slot())
     }
 
     fn home_only(&self) -> TaskSet {

@@ -5,7 +5,7 @@ use potluck_proto::{Command, printable};
 
 use crate::field::{Field, Syntax, Token, Values};
 use crate::quote::{self, Quoting, Unquotable};
-use crate::shell::{self, Reading};
+use crate::shell::{self, Reading, Uses};
 use crate::word::Word;
 
 #[derive(Debug)]
@@ -50,6 +50,21 @@ impl Script {
 
     pub fn fields(&self) -> &[Field] {
         &self.reading.fields
+    }
+
+    pub fn variables(&self) -> &Uses {
+        &self.reading.variables
+    }
+
+    pub fn uses_slot(&self) -> bool {
+        self.fields().contains(&Field::Slot) || self.variables().read.contains(b"PARALLEL_JOBSLOT".as_bstr())
+    }
+
+    /// What GNU parallel tells each of its jobs. A slot's number is settled only for a command that uses it.
+    pub fn numbers(&self, values: Values) -> impl Iterator<Item = (BString, BString)> {
+        let slot = self.uses_slot().then_some(("PARALLEL_JOBSLOT", values.slot.into()));
+        let numbers = [("PARALLEL_SEQ", values.task)].into_iter().chain(slot);
+        numbers.map(|(name, number)| (name.into(), number.to_string().into()))
     }
 
     pub fn is_too_deep(&self) -> bool {

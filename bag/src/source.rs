@@ -167,6 +167,15 @@ impl Sources {
         (0..self.len()).map(move |source| self.row(source, task))
     }
 
+    /// Each row of each list, once.
+    pub(crate) fn list_rows(&self) -> impl Iterator<Item = &[u8]> {
+        let lists = self.sources.iter().filter_map(|(_, source)| match source {
+            Source::List(list) => Some(list),
+            Source::Array(_) => None,
+        });
+        lists.flat_map(|list| (0..list.len()).map(|index| list.row(index)))
+    }
+
     pub(crate) fn cell_count(&self, task: TaskNumber) -> usize {
         self.rows(task).map(|row| row.split_str("\0").count()).sum()
     }

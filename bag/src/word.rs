@@ -200,6 +200,9 @@ impl From<Token> for Atom {
 }
 
 impl Atom {
+    /// Where the shell splits the value of a variable that is not in quotes.
+    pub const WORD_BREAK: Self = Self::Quoted(0);
+
     pub fn byte(self) -> Option<u8> {
         match self {
             Self::Quoted(byte) | Self::Bare(byte) => Some(byte),
@@ -221,6 +224,7 @@ fn expand(atoms: &[Atom], Expansion { fields, values, numbers }: Expansion) -> V
     let (mut done, mut glob) = (Vec::new(), Glob::default());
     for atom in atoms {
         match *atom {
+            Atom::WORD_BREAK => done.push(std::mem::take(&mut glob)),
             Atom::Bare(wildcard @ (b'*' | b'?' | b'[' | b']')) => glob.push_wildcard(wildcard),
             Atom::Bare(byte) | Atom::Quoted(byte) => glob.push_text(&[byte]),
             Atom::Unknown => glob.push_wildcard(b'*'),

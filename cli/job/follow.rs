@@ -9,6 +9,7 @@ use potluck_client::{Job, JobNotice};
 use potluck_proto::{State, TaskNumber, TaskSet};
 use serde::Serialize;
 
+use super::advice;
 use super::halt::{HaltOption, MANY_FAILED};
 use super::interrupt::Interrupt;
 use super::joblog::Joblog;
@@ -103,7 +104,7 @@ impl<'a> Follower<'a> {
 
     fn explain(&mut self, notice: &JobNotice) -> anyhow::Result<()> {
         notice.warnings.iter().try_for_each(|warning| self.notice(warning))?;
-        anyhow::ensure!(!notice.is_hopeless, "{notice}\nask for less, or join a grid with `potluck join`");
+        anyhow::ensure!(!notice.is_hopeless, "{notice}\n{}", advice::when_hopeless(notice));
         self.notice(&notice.to_string())
     }
 
@@ -170,16 +171,10 @@ impl<'a> Follower<'a> {
         notices.extend(self.undelivered.notices(job.id));
         notices.push(self.summary.closing_line(&job));
         if job.tasks.failed > 0 {
-            // A temporary node takes its job with it.
-            let how = match self.run.as_ref().filter(|run| run.node_is_temporary) {
-                None => format!("potluck retry {0} && potluck wait {0}", job.id),
-                Some(Run { joblog: Some(_), .. }) => "repeat the command with --resume-failed".into(),
-                Some(_) => {
-                    "repeat the command; with --joblog FILE --resume-failed it skips those that succeed"
-                        .into()
-                }
-            };
-            notices.push(format!("to run the failed tasks again: {how}"));
+            notices.push(match self.run.as_ref().filter(|run| run.node_is_temporary) {
+                Some(run) => advice::after_failure_without_node(run.joblog.is_some()),
+                None => advice::after_failure(&self.job, self.summary.first_failure()),
+            });
         }
         notices.iter().try_for_each(|notice| self.notice(notice))?;
         let halted = self.run.and_then(|run| run.halt.status(job.tasks, self.summary.first_failure()));

@@ -11,6 +11,7 @@ use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{JobId, printable};
 use serde::ser::{SerializeSeq, Serializer};
 
+use super::advice;
 use crate::{Context, output};
 
 pub fn jobs(context: &Context) -> anyhow::Result<()> {
@@ -83,7 +84,11 @@ fn write_row(into: &mut impl Write, cells: [String; 9]) -> io::Result<()> {
 }
 
 pub fn why(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let why = Node::at(&context.home).job(job).why()?;
+    let handle = Node::at(&context.home).job(job);
+    let mut why = handle.why()?;
+    if why.state.has_ended() {
+        why.reasons.extend(advice::after_end(&handle, &handle.status()?, &why.reasons)?);
+    }
     if context.json {
         return Ok(output::json(&why)?);
     }

@@ -64,9 +64,11 @@ impl Joblog {
         let task = &result.task;
         let [started, ended] =
             [task.started, task.ended].map(|time| time.map_or(0.0, |time| time.as_duration().as_secs_f64()));
-        let status = match (task.exit_code, task.signal) {
-            (Some(0) | None, None) if task.state == State::Failed => -1,
-            (code, _) => code.unwrap_or(0),
+        // As in GNU parallel, a failure shows as 0 only if the task met a signal that was not ours.
+        let is_told_by_signal = task.signal.is_some() && task.reason.is_none();
+        let status = match task.exit_code.unwrap_or(0) {
+            0 if task.state == State::Failed && !is_told_by_signal => -1,
+            code => code,
         };
         let sequence = recipe.sequence(task.task);
         let columns = format!(

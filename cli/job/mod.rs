@@ -1,5 +1,7 @@
 //! The commands that submit jobs, follow them and bring their results home.
 
+mod advice;
+mod environment;
 mod follow;
 mod halt;
 mod inspect;
@@ -13,6 +15,7 @@ mod progress;
 mod results;
 mod run;
 mod sources;
+mod stdin;
 mod steer;
 mod submit;
 mod summary;
@@ -123,6 +126,9 @@ Example:
 
 pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCode> {
     match command {
+        JobCommand::Run { job, .. } | JobCommand::Submit { job, .. } if job.files.record_env => {
+            environment::record()?
+        }
         JobCommand::Run { job, run } => return run::run(context, &job, &run),
         JobCommand::Wait { job } => return run::wait(context, job),
         JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,

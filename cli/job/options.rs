@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
 use potluck_bag::Array;
 use potluck_proto::units::{parse_duration, parse_size};
@@ -103,9 +105,13 @@ pub struct FileOptions {
     #[arg(long = "out", value_name = "GLOB")]
     pub outputs: Vec<OsString>,
 
-    /// Set a variable, or pass on yours
+    /// Set a variable, or pass on yours. `_` passes on all that --record-env did not see, less secrets
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
+
+    /// Note which variables this shell has, for `--env _`, and run nothing
+    #[arg(long, alias = "recordenv", conflicts_with = "words")]
+    pub record_env: bool,
 }
 
 #[derive(Args)]
@@ -218,8 +224,8 @@ pub struct RunOptions {
     #[arg(long)]
     pub tag: bool,
 
-    /// The same, with this text. Takes replacement strings
-    #[arg(long, alias = "tag-string", value_name = "TEXT")]
+    /// The same, with this text. Takes replacement strings, \t, \n and \033
+    #[arg(long, alias = "tag-string", value_name = "TEXT", value_parser = OsStringValueParser::new().map(unescape))]
     pub tagstring: Option<OsString>,
 
     /// Write a line for each finished task, in GNU parallel's format
@@ -240,6 +246,11 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    /// The texts that take replacement strings.
+    pub fn templates(&self) -> Vec<&[u8]> {
+        self.tagstring.iter().chain(&self.results).map(|text| text.as_bytes()).collect()
+    }
+
     /// `logs` is always in task order, so `-k` is not one.
     pub fn first_needing_a_watcher(&self) -> Option<&'static str> {
         let given = [
@@ -281,6 +292,26 @@ impl TermOptions {
             agree: self.agree,
         }
     }
+}
+
+/// The escapes that GNU parallel knows. Any other backslash is text.
+fn unescape(text: OsString) -> OsString {
+    let (mut plain, mut rest) = (Vec::new(), text.as_bytes());
+    while let Some(&first) = rest.first() {
+        let (byte, length) = match *rest {
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b'r', ..] => (b'\r', 2),
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', ..] => {
+                ((high & 7) << 6 | (middle & 7) << 3 | low & 7, 4)
+            }
+            [b'\\', digit @ b'0'..=b'7', ..] => (digit & 7, 2),
+            _ => (first, 1),
+        };
+        plain.push(byte);
+        rest = &rest[length..];
+    }
+    OsString::from_vec(plain)
 }
 
 fn parse_limit(text: &str) -> anyhow::Result<Duration> {

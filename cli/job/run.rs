@@ -9,12 +9,14 @@ use super::halt::HaltOption;
 use super::interrupt::Interrupt;
 use super::joblog::Joblog;
 use super::options::{JobOptions, RunOptions};
+use super::stdin::UnreadStdin;
 use super::submit::Plan;
 use crate::temporary_node::InProcess;
 use crate::{Context, output};
 
 pub fn run(context: &Context, job: &JobOptions, options: &RunOptions) -> anyhow::Result<ExitCode> {
-    let plan = Plan::new(job)?;
+    let plan = Plan::new(job, options)?;
+    let _stdin = UnreadStdin::watch();
     if job.dry_run {
         return plan.dry_run(context, options).map(|()| ExitCode::SUCCESS);
     }

@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, bail, ensure};
-use bstr::{BString, ByteSlice};
+use anyhow::{Context as _, bail};
+use bstr::ByteSlice;
 use potluck_bag::{Draft, Recipe, Sealed};
 use potluck_client::{Find, Node, PreparedJob, Template};
 use potluck_proto::units::{count, show_size};
@@ -14,12 +14,12 @@ use potluck_proto::{Bag, JobTerms, TaskSet, printable};
 use serde_json::json;
 
 use super::options::{JobOptions, RunOptions};
-use super::{joblog, sources};
+use super::sources::{self, Arguments};
+use super::stdin::UnreadStdin;
+use super::{environment, joblog};
 use crate::{Context, output};
 
 const FILES_SHOWN: usize = 20;
-/// How bash hands an exported function to its children.
-const FUNCTION: (&str, &str) = ("BASH_FUNC_", "%%");
 
 /// A job whose arguments have been read, and whose files have not.
 pub struct Plan<'a> {
@@ -32,7 +32,8 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
     if let Some(option) = run.first_needing_a_watcher() {
         bail!("{option} acts on results as they come, which `submit` does not wait for; use `potluck run`");
     }
-    let plan = Plan::new(options)?;
+    let plan = Plan::new(options, run)?;
+    let _stdin = UnreadStdin::watch();
     if options.dry_run {
         return plan.dry_run(context, run);
     }
@@ -54,18 +55,21 @@ pub fn submit(context: &Context, options: &JobOptions, run: &RunOptions) -> anyh
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(options: &'a JobOptions) -> anyhow::Result<Self> {
+    pub fn new(options: &'a JobOptions, run: &RunOptions) -> anyhow::Result<Self> {
         let bytes = |texts: &[OsString]| texts.iter().map(|text| text.as_bytes().into()).collect();
-        let draft = sources::read(&options.words, &options.sources, options.terms.ranks)?;
-        let draft = Draft {
+        let asked = environment::read(&options.files.env)?;
+        let Arguments { draft, saved_columns } =
+            sources::read(&options.words, &options.sources, options.terms.ranks)?;
+        let mut draft = Draft {
             quoted: options.quote,
-            env: environment(options, &draft.command)?,
+            env: asked.set,
             inputs: bytes(&options.files.inputs),
             outputs: bytes(&options.files.outputs),
             ..draft
         };
+        draft.match_columns(&saved_columns, &run.templates())?;
         let folder = std::env::current_dir().context("cannot read the current folder")?;
-        Ok(Self { template: draft.into(), folder, options })
+        Ok(Self { template: Template::from(draft).pass_on(asked.unrecorded), folder, options })
     }
 
     pub fn follows_jobs(&self) -> bool {
@@ -164,41 +168,4 @@ fn places(recipe: &Recipe, terms: &JobTerms) -> String {
             format!("{} could run {anywhere}, and {staying} on this node only", count(all - staying, "task"))
         }
     }
-}
-
-fn environment(options: &JobOptions, command: &[BString]) -> anyhow::Result<Vec<(BString, BString)>> {
-    let own: Vec<(BString, BString)> =
-        std::env::vars_os().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())).collect();
-    let function = |name: &[u8]| {
-        Some(name.strip_prefix(FUNCTION.0.as_bytes())?.strip_suffix(FUNCTION.1.as_bytes())?.to_vec())
-    };
-    let is_called = |name: Vec<u8>| {
-        command
-            .iter()
-            .flat_map(|word| word.split(|byte| b" \t\n;|&()".contains(byte)))
-            .any(|word| word == name)
-    };
-    let mut env = Vec::new();
-    // One exported function may call the others.
-    if own.iter().any(|(name, _)| function(name).is_some_and(is_called)) {
-        env.extend(own.iter().filter(|(name, _)| function(name).is_some()).cloned());
-    }
-    for setting in options.files.env.iter().map(|setting| setting.as_bytes()) {
-        if let Some((name, value)) = setting.split_once_str("=") {
-            ensure!(!name.is_empty(), "--env needs a name before the =, as in --env SEED=1");
-            env.push((name.into(), value.into()));
-            continue;
-        }
-        match own
-            .iter()
-            .find(|(name, _)| name == setting || function(name).is_some_and(|name| name == setting))
-        {
-            Some(variable) => env.push(variable.clone()),
-            None => output::notice(format_args!(
-                "warning: --env {0}: no such variable is exported here; give it as {0}=VALUE",
-                setting.as_bstr()
-            )),
-        }
-    }
-    Ok(env)
 }

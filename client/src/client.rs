@@ -186,6 +186,11 @@ impl Client {
         self.ask(Request::Job(job))
     }
 
+    /// The files that a task of a template was given.
+    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<InputsView> {
+        self.ask(Request::Inputs { job, task })
+    }
+
     /// One page of tasks, from number `from` on. An empty page is the end.
     pub fn tasks(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
         self.ask(Request::Tasks { job, from })

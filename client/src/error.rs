@@ -99,7 +99,7 @@ pub enum Error {
     #[error("job {0} was left open, so tasks may be missing from it; close or cancel it")]
     LeftOpen(JobId),
 
-    /// A temporary node that is in no grid cannot run the job's tasks. The text says why.
+    /// This node cannot run the job's tasks, and no other may or ever will. The text says why.
     #[error("{0}")]
     CannotRun(String),
 }

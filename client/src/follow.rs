@@ -13,6 +13,7 @@ use potluck_proto::{State, printable};
 use crate::connection::Connection;
 use crate::delivery::{Undelivered, deliver};
 use crate::error::{Error, Result};
+use crate::stranded;
 
 const NEAREST_SHOWN: usize = 3;
 
@@ -56,7 +57,8 @@ pub struct JobNotice {
     pub warnings: Vec<String>,
     /// If no node can run the job, those that come nearest.
     pub nearest: Vec<NearestView>,
-    /// No node can run the job and none ever will, because this one is temporary and has no contacts.
+    /// No node can run the job and none ever will: this one is temporary and has no contacts, or is too
+    /// small for tasks that must stay on it.
     pub is_hopeless: bool,
 }
 
@@ -129,6 +131,9 @@ impl Updates {
     /// Adds why no node can run the job, if that is so.
     fn explain(&self, text: String, state: State) -> Result<JobNotice> {
         let mut notice = JobNotice { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false };
+        if let Some(home) = stranded::home_that_is_too_small(&self.connection, &notice.text)? {
+            return Ok(JobNotice { nearest: vec![home], is_hopeless: true, ..notice });
+        }
         if state != State::Queued {
             return Ok(notice);
         }

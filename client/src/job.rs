@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
-use potluck_proto::{Content, JobId, TaskNumber};
+use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
 
+use crate::changed_inputs;
 use crate::connection::{Connection, Pages};
 use crate::delivery::kept;
 use crate::error::Result;
@@ -119,6 +120,12 @@ impl Job {
     /// Queues its failed and cancelled tasks again, and returns how many they are.
     pub fn retry(&self) -> Result<u64> {
         self.connection.ask(|client, job| client.retry(job))
+    }
+
+    /// The inputs of a template's task that have been changed here since the job was submitted. A
+    /// [`retry`](Self::retry) would use them as they were.
+    pub fn changed_inputs(&self, task: TaskNumber) -> Result<Vec<RelativePath>> {
+        changed_inputs::find(&self.connection, task)
     }
 
     /// Says that an open job has all its tasks, for a program that does not hold its

@@ -17,9 +17,11 @@
 
 #![warn(missing_docs)]
 
+mod changed_inputs;
 mod client;
 mod connection;
 mod delivery;
+mod environment;
 mod error;
 mod follow;
 mod job;
@@ -29,6 +31,7 @@ mod notice;
 mod open;
 mod options;
 mod pool;
+mod stranded;
 mod tail;
 mod task;
 mod template;

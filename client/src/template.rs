@@ -12,6 +12,7 @@ use potluck_proto::{Blob, Halt, Hash, TaskSet};
 
 use crate::client::Client;
 use crate::connection::Connection;
+use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::notice::Notice;
@@ -22,6 +23,7 @@ const NAME_CHARACTERS: usize = 60;
 
 /// A command with replacement strings such as `{}`, and the arguments to run it with. The files that its
 /// words name travel with its tasks, and those that they write come back, by the rules of `potluck run`.
+/// So do this process's locale and time zone, and the variables that the command names, less secrets.
 ///
 /// ```
 /// # use potluck_client::Template;
@@ -33,13 +35,15 @@ pub struct Template {
     draft: Draft,
     /// Reported when the template is used, so that its methods can be chained.
     bad_arguments: Option<ListError>,
+    /// Variables that go along as if the command named them.
+    wanted: Vec<BString>,
 }
 
 /// For a front end that parses commands and sources itself. [`JobOptions`] set the draft's folder, whether
 /// it is placed and whether it inherits, and this process gives the caller's variables.
 impl From<Draft> for Template {
     fn from(draft: Draft) -> Self {
-        Self { draft, bad_arguments: None }
+        Self { draft, bad_arguments: None, wanted: Vec::new() }
     }
 }
 
@@ -89,24 +93,34 @@ impl Template {
         self
     }
 
-    /// The tasks that it would make, with no node and no file read. The recipe's hashes are blank.
-    pub fn preview(self, options: &JobOptions) -> Result<Sealed> {
-        let draft = self.into_draft(options)?;
-        Ok(draft.seal(&mut |_, size| Ok(Blob { hash: Hash([0; 32]), size }))?)
+    /// Passes on those of these variables that this process has, except secrets and those that Potluck sets.
+    pub fn pass_on(mut self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.wanted.extend(names.into_iter().map(bytes));
+        self
     }
 
-    fn into_draft(self, options: &JobOptions) -> Result<Draft> {
+    /// The tasks that it would make, with no node and no file read. The recipe's hashes are blank.
+    pub fn preview(self, options: &JobOptions) -> Result<Sealed> {
+        let (draft, notices) = self.into_draft(options)?;
+        let sealed = draft.seal(&mut |_, size| Ok(Blob { hash: Hash([0; 32]), size }))?;
+        Ok(Sealed { notices: [notices, sealed.notices].concat(), ..sealed })
+    }
+
+    /// Also returns what there is to say of its variables.
+    fn into_draft(self, options: &JobOptions) -> Result<(Draft, Vec<String>)> {
         if let Some(error) = self.bad_arguments {
             return Err(Error::Arguments(error));
         }
         let terms = &options.terms;
-        Ok(Draft {
+        let mut draft = Draft {
             folder: options.absolute_folder()?,
             caller_env: caller_environment(),
             placed: terms.local || terms.require.is_some() || terms.probe.is_some(),
             inherits: !options.after.is_empty(),
             ..self.draft
-        })
+        };
+        let notices = Environment::of_this_process().add_to(&mut draft, &self.wanted, terms.ranks.is_some());
+        Ok((draft, notices))
     }
 }
 
@@ -122,7 +136,8 @@ pub struct PreparedJob {
 
 impl PreparedJob {
     pub(crate) fn new(pool: Arc<Pool>, template: Template, options: JobOptions) -> Result<Self> {
-        let draft = template.into_draft(&options)?;
+        let (draft, notices) = template.into_draft(&options)?;
+        notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
         let name = options.name.unwrap_or_else(|| match &draft.command[..] {
             [] => "commands".into(),
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),

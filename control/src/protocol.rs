@@ -100,6 +100,11 @@ pub enum Request {
     },
     /// The job gets no more tasks. The reply is `()`, once that is on disk. It may be repeated.
     Close(JobId),
+    /// The reply is an `InputsView`.
+    Inputs {
+        job: JobId,
+        task: TaskNumber,
+    },
 }
 
 impl Request {
@@ -133,7 +138,7 @@ impl Request {
             | Self::Cancel(_)
             | Self::Retry(_)
             | Self::Forget(_) => FIRST_VERSION,
-            Self::Open(_) | Self::Add { .. } | Self::Close(_) => 2,
+            Self::Open(_) | Self::Add { .. } | Self::Close(_) | Self::Inputs { .. } => 2,
         }
     }
 }

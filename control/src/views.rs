@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use jiff::Timestamp;
 use potluck_proto::message::tail::Printed;
-use potluck_proto::{Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber};
+use potluck_proto::{
+    Blob, Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Cursor, Delivery};
@@ -238,6 +240,14 @@ pub struct ProgressView {
     pub cursor: Cursor,
     /// What stands in the job's way now, such as a limit that it cannot meet.
     pub notices: Vec<String>,
+}
+
+/// The files that one task of a template was given. An explicit task shows none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InputsView {
+    /// Where they were read.
+    pub folder: BString,
+    pub files: Vec<(RelativePath, Blob)>,
 }
 
 /// What a running attempt has printed past its bookmark, or from its start if the bookmark is another's.

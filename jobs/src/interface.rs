@@ -140,19 +140,29 @@ pub enum Added {
     NoRoom,
 }
 
+/// How the cause of [`Refusal::Blocked`] ends if the earlier job is gone.
+pub(crate) const FORGOTTEN: &str = "has been forgotten";
+
+fn remedy(cause: &str) -> &'static str {
+    match cause.ends_with(FORGOTTEN) {
+        true => "submit both anew",
+        false => "retry that one first, or submit this one anew",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("there is no job {0}; `potluck jobs` lists them")]
     NoSuchJob(JobId),
     #[error("job {0} has not ended; wait for it, or `potluck cancel {0}` first")]
     NotEnded(JobId),
-    #[error("job {0} has failed, so nothing can follow it; `potluck retry {0}` first")]
+    #[error("job {0} has failed, so nothing can follow it; `potluck why {0}` says how to run it again")]
     FollowsFailed(JobId),
-    #[error("job {0} was cancelled, so nothing can follow it; `potluck retry {0}` first")]
+    #[error("job {0} was cancelled, so nothing can follow it; `potluck why {0}` says how to run it again")]
     FollowsCancelled(JobId),
     #[error("job {0} was left open by its client, so it cannot succeed, and nothing can follow it")]
     FollowsAbandoned(JobId),
-    #[error("job {job} cannot run, as {cause}; retry that one first, or submit this one anew")]
+    #[error("job {job} cannot run, as {cause}; {}", remedy(cause))]
     Blocked { job: JobId, cause: String },
     #[error("job {follower} is waiting to use the outputs of job {job}; let it start, or cancel it")]
     Awaited { job: JobId, follower: JobId },

@@ -8,7 +8,9 @@ use potluck_barter::{self as barter, Record};
 use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, State, TaskNumber, Time};
 
-use crate::interface::{Added, ForDriver, Intake, LoadedTask, NotLoaded, Output, Refusal, StoredJob, Work};
+use crate::interface::{
+    Added, FORGOTTEN, ForDriver, Intake, LoadedTask, NotLoaded, Output, Refusal, StoredJob, Work,
+};
 use crate::job::Job;
 use crate::lineage::{Edge, Lineage};
 use crate::outbox::{Outbox, Sequel};
@@ -296,12 +298,15 @@ impl Jobs {
         }
     }
 
-    /// Why a held job cannot start, if that is settled. The oldest cause is the one to mend first.
+    /// Why a held job cannot start, if that is settled. The oldest cause is the one to mend first, unless
+    /// there is one that cannot be mended.
     fn obstacle(&self, id: JobId) -> Option<String> {
         self.get(id).filter(|job| job.is_held())?;
         let cause = |earlier| obstacle(earlier, self.get(earlier));
         let is_blocked = |job| self.get(job).is_some_and(Job::is_held) && cause(job).is_some();
-        self.lineage.above(id, is_blocked).into_iter().find_map(cause)
+        let earlier = self.lineage.above(id, is_blocked);
+        let forgotten = earlier.iter().filter(|job| self.get(**job).is_none());
+        forgotten.chain(&earlier).copied().find_map(cause)
     }
 
     /// Ends a job that the market does not have.
@@ -334,7 +339,7 @@ impl Jobs {
 /// Why a job that follows `id` cannot start, if that is settled.
 fn obstacle(id: JobId, earlier: Option<&Job>) -> Option<String> {
     let fate = match earlier.map(Job::end_state) {
-        None => "has been forgotten",
+        None => FORGOTTEN,
         Some(Some(State::Failed)) => "failed",
         Some(Some(State::Cancelled)) => "was cancelled",
         Some(_) => return None,

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Amounts, Favours, JobFeatures, RelativePath, Requirement, Task, TaskNumber};
 
+/// What a node says of a job that no other node can help. Clients know the notice by these words.
+pub const STRANDED: &str = "its tasks must stay on this node, which cannot run them";
+
 /// Task numbers, kept as ranges so that ten million cost no more than ten.
 pub type TaskSet = rangemap::RangeSet<TaskNumber>;
 

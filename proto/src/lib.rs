@@ -26,7 +26,7 @@ mod time;
 
 pub use feature::{Feature, FeatureError, Features, JobFeatures};
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
-pub use job::{Bag, Fate, Halt, JobTerms, State, TaskSet};
+pub use job::{Bag, Fate, Halt, JobTerms, STRANDED, State, TaskSet};
 pub use key::{Key, Signature};
 pub use listing::{Amounts, Card, GPUS, Listing, Offer};
 pub use message::Message;

@@ -28,6 +28,8 @@ pub const CPUS_PER_MACHINE: u32 = 4096;
 /// Features that a node has or a job asks for. They take up to half of a listing's room for counted things.
 pub const FEATURES: usize = LABELS_PER_NODE / 2;
 pub const FEATURE_BYTES: usize = 32;
+/// The locales that a launcher remembers having looked for. One task can name thirteen.
+pub const LOCALES_PER_JOB: usize = 64;
 
 // Configuration
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Favours, Feature, Features, NodeId, limits};
+use crate::units::show_size;
+use crate::{Favours, Feature, Features, NodeId, limits, printable};
 
 /// The name under which GPUs are counted.
 pub const GPUS: &str = "gpus";
@@ -38,6 +39,20 @@ impl Amounts {
             .filter_map(|(have, need): (u64, u64)| have.checked_div(need))
             .min()
             .map_or(u32::MAX, |times| times.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// For each thing of which there is too little, what there is and what is needed, in words.
+    pub fn shortfalls<'a>(&'a self, needs: &'a Self) -> impl Iterator<Item = (String, String)> + 'a {
+        let cpus = (self.cpus < needs.cpus).then(|| (format!("{} cpus", self.cpus), needs.cpus.to_string()));
+        let size =
+            |has, needs, of| (has < needs).then(|| (format!("{} of {of}", show_size(has)), show_size(needs)));
+        let counted = needs.counted.iter().filter(|(name, count)| self.count(name) < **count);
+        let counted = counted
+            .map(|(name, count)| (format!("{} {}", self.count(name), printable(name)), count.to_string()));
+        [cpus, size(self.memory, needs.memory, "memory"), size(self.disk, needs.disk, "disk")]
+            .into_iter()
+            .flatten()
+            .chain(counted)
     }
 
     pub fn times(&self, count: u32) -> Self {

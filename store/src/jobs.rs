@@ -88,6 +88,11 @@ impl JobTable<'_> {
         })
     }
 
+    /// Nothing for a job of explicit tasks.
+    pub fn recipe(&self, job: JobId) -> Result<Option<Recipe>> {
+        Ok(self.0.read(|db| crate::loader::template(db, job))?.map(|(_, recipe)| recipe))
+    }
+
     /// The job's explicit tasks with these numbers, as they were added.
     pub fn explicit_tasks(
         &self,

@@ -200,7 +200,7 @@ fn mark_met(db: &Connection, job: JobId) -> rusqlite::Result<()> {
     db.prepare_cached("UPDATE dependencies SET met = 1 WHERE job = ?")?.execute([integer(job.0)]).map(drop)
 }
 
-fn template(db: &Connection, job: JobId) -> rusqlite::Result<Option<(JobTerms, Recipe)>> {
+pub(crate) fn template(db: &Connection, job: JobId) -> rusqlite::Result<Option<(JobTerms, Recipe)>> {
     let mut query = db.prepare_cached("SELECT terms, recipe FROM recipes WHERE job = ?")?;
     query.query_row([integer(job.0)], |row| Ok((decoded(row, 0)?, decoded(row, 1)?))).optional()
 }

@@ -2,6 +2,7 @@
 
 mod after;
 mod arguments;
+mod dead_ends;
 mod extremes;
 mod files_in;
 mod files_out;
@@ -12,6 +13,8 @@ mod output;
 mod snakemake;
 mod steering;
 mod storage;
+mod tables;
+mod variables;
 
 use std::ffi::OsStr;
 

@@ -2,9 +2,10 @@
 
 use std::mem;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use super::reader::Reader;
+use super::variables::{Assigned, Assignment, Effect, Operator};
 use crate::field::Token;
 use crate::quote::Quoting;
 use crate::word::{Atom, Role, Word};
@@ -37,22 +38,11 @@ pub fn is_script_flag(word: &[u8]) -> bool {
     matches!(word, [b'-', letters @ ..] if letters.contains(&b'c') && letters.iter().all(u8::is_ascii_alphabetic))
 }
 
-fn is_assignment(word: &Word) -> bool {
-    let in_name =
-        |atom: &&Atom| matches!(atom, Atom::Bare(byte) if byte.is_ascii_alphanumeric() || *byte == b'_');
-    let name = word.atoms.iter().take_while(in_name).count();
-    name > 0
-        && matches!(
-            word.atoms[name..],
-            [Atom::Bare(b'=' | b'['), ..] | [Atom::Bare(b'+'), Atom::Bare(b'='), ..]
-        )
-}
-
 impl Reader<'_> {
     /// Reads to the end, or if `bracketed` to the closing bracket. Returns the last command's words.
     pub(super) fn commands(&mut self, bracketed: bool) -> Vec<Word> {
-        let outer_folders = self.folders.clone();
-        let mut command = Vec::new();
+        let outer = (self.folders.clone(), self.assigned.clone());
+        let (mut command, mut assignments) = (Vec::new(), Vec::new());
         // In a `case`, `)` ends a pattern. Between `[[` and `]]`, `<` and `>` compare.
         let (mut open_cases, mut in_test) = (0_usize, false);
         while !self.tokens.is_empty() {
@@ -71,7 +61,12 @@ impl Reader<'_> {
                     b"]]" => in_test = false,
                     _ => {}
                 }
-                if command.is_empty() && (is_among(OPENERS, &text) || is_assignment(&word)) {
+                if command.is_empty() {
+                    self.assigned.begin_command(&text);
+                }
+                let assignment = self.assignment(&word);
+                if command.is_empty() && (is_among(OPENERS, &text) || assignment.is_some()) {
+                    assignments.extend(assignment);
                     self.needs_shell = true;
                     self.keep(word, Role::Argument);
                 } else {
@@ -88,21 +83,46 @@ impl Reader<'_> {
             } else if self.eat("<(") || self.eat(">(") {
                 self.bracketed();
             } else if !self.redirection() {
-                self.finish(&mem::take(&mut command));
-                match self.next() {
+                let ends_command = !command.is_empty() || !assignments.is_empty();
+                // Assignments before a program are for that program alone.
+                let assignments = mem::take(&mut assignments);
+                let sets = self.finish(&mem::take(&mut command)).unwrap_or(assignments);
+                let token = self.next();
+                let operator = match token {
+                    Some(Token::Byte(b'&')) if self.eat("&") => Operator::And,
+                    Some(Token::Byte(b'|')) if self.eat("|") => Operator::Or,
+                    Some(Token::Byte(b'&')) => Operator::Background,
+                    Some(Token::Byte(b'|')) => Operator::Pipe,
+                    _ => Operator::Sequence,
+                };
+                if ends_command || operator != Operator::Sequence {
+                    self.assigned.end_command(sets, operator);
+                }
+                match token {
                     Some(Token::Byte(b'(')) if self.eat("(") => {
                         self.nested(|reader| reader.arithmetic(b')', 2))
                     }
                     Some(Token::Byte(b'(')) => self.bracketed(),
                     Some(Token::Byte(b')')) if bracketed && open_cases == 0 => break,
+                    Some(Token::Byte(b')')) => self.assigned.begin_branch(),
                     Some(Token::Byte(b'\n')) => self.here_document_bodies(),
                     _ => {}
                 }
             }
         }
         self.finish(&command);
-        self.folders = outer_folders;
+        (self.folders, self.assigned) = outer;
         command
+    }
+
+    /// The variable that the word would set, if it began a command.
+    fn assignment(&mut self, word: &Word) -> Option<BString> {
+        let Assignment { name, replaces } = Assignment::of(word)?;
+        if !replaces {
+            self.note_read(&name);
+        }
+        self.reading.variables.changed.insert(name.clone());
+        Some(name)
     }
 
     pub(super) fn bracketed(&mut self) {
@@ -158,10 +178,10 @@ impl Reader<'_> {
         self.reading.words.extend(Word { role, folders: self.folders.clone(), ..word }.alternatives());
     }
 
-    /// Takes note of one simple command.
-    fn finish(&mut self, command: &[Word]) {
+    /// Takes note of one simple command, if there is one, and returns the variables that it sets.
+    fn finish(&mut self, command: &[Word]) -> Option<Vec<BString>> {
         let texts: Vec<_> = command.iter().map(|word| word.literal().unwrap_or_default()).collect();
-        let Some(program) = texts.first() else { return };
+        let program = texts.first()?;
         let wraps = is_among(WRAPPERS, program);
         let shell = texts.iter().position(|text| is_shell(text)).unwrap_or(texts.len());
         let script = (shell..texts.len()).find(|at| is_script_flag(&texts[*at])).map(|flag| flag + 1);
@@ -173,6 +193,8 @@ impl Reader<'_> {
             }
             if Some(at) == script && word.atoms.iter().any(|atom| atom.byte().is_some()) {
                 self.inner_script(word);
+            } else if Some(at) == script || program == b"eval" {
+                self.reading.variables.runs_arguments |= word.field_indices().next().is_some();
             }
             self.keep(word.clone(), if at == 0 || wraps { Role::Program } else { Role::Argument });
         }
@@ -182,6 +204,17 @@ impl Reader<'_> {
                 None => drop(self.folders.pop()),
             }
         }
+        self.reading.variables.changes_any |= is_among(". source eval", program);
+        if is_among("eval trap", program) {
+            let texts =
+                command[1..].iter().map(|word| word.atoms.iter().map(|atom| atom.byte().unwrap_or(b'-')));
+            let code = texts.flat_map(|text| text.chain([b' '])).map(Token::Byte);
+            self.evaluated(&code.collect::<Vec<_>>());
+        }
+        let Effect { reads, sets } = Effect::of(command, &texts);
+        reads.iter().for_each(|name| self.note_read(name));
+        self.reading.variables.changed.extend(sets.iter().cloned());
+        Some(sets)
     }
 
     /// The script of `sh -c`, in which a value must be quoted once more.
@@ -194,6 +227,10 @@ impl Reader<'_> {
                 Atom::Unknown => tokens.extend(b"${_}".map(Token::Byte)),
             }
         }
-        self.aside(&tokens, |reader| drop(reader.commands(false)));
+        self.aside(&tokens, |reader| {
+            // What the outer shell has set reaches this one only if the name is exported.
+            reader.assigned = Assigned::default();
+            reader.commands(false);
+        });
     }
 }

@@ -1,12 +1,22 @@
 //! The shell's syntax within a word: quotes, escapes and expansions.
 
 use super::reader::Reader;
+use super::variables::is_in_name;
 use crate::field::{Field, Token};
 use crate::quote::Quoting;
 use crate::word::{Atom, Word};
 
 fn ends_word(byte: u8) -> bool {
     b" \t\n;&|()<>".contains(&byte)
+}
+
+/// Outside quotes, the shell splits a variable's value and expands its wildcards.
+fn unquote(atom: &mut Atom) {
+    match *atom {
+        Atom::Quoted(b' ' | b'\t' | b'\n') => *atom = Atom::WORD_BREAK,
+        Atom::Quoted(wildcard @ (b'*' | b'?' | b'[' | b']')) => *atom = Atom::Bare(wildcard),
+        _ => {}
+    }
 }
 
 impl Reader<'_> {
@@ -30,7 +40,11 @@ impl Reader<'_> {
                 Some(Token::Byte(b'"')) => self.expanding_text(&mut word, None),
                 Some(Token::Byte(b'`')) => self.backticks(&mut word),
                 Some(Token::Byte(b'$')) if self.eat("'") => self.escape_quotes(&mut word),
-                Some(Token::Byte(b'$')) => self.expansion(&mut word),
+                Some(Token::Byte(b'$')) => {
+                    let start = word.atoms.len();
+                    self.expansion(&mut word);
+                    word.atoms[start..].iter_mut().for_each(unquote);
+                }
                 Some(Token::Byte(b'~'))
                     if word.atoms.is_empty()
                         && self.peek() == Some(b'/')
@@ -144,7 +158,22 @@ impl Reader<'_> {
             if self.eat("}") {
                 return self.substitute(&name, word);
             }
+            let has_default = [":-", ":=", ":?"].into_iter().any(|operator| self.is_at(operator));
+            self.note_read(&name);
+            if name.is_empty() && self.is_at("#") {
+                // `${#name}`. The reader of the rest takes the `#` for an operator.
+                let rest = self.tokens;
+                self.next();
+                let name = self.name();
+                self.note_read(&name);
+                self.tokens = rest;
+            }
             self.nested(Self::parameter);
+            let is_known =
+                has_default && name != b"HOME" && !matches!(self.tokens.first(), Some(Token::Field(_)));
+            if let Some(value) = self.variable(&name).filter(|value| is_known && !value.is_empty()) {
+                return word.atoms.extend(value);
+            }
         } else {
             let name = self.name();
             if !name.is_empty() {
@@ -160,7 +189,7 @@ impl Reader<'_> {
 
     fn name(&mut self) -> Vec<u8> {
         let mut name = Vec::new();
-        while let Some(byte) = self.peek().filter(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') {
+        while let Some(byte) = self.peek().filter(|byte| is_in_name(*byte)) {
             self.next();
             name.push(byte);
         }
@@ -173,14 +202,20 @@ impl Reader<'_> {
     }
 
     fn substitute(&mut self, name: &[u8], word: &mut Word) {
+        self.note_read(name);
+        let number = match name {
+            b"POTLUCK_TASK" | b"PARALLEL_SEQ" => Some(Field::Task),
+            b"PARALLEL_JOBSLOT" => Some(Field::Slot),
+            _ => None,
+        };
+        self.reading.fields.extend(number);
+        self.reading.quoting.extend(number.map(|_| Vec::new()));
         let begins_path = word.atoms.is_empty() && (self.peek() == Some(b'/') || self.peek() == Some(b'"'));
         let known = match name {
             _ if matches!(self.tokens.first(), Some(Token::Field(_))) => None,
             b"PWD" if begins_path => Some(vec![Atom::Quoted(b'.')]),
             b"HOME" if !begins_path => None,
-            b"POTLUCK_TASK" => {
-                self.reading.fields.push(Field::Task);
-                self.reading.quoting.push(Vec::new());
+            _ if number.is_some() => {
                 Some(vec![Atom::Field { index: self.reading.fields.len() - 1, splits: false }])
             }
             _ => self.variable(name),
@@ -226,6 +261,11 @@ impl Reader<'_> {
                 Some(Token::Byte(byte)) if byte == close => open -= 1,
                 Some(Token::Byte(b'$')) => self.expansion(ignored),
                 Some(Token::Byte(b'`')) => self.backticks(ignored),
+                Some(Token::Byte(first)) if is_in_name(first) => {
+                    let name = [vec![first], self.name()].concat();
+                    self.note_read(&name);
+                    self.reading.variables.changed.insert(name.into());
+                }
                 Some(Token::Byte(byte)) => open += usize::from(matches!(&[byte, close], b"()" | b"[]")),
             }
         }

@@ -57,6 +57,7 @@ pub fn version_2() -> Frames {
     frames.request::<JobId>("Open");
     frames.request::<u64>("Add");
     frames.request::<()>("Close");
+    frames.request::<InputsView>("Inputs");
     frames
 }
 

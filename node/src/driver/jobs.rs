@@ -10,7 +10,7 @@ use potluck_engine::jobs::{
     Added, Description, Edge, End, Job, LoadedTask, NotLoaded, Refusal, Standing, StoredJob, Work,
 };
 use potluck_proto::message::trade::User;
-use potluck_proto::{JobId, JobTerms, Offer, State, TaskNumber};
+use potluck_proto::{Amounts, JobId, JobTerms, Offer, State, TaskNumber};
 use potluck_store::{Clock, timestamp};
 
 use super::engine::ClockedEngine;
@@ -34,6 +34,7 @@ pub enum JobRequest {
     Describe(User, JobId, Answer<JobState>),
     OpenTasks { job: JobId, numbers: Range<TaskNumber>, reply: Reply<Vec<TaskView>> },
     Assess { job: JobId, offers: Vec<Offer>, reply: Reply<Assessment> },
+    RoomAtHome(Reply<Option<Amounts>>),
 }
 
 /// All that the engine knows of a job at one moment.
@@ -86,6 +87,10 @@ pub fn take_request(engine: &mut ClockedEngine, troubles: &[String], request: Jo
             reply.send(tasks.into_iter().map(|task| task_view(task, &engine.clock)).collect());
         }
         JobRequest::Assess { job, offers, reply } => reply.send(assess(engine.barter(), job, &offers)),
+        JobRequest::RoomAtHome(reply) => {
+            let machines = engine.barter().map(Barter::listings).unwrap_or_default();
+            reply.send(machines.into_iter().next().map(|own| own.total));
+        }
     }
 }
 
@@ -209,6 +214,11 @@ impl JobsHandle {
     /// The job's unfinished tasks that have had an attempt.
     pub fn open_tasks(&self, job: JobId, numbers: Range<TaskNumber>) -> Result<Vec<TaskView>> {
         self.0.ask_blocking(|reply| JobRequest::OpenTasks { job, numbers, reply })
+    }
+
+    /// All that this machine has for tasks, without its workers.
+    pub fn room_at_home(&self) -> Result<Option<Amounts>> {
+        self.0.ask_blocking(JobRequest::RoomAtHome)
     }
 
     pub fn assess(&self, job: JobId, offers: Vec<Offer>) -> Result<Assessment> {

@@ -9,6 +9,7 @@ mod command;
 mod connection;
 mod enforce;
 mod folder;
+mod locale;
 mod measure;
 mod orders;
 mod paths;

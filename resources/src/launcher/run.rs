@@ -12,6 +12,7 @@ use super::collect::{self, CollectError};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::enforce::Enforcer;
 use super::folder::Slot;
+use super::locale::Locales;
 use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
 use super::paths::{cannot, path};
 use super::priority::{Priority, ThreadCount};
@@ -35,6 +36,7 @@ pub struct Launcher {
     /// Only for tasks that yield.
     priority: Option<Priority>,
     env: Environment,
+    locales: Locales,
     last_program: Cell<Option<FoundProgram>>,
     thread_count: ThreadCount,
     buffer: Vec<u8>,
@@ -65,6 +67,7 @@ impl Launcher {
             cgroup,
             priority,
             env,
+            locales: Locales::default(),
             last_program: Cell::default(),
             thread_count: ThreadCount::default(),
             buffer: vec![0; BUFFER_BYTES],
@@ -113,6 +116,10 @@ impl Launcher {
         let mut env = self.env.clone();
         env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
         env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
+        // At home a task has what the caller's shell has.
+        if launch.home.is_none() {
+            self.locales.adapt(&mut env, &spawner.stderr)?;
+        }
         let invocation = Invocation {
             slot: &self.slot,
             folder: &staged.folder,

@@ -7,6 +7,7 @@ mod features;
 mod forgery;
 mod graphs;
 mod grid;
+mod halting;
 mod market;
 mod preemption;
 mod probes;

@@ -1,8 +1,7 @@
 //! The one place that decides whether a machine suits an order, both for buying slots and for `why`.
 
 use potluck_proto::message::trade::Place;
-use potluck_proto::units::show_size;
-use potluck_proto::{Amounts, Favours, Listing, NodeId, printable};
+use potluck_proto::{Favours, Listing, NodeId, printable};
 
 use super::spec::OrderSpec;
 
@@ -50,7 +49,7 @@ pub fn supply(spec: &OrderSpec, seller: NodeId, machines: &[Listing]) -> Option<
 pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<String> {
     let (order, max_price) = (&spec.order, spec.max_price);
     let (limit, verb) = if is_own { (&machine.total, "has") } else { (&machine.lendable, "lends") };
-    let too_small = shortfalls(limit, &order.needs);
+    let too_small = limit.shortfalls(&order.needs);
     let mut obstacles: Vec<String> =
         too_small.map(|(has, needs)| format!("it {verb} {has}, and a task needs {needs}")).collect();
     if !is_own && machine.price > max_price {
@@ -74,17 +73,4 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
         }
     }
     obstacles
-}
-
-fn shortfalls<'a>(has: &'a Amounts, needs: &'a Amounts) -> impl Iterator<Item = (String, String)> + 'a {
-    let cpus = (has.cpus < needs.cpus).then(|| (format!("{} cpus", has.cpus), needs.cpus.to_string()));
-    let size =
-        |has, needs, of| (has < needs).then(|| (format!("{} of {of}", show_size(has)), show_size(needs)));
-    let counted = needs.counted.iter().filter(|(name, count)| has.count(name) < **count);
-    let counted =
-        counted.map(|(name, count)| (format!("{} {}", has.count(name), printable(name)), count.to_string()));
-    [cpus, size(has.memory, needs.memory, "memory"), size(has.disk, needs.disk, "disk")]
-        .into_iter()
-        .flatten()
-        .chain(counted)
 }

@@ -131,6 +131,8 @@ impl Judge {
             if outcome.succeeded() { &mut self.benched } else { &mut self.trusted }.extend(elsewhere);
         }
         self.trusted.insert(place);
+        // The failures that were doubted there came first, and so stand first.
+        self.resolve_doubt(now, place, false, std::iter::empty());
         self.rulings.push_back(Ruling::Stands(task, finish));
     }
 
@@ -169,6 +171,14 @@ impl Judge {
         if let Some(held) = self.release(task) {
             self.trusted.extend(held.places.iter().filter(|_| held.fault == Some(None)));
             self.rulings.push_back(Ruling::Stands(task, held.finish));
+        }
+    }
+
+    /// The job is over, so no held failure will get a second opinion.
+    pub fn let_failures_stand(&mut self) {
+        let failed = self.held.iter().filter(|(_, held)| !held.finish.outcome.succeeded());
+        for task in failed.map(|(task, _)| *task).collect::<Vec<_>>() {
+            self.let_stand(task);
         }
     }
 

@@ -116,7 +116,10 @@ impl SeparateTasks {
             match ruling {
                 // An earlier ruling may have ended the job.
                 _ if scope.job.results.has_ended() => {}
-                Ruling::Stands(task, finish) => self.accept(scope, task, *finish),
+                Ruling::Stands(task, finish) => {
+                    self.accept(scope, task, *finish);
+                    self.end_if_due(scope);
+                }
                 Ruling::Again(task) => self.replace(scope, task),
                 Ruling::Held(task) => self.requeue(scope, task),
                 Ruling::Avoidance => scope.job.queues.reconsider(),
@@ -141,6 +144,20 @@ impl SeparateTasks {
         job.results.record(&mut context.out, task, number, finish, verdict);
         self.judge.forget(task);
         self.redundancy.forget(task);
+    }
+
+    /// A job that halts keeps the results of the tasks that had ended, which the judge may still hold.
+    fn end_if_due(&mut self, scope: &mut JobScope) {
+        let JobScope { job, attempts, .. } = &*scope;
+        if job.results.is_halting() && job.results.due_end(|| attempts.tasks_in_flight(job.id) > 0).is_some()
+        {
+            self.judge.let_failures_stand();
+            while let Some(ruling) = self.judge.poll_ruling() {
+                if let Ruling::Stands(task, finish) = ruling {
+                    self.accept(scope, task, *finish);
+                }
+            }
+        }
         scope.end_if_due();
     }
 
@@ -177,7 +194,7 @@ impl SeparateTasks {
             self.tell(scope, task, |redundancy, task| redundancy.note_straggler(task));
         }
         // A halting job's last attempt may have been lost, and brought no result.
-        scope.end_if_due();
+        self.end_if_due(scope);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Says what a job's queued tasks wait for.
 
+use potluck_proto::STRANDED;
+
 use crate::buyer::queues::QueueKind;
 use crate::buyer::runner::{Demand, JobView, Queued};
 use crate::buyer::slots::OpenOrder;
@@ -29,7 +31,7 @@ fn why_hopeless(&JobView { context, slots, .. }: &JobView, open: &OpenOrder) -> 
         _ if order.probe.is_some() && !slots.roams(context, open) => {
             "this node fails the probe, or has no room for its tasks, and no other may run them".into()
         }
-        _ if order.home => "its tasks must stay on this node, which cannot run them".into(),
+        _ if order.home => STRANDED.into(),
         _ if !slots.is_networked() => "this node cannot run its tasks, and is in no grid".into(),
         _ if !context.trades() => "this node cannot run its tasks, and is set not to borrow".into(),
         Some(price) => format!(

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use potluck_control::Cursor;
-use potluck_control::views::{ProgressView, ResultView, TaskView};
+use potluck_control::views::{InputsView, ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
-use potluck_proto::{JobId, State, TaskNumber, limits};
-use potluck_store::{Journal, ResultTable, Store};
+use potluck_proto::{Bag, InputKind, JobId, State, TaskNumber, limits};
+use potluck_store::{JobTable, Journal, ResultTable, Store};
 
 use crate::driver::{JobState, JobsHandle};
 
@@ -42,6 +42,17 @@ impl Progress {
     pub fn results(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
         self.engine.check_owner(user, id)?;
         Ok(ResultTable(&self.store).results_from(id, from)?.results)
+    }
+
+    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<InputsView> {
+        let folder = self.engine.describe(user, id)?.description.folder;
+        let recipe = JobTable(&self.store).recipe(id)?.filter(|it| (1..=it.task_count()).contains(&task));
+        let inputs = recipe.map(|recipe| recipe.task(task, 1).inputs).unwrap_or_default();
+        let files = inputs.into_iter().filter_map(|input| {
+            let InputKind::File { blob, .. } = input.kind else { return None };
+            Some((input.path, blob))
+        });
+        Ok(InputsView { folder, files: files.collect() })
     }
 
     pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {

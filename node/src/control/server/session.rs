@@ -102,6 +102,7 @@ impl Session<'_> {
             }
             Request::Delivered { job, files } => self
                 .reply(jobs.check_owner(user, job).and_then(|_| ResultTable(store).mark_files(job, &files))),
+            Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
             Request::Why(job) => self.reply(why(driver, user, job)),
             Request::Cancel(job) => self.reply(steering.cancel(user, job)),
             Request::Retry(job) => self.reply(steering.retry(user, job)),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use potluck_bag::{ExplicitSetup, ExplicitTask};
 use potluck_control::{Opening, Submission};
 use potluck_engine::jobs::{Added, Refusal};
 use potluck_proto::message::trade::User;
-use potluck_proto::{Bag, Features, JobFeatures, JobId, JobTerms, TaskNumber, limits};
+use potluck_proto::{Bag, Features, JobFeatures, JobId, JobTerms, STRANDED, TaskNumber, limits};
 use potluck_store::{JobTable, Journal, Proposal, ProposedTasks, Store};
 
 use crate::cache::Uploads;
@@ -37,6 +37,9 @@ impl Submissions {
         self.check_role()?;
         recipe.validate()?;
         check_terms(&terms, !recipe.home_only().is_empty())?;
+        if recipe.task_count() > 0 {
+            self.check_room_at_home(&terms, !recipe.home_only().is_empty())?;
+        }
         let (tasks, most) = (recipe.task_count(), limits::TASKS_PER_JOB);
         ensure!(
             terms.ranks.is_none_or(|count| u64::from(count) == tasks),
@@ -58,6 +61,7 @@ impl Submissions {
         let Opening { name, folder, terms, after, idle_limit, needs, prefers, environment } = opening;
         self.check_role()?;
         check_terms(&terms, false)?;
+        self.check_room_at_home(&terms, false)?;
         ensure!(terms.ranks.is_none(), "a job with ranks runs whole, so tasks cannot be added to it");
         ensure!(terms.halt.is_none(), "a job that grows cannot halt by itself; follow it, and cancel it");
         let idle_limit = idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
@@ -116,6 +120,23 @@ impl Submissions {
             "this node is a {role} and takes no jobs; submit on a peer"
         );
         Ok(())
+    }
+
+    /// No node that joins later could run such tasks, so they would wait for ever.
+    fn check_room_at_home(&self, terms: &JobTerms, has_home_tasks: bool) -> Result<()> {
+        // Rank 0 takes no slot.
+        if !terms.local && !has_home_tasks || terms.ranks == Some(1) {
+            return Ok(());
+        }
+        let Some(room) = self.engine.room_at_home()? else { return Ok(()) };
+        let Some((has, needs)) = room.shortfalls(&terms.needs).next() else { return Ok(()) };
+        let elsewhere = match terms.local {
+            true => "leave out --local",
+            false => "say with --require or --probe which other nodes have what they name",
+        };
+        bail!(
+            "the job is refused, as {STRANDED}: it has {has}, and a task needs {needs}; give it more in [resources], ask for less, or {elsewhere}"
+        )
     }
 
     fn accept(&self, mut proposal: Proposal) -> Result<JobId> {

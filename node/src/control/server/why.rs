@@ -22,7 +22,10 @@ pub fn why(driver: &DriverHandle, user: User, id: JobId) -> Result<WhyView> {
         nearest.push(NearestView { name: seller.name.clone(), id: seller.id, obstacles });
     }
     nearest.sort_by(|a, b| (a.obstacles.len(), &a.name).cmp(&(b.obstacles.len(), &b.name)));
-    nearest.truncate(NEAREST);
+    // This node always shows, as it is the only one for tasks that must stay on it.
+    let own = offers.iter().find(|offer| offer.hops == 0).map(|offer| offer.seller.id);
+    let further = nearest.split_off(NEAREST.min(nearest.len()));
+    nearest.extend(further.into_iter().filter(|node| Some(node.id) == own));
     add_failed_probes(driver, terms, &mut nearest, offers)?;
     Ok(WhyView { state: view.state, reasons: [notices, waits, warnings.clone()].concat(), warnings, nearest })
 }
