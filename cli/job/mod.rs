@@ -1,5 +1,7 @@
 //! The commands that submit jobs, follow them and bring their results home.
 
+mod advice;
+mod environment;
 mod follow;
 mod halt;
 mod inspect;
@@ -14,6 +16,7 @@ mod progress;
 mod results;
 mod run;
 mod sources;
+mod stdin;
 mod steer;
 mod submit;
 mod summary;
@@ -124,6 +127,9 @@ Example:
 
 pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCode> {
     match command {
+        JobCommand::Run { job, .. } | JobCommand::Submit { job, .. } if job.files.record_env => {
+            environment::record()?
+        }
         JobCommand::Run { job, run } => return run::run(context, &job, &run),
         JobCommand::Wait { job } => return run::wait(context, job),
         JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,

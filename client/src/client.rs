@@ -7,7 +7,6 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use bstr::BString;
 use potluck_bag::{ExplicitTask, Recipe};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
@@ -221,8 +220,8 @@ impl Client {
         }
     }
 
-    /// The job's folder, and the paths in it that went with the task.
-    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
+    /// What went with a task.
+    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<InputsView> {
         self.ask(Request::Inputs { job, task })
     }
 

@@ -17,9 +17,11 @@
 
 #![warn(missing_docs)]
 
+mod changed_inputs;
 mod client;
 mod connection;
 mod delivery;
+mod environment;
 mod error;
 mod follow;
 mod job;
@@ -31,6 +33,7 @@ mod open;
 mod options;
 mod pool;
 mod steady;
+mod stranded;
 mod tail;
 mod task;
 mod template;

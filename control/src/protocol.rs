@@ -112,7 +112,7 @@ pub enum Request {
         job: JobId,
         after: Cursor,
     },
-    /// The reply is the job's folder, and the paths in it that went with the task.
+    /// The reply is an `InputsView`.
     Inputs {
         job: JobId,
         task: TaskNumber,

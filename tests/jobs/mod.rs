@@ -3,6 +3,7 @@
 mod after;
 mod appending;
 mod arguments;
+mod dead_ends;
 mod details;
 mod extremes;
 mod files_in;
@@ -15,6 +16,8 @@ mod replacing;
 mod snakemake;
 mod steering;
 mod storage;
+mod tables;
+mod variables;
 
 use std::ffi::OsStr;
 

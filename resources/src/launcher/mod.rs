@@ -11,6 +11,7 @@ mod describe;
 mod enforce;
 mod folder;
 mod leftovers;
+mod locale;
 mod measure;
 mod orders;
 mod outside;

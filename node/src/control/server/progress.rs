@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bstr::BString;
 use potluck_control::Cursor;
-use potluck_control::views::{ProgressView, ResultView, TaskView};
+use potluck_control::views::{InputsView, ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
-use potluck_proto::{JobId, RelativePath, State, TaskNumber, limits};
+use potluck_proto::{InputKind, JobId, State, TaskNumber, limits};
 use potluck_store::{Journal, ResultTable, Store};
 
 use crate::driver::{JobState, JobsHandle};
@@ -45,12 +44,16 @@ impl Progress {
         Ok(ResultTable(&self.store).results_from(id, from)?.results)
     }
 
-    /// The job's folder, and the paths in it that went with the task.
-    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
-        Ok((
-            self.engine.describe(user, id)?.description.folder,
-            ResultTable(&self.store).inputs_of(id, task)?,
-        ))
+    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<InputsView> {
+        let folder = self.engine.describe(user, id)?.description.folder;
+        let mut view = InputsView { folder, files: Vec::new(), folders: Vec::new() };
+        for (path, kind) in ResultTable(&self.store).inputs_of(id, task)? {
+            match kind {
+                InputKind::File { blob, .. } => view.files.push((path, blob)),
+                InputKind::Folder => view.folders.push(path),
+            }
+        }
+        Ok(view)
     }
 
     pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {
