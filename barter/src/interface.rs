@@ -102,6 +102,12 @@ pub enum Input {
         state: State,
         reason: Option<String>,
     },
+    /// Follows `Submit` or `Open` at once, with a number that no other job of that id has had. Only an
+    /// attempt that was sent with the same mark, and the very same task, is then taken up again.
+    Mark {
+        job: JobId,
+        mark: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -214,7 +220,8 @@ pub enum Record {
         job: JobId,
         cost: Favours,
     },
-    /// Tasks with no result share the job's state, and its reason.
+    /// Tasks with no result share the job's state, and the first line of its reason. Any further line
+    /// is a notice that outlasts the job.
     JobEnded {
         job: JobId,
         state: State,

@@ -74,7 +74,7 @@ impl Barter {
             Input::Message { from, .. } if from == context.me => {}
             Input::Message { from, message } => self.take_message(from, message),
             Input::Met(card) => context.ledger.meet(card),
-            Input::Connected(peer) => context.ledger.remind_now(now, peer),
+            Input::Connected(peer) => context.ledger.compare_with(now, peer, &mut context.out),
             Input::Lost(peer) => {
                 buyer.lose_connection(context, peer);
                 workers.lose_connection(peer);
@@ -85,6 +85,7 @@ impl Barter {
             Input::Open(job) => buyer.open(context, *job),
             Input::Ready { job, tasks } => buyer.take_ready(context, job, tasks),
             Input::End { job, state, reason } => buyer.end_job(context, job, state, reason),
+            Input::Mark { job, mark } => buyer.mark(job, mark),
             Input::Cancel(job) => buyer.cancel(context, job),
             Input::Probe { seller, request } => {
                 context.out.send(seller, TradeMessage::Probe(Box::new(request)))
@@ -168,9 +169,11 @@ impl Barter {
             TradeMessage::Cancel(attempt) => seller.give_back(context, from, attempt, true),
             TradeMessage::Settled(attempts) => seller.take_settled(from, attempts),
             TradeMessage::Receipt(receipt) => {
-                context.ledger.take_receipt(context.me, from, *receipt, &mut context.out)
+                context.ledger.take_receipt(context.now, context.me, from, *receipt, &mut context.out)
             }
-            TradeMessage::Banked { book, totals } => context.ledger.take_confirmation(from, book, totals),
+            TradeMessage::Banked { book, totals } => {
+                context.ledger.take_confirmation(&context.key, from, (book, totals), &mut context.out)
+            }
             TradeMessage::Probe(request) => seller.take_probe(context, from, *request),
             TradeMessage::Probed(answer) => context.out.push(Output::Probed { seller: from, answer }),
             TradeMessage::Grant(grant) => buyer.take_grant(context, from, grant),
@@ -265,6 +268,11 @@ impl Barter {
 
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.context.ledger.accounts()
+    }
+
+    /// A sentence for each peer whose ledger has been found to differ from this one since the start.
+    pub fn ledger_notices(&self) -> Vec<String> {
+        self.context.ledger.notices()
     }
 
     pub fn card(&self, peer: NodeId) -> Option<&Card> {

@@ -15,6 +15,8 @@ pub const GRACE: Duration = Duration::from_secs(30 * 60);
 pub const REVIEW: Duration = Duration::from_millis(250);
 /// How long a buyer counts on an unanswered request before it asks the next seller too.
 pub const PATIENCE: Duration = Duration::from_millis(500);
+/// How long a retry waits for machines that are busy with other work, before it goes back to one that it failed on.
+pub const RETRY_PATIENCE: Duration = Duration::from_secs(60);
 /// After the first offer, how long a buyer waits for better ones.
 pub const GATHERING: Duration = Duration::from_millis(40);
 /// How long a search must have run before finding nobody means that there is nobody.

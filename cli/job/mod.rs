@@ -22,7 +22,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use potluck_client::Job;
 use potluck_proto::{JobId, TaskNumber};
 
 use crate::Context;
@@ -132,8 +131,8 @@ pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCod
         JobCommand::Tasks { job } => inspect::tasks(context, job)?,
         JobCommand::Why { job } => inspect::why(context, job)?,
         JobCommand::Retry { job } => steer::retry(context, job)?,
-        JobCommand::Cancel { jobs } => return steer::for_each(context, &jobs, "cancelled", Job::cancel),
-        JobCommand::Forget { jobs } => return steer::for_each(context, &jobs, "forgotten", Job::forget),
+        JobCommand::Cancel { jobs } => return steer::cancel(context, &jobs),
+        JobCommand::Forget { jobs } => return steer::forget(context, &jobs),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,11 @@
 //! `fetch`, `retry`, `cancel` and `forget`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use potluck_client::{Job, Node};
-use potluck_proto::JobId;
-use potluck_proto::units::count;
+use potluck_client::{Error, Job, Node};
+use potluck_proto::units::{count, show_some};
+use potluck_proto::{JobId, printable};
 use serde_json::json;
 
 use crate::{Context, output};
@@ -41,17 +41,52 @@ pub fn retry(context: &Context, job: JobId) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// One bad id does not keep the others from being served.
-pub fn for_each(
-    context: &Context,
-    jobs: &[JobId],
-    outcome: &str,
-    act: impl Fn(&Job) -> potluck_client::Result<()>,
-) -> anyhow::Result<ExitCode> {
-    let (node, mut served) = (Node::at(&context.home), jobs.to_vec());
-    served.retain(|job| act(&node.job(*job)).map_err(output::notice).is_ok());
+pub fn cancel(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
+    let cancelled = for_each(&Node::at(&context.home), jobs, Job::cancel);
     if context.json {
-        output::json(&json!({ outcome: served }))?;
+        output::json(&json!({ "cancelled": cancelled }))?;
     }
-    Ok(if served.len() == jobs.len() { ExitCode::SUCCESS } else { crate::ERROR.into() })
+    Ok(status(jobs, &cancelled))
+}
+
+pub fn forget(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
+    // The job of a `run` with no node is forgotten without one.
+    let node = match context.node_options().connect() {
+        Err(Error::NotRunning(_)) => Node::at(&context.home),
+        node => node?,
+    };
+    let mut all_dropped = Vec::new();
+    let forgotten = for_each(&node, jobs, |job| {
+        let (id, dropped) = (job.id(), job.forget()?);
+        let [outputs, kept] = [dropped.outputs, dropped.kept].map(|paths| texts(&paths));
+        for (files, kind) in [(&outputs, "undelivered output"), (&kept, "kept file")] {
+            if !files.is_empty() {
+                let (number, names) = (count(files.len() as u64, kind), printable(&show_some(files)));
+                output::notice(format_args!("dropped {number} of job {id}: {names}"));
+            }
+        }
+        all_dropped.push(json!({ "id": id, "outputs": outputs, "kept": kept }));
+        Ok(())
+    });
+    if context.json {
+        output::json(&json!({ "forgotten": forgotten, "dropped": all_dropped }))?;
+    }
+    Ok(status(jobs, &forgotten))
+}
+
+fn texts(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(|path| path.to_string_lossy().into()).collect()
+}
+
+/// Returns the jobs that were served. One bad id does not keep the others from it.
+fn for_each(
+    node: &Node,
+    jobs: &[JobId],
+    mut act: impl FnMut(&Job) -> potluck_client::Result<()>,
+) -> Vec<JobId> {
+    jobs.iter().copied().filter(|job| act(&node.job(*job)).map_err(output::notice).is_ok()).collect()
+}
+
+fn status(jobs: &[JobId], served: &[JobId]) -> ExitCode {
+    if served.len() == jobs.len() { ExitCode::SUCCESS } else { crate::ERROR.into() }
 }

@@ -21,6 +21,8 @@ pub struct Summary {
     ran: HashMap<String, u64>,
     failures: BTreeMap<TaskNumber, (TaskView, Content)>,
     first_failure: Option<TaskView>,
+    /// Tasks that exited with 0, though their machine lacked a program that they called.
+    lacking: u64,
 }
 
 /// Such as `task 3 failed on ada with exit status 1`.
@@ -47,6 +49,7 @@ impl Summary {
         if let Some(node) = &result.task.node {
             *self.ran.entry(node.clone()).or_default() += 1;
         }
+        self.lacking += u64::from(result.task.state == State::Succeeded && result.task.reason.is_some());
         self.failures.remove(&result.task.task);
         if result.task.state == State::Failed {
             self.first_failure.get_or_insert_with(|| result.task.clone());
@@ -91,6 +94,9 @@ impl Summary {
             all if all == tasks.total => format!("{} succeeded", count(all, "task")),
             some => format!("{some} of {} succeeded", count(tasks.total, "task")),
         };
+        if self.lacking > 0 {
+            line += &format!(", {} of them with a program missing", self.lacking);
+        }
         for (number, state) in [(tasks.failed, "failed"), (tasks.cancelled, "cancelled")] {
             if number > 0 {
                 line += &format!(", {number} {state}");

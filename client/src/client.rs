@@ -25,6 +25,7 @@ pub struct Client {
     socket: BufReader<UnixStream>,
     node_version: u32,
     has_uploads: bool,
+    last_watched: Option<JobId>,
 }
 
 impl Client {
@@ -49,7 +50,12 @@ impl Client {
             _ => Error::Unreachable { path: socket_path(home), cause },
         })?;
         codec::write_frame(&mut socket, &version).map_err(Error::Lost)?;
-        Ok(Self { socket: BufReader::new(socket), node_version: FIRST_VERSION, has_uploads: false })
+        Ok(Self {
+            socket: BufReader::new(socket),
+            node_version: FIRST_VERSION,
+            has_uploads: false,
+            last_watched: None,
+        })
     }
 
     /// A node never speaks unasked, so anything to read between two requests is the end of the connection.
@@ -60,6 +66,10 @@ impl Client {
 
     pub(crate) fn has_uploads(&self) -> bool {
         self.has_uploads
+    }
+
+    pub(crate) fn last_watched(&self) -> Option<JobId> {
+        self.last_watched
     }
 
     /// The node's name, addresses, CPUs and contacts.
@@ -197,8 +207,9 @@ impl Client {
     }
 
     /// Returns as soon as there are results past `after` or the job has ended, and within a fifth of a
-    /// second in any case.
+    /// second in any case. From now until this connection closes, no other process can forget the job.
     pub fn watch(&mut self, job: JobId, after: Cursor) -> Result<ProgressView> {
+        self.last_watched = Some(job);
         self.ask(Request::Watch { job, after })
     }
 
@@ -232,7 +243,7 @@ impl Client {
         self.ask(Request::Retry(job))
     }
 
-    /// Refused while the job has not ended.
+    /// Refused while the job has not ended, or another process follows it.
     pub fn forget(&mut self, job: JobId) -> Result<()> {
         self.ask(Request::Forget(job))
     }

@@ -13,6 +13,7 @@ use potluck_proto::{State, printable};
 use crate::connection::Connection;
 use crate::delivery::{Undelivered, deliver};
 use crate::error::{Error, Result};
+use crate::forgetting::Following;
 
 const NEAREST_SHOWN: usize = 3;
 
@@ -27,6 +28,7 @@ pub struct Updates {
     cursor: Cursor,
     notices_given: HashSet<String>,
     has_ended: bool,
+    _following: Following,
 }
 
 /// What has happened to a job since the last update.
@@ -91,7 +93,13 @@ impl Outcome {
 
 impl Updates {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection, cursor: Cursor::default(), notices_given: HashSet::new(), has_ended: false }
+        Self {
+            _following: Following::begin(&connection),
+            connection,
+            cursor: Cursor::default(),
+            notices_given: HashSet::new(),
+            has_ended: false,
+        }
     }
 
     pub(crate) fn wait(mut self) -> Result<Outcome> {

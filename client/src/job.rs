@@ -6,6 +6,7 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
+use potluck_control::Cursor;
 use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
 use potluck_proto::{Content, JobId, TaskNumber};
 
@@ -13,6 +14,7 @@ use crate::connection::{Connection, Pages};
 use crate::delivery::kept;
 use crate::error::Result;
 use crate::follow::{Outcome, Updates};
+use crate::forgetting::{self, Dropped, Following};
 use crate::tail::Tail;
 
 /// A job on a node. It is cheap to clone, and any number of threads may use it at once. Dropping it leaves
@@ -108,6 +110,9 @@ impl Job {
     /// Copies the files that were not delivered to `folder/<task>/`, and returns their paths. It needs no
     /// node for the job of a temporary one that has gone.
     pub fn fetch(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let _following = Following::begin(&self.connection);
+        // This keeps the job from being forgotten meanwhile. If it fails, so does the fetch, or it needs no node.
+        let _ = self.connection.pool.ask(|client| client.watch(self.id(), Cursor(i64::MAX)));
         kept::fetch(&self.connection, folder.as_ref())
     }
 
@@ -129,9 +134,10 @@ impl Job {
         Ok(())
     }
 
-    /// Removes a job that has ended, with its output and kept files.
-    pub fn forget(&self) -> Result<()> {
-        kept::forget(&self.connection)
+    /// Removes a job that has ended, with its output and kept files, and says which files went with it.
+    /// It first waits for any other process that follows or fetches the job.
+    pub fn forget(&self) -> Result<Dropped> {
+        forgetting::forget(&self.connection)
     }
 }
 

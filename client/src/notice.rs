@@ -13,6 +13,8 @@ pub enum Notice {
     NodeStopped(JobId),
     /// Something about a template that its author should know, such as why its tasks stay on this node.
     Template(String),
+    /// A job is not forgotten until another process has read its results. The text names both.
+    StillRead(String),
 }
 
 impl fmt::Display for Notice {
@@ -20,6 +22,7 @@ impl fmt::Display for Notice {
         match self {
             Self::NodeStopped(job) => write!(f, "the node has stopped; job {job} goes on when it is back"),
             Self::Template(text) => f.write_str(text),
+            Self::StillRead(text) => write!(f, "{text}; waiting for it"),
         }
     }
 }

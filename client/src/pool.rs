@@ -17,12 +17,14 @@ pub struct Pool {
     pub callbacks: Callbacks,
     user_home: PathBuf,
     idle: Mutex<Vec<Client>>,
+    /// A job is here once for each reader of its results.
+    followed: Mutex<Vec<JobId>>,
     temporary: Option<Box<dyn TemporaryNode>>,
 }
 
 impl Pool {
     pub fn new(user_home: PathBuf, temporary: Option<Box<dyn TemporaryNode>>, callbacks: Callbacks) -> Self {
-        Self { callbacks, user_home, idle: Mutex::default(), temporary }
+        Self { callbacks, user_home, idle: Mutex::default(), followed: Mutex::default(), temporary }
     }
 
     /// Where the control socket is.
@@ -56,10 +58,29 @@ impl Pool {
     }
 
     /// The node holds a connection's uploads until it closes, so one that has any is not used again.
+    /// Nor is one that has watched a job which nobody here follows any more.
     pub fn put_back(&self, client: Client) {
-        if !client.has_uploads() {
-            self.idle().push(client);
+        let mut idle = self.idle();
+        if !client.has_uploads() && client.last_watched().is_none_or(|job| self.followed().contains(&job)) {
+            idle.push(client);
         }
+    }
+
+    fn followed(&self) -> MutexGuard<'_, Vec<JobId>> {
+        self.followed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn follow(&self, job: JobId) {
+        self.followed().push(job);
+    }
+
+    /// With the job's last reader, closes the connections that keep it from being forgotten.
+    pub fn unfollow(&self, job: JobId) {
+        let (mut idle, mut followed) = (self.idle(), self.followed());
+        if let Some(at) = followed.iter().position(|other| *other == job) {
+            followed.swap_remove(at);
+        }
+        idle.retain(|client| client.last_watched().is_none_or(|job| followed.contains(&job)));
     }
 
     /// Makes the request on `client`, which is kept for the next if it is still in step with the node.

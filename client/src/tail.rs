@@ -12,6 +12,7 @@ use potluck_proto::{TaskNumber, limits};
 use crate::connection::Connection;
 use crate::error::Result;
 use crate::follow::watch;
+use crate::forgetting::Following;
 
 /// Between two looks at tasks that had no more to give.
 const PAUSE: Duration = Duration::from_millis(150);
@@ -28,6 +29,7 @@ pub struct Tail {
     cursor: Cursor,
     seen: BTreeMap<TaskNumber, Seen>,
     step: Step,
+    _following: Following,
 }
 
 /// One piece of news about a task's output.
@@ -80,6 +82,7 @@ impl Seen {
 impl Tail {
     pub(crate) fn new(connection: Connection) -> Self {
         Self {
+            _following: Following::begin(&connection),
             connection,
             only: None,
             reads_running_tasks: true,

@@ -25,6 +25,9 @@ pub const FIRST_VERSION: u32 = 1;
 /// How a node of the first version refuses any other. The client then connects again with that one.
 pub const VERSION_REFUSAL: &str = "the node runs another version of Potluck; restart it";
 
+/// How the refusal to forget a job ends, while another process follows it. The client then asks again.
+pub const FOLLOWED_REFUSAL: &str = "is still reading its results";
+
 /// `potluck temporary-node HOME` runs a node with that home's settings, in a folder of its own. Once it
 /// serves, it prints that folder and a NUL. It stops at the first byte on its stdin, or at the end of it.
 pub const TEMPORARY_NODE_COMMAND: &str = "temporary-node";
@@ -68,6 +71,7 @@ pub enum Request {
         job: JobId,
         from: TaskNumber,
     },
+    /// From now until this connection closes, no other process can forget the job.
     Watch {
         job: JobId,
         after: Cursor,

@@ -138,8 +138,9 @@ impl Job {
     }
 
     /// Hands the job to the market.
-    pub(crate) fn start(&mut self, out: &mut Outbox, Work { terms, source, past, mut failed }: Work) {
-        let Description { id, user, .. } = self.description;
+    pub(crate) fn start(&mut self, out: &mut Outbox, work: Work, is_marked: bool) {
+        let Work { terms, source, past, mut failed } = work;
+        let Description { id, user, submitted, .. } = self.description;
         (self.is_held, self.fault) = (false, None);
         let graph = match source {
             Source::Template(bag) => {
@@ -159,6 +160,9 @@ impl Job {
                 Some(graph)
             }
         };
+        if is_marked {
+            out.tell_market(barter::Input::Mark { job: id, mark: submitted.0.cast_unsigned() });
+        }
         self.run = Some(Box::new(Run { failed, graph }));
         self.advance(out);
     }

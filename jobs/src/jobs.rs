@@ -34,6 +34,7 @@ pub struct Jobs {
     /// When each open job counts as abandoned.
     idle: Timers,
     failed_reads: Timers,
+    last_unmarked: Option<JobId>,
     out: Outbox,
 }
 
@@ -45,6 +46,11 @@ impl Jobs {
     /// Sets the date at `Time::ZERO`, which moves when the wall clock jumps.
     pub fn set_epoch(&mut self, epoch: Date) {
         self.out.epoch = epoch;
+    }
+
+    /// Jobs up to this one date from release 0.1.0, whose attempts carry no mark of their job.
+    pub fn set_last_unmarked(&mut self, job: JobId) {
+        self.last_unmarked = Some(job);
     }
 
     /// The date of the latest writes, and so of any job's end among them.
@@ -94,11 +100,12 @@ impl Jobs {
         let noun = if awaited.len() == 1 { "job" } else { "jobs" };
         let waiting =
             (!awaited.is_empty()).then(|| format!("waiting for {noun} {} to succeed", awaited.join(", ")));
-        let reason = job.committed().end.as_ref().and_then(|end| end.reason.clone());
+        let reason = job.committed().end.as_ref().and_then(|end| end.reason.as_deref());
         let own_inputs = job.has_added_inputs() && self.lineage.earlier(id).next().is_some();
-        [waiting, own_inputs.then(|| OWN_INPUTS.into()), job.fault().cloned(), reason]
+        [waiting, own_inputs.then(|| OWN_INPUTS.into()), job.fault().cloned()]
             .into_iter()
             .flatten()
+            .chain(reason.into_iter().flat_map(str::lines).filter(|line| !line.is_empty()).map(String::from))
             .collect()
     }
 
@@ -124,7 +131,7 @@ impl Jobs {
         let job = self.jobs.entry(id).or_insert(Job::new(stored));
         match work {
             _ if job.end_state().is_some() => return,
-            Some(work) if !job.is_held() => job.start(&mut self.out, work),
+            Some(work) if !job.is_held() => job.start(&mut self.out, work, Some(id) > self.last_unmarked),
             _ => self.queue(id),
         }
         self.attend(id);
@@ -221,7 +228,7 @@ impl Jobs {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.wants_load_of(round)) else { return };
         match work {
             Ok(work) => {
-                job.start(&mut self.out, work);
+                job.start(&mut self.out, work, Some(id) > self.last_unmarked);
                 self.held.remove(&id);
             }
             Err(NotLoaded::Impossible(reason)) => self.end(id, State::Failed, Some(reason)),

@@ -1,10 +1,10 @@
 //! Decides which files in the store may go: those that no job, attempt or upload needs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use hashlink::LruCache;
@@ -12,19 +12,16 @@ use parking_lot::Mutex;
 use potluck_control::Stamp;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Hash, limits};
+use potluck_resources::blobs::Pins;
 use potluck_store::{JobTable, Journal, Store};
 
 use crate::driver::DriverHandle;
-
-const RECENT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Cache {
     store: Arc<Store>,
     journal: Journal,
     driver: DriverHandle,
-    /// How many connections have uploaded each blob.
-    pins: Arc<Mutex<HashMap<Hash, usize>>>,
     /// What each user's files held when they were last uploaded. A stamp is no proof that another may read them.
     stamps: Arc<Mutex<LruCache<(User, Stamp), Remembered>>>,
 }
@@ -35,22 +32,16 @@ type Remembered = (Blob, u64);
 /// Keeps one connection's uploads until a job names them or the connection closes.
 pub struct Uploads {
     cache: Cache,
-    hashes: HashSet<Hash>,
+    pins: Pins,
 }
 
 impl Cache {
     pub fn new(store: Arc<Store>, journal: Journal, driver: DriverHandle) -> Self {
-        Self {
-            store,
-            journal,
-            driver,
-            pins: Arc::default(),
-            stamps: Arc::new(LruCache::new(limits::REMEMBERED_UPLOADS).into()),
-        }
+        Self { store, journal, driver, stamps: Arc::new(LruCache::new(limits::REMEMBERED_UPLOADS).into()) }
     }
 
     pub fn uploads(&self) -> Uploads {
-        Uploads { cache: self.clone(), hashes: HashSet::new() }
+        Uploads { cache: self.clone(), pins: self.store.blobs().pins() }
     }
 
     /// Removes those of `hashes` that nothing needs.
@@ -58,16 +49,17 @@ impl Cache {
         if hashes.is_empty() {
             return Ok(());
         }
-        // In this order: a blob that has just left an attempt is then in a record.
+        // A blob passes from a pin to an attempt, to the journal, and to a job. Looking in that order misses none.
+        let removal = self.store.blobs().begin_removal();
         let in_use = self.driver.blobs_in_use()?;
         let in_use: HashSet<Hash> = in_use.into_iter().map(|blob| blob.hash).collect();
         // A full disk fails the commit, and is just when files must go.
         let _ = self.journal.flush();
         let uncommitted = self.journal.uncommitted_blobs();
         for hash in hashes.into_iter().filter(|hash| !in_use.contains(hash) && !uncommitted.contains(hash)) {
-            let (pins, path) = (self.pins.lock(), self.store.blobs().path(hash));
-            if !pins.contains_key(&hash) && !JobTable(&self.store).keeps(None, hash)? && path.exists() {
-                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            if !JobTable(&self.store).keeps(None, hash)? {
+                let failed = || format!("cannot remove {}", self.store.blobs().path(hash).display());
+                removal.remove(hash).with_context(failed)?;
             }
         }
         Ok(())
@@ -93,18 +85,13 @@ impl Cache {
             kept += size;
             kept > limit
         });
-        // While a launcher holds outputs that the node has not heard of, any recent file may be one.
-        let lock = self.store.blobs().shut_out_launchers();
-        cached.retain(|(used, ..)| lock.is_some() || used.elapsed().is_ok_and(|age| age > RECENT));
         self.release(cached.into_iter().map(|(.., hash)| hash).collect())
     }
 }
 
 impl Uploads {
     pub fn pin(&mut self, hash: Hash) {
-        if self.hashes.insert(hash) {
-            *self.cache.pins.lock().entry(hash).or_default() += 1;
-        }
+        self.pins.pin(hash);
     }
 
     pub fn recall(&mut self, user: User, stamp: Stamp) -> Option<Blob> {
@@ -121,17 +108,6 @@ impl Uploads {
     }
 
     pub fn contains(&self, hash: Hash) -> bool {
-        self.hashes.contains(&hash)
-    }
-}
-
-impl Drop for Uploads {
-    fn drop(&mut self) {
-        let mut pins = self.cache.pins.lock();
-        for hash in &self.hashes {
-            if let Some(others @ 1..) = pins.remove(hash).map(|count| count - 1) {
-                pins.insert(*hash, others);
-            }
-        }
+        self.pins.contains(hash)
     }
 }

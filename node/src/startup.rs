@@ -18,7 +18,7 @@ use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
-use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, Journal, Loader, Store};
+use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, JobTable, Journal, Loader, Store};
 
 use crate::control::server::{self, Backend, Sweeper};
 use crate::dashboard::NodeSource;
@@ -147,7 +147,9 @@ fn restore_engine(profile: &Profile, key: Key, store: &Store, transient: bool) -
     let (card, settings) = (profile.card.clone(), settings::for_engine(&profile.config));
     let peers = store.fact(Fact::Peers)?.unwrap_or_default();
     let peer = Peer::new(clock.now(), key, card, settings, origin, peers, getrandom::u64()?);
-    Ok(ClockedEngine { inner: Engine::Peer(Box::new(peer)), clock })
+    let mut engine = ClockedEngine { inner: Engine::Peer(Box::new(peer)), clock };
+    engine.jobs_mut().set_last_unmarked(JobTable(store).last_unmarked()?);
+    Ok(engine)
 }
 
 /// The time at which the database was made, so that a later one has a higher number.

@@ -2,6 +2,7 @@
 //! every limit. Nothing here does I/O.
 
 pub mod codec;
+mod crowding;
 pub mod frame;
 pub mod limits;
 pub mod message;

@@ -324,6 +324,16 @@ pub const UNCOMMITTED_RECORDS: usize = 10_000;
 pub const HELD_FAILURES: usize = 16;
 /// Different missing programs that one job tracks. Further ones share an entry.
 pub const FAULT_CAUSES: usize = 64;
+/// Of a task's files, how many are searched for a shell's complaint about a missing program, and how much
+/// of each and of stdout. Stderr is searched whole.
+pub const FILES_SEARCHED: usize = 64;
+pub const SEARCHED_BYTES: u64 = 64 * KIB as u64;
+/// Different sets of machines that one job's retries avoid at a time. Each takes an order of its own.
+pub const RETRY_QUEUES: usize = 16;
+/// What one job says about the machines that its tasks left, and about the programs that they lacked.
+pub const REMARKS: usize = 8;
+/// The files that a notice names, of those that it counts.
+pub const FILES_NAMED: usize = 3;
 /// A seller's explanation of an ending.
 pub const REASON_BYTES: usize = 8 * KIB;
 

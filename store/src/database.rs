@@ -31,6 +31,8 @@ pub struct Store {
 #[derive(Clone, Copy)]
 pub enum Fact {
     Book,
+    /// The last job that release 0.1.0 took, or 0.
+    LastUnmarkedJob,
     Paused,
     Peers,
     RunningTime,
@@ -40,6 +42,7 @@ impl Fact {
     fn name(self) -> &'static str {
         match self {
             Self::Book => "book",
+            Self::LastUnmarkedJob => "last unmarked job",
             Self::Paused => "paused",
             Self::Peers => "peers",
             Self::RunningTime => "running time",

@@ -17,7 +17,8 @@ use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
 use crate::columns::{Coded, decoded, integer, unsigned};
-use crate::database::Store;
+use crate::database::{Fact, Store};
+use crate::gaps;
 
 /// A job that has no id yet.
 pub struct Proposal {
@@ -61,6 +62,7 @@ impl JobTable<'_> {
             let id = JobId(db.last_insert_rowid().unsigned_abs());
             insert_tasks(db, id, &terms, &tasks)?;
             after.iter().try_for_each(|&earlier| insert_edge(db, Edge { follower: id, earlier }, false))?;
+            after.iter().try_for_each(|&earlier| gaps::pass_on(db, earlier, id))?;
             hashes.iter().try_for_each(|&hash| keep_blob(db, id, hash)).map(|()| id)
         })?;
         let description = Description { id, user, name, folder, links, submitted };
@@ -71,6 +73,17 @@ impl JobTable<'_> {
         };
         let work = Work { terms, source, past: JobPast::default(), failed: FailedTasks::new() };
         Ok((StoredJob { description, progress, intake, is_held: !after.is_empty(), after }, work))
+    }
+
+    /// The last job from before this release first opened the database. Call it before any is added.
+    pub fn last_unmarked(&self) -> Result<JobId> {
+        if let Some(last) = self.0.fact(Fact::LastUnmarkedJob)? {
+            return Ok(JobId(last));
+        }
+        self.0.write(|db| {
+            let last = db.query_row("SELECT coalesce(max(id), 0) FROM jobs", [], |row| unsigned(row, 0))?;
+            Fact::LastUnmarkedJob.set(db, &last).map(|()| JobId(last))
+        })
     }
 
     /// Oldest first.
@@ -105,6 +118,7 @@ impl JobTable<'_> {
             let mut blobs = db.prepare("SELECT hash FROM job_blobs WHERE job = ?")?;
             let hashes =
                 blobs.query_map([integer(id.0)], |row| row.get(0).map(Hash))?.collect::<Result<_, _>>()?;
+            gaps::note_forgetting(db, id)?;
             db.execute("DELETE FROM jobs WHERE id = ?", [integer(id.0)])?;
             db.execute("DELETE FROM dependencies WHERE earlier = ? AND met", [integer(id.0)])?;
             // Only a held job has an edge to the forgotten one, and it can never be met.

@@ -11,7 +11,11 @@ use rusqlite_migration::{M, Migrations};
 
 use crate::disk::free_space;
 
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql")), M::up(include_str!("open_jobs.sql"))];
+const MIGRATIONS: &[M] = &[
+    M::up(include_str!("schema.sql")),
+    M::up(include_str!("open_jobs.sql")),
+    M::up(include_str!("gaps.sql")),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {

@@ -160,6 +160,13 @@ impl ResultTable<'_> {
         })
     }
 
+    /// How many of the job's files have not reached its folder, whether or not they were to.
+    pub fn count_undelivered(&self, job: JobId) -> Result<u64> {
+        let query = "SELECT count(*) FROM files WHERE job = ? AND delivery != ?";
+        self.0
+            .read(|db| db.query_row(query, (integer(job.0), Coded(&Delivery::Done)), |row| unsigned(row, 0)))
+    }
+
     pub fn mark_files(&self, job: JobId, files: &[(TaskNumber, RelativePath, Delivery)]) -> Result<()> {
         self.0.write(|db| {
             let mut mark =

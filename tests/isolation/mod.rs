@@ -7,6 +7,7 @@ mod files;
 mod guards;
 mod hosts;
 mod limits;
+mod missing;
 mod nodes;
 mod processes;
 mod programs;

@@ -6,6 +6,7 @@ mod extremes;
 mod files_in;
 mod files_out;
 mod following;
+mod forgetting;
 mod full_disk;
 mod gnu_parallel;
 mod output;

@@ -2,9 +2,11 @@
 
 mod crashes;
 mod hosts;
+mod lacking;
 mod market;
 mod owners;
 mod probes;
+mod restores;
 mod sharing;
 mod sites;
 mod stopping;

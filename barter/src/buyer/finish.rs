@@ -1,7 +1,11 @@
 //! How an attempt ended, once all its files are here.
 
+use bstr::ByteSlice;
 use potluck_proto::message::trade::Place;
-use potluck_proto::{Bag, Ending, Fate, Outcome, TaskNumber, Time};
+use potluck_proto::{Bag, Content, Ending, Fate, Outcome, TaskNumber, Time};
+
+/// Of the line of stderr that a complaint quotes.
+const QUOTED_CHARACTERS: usize = 200;
 
 pub struct Finish {
     pub place: Place,
@@ -20,7 +24,8 @@ impl Finish {
     pub fn machine_fault(&self) -> Option<Fault> {
         let Outcome { ending, missing_program, .. } = &self.outcome;
         // 126 and 127 are also what a program of the wrong architecture, or with a missing library, gives.
-        let is_fault = matches!(ending, Ending::HostFault(_) | Ending::Exited(126 | 127));
+        let is_fault =
+            matches!(ending, Ending::HostFault(_) | Ending::Exited(126 | 127)) || ending.is_crowded_out();
         (is_fault || missing_program.is_some()).then(|| missing_program.clone())
     }
 
@@ -32,10 +37,36 @@ impl Finish {
 
     /// Why it failed, where its status does not say.
     pub fn failure_reason(&self) -> Option<String> {
-        match (&self.outcome.ending, &self.outcome.missing_program) {
-            (Ending::OverLimit(reason) | Ending::BadOutput(reason), _) => Some(reason.clone()),
-            (Ending::HostFault(cause), _) => Some(format!("no node could run it: {cause}")),
-            (_, program) => program.as_ref().map(|program| format!("{program}: command not found")),
+        match &self.outcome.ending {
+            Ending::OverLimit(reason) | Ending::BadOutput(reason) => Some(reason.clone()),
+            Ending::HostFault(cause) => Some(format!("no node could run it: {cause}")),
+            _ => self.lack(),
+        }
+    }
+
+    /// The program or library that its machine lacks.
+    pub fn lack(&self) -> Option<String> {
+        let name = self.outcome.missing_program.as_ref()?;
+        let is_library = name.ends_with(".so") || name.contains(".so.");
+        Some(format!("{name}: {} not found", if is_library { "shared library" } else { "command" }))
+    }
+
+    /// What it tells of a machine that turns out to be at fault.
+    pub fn complaint(&self) -> String {
+        let ending = match (self.lack(), &self.outcome.ending) {
+            (Some(lack), _) => return lack,
+            (_, Ending::HostFault(cause)) => return cause.clone(),
+            (_, Ending::OverLimit(reason) | Ending::BadOutput(reason)) => {
+                return format!("a task failed there ({reason})");
+            }
+            (_, Ending::Exited(status)) => format!("a task failed there with exit status {status}"),
+            (_, Ending::Signalled(signal)) => format!("a task was ended there by signal {signal}"),
+            (_, Ending::Stopped) => "a task was stopped there".into(),
+        };
+        let Content::Inline(stderr) = &self.outcome.stderr else { return ending };
+        match stderr.trim_ascii_end().lines().next_back() {
+            Some(line) => format!("{ending} ({})", String::from_iter(line.chars().take(QUOTED_CHARACTERS))),
+            None => ending,
         }
     }
 }

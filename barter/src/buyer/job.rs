@@ -13,6 +13,7 @@ use super::attempts::Attempts;
 use super::omissions::Omissions;
 use super::payment::{Deadline, Purse, Spending};
 use super::queues::{QueueKind, Queues};
+use super::remarks::Remarks;
 use super::results::{Results, Source};
 use super::slots::OrderSpec;
 use super::tracked::Tracked;
@@ -31,6 +32,7 @@ pub struct Job {
     pub terms: JobTerms,
     pub bag: Arc<dyn Bag>,
     pub omissions: Omissions,
+    pub remarks: Remarks,
     sample: Option<Sample>,
     pub queues: Queues,
     pub results: Results,
@@ -55,6 +57,7 @@ impl Job {
             terms: terms.clone(),
             bag: bag.clone(),
             omissions: Omissions::new(bag.features().optional),
+            remarks: Remarks::default(),
             sample: None,
             queues: Queues::default(),
             results: Results::new(id, source, terms, past),
@@ -86,8 +89,11 @@ impl Job {
             require: terms.require.clone(),
             probe: terms.probe.clone().map(|command| Probe { command, home: home_env() }),
             network: terms.network,
-            // A second opinion goes first, because a machine waits to be benched or cleared by it.
-            priority: terms.priority.saturating_add(matches!(queue, QueueKind::Elsewhere(_)).into()),
+            // A second opinion goes first, because a machine waits to be benched or cleared by it. So does
+            // a retry, which would otherwise give up on the other machines while they run the job's later tasks.
+            priority: terms
+                .priority
+                .saturating_add(matches!(queue, QueueKind::Elsewhere(_) | QueueKind::Retry(_)).into()),
             user: self.user,
             home: terms.local || *queue == QueueKind::Home,
             spare: matches!(queue, QueueKind::Copy(_)),

@@ -15,6 +15,7 @@ mod payment;
 mod placement;
 mod queues;
 mod ranks;
+mod remarks;
 mod report;
 mod results;
 mod runner;
@@ -87,6 +88,12 @@ impl Buyer {
 
     pub fn open(&mut self, context: &mut Context, new: NewJob) {
         self.admit(context, new, Source::Growing);
+    }
+
+    pub fn mark(&mut self, id: JobId, mark: u64) {
+        if let Some(job) = self.jobs.get(id) {
+            self.attempts.mark_job(id, mark, job.bag.clone());
+        }
     }
 
     pub fn take_ready(&mut self, context: &mut Context, id: JobId, tasks: TaskSet) {
@@ -196,7 +203,13 @@ impl Buyer {
 
     pub fn take_return(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, why: Return) {
         self.hear_from(context, seller);
+        let host = self.attempts.host_of(id).filter(|_| why == Return::Evicted).map(String::from);
         let order = self.attempts.take_return(context, seller, id, why);
+        if let Some(host) = host.filter(|_| order.is_some())
+            && let Some(job) = self.jobs.edit(id.job)
+        {
+            job.remarks.note_move(&host, "it stopped, or its owner needed it");
+        }
         self.route_attempts(context);
         if let Some(order) = order.filter(|_| why != Return::Asked) {
             self.slots.doubt_grant(context, order, seller);
@@ -248,6 +261,11 @@ impl Buyer {
     }
 
     fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
+        for (id, host) in self.attempts.hosts_at(seller) {
+            if let Some(job) = self.jobs.edit(id) {
+                job.remarks.note_move(host, "it stopped answering");
+            }
+        }
         self.attempts.lose_seller(context, seller);
         self.route_attempts(context);
         self.slots.forget_seller(seller);

@@ -1,6 +1,6 @@
 //! One job's tasks that wait for a slot, in one queue for each kind of place where they may run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use potluck_proto::message::trade::{OrderId, Place};
 use potluck_proto::{TaskNumber, TaskSet};
@@ -12,6 +12,8 @@ use super::finish::Fault;
 pub enum QueueKind {
     /// Tasks that failed for a reason that may be their machine's.
     Elsewhere(Fault),
+    /// Tasks that have failed on these machines, and have tries left.
+    Retry(BTreeSet<Place>),
     /// Tasks that only the submitting machine can run.
     Home,
     Main,

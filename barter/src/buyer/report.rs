@@ -23,6 +23,7 @@ pub fn status(view: &JobView, runner: &dyn Runner, turn: Option<String>) -> JobS
     let running = running.chain(ended).collect::<BTreeSet<_>>().len() as u64;
     let mut status = JobStatus { running, ..JobStatus::default() };
     status.notices.extend(view.job.omissions.notice());
+    status.notices.extend(view.job.remarks.notices());
     if view.job.results.is_idle() {
         return status;
     }

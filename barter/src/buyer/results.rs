@@ -141,9 +141,10 @@ impl Results {
         verdict: Verdict,
     ) {
         let (job, succeeded) = (self.job, verdict.is_ok());
+        let lack = finish.lack();
         let Finish { node, started, ended, outcome, .. } = finish;
         let (fates, reason) = match verdict {
-            Ok(fates) => (fates, None),
+            Ok(fates) => (fates, lack),
             Err(reason) => (vec![Fate::Keep; outcome.files.len()], reason),
         };
         self.open.remove(task);

@@ -159,6 +159,10 @@ impl JobScope<'_> {
             let notice = job.omissions.notice().filter(|_| state != State::Cancelled);
             let reason =
                 reason.into_iter().chain(notice).reduce(|reason, notice| format!("{reason}; {notice}"));
+            let reason = job
+                .remarks
+                .notices()
+                .fold(reason, |reason, notice| Some(format!("{}\n{notice}", reason.unwrap_or_default())));
             job.results.end(&mut context.out, state, reason);
             context.ledger.close_batches(context.now);
         }

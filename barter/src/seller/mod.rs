@@ -235,6 +235,9 @@ impl Seller {
     }
 
     pub fn take_exit(&mut self, context: &mut Context, run: RunId, outcome: Outcome) {
+        if outcome.ending.has_made_room_for_owner() {
+            return self.lose_run(context, run);
+        }
         self.end_probe(context, run, Some(&outcome));
         let Some(started) = self.attempts.started_as(run) else { return };
         let (key, ticket) = (started.key, started.ticket);
@@ -244,7 +247,7 @@ impl Seller {
         self.report(context, key, ticket.attempt, started.host, outcome);
     }
 
-    /// A worker no longer has this run.
+    /// The run is gone through no fault of its task, and its attempt goes back to the buyer.
     pub fn lose_run(&mut self, context: &mut Context, run: RunId) {
         self.end_probe(context, run, None);
         if let Some(started) = self.attempts.started_as(run) {

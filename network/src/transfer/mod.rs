@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering;
 
 use bstr::BString;
 use potluck_proto::{AttemptId, Blob, Key, NodeId, Task};
-use potluck_resources::blobs::BlobStore;
+use potluck_resources::blobs::{BlobStore, Pins};
 
 use crate::connections::{Network, Stream};
 use context::Context;
@@ -76,6 +76,13 @@ impl Transfers {
     pub fn take_parcel(&self, files: Vec<BString>) {
         let bytes = self.context.state.parcels.lock().hold(files);
         self.context.state.received.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Keeps `blobs` from being removed. Call it before finding out which of them are here.
+    pub fn pin(&self, blobs: &[Blob]) -> Pins {
+        let mut pins = self.context.store.pins();
+        blobs.iter().for_each(|blob| _ = pins.pin(blob.hash));
+        pins
     }
 
     /// Stores those of `blobs` that came in a parcel, and says whether all are now here.

@@ -83,6 +83,8 @@ impl Files {
     }
 
     pub fn fetch(&self, purpose: FetchPurpose, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
+        // The engine names them by now, but a removal that is under way may have asked it earlier.
+        let pins = self.transfers.pin(&blobs);
         if self.transfers.unpack(&blobs) {
             return self.driver.tell(FileRequest::Fetched { errand: purpose, result: Ok(()) });
         }
@@ -101,6 +103,7 @@ impl Files {
                 () = files.until_inputs_are_unwanted(purpose) => Err("the task no longer needs them".into()),
             };
             files.driver.tell(FileRequest::Fetched { errand: purpose, result });
+            drop(pins);
         });
     }
 

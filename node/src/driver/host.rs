@@ -71,6 +71,10 @@ impl Host {
         self.pool.peek(run, from)
     }
 
+    pub fn unpin_outputs(&mut self, run: RunId) {
+        self.pool.unpin_outputs(run);
+    }
+
     pub fn count_run(&mut self, outcome: &Outcome) {
         self.machine.count_run(outcome);
     }

@@ -285,6 +285,7 @@ impl Driver {
         self.host.count_run(&outcome);
         self.activity.count_run(&outcome.ending);
         self.engine.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
+        self.host.unpin_outputs(run);
     }
 
     fn carry_out(&mut self) {

@@ -117,6 +117,7 @@ impl Views<'_> {
             let advice = "`potluck init` or `potluck join` makes one";
             warnings.push(format!("there is no grid secret, so this node works alone; {advice}"));
         }
+        warnings.extend(self.engine.barter().map(Barter::ledger_notices).unwrap_or_default());
         warnings.extend(self.host.lending_warnings(self.profile));
         match self.engine.worker_standing() {
             Some(WorkerStanding::Joining) => warnings.push("this worker has not joined its site yet".into()),

@@ -201,6 +201,21 @@ impl Ticket {
         let unsealed = Self { attempt: AttemptId { seal: 0, ..self.attempt }, ..*self };
         buyer.seal(&(book, seller.freeze(), job_round, unsealed.freeze()))
     }
+
+    /// A seal that also covers the task, and `job_mark`, which no other job of that id has. A home that
+    /// is restored from a backup gives out job ids and task numbers a second time.
+    pub fn seal_for_task(
+        &self,
+        buyer: &Key,
+        seller: NodeId,
+        job_mark: u64,
+        job_round: u32,
+        task: &Task,
+    ) -> u64 {
+        let unsealed = Self { attempt: AttemptId { seal: 0, ..self.attempt }, ..*self };
+        let work = (&task.command, &task.env, &task.inputs, &task.required);
+        buyer.seal(&(job_mark, seller.freeze(), job_round, unsealed.freeze(), work))
+    }
 }
 
 /// Where an attempt runs, and the name to show for it.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::{Command, limits, printable};
+use potluck_proto::{Command, Task, limits, printable};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -22,6 +22,7 @@ use crate::sandbox::Sandbox;
 
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PROGRAM_MEMORY: Duration = Duration::from_millis(50);
+const NOTES: &str = include_str!("notes.bash");
 const PRELUDE: &str = include_str!("prelude.bash");
 const FINALIZE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/finalize.so"));
 
@@ -87,13 +88,24 @@ pub struct Invocation<'a> {
 }
 
 impl Invocation<'_> {
-    pub fn start(mut self, command: &Command) -> Result<Pid, StartError> {
+    pub fn start(mut self, task: &Task) -> Result<Pid, StartError> {
         if self.spawner.channel.is_some() {
             self.preload_finalize()?;
         }
-        match command {
+        // A `BASH_ENV` of the user's own takes the place of ours.
+        let may_hook = !self.env.contains_key(b"BASH_ENV".as_bstr());
+        if may_hook && may_start_bash(task) {
+            let notes = self.write("notes", &self.notes())?;
+            self.env.insert("BASH_ENV".into(), notes);
+        }
+        match &task.command {
             Command::Direct(words) => self.start_direct(words),
-            Command::Shell(script) => self.start_shell(script),
+            Command::Shell(script) => {
+                if may_hook {
+                    self.add_prelude(script)?;
+                }
+                self.start_shell(script)
+            }
             Command::Refused(reason) => Err(StartError::OverLimit(reason.clone())),
         }
     }
@@ -127,13 +139,24 @@ impl Invocation<'_> {
         }
     }
 
-    fn start_shell(&mut self, script: &BString) -> Result<Pid, StartError> {
-        let prelude = self.write("prelude", PRELUDE.as_bytes())?;
-        self.env.entry("BASH_ENV".into()).or_insert(prelude);
-        self.env.insert("POTLUCK_MISSING".into(), self.seen(&missing_notes(self.slot)));
+    /// The script that makes a bash note the programs that it does not find.
+    fn notes(&self) -> Vec<u8> {
+        let quoted = self.seen(&missing_notes(self.slot)).replace("'", r"'\''");
+        NOTES.as_bytes().replace("@NOTES@", [b"'", &quoted[..], b"'"].concat())
+    }
+
+    fn add_prelude(&mut self, script: &BString) -> io::Result<()> {
+        let prelude = self.write("prelude", &[&self.notes(), PRELUDE.as_bytes()].concat())?;
+        if let Some(for_inner_shells) = self.env.insert("BASH_ENV".into(), prelude) {
+            self.env.insert("POTLUCK_BASH_ENV".into(), for_inner_shells);
+        }
         if self.may_name_a_missing_path(script) {
             self.env.insert("POTLUCK_CHECK_PATHS".into(), "1".into());
         }
+        Ok(())
+    }
+
+    fn start_shell(&self, script: &BString) -> Result<Pid, StartError> {
         if script.len() < limits::EXEC_ARGUMENT_BYTES {
             self.start_bash(vec!["-c".into(), "--".into(), script.clone()])
         } else {
@@ -234,6 +257,23 @@ impl Invocation<'_> {
     }
 }
 
+/// Whether the task brings files, which may be scripts, or names a shell. Any other is spared the hook.
+fn may_start_bash(task: &Task) -> bool {
+    let names_shell = |text: &BString| text.contains_str("bash") || text.contains_str(".sh");
+    !task.inputs.is_empty()
+        || match &task.command {
+            Command::Direct(words) => words.iter().any(names_shell),
+            Command::Shell(script) => names_shell(script),
+            Command::Refused(_) => false,
+        }
+}
+
+/// Whether a task that searches this path can find a program of the machine's by that name.
+pub fn is_installed(name: &[u8], search_path: &[u8], sandbox: Option<&Sandbox>) -> bool {
+    let mut candidates = search_path.split_str(":").map(|folder| path(folder).join(path(name)));
+    candidates.any(|file| file.is_absolute() && file.is_file() && sandbox.is_none_or(|it| it.shows(&file)))
+}
+
 fn not_found(name: &[u8]) -> StartError {
     let program = printable(&name.to_str_lossy());
     StartError::NotFound { message: format!("{program}: command not found"), program }
@@ -270,7 +310,7 @@ fn missing_notes(slot: &Slot) -> PathBuf {
     slot.temporary().join(".potluck-missing")
 }
 
-/// The first program that the prelude noted as missing. Call it once the task's processes are gone.
+/// The first program that a bash noted as missing. Call it once the task's processes are gone.
 pub fn missing_program(slot: &Slot) -> Option<String> {
     let notes = missing_notes(slot);
     fs::symlink_metadata(&notes).ok().filter(fs::Metadata::is_file)?;

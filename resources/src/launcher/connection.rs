@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use potluck_proto::{Ending, Outcome, codec, limits};
+use potluck_proto::{Blob, Ending, Outcome, codec, limits};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -14,10 +14,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::orders::{Order, SUBCOMMAND, Setup, Update};
 use super::paths::cannot;
 use super::roster::SharedRoster;
+use crate::blobs::BlobStore;
 
 pub struct Connection {
     pub number: u64,
     pub roster: SharedRoster,
+    /// As the launcher sees the store.
+    pub blobs: BlobStore,
     pub inbox: UnboundedReceiver<Order>,
     pub channel: Option<OwnedFd>,
 }
@@ -28,8 +31,29 @@ impl Connection {
         let last = self.run_launcher(&program, &setup).await;
         let fault = |error: io::Error| Some(Outcome::bare(Ending::HostFault(error.to_string())));
         if let Some(outcome) = last.unwrap_or_else(fault) {
-            self.roster.lock().finish(self.number, outcome, false);
+            self.finish(outcome, false).await;
+        } else {
+            // A task that was cut short may have left some.
+            let _ = self.take_in(Vec::new()).await;
         }
+    }
+
+    async fn finish(&self, mut outcome: Outcome, reusable: bool) {
+        if let Err(error) = self.take_in(outcome.blobs().collect()).await {
+            let cause = cannot("store a task's output in", self.blobs.folder())(error).to_string();
+            outcome = Outcome { usage: outcome.usage, ..Outcome::bare(Ending::HostFault(cause)) };
+        }
+        self.roster.lock().finish(self.number, outcome, reusable);
+    }
+
+    /// Brings these outputs into the store, and drops any others that the launcher has set aside.
+    async fn take_in(&self, outputs: Vec<Blob>) -> io::Result<()> {
+        if !outputs.is_empty() || self.blobs.has_files_aside() {
+            let blobs = self.blobs.clone();
+            let pins = tokio::task::spawn_blocking(move || blobs.take_in(&outputs)).await??;
+            self.roster.lock().pin_outputs(self.number, pins);
+        }
+        Ok(())
     }
 
     /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
@@ -65,9 +89,7 @@ impl Connection {
                     match codec::decode(&frame).map_err(io::Error::other)? {
                         Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
                         Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
-                        Update::Ended { outcome, reusable: true } => {
-                            self.roster.lock().finish(self.number, *outcome, true);
-                        }
+                        Update::Ended { outcome, reusable: true } => self.finish(*outcome, true).await,
                         Update::Ended { outcome, reusable: false } => return Ok(Some(*outcome)),
                     }
                 }

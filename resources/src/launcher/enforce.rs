@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use super::cgroup::Cgroup;
 use super::folder::Slot;
 use super::measure::{self, BLOCK, MachineTime, ProcessSample};
-use super::orders::{Launch, Space, Store};
+use super::orders::{Eviction, Launch, Space, Store};
 use super::priority::Priority;
 use super::task_limits::{Limits, name};
 use crate::sandbox::Identity;
@@ -205,12 +205,12 @@ impl<'a> Enforcer<'a> {
         self.sample_due = Instant::now();
     }
 
-    pub fn evict(&mut self, store: Store) -> String {
+    pub fn evict(&mut self, Eviction { store, is_for_owner }: Eviction) -> Ending {
         self.out_of_disk = store == Store::Disk;
-        let (name, used) = (name(store), show_size(self.held().get(store)));
-        format!(
-            "used {used} of {name}, furthest over its share when the node ran short; state its need with --{name}"
-        )
+        if is_for_owner {
+            return Ending::made_room_for_owner();
+        }
+        Ending::crowded_out(self.held().get(store), name(store))
     }
 
     /// Replaces the ending of a task that passed a limit after it was last measured.

@@ -6,6 +6,7 @@ mod capture;
 mod cgroup;
 mod collect;
 mod command;
+mod complaints;
 mod connection;
 mod enforce;
 mod folder;

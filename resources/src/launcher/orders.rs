@@ -33,6 +33,8 @@ pub struct Launch {
 /// The first frame that a launcher gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
+    /// No other launcher has it.
+    pub name: String,
     /// The launcher's own folder, which it makes and removes.
     pub slot: BString,
     pub blobs: BString,
@@ -80,6 +82,14 @@ impl Space {
     }
 }
 
+/// The machine is short of something, and the task is the furthest over its share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub store: Store,
+    /// It is a guest, which would have had room but for the owner's tasks or programs.
+    pub is_for_owner: bool,
+}
+
 /// Orders name no task: one that comes too late finds the launcher idle, and is ignored.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -91,8 +101,7 @@ pub enum Order {
     Stop,
     Suspend,
     Resume,
-    /// The machine is short of this, and the task is the furthest over its share.
-    Evict(Store),
+    Evict(Eviction),
     /// Answered by one `Printed`, unless the task ends first.
     Peek(Offsets),
 }

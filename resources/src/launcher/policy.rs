@@ -127,9 +127,9 @@ pub(super) fn setup(settings: &PoolSettings, role: Role, number: u64) -> Setup {
     let slot = if sees_host && Identity::of_guests() == Identity::Nobody {
         folder::public_slot(&settings.work, &name)
     } else {
-        settings.work.join(name)
+        settings.work.join(&name)
     };
-    Setup { slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role }
+    Setup { name, slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role }
 }
 
 fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Result<Outcome> {

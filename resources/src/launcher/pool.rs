@@ -112,6 +112,11 @@ impl Pool {
         }
     }
 
+    /// The files of a run's outcome are pinned until this call. Make it once something else keeps them.
+    pub fn unpin_outputs(&mut self, run: RunId) {
+        self.roster.lock().outputs.remove(&run);
+    }
+
     pub fn stop(&mut self, run: RunId) {
         self.roster.lock().order(run, Order::Stop);
     }
@@ -151,7 +156,8 @@ impl Pool {
         let mut setup = policy::setup(&self.settings, role.clone(), number);
         setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
-        let connection = Connection { number, roster: self.roster.clone(), inbox, channel };
+        let blobs = self.settings.blobs.setting_aside(&setup.name);
+        let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, channel };
         self.connections.spawn(connection.run(self.settings.program.clone(), setup));
         Handle { number, role, orders, readers: VecDeque::new() }
     }

@@ -1,20 +1,14 @@
 # shellcheck shell=bash
-# Bash reads this before a task's script. It notes the programs that the script names and this machine
-# lacks, which neither the exit status nor stderr need show.
+# The bash that runs a task's own command reads this after `notes.bash`. Together they note the programs that
+# the command names and this machine lacks, which neither the exit status nor stderr need show.
 
-__potluck_notes=$POTLUCK_MISSING
+__potluck_place=
 
-command_not_found_handle() {
-    printf '%s\0' "$1" 2>/dev/null >>"$__potluck_notes"
-    printf '%s: command not found\n' "$1" >&2
-    return 127
-}
-
-# Bash calls the handler above only for names without a slash.
+# Bash calls `command_not_found_handle` only for names without a slash.
 __potluck_check_path() {
     local program=${1%%[[:space:]]*}
     if [[ $program == */* && $program != *[^[:alnum:]/._+-]* && ! -e $program ]]; then
-        printf '%s\0' "$program" >>"$__potluck_notes"
+        __potluck_note "$program"
     fi
 }
 
@@ -22,4 +16,5 @@ if [[ $POTLUCK_CHECK_PATHS ]]; then
     set -o functrace
     trap '{ __potluck_check_path "$BASH_COMMAND" "$_"; } 2>/dev/null' DEBUG
 fi
-unset BASH_ENV POTLUCK_MISSING POTLUCK_CHECK_PATHS
+if [[ $POTLUCK_BASH_ENV ]]; then BASH_ENV=$POTLUCK_BASH_ENV; else unset BASH_ENV; fi
+unset POTLUCK_BASH_ENV POTLUCK_CHECK_PATHS

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use potluck_proto::{Amounts, RunId, limits};
 
-use super::orders::{Space, Store};
+use super::orders::{Eviction, Space, Store};
 
 /// What some tasks may use together.
 #[derive(Clone, Copy)]
@@ -68,37 +68,39 @@ impl Pressure {
     }
 
     /// The next task to end, if any. `free` is what the machine itself has left.
-    pub fn evict(&mut self, free: Space) -> Option<(RunId, Store)> {
-        let (run, store) = [Store::Memory, Store::Disk]
-            .into_iter()
-            .find_map(|store| Some((self.victim(store, free.get(store))?, store)))?;
+    pub fn evict(&mut self, free: Space) -> Option<(RunId, Eviction)> {
+        let (run, eviction) =
+            [Store::Memory, Store::Disk].into_iter().find_map(|store| self.victim(store, free.get(store)))?;
         self.claims.get_mut(&run)?.evicted = true;
-        Some((run, store))
+        Some((run, eviction))
     }
 
-    fn victim(&self, store: Store, free: u64) -> Option<RunId> {
+    fn victim(&self, store: Store, free: u64) -> Option<(RunId, Eviction)> {
         let staying = |guests_only: bool| {
             self.claims.iter().filter(move |(_, claim)| !claim.evicted && (claim.guest || !guests_only))
         };
         let furthest_over = |guests_only, least: u64| {
             let unstated = staying(guests_only)
                 .filter(|(_, it)| it.stated.get(store) == 0 && it.held.get(store) >= least);
-            unstated.max_by_key(|(_, claim)| self.over_share(claim, store)).map(|(run, _)| *run)
+            unstated.max_by_key(|(_, claim)| self.over_share(claim, store))
         };
         for guests_only in [true, false] {
             // A reservation is not spare, used or not.
             let taken =
                 staying(guests_only).map(|(_, claim)| claim.stated.get(store).max(claim.held.get(store)));
             if taken.fold(0, u64::saturating_add) > self.budget(guests_only).space.get(store)
-                && let Some(run) = furthest_over(guests_only, 1)
+                && let Some((run, claim)) = furthest_over(guests_only, 1)
             {
-                return Some(run);
+                let is_for_owner = claim.guest && !guests_only && staying(false).any(|(_, it)| !it.guest);
+                return Some((*run, Eviction { store, is_for_owner }));
             }
         }
         let leaving = self.claims.values().filter(|claim| claim.evicted).map(|claim| claim.held.get(store));
         let short =
             leaving.fold(free, u64::saturating_add) < limits::SPARE_BYTES.min(self.all.space.get(store) / 16);
-        short.then(|| furthest_over(false, limits::RELIEF_BYTES)).flatten()
+        let (run, claim) = furthest_over(false, limits::RELIEF_BYTES).filter(|_| short)?;
+        // One that is over its share may have filled the machine by itself, and would do so again.
+        Some((*run, Eviction { store, is_for_owner: claim.guest && self.over_share(claim, store) <= 0 }))
     }
 
     /// A task's share of memory and disk is its share of the CPUs.
@@ -146,6 +148,17 @@ mod tests {
     fn a_reservation_is_kept_free_for_its_task() {
         assert_eq!(evicted(machine(&[(true, 1, 6, 0), (true, 1, 0, 3)]), GIB), [1]);
         assert_eq!(evicted(machine(&[(false, 1, 12, 0), (true, 1, 0, 4), (false, 1, 0, 1)]), GIB), [1]);
+    }
+
+    #[test]
+    fn a_guest_goes_for_the_owner_unless_it_or_other_guests_took_the_room() {
+        let is_for_owner =
+            |tasks, memory| machine(tasks).evict(Space { memory, disk: u64::MAX }).unwrap().1.is_for_owner;
+        assert!(is_for_owner(&[(false, 1, 12, 0), (true, 1, 0, 5)], GIB));
+        assert!(is_for_owner(&[(true, 1, 0, 1)], 0));
+        assert!(!is_for_owner(&[(true, 1, 0, 7)], 0));
+        assert!(!is_for_owner(&[(true, 1, 6, 0), (true, 1, 0, 3), (false, 1, 1, 0)], GIB));
+        assert!(!is_for_owner(&[(false, 1, 12, 0), (false, 1, 0, 5)], GIB));
     }
 
     #[test]

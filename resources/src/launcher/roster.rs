@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::orders::{Order, Role, Space};
 use super::pressure::Pressure;
+use crate::blobs::Pins;
 use crate::monitor::Monitor;
 
 /// However many tasks grow at once, the machine is measured at most this often.
@@ -34,6 +35,8 @@ pub struct Roster {
     /// The most recently used is last and serves next, so that spare ones reach their timeout.
     pub idle: Vec<Handle>,
     outcomes: UnboundedSender<(RunId, Outcome)>,
+    /// The files of outcomes that have been reported, and that the node has yet to take up.
+    pub outputs: HashMap<RunId, Pins>,
     pub pressure: Pressure,
     work: PathBuf,
     /// Made when a task first holds enough to matter.
@@ -43,8 +46,12 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(work: PathBuf, outcomes: UnboundedSender<(RunId, Outcome)>) -> Self {
-        let (busy, idle, pressure, monitor, sampled) = Default::default();
-        Self { busy, idle, outcomes, pressure, work, monitor, sampled }
+        let (busy, idle, outputs, pressure, monitor, sampled) = Default::default();
+        Self { busy, idle, outcomes, outputs, pressure, work, monitor, sampled }
+    }
+
+    pub fn pin_outputs(&mut self, launcher: u64, pins: Pins) {
+        self.outputs.extend(self.run_of(launcher).map(|run| (run, pins)));
     }
 
     pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
@@ -82,8 +89,8 @@ impl Roster {
     }
 
     pub fn relieve(&mut self, free: Space) {
-        while let Some((run, store)) = self.pressure.evict(free) {
-            self.order(run, Order::Evict(store));
+        while let Some((run, eviction)) = self.pressure.evict(free) {
+            self.order(run, Order::Evict(eviction));
         }
     }
 

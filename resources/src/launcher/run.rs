@@ -10,10 +10,11 @@ use rustix::io::fcntl_dupfd_cloexec;
 use super::cgroup::Cgroup;
 use super::collect::{self, CollectError};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
+use super::complaints;
 use super::enforce::Enforcer;
 use super::folder::Slot;
 use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
-use super::paths::{cannot, path};
+use super::paths::path;
 use super::priority::{Priority, ThreadCount};
 use super::signals::Signals;
 use super::spawn::Spawner;
@@ -56,7 +57,7 @@ impl Launcher {
         let sandbox =
             role.sandbox.as_ref().map(|terms| Sandbox::build(terms, identity, &folders)).transpose()?;
         let env = command::base_environment(&slot, &role.software, sandbox.as_ref());
-        let blobs = BlobStore::holding(path(&setup.blobs)).map_err(cannot("open", path(&setup.blobs)))?;
+        let blobs = BlobStore::at(path(&setup.blobs)).setting_aside(&setup.name);
         Ok(Self {
             slot,
             blobs,
@@ -76,9 +77,18 @@ impl Launcher {
         self.slot.clear(self.sandbox.is_some())
     }
 
-    /// Call once the node has been told of the last task's outcome.
-    pub fn let_go_of_outputs(&self) {
-        self.blobs.let_go();
+    /// Notes a program or a library that the task's output shows this machine to lack.
+    pub fn note_complaints(&self, launch: &Launch, outcome: &mut Outcome) {
+        let home = launch.home.iter().filter(|_| self.sandbox.is_none()).flat_map(|home| &home.env);
+        let own_path = home.chain(&launch.task.env).rfind(|(name, _)| name == "PATH").map(|(_, path)| path);
+        let is_here = |name: &[u8]| {
+            let search_path = own_path.or(self.env.get(bstr::BStr::new("PATH")));
+            search_path
+                .is_some_and(|search_path| command::is_installed(name, search_path, self.sandbox.as_ref()))
+        };
+        if outcome.missing_program.is_none() {
+            outcome.missing_program = complaints::find(&launch.task, outcome, &self.blobs, is_here);
+        }
     }
 
     /// Leaves no process behind. With no outcome, the launcher must quit.
@@ -120,7 +130,7 @@ impl Launcher {
             spawner: &spawner,
             last_program: &self.last_program,
         };
-        let main = match invocation.start(&task.command) {
+        let main = match invocation.start(task) {
             Ok(main) => main,
             Err(StartError::NotFound { program, message }) => {
                 return Ok(Some(Outcome { missing_program: Some(program), ..refused(127, message) }));

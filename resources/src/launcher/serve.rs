@@ -79,7 +79,10 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
         let (outcome, reusable) = match (codec::read_frame(node), &mut launcher) {
             (Ok(Order::Start { launch, ceiling }), Ok(launcher)) => {
                 match launcher.run(&launch, ceiling, node, signals) {
-                    Ok(Some(outcome)) => (outcome, launcher.clear() && launch.task.seat.is_none()),
+                    Ok(Some(mut outcome)) => {
+                        launcher.note_complaints(&launch, &mut outcome);
+                        (outcome, launcher.clear() && launch.task.seat.is_none())
+                    }
                     Ok(None) => return Ok(()),
                     Err(error) => (Outcome::bare(Ending::HostFault(error.to_string())), false),
                 }
@@ -95,7 +98,6 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
         {
             return Ok(());
         }
-        launcher.iter().for_each(Launcher::let_go_of_outputs);
     }
 }
 

@@ -119,7 +119,7 @@ fn copy(blobs: &BlobStore, blob: Blob, target: &mut File, buffer: &mut [u8]) -> 
         return Ok(());
     }
     // With the bad copy gone, the node fetches a good one.
-    fs::remove_file(&stored)?;
+    blobs.discard_damaged(blob.hash, source)?;
     Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} was damaged", stored.display())))
 }
 

@@ -130,9 +130,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             if ordered {
                 match codec::read_frame(node) {
                     Ok(Order::Stop) => return Ok(Some(Ending::Stopped)),
-                    Ok(Order::Evict(store)) => {
-                        return Ok(Some(Ending::OverLimit(self.enforcer.evict(store))));
-                    }
+                    Ok(Order::Evict(eviction)) => return Ok(Some(self.enforcer.evict(eviction))),
                     Ok(Order::Suspend) => self.suspend(),
                     Ok(Order::Resume) => self.resume(),
                     Ok(Order::Peek(from)) => {

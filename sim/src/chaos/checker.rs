@@ -45,6 +45,10 @@ impl Checker {
         }
     }
 
+    pub fn check_ledgers(&mut self, world: &World) {
+        world.nodes().for_each(|node| check_ledger(world, node, &mut self.breaches));
+    }
+
     /// Returns whether the verdict on a healed grid is in. What is undone counts only once it is overdue.
     pub fn conclude(&mut self, world: &World, is_overdue: bool) -> bool {
         let mut unfinished = Breaches::default();

@@ -1,4 +1,5 @@
 //! One run: random faults and requests for a minute, and then a healed grid that must finish its work.
+//! Last, one ledger is restored from a backup.
 
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ const STEPS: u32 = 30;
 const LONGEST_STEP: Duration = Duration::from_secs(4);
 /// How long a healed grid has: enough for every task to run alone, one after another.
 const PATIENCE: Duration = Duration::from_secs(2400);
+/// How long a ledger that is restored from a backup has to agree with the others again.
+const CATCHING_UP: Duration = Duration::from_secs(4);
 
 pub(super) struct Run<'a> {
     world: &'a mut World,
@@ -53,7 +56,10 @@ impl<'a> Run<'a> {
 
     /// Returns the number of crashes.
     pub fn finish(mut self) -> u64 {
-        for _ in 0..STEPS {
+        let mut backups = Vec::new();
+        for step in 0..STEPS {
+            let node = Node(step as usize % self.peers);
+            backups.push((node, self.world.disk(node).accounts.clone()));
             self.act();
             self.users.go_on(self.world, self.checker);
             let pause = up_to(&mut self.world.rng, LONGEST_STEP);
@@ -71,9 +77,17 @@ impl<'a> Run<'a> {
             self.users.go_on(self.world, self.checker);
             self.wait(Duration::from_secs(4));
             if self.checker.conclude(self.world, self.world.now() >= give_up) {
-                return self.crashes;
+                break;
             }
         }
+        if self.checker.breaches.0.is_empty() {
+            let (node, accounts) = backups.swap_remove(self.world.rng.random_range(0..backups.len()));
+            self.world.restore_ledger(node, accounts);
+            // Meanwhile a payee does count more than its payer has committed.
+            self.world.run_for(CATCHING_UP);
+            self.checker.check_ledgers(self.world);
+        }
+        self.crashes
     }
 
     fn act(&mut self) {

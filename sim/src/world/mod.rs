@@ -20,7 +20,7 @@ mod services;
 mod spec;
 mod traffic;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use agenda::{Agenda, Entry, Event};
@@ -296,6 +296,16 @@ impl World {
         }
         self.agenda.drop_events_of(node);
         self.network().0.go_down(node);
+    }
+
+    /// Restarts the node with the accounts of an earlier time, and has every other node connect to it.
+    pub fn restore_ledger(&mut self, node: Node, accounts: BTreeMap<NodeId, barter::Account>) {
+        self.kill(node);
+        self.machines[node.0].disk.accounts = accounts;
+        self.start(node);
+        for other in self.nodes().filter(|other| *other != node) {
+            self.network().0.connect(other, node);
+        }
     }
 
     /// Its tasks run on, and nobody is told.

@@ -153,7 +153,7 @@ impl Network<'_> {
         self.agenda.post(self.links.latency * 2, node, input);
     }
 
-    fn connect(&mut self, from: Node, to: Node) -> bool {
+    pub fn connect(&mut self, from: Node, to: Node) -> bool {
         let is_reachable = self.endpoints.can_reach(from, to) && self.endpoints.has_way_in(from, to);
         if is_reachable && from != to && self.endpoints[from].connections.insert(to) {
             self.endpoints[to].connections.insert(from);

@@ -4,6 +4,7 @@
 mod attempt;
 mod loads;
 mod numbering;
+mod seals;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +21,10 @@ pub use numbering::Numbering;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::trade::{AttemptReport, OrderId, Return, Stand, Ticket};
 use potluck_proto::{
-    AttemptId, Blob, Ending, Favours, JobId, NodeId, Outcome, Task, TaskNumber, Time, limits,
+    AttemptId, Bag, Blob, Ending, Favours, JobId, NodeId, Outcome, Task, TaskNumber, Time, limits,
 };
 use rand::Rng;
+use seals::Seals;
 
 use crate::context::Context;
 use crate::timing::LEASE;
@@ -36,6 +38,7 @@ pub struct Attempts {
     loads: Loads,
     /// For each job that has not ended.
     numberings: BTreeMap<JobId, Numbering>,
+    seals: BTreeMap<JobId, Seals>,
     poll_round: u64,
     events: VecDeque<Event>,
 }
@@ -83,8 +86,8 @@ pub struct Launch {
 
 impl Attempts {
     pub fn new(poll_round: u64) -> Self {
-        let (attempts, loads, numberings, events) = Default::default();
-        Self { attempts, loads, numberings, poll_round, events }
+        let (attempts, loads, numberings, seals, events) = Default::default();
+        Self { attempts, loads, numberings, seals, poll_round, events }
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
@@ -131,12 +134,19 @@ impl Attempts {
 
     pub fn open_job(&mut self, job: JobId, past: &JobPast) {
         self.numberings.insert(job, Numbering::new(past));
+        self.seals.insert(job, Seals::new(past.round));
+    }
+
+    /// From now on the job's seals cover this mark, and each attempt's task.
+    pub fn mark_job(&mut self, job: JobId, mark: u64, bag: Arc<dyn Bag>) {
+        self.seals.entry(job).and_modify(|seals| seals.mark(mark, bag));
     }
 
     /// Withdraws the job's attempts. They stay here until they are settled, so that they are paid for.
     pub fn close_job(&mut self, context: &mut Context, job: JobId) {
         self.withdraw_all(context, ids(job, 0..=TaskNumber::MAX));
         self.numberings.remove(&job);
+        self.seals.remove(&job);
     }
 
     pub fn reopen_task(&mut self, job: JobId, task: TaskNumber, attempts: u32) {
@@ -171,12 +181,12 @@ impl Attempts {
         Launch { job, task, number, time_limit }: Launch,
         make_task: impl FnOnce(u32) -> Task,
     ) -> Option<Load> {
-        let numbering = self.numberings.get_mut(&job)?;
+        let (numbering, seals) = self.numberings.get_mut(&job).zip(self.seals.get(&job))?;
         let (number, slot) = numbering.begin(task, number);
         let id = AttemptId { job, task, number, nonce: context.rng.next_u32(), seal: 0 };
         let mut ticket = Ticket { attempt: id, order, price, slot };
-        ticket.attempt.seal = ticket.seal(&context.key, context.ledger.book(), seller, numbering.round);
         let task = Arc::new(make_task(slot));
+        ticket.attempt.seal = seals.make(context, seller, ticket, &task);
         context.out.send(seller, TradeMessage::Run { ticket, time: time_limit, task: task.clone() });
         Some(self.insert(Attempt::new(context.now, self.poll_round, seller, ticket, Some(task))))
     }
@@ -356,6 +366,16 @@ impl Attempts {
         }
     }
 
+    /// The names of the seller's machines that have started an attempt which may yet count, with its job.
+    pub fn hosts_at(&self, seller: NodeId) -> impl Iterator<Item = (JobId, &str)> {
+        self.loads.at(seller).filter_map(|id| Some((id.job, self.host_of(id)?)))
+    }
+
+    /// The name of the machine that has started the attempt, if it may yet count.
+    pub fn host_of(&self, id: AttemptId) -> Option<&str> {
+        Some(&self.get(id).filter(|attempt| !attempt.withdrawn)?.host.as_ref()?.name)
+    }
+
     pub fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
         let lost: BTreeSet<AttemptId> = self.loads.at(seller).collect();
         if !lost.is_empty() {
@@ -379,8 +399,11 @@ impl Attempts {
             tracing::info!(from = %seller, job = %id.job, task = id.task, "refused an attempt at a task that is not open");
             return false;
         };
-        if id.seal != ticket.seal(&context.key, context.ledger.book(), seller, numbering.round) {
-            tracing::warn!(from = %seller, job = %id.job, task = id.task, "refused an attempt that was never sent");
+        if !self.seals.get(&id.job).is_some_and(|seals| seals.is_genuine(context, seller, ticket)) {
+            tracing::warn!(
+                from = %seller, job = %id.job, task = id.task,
+                "refused an attempt that was never sent for this task; a home that is restored from a backup reuses job ids"
+            );
             return false;
         }
         if !numbering.adopt(id) {

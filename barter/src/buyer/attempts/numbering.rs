@@ -9,8 +9,6 @@ use crate::JobPast;
 use crate::buyer::counted::CountedSet;
 
 pub struct Numbering {
-    /// How often `retry` has queued the job again. Seals cover it, so that earlier rounds' attempts are refused.
-    pub round: u32,
     /// The open tasks that have had an attempt.
     tasks: BTreeMap<TaskNumber, Numbers>,
     /// The `{%}` of each task in flight.
@@ -29,7 +27,7 @@ struct Numbers {
 
 impl Numbering {
     pub fn new(past: &JobPast) -> Self {
-        let mut numbering = Self { round: past.round, tasks: BTreeMap::new(), slots: CountedSet::default() };
+        let mut numbering = Self { tasks: BTreeMap::new(), slots: CountedSet::default() };
         for (&task, tries) in &past.tries {
             numbering.resume(task, tries.attempts);
         }

@@ -78,3 +78,45 @@ fn an_attempt_of_a_closed_job_still_ends_so_that_it_is_paid_for() {
     assert!(matches!(&events(attempts)[..], [Event::Ended(ended)] if ended.withdrawn));
     assert!(!attempts.has_any_at(node(1)));
 }
+
+/// One task, whose command is this.
+struct OneTask(&'static str);
+
+impl Bag for OneTask {
+    fn task_count(&self) -> u64 {
+        1
+    }
+
+    fn task(&self, _: TaskNumber, _: u32) -> Task {
+        Task::new(Command::Direct(self.0.split_whitespace().map(Into::into).collect()))
+    }
+
+    fn uses_slot(&self) -> bool {
+        false
+    }
+
+    fn home_only(&self) -> potluck_proto::TaskSet {
+        Default::default()
+    }
+
+    fn fates(&self, _: TaskNumber, _: u32, _: &[&potluck_proto::RelativePath]) -> Vec<potluck_proto::Fate> {
+        Vec::new()
+    }
+}
+
+#[test]
+fn a_result_counts_only_for_the_job_and_the_task_that_made_it() {
+    let marked = |mark, command| {
+        let mut attempts = after_start();
+        attempts.mark_job(JOB, mark, Arc::new(OneTask(command)));
+        attempts
+    };
+    let context = &mut context();
+    let (ticket, unmarked) = (send(&mut marked(7, ""), context, 1), send(&mut after_start(), context, 1));
+    let mut is_taken =
+        |mut attempts: Attempts, ticket| attempts.take_report(context, node(1), report(ticket), |_| true);
+    assert!(is_taken(marked(7, ""), ticket));
+    assert!(!is_taken(marked(8, ""), ticket));
+    assert!(!is_taken(marked(7, "other"), ticket));
+    assert!(!is_taken(marked(7, ""), unmarked));
+}

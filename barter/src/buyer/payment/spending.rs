@@ -117,11 +117,12 @@ impl Spending {
             return;
         }
         let conduct = &mut context.ledger.edit(seller).conduct;
-        if is_fault {
-            conduct.failed += 1;
+        conduct.failed += u64::from(is_fault);
+        conduct.completed += u64::from(!is_fault && outcome.ending != Ending::Stopped);
+        // One that got by without a program may well be the result that counts.
+        if is_fault && !outcome.succeeded() {
             return;
         }
-        conduct.completed += u64::from(outcome.ending != Ending::Stopped);
         if let Some(siblings) = siblings.get().filter(|mean| succeeded && *mean >= TELLING_TASK) {
             let speed = siblings.div_duration_f64(wall.max(TELLING_TASK)).clamp(0.25, 4.0);
             conduct.speed += (speed - conduct.speed) * SPEED_WEIGHT;

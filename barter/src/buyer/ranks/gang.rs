@@ -164,6 +164,9 @@ impl Gang {
         if self.benched.len() == benched_before {
             return self.fail(scope, *run);
         }
+        for finish in run.finishes().values().filter(is_fault) {
+            scope.job.remarks.note_move(&finish.node, &finish.complaint());
+        }
         self.held = Some(run);
         Some(self.queue_again(scope))
     }
@@ -212,6 +215,7 @@ impl Gang {
             } else {
                 Err(finish.failure_reason())
             };
+            job.remarks.note_result(&finish);
             job.results.record(&mut context.out, task, self.tries.attempts, finish, verdict);
         }
         scope.end(if failure.is_none() { State::Succeeded } else { State::Failed }, failure);

@@ -29,6 +29,8 @@ pub struct Judge {
     /// The machines that failed with each fault.
     suspects: BTreeMap<Fault, BTreeSet<Place>>,
     benched: BTreeSet<Place>,
+    /// Machines that have been benched, once each, for a success that lacked a program.
+    lacking: BTreeSet<Place>,
     /// Machines whose plain failures are the task's own.
     trusted: BTreeSet<Place>,
     trusts_all: bool,
@@ -44,8 +46,8 @@ struct Held {
     finish: Box<Finish>,
     /// Set once the task has been sent elsewhere. Until then it is only doubted.
     fault: Option<Fault>,
-    /// Every machine that it has failed on.
-    places: BTreeSet<Place>,
+    /// Every machine that it has failed on, with its name and how it failed.
+    places: BTreeMap<Place, (String, String)>,
 }
 
 pub enum Ruling {
@@ -55,6 +57,8 @@ pub enum Ruling {
     Again(TaskNumber),
     /// The failure is held, and [`Judge::queue_for`] says where the task waits.
     Held(TaskNumber),
+    /// A task that failed on this machine, in this way, has succeeded on another.
+    Moved { host: String, cause: String },
     /// [`Judge::avoided`] may give other machines than before.
     Avoidance,
 }
@@ -127,8 +131,19 @@ impl Judge {
             return self.hold(now, task, finish, fault);
         }
         if let Some(held) = self.release(task) {
-            let elsewhere = held.places.into_iter().filter(|other| *other != place);
-            if outcome.succeeded() { &mut self.benched } else { &mut self.trusted }.extend(elsewhere);
+            for (other, (host, cause)) in held.places.into_iter().filter(|(other, _)| *other != place) {
+                if outcome.succeeded() {
+                    self.benched.insert(other);
+                    self.rulings.push_back(Ruling::Moved { host, cause });
+                } else {
+                    self.trusted.insert(other);
+                }
+            }
+        }
+        // This task cannot run again, but the next ones can go to a machine that has the program.
+        if known.may_move && outcome.missing_program.is_some() && self.lacking.insert(place) {
+            self.benched.insert(place);
+            self.rulings.push_back(Ruling::Avoidance);
         }
         self.trusted.insert(place);
         self.rulings.push_back(Ruling::Stands(task, finish));
@@ -167,7 +182,7 @@ impl Judge {
     /// The task has no other machine to go to, so its held failure stands.
     pub fn let_stand(&mut self, task: TaskNumber) {
         if let Some(held) = self.release(task) {
-            self.trusted.extend(held.places.iter().filter(|_| held.fault == Some(None)));
+            self.trusted.extend(held.places.keys().filter(|_| held.fault == Some(None)));
             self.rulings.push_back(Ruling::Stands(task, held.finish));
         }
     }
@@ -191,7 +206,7 @@ impl Judge {
     fn hold(&mut self, now: Time, task: TaskNumber, finish: Box<Finish>, fault: Option<Fault>) {
         let mut places = self.release(task).map(|held| held.places).unwrap_or_default();
         let place = finish.place;
-        places.insert(place);
+        places.insert(place, (finish.node.clone(), finish.complaint()));
         let has_room =
             |fault: &Fault| self.suspects.len() < limits::FAULT_CAUSES || self.suspects.contains_key(fault);
         let fault = fault.map(|fault| if has_room(&fault) { fault } else { None });

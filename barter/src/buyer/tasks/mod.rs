@@ -6,6 +6,7 @@ mod judge;
 mod pace;
 mod redundancy;
 mod replicas;
+mod retries;
 mod waits;
 
 pub use copies::Copies;
@@ -16,6 +17,7 @@ use potluck_proto::units::show_duration;
 use potluck_proto::{Blob, NodeId, State, TaskNumber, TaskSet, limits};
 use redundancy::{Redundancy, TriedTask};
 pub use replicas::Replicas;
+use retries::Retries;
 
 use super::attempts::{Attempt, Destination};
 use super::counted::tasks_between;
@@ -29,14 +31,18 @@ use super::status::JobStatus;
 pub struct SeparateTasks {
     judge: Judge,
     redundancy: Box<dyn Redundancy>,
+    retries: Retries,
     home_only: TaskSet,
+    /// As of the latest outcome.
+    has_other_machines: bool,
     is_out_of_budget: bool,
 }
 
 impl SeparateTasks {
     pub fn new(redundancy: impl Redundancy + 'static) -> Self {
         let redundancy = Box::new(redundancy);
-        Self { judge: Judge::default(), redundancy, home_only: TaskSet::new(), is_out_of_budget: false }
+        let (judge, retries, home_only) = Default::default();
+        Self { judge, redundancy, retries, home_only, has_other_machines: false, is_out_of_budget: false }
     }
 
     fn queue(&mut self, job: &mut Job, mut tasks: TaskSet) {
@@ -59,8 +65,8 @@ impl SeparateTasks {
     ) {
         if scope.job.results.is_open(number) {
             let is_home_only = self.home_only.contains(&number);
-            let queue =
-                self.judge.queue_for(number, if is_home_only { QueueKind::Home } else { QueueKind::Main });
+            let first = if is_home_only { QueueKind::Home } else { QueueKind::Main };
+            let queue = self.judge.queue_for(number, self.retries.queue_for(number).unwrap_or(first));
             let stays_home = is_home_only || scope.job.terms.local;
             news(
                 &mut *self.redundancy,
@@ -79,16 +85,15 @@ impl SeparateTasks {
         self.tell(scope, task, |redundancy, task| redundancy.note_suspension(task));
     }
 
-    fn take_finish(
-        &mut self,
-        scope: &mut JobScope,
-        task: TaskNumber,
-        finish: Box<Finish>,
-        has_other_machines: bool,
-    ) {
+    /// Whether there is another machine, and the task may go there.
+    fn may_move(&self, job: &Job, task: TaskNumber) -> bool {
+        self.has_other_machines && !job.terms.local && !self.home_only.contains(&task)
+    }
+
+    fn take_finish(&mut self, scope: &mut JobScope, task: TaskNumber, finish: Box<Finish>) {
         let Job { terms, results, .. } = &*scope.job;
         let known = Circumstances {
-            may_move: has_other_machines && !terms.local && !self.home_only.contains(&task),
+            may_move: self.may_move(scope.job, task),
             may_repeat_success: terms.copies,
             tasks_in_job: results.known_tasks(),
         };
@@ -119,6 +124,7 @@ impl SeparateTasks {
                 Ruling::Stands(task, finish) => self.accept(scope, task, *finish),
                 Ruling::Again(task) => self.replace(scope, task),
                 Ruling::Held(task) => self.requeue(scope, task),
+                Ruling::Moved { host, cause } => scope.job.remarks.note_move(&host, &cause),
                 Ruling::Avoidance => scope.job.queues.reconsider(),
             }
         }
@@ -132,14 +138,20 @@ impl SeparateTasks {
         let verdict = if finish.outcome.succeeded() {
             job.results.claim(&finish.outcome, finish.fates(&*job.bag, task))
         } else if job.results.try_again(&mut context.out, task, number) {
+            // Replicas are spread as it is, and may need every machine.
+            if self.may_move(job, task) && job.terms.replicas == 1 {
+                self.retries.note_failure(task, finish.place, &job.queues);
+            }
             return self.replace(scope, task);
         } else {
             Err(finish.failure_reason())
         };
         attempts.close_task(context, job.id, task);
         job.queues.remove(task);
+        job.remarks.note_result(&finish);
         job.results.record(&mut context.out, task, number, finish, verdict);
         self.judge.forget(task);
+        self.retries.forget(task);
         self.redundancy.forget(task);
         scope.end_if_due();
     }
@@ -148,6 +160,13 @@ impl SeparateTasks {
         if *queue == QueueKind::Main {
             self.judge.clear_bench();
             self.follow_rulings(scope);
+        }
+        while matches!(queue, QueueKind::Retry(_))
+            && let Some(task) = scope.job.queues.first(queue)
+        {
+            scope.job.queues.remove(task);
+            self.retries.give_way(task);
+            self.requeue(scope, task);
         }
         while matches!(queue, QueueKind::Elsewhere(_))
             && let Some(task) = scope.job.queues.first(queue)
@@ -160,6 +179,11 @@ impl SeparateTasks {
 
     fn review(&mut self, scope: &mut JobScope) {
         self.resolve_doubts(scope);
+        let running = scope.attempts.of_job(scope.job.id).filter(|attempt| attempt.is_running());
+        let places = running.filter_map(Attempt::place);
+        for queue in self.retries.take_overdue(scope.context.now, &scope.job.queues, places) {
+            self.stop_avoiding(scope, &queue);
+        }
         match pace::check_budget(&scope.view()) {
             None => {}
             Some(Budget::Suffices) => self.is_out_of_budget = false,
@@ -188,8 +212,10 @@ impl Runner for SeparateTasks {
 
     fn shape(&self, job: &Job, queue: &QueueKind, spec: &mut OrderSpec) -> bool {
         let mut avoid = if spec.order.home { Default::default() } else { self.judge.avoided(queue) };
-        if let QueueKind::Copy(slow) = queue {
-            avoid.extend(slow);
+        match queue {
+            QueueKind::Copy(slow) => avoid.extend(slow),
+            QueueKind::Retry(failed) => avoid.extend(failed),
+            _ => {}
         }
         spec.order.avoid = avoid.into_iter().take(limits::AVOIDED_PLACES).collect();
         let is_spread = self.redundancy.spreads(job, queue);
@@ -223,7 +249,8 @@ impl Runner for SeparateTasks {
             }
             JobEvent::Lost(task, _) => self.replace(scope, task),
             JobEvent::Finished { task, finish, has_other_machines } => {
-                self.take_finish(scope, task, finish, has_other_machines)
+                self.has_other_machines = has_other_machines;
+                self.take_finish(scope, task, finish)
             }
             JobEvent::NowhereElse(queue) => self.stop_avoiding(scope, &queue),
             JobEvent::Review => self.review(scope),
@@ -231,7 +258,7 @@ impl Runner for SeparateTasks {
     }
 
     fn awaits_review(&self) -> bool {
-        self.judge.has_doubts()
+        self.judge.has_doubts() || !self.retries.is_empty()
     }
 
     fn describe(&self, view: &JobView, status: &mut JobStatus) {

@@ -7,6 +7,9 @@ use crate::buyer::status::JobStatus;
 
 pub fn describe_queues(view: &JobView, demand: &dyn Demand, status: &mut JobStatus) {
     let JobView { job, attempts, slots, .. } = *view;
+    if job.queues.iter().any(|(kind, _)| matches!(kind, QueueKind::Retry(_) | QueueKind::Elsewhere(_))) {
+        status.waits.push("tasks that failed on one machine wait for a slot on another".into());
+    }
     for (kind, queue) in
         job.queues.iter().filter(|(kind, _)| matches!(kind, QueueKind::Home | QueueKind::Main))
     {

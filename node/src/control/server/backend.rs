@@ -5,6 +5,7 @@ use std::sync::Arc;
 use potluck_proto::JobId;
 use potluck_store::{Journal, Retention, Store};
 
+use super::followers::Followers;
 use super::progress::Progress;
 use super::steering::Steering;
 use super::submissions::Submissions;
@@ -43,6 +44,7 @@ impl Backend {
             cache: cache.clone(),
             engine: driver.jobs(),
             loader,
+            followers: Followers::default(),
             retention: Retention::start(store.clone()).into(),
         });
         let sweeper = Sweeper::new(cache.clone(), steering.clone(), driver.clone());

@@ -3,6 +3,7 @@
 
 mod backend;
 mod find;
+mod followers;
 mod probing;
 mod progress;
 mod session;

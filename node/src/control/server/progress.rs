@@ -10,7 +10,7 @@ use potluck_control::Cursor;
 use potluck_control::views::{ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, State, TaskNumber, limits};
-use potluck_store::{Journal, ResultTable, Store};
+use potluck_store::{GapTable, Journal, ResultTable, Store};
 
 use crate::driver::{JobState, JobsHandle};
 
@@ -35,6 +35,8 @@ impl Progress {
         let mut known: BTreeMap<TaskNumber, TaskView> =
             open.into_iter().chain(ended).map(|task| (task.task, task)).collect();
         let (state, reason) = job.end.map_or((State::Queued, None), |end| (end.state, end.reason));
+        let reason =
+            reason.and_then(|text| text.lines().next().filter(|line| !line.is_empty()).map(String::from));
         let untouched = |task| TaskView { reason: reason.clone(), ..TaskView::bare(task, state) };
         Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| untouched(task))).collect())
     }
@@ -47,10 +49,13 @@ impl Progress {
     pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {
         self.wait_for_news(id, after)?;
         // The job is read first: if it had ended by then, the results that follow are all of them.
-        let JobState { description, mut view, status, .. } = self.engine.describe(user, id)?;
+        let JobState { description, mut view, mut status, .. } = self.engine.describe(user, id)?;
         let page = ResultTable(&self.store).results_after(id, after)?;
         if page.is_full && view.ended.take().is_some() {
             view.state = State::Running;
+        }
+        if after == Cursor::default() {
+            status.notices.extend(GapTable(&self.store).notices(id)?);
         }
         Ok(ProgressView {
             job: view,

@@ -9,16 +9,21 @@ use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
 use potluck_store::{AccountTable, JobTable, ResultTable};
+use rustix::net::UCred;
+use rustix::process::Pid;
 use serde::Serialize;
 
 use super::backend::Backend;
 use super::find::{FindWatch, find};
+use super::followers::Following;
 use super::why::why;
 use crate::cache::Uploads;
 
 struct Session<'a> {
     backend: &'a Backend,
     user: User,
+    process: Pid,
+    following: Following<'a>,
     uploads: Uploads,
     find_watch: FindWatch,
     socket: BufReader<UnixStream>,
@@ -29,7 +34,7 @@ const COPY_BUFFER: usize = 256 << 10;
 /// A command that hangs up or talks nonsense ends only its own connection.
 pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
     let converse = || -> io::Result<()> {
-        let uid = rustix::net::sockopt::socket_peercred(&socket)?.uid;
+        let UCred { uid, pid: process, .. } = rustix::net::sockopt::socket_peercred(&socket)?;
         let user = if uid.is_root() || uid == rustix::process::geteuid() {
             User::Owner
         } else {
@@ -39,6 +44,8 @@ pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
         let mut session = Session {
             backend,
             user,
+            process,
+            following: backend.steering.followers.connect(process),
             uploads: backend.cache.uploads(),
             find_watch: FindWatch::default(),
             socket,
@@ -96,7 +103,10 @@ impl Session<'_> {
             Request::Job(job) => self.reply(jobs.describe(user, job).map(|job| job.view)),
             Request::Tasks { job, from } => self.reply(progress.tasks(user, job, from)),
             Request::Results { job, from } => self.reply(progress.results(user, job, from)),
-            Request::Watch { job, after } => self.reply(progress.watch(user, job, after)),
+            Request::Watch { job, after } => {
+                let following = self.follow(job);
+                self.reply(following.and_then(|()| progress.watch(user, job, after)))
+            }
             Request::Tail { job, only, bookmarks } => {
                 self.reply(jobs.check_owner(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
             }
@@ -105,7 +115,7 @@ impl Session<'_> {
             Request::Why(job) => self.reply(why(driver, user, job)),
             Request::Cancel(job) => self.reply(steering.cancel(user, job)),
             Request::Retry(job) => self.reply(steering.retry(user, job)),
-            Request::Forget(job) => self.reply(steering.forget(user, job)),
+            Request::Forget(job) => self.reply(steering.forget(user, self.process, job)),
             Request::Open(opening) => self.reply(submissions.open(user, *opening)),
             Request::Add { job, first, tasks } => {
                 self.reply(submissions.add(user, &self.uploads, job, first, tasks))
@@ -121,6 +131,14 @@ impl Session<'_> {
         }
         let reply: Reply<T> = answer.map_err(|error| format!("{error:#}"));
         codec::write_frame(&mut self.socket.get_ref(), &reply)
+    }
+
+    fn follow(&mut self, job: JobId) -> Result<()> {
+        if !self.following.has(job) {
+            self.backend.jobs.check_owner(self.user, job)?;
+            self.following.add(job);
+        }
+        Ok(())
     }
 
     fn as_owner(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use potluck_proto::units::count;
 
 use super::steering::Steering;
 use crate::cache::Cache;
@@ -29,8 +30,9 @@ impl Sweeper {
         let bounds = self.driver.storage_bounds()?;
         // First, since it needs no room on the disk.
         self.cache.trim(bounds.cache_bytes)?;
-        self.jobs.forget_expired(bounds.keep_jobs, |job| {
-            tracing::info!(%job, "forgot a job that is past [storage] keep_jobs");
+        self.jobs.forget_expired(bounds.keep_jobs, |job, kept| match kept {
+            0 => tracing::info!(%job, "forgot a job that is past [storage] keep_jobs"),
+            _ => tracing::warn!(%job, "forgot a job that is past [storage] keep_jobs, and dropped {}", count(kept, "kept file")),
         })
     }
 
