@@ -13,6 +13,7 @@ use potluck_proto::{State, printable};
 use crate::connection::Connection;
 use crate::delivery::{Deliverer, Replaced, Report, Undelivered};
 use crate::error::{Error, Result};
+use crate::forgetting::Following;
 use crate::stranded;
 
 const NEAREST_SHOWN: usize = 3;
@@ -31,6 +32,7 @@ pub struct Updates {
     report: Report,
     notices_given: HashSet<String>,
     has_ended: bool,
+    _following: Following,
 }
 
 /// What has happened to a job since the last update.
@@ -107,6 +109,7 @@ impl Outcome {
 impl Updates {
     pub(crate) fn new(connection: Connection) -> Self {
         Self {
+            _following: Following::begin(&connection),
             connection,
             cursor: Cursor::default(),
             deliverer: Deliverer::default(),

@@ -17,6 +17,8 @@ pub enum Notice {
     NoFileDetails,
     /// This job's files wait for another process that is delivering files, and is slow or stopped.
     DeliveryWaits(JobId),
+    /// A job is not forgotten until another process has read its results. The text names both.
+    StillRead(String),
 }
 
 impl fmt::Display for Notice {
@@ -30,6 +32,7 @@ impl fmt::Display for Notice {
             Self::DeliveryWaits(job) => {
                 write!(f, "the files of job {job} wait for another `run` or `wait` that is delivering")
             }
+            Self::StillRead(text) => write!(f, "{text}; waiting for it"),
         }
     }
 }
