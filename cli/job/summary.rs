@@ -95,7 +95,7 @@ impl Summary {
             some => format!("{some} of {} succeeded", count(tasks.total, "task")),
         };
         if self.lacking > 0 {
-            line += &format!(", {} of them with a program missing", self.lacking);
+            line += &format!(" ({} with a program missing)", self.lacking);
         }
         for (number, state) in [(tasks.failed, "failed"), (tasks.cancelled, "cancelled")] {
             if number > 0 {

@@ -41,7 +41,7 @@ fn no_removal_takes_the_files_that_a_rerun_is_storing() {
 #[test]
 fn it_says_which_files_it_drops() {
     let user = User::at_home();
-    let job = user.submit("'echo {} > {}.out; touch x$((1 + 1))' ::: a b c d");
+    let job = user.submit("'echo {} > {}.out; touch $((1 + 1))x' ::: a b c d");
     wait_until_all_succeed(&user);
     let forget = user.potluck(["forget", &job]).ok();
     forget
@@ -51,10 +51,10 @@ fn it_says_which_files_it_drops() {
     assert_eq!(user.potluck(["forget", "2"]).ok().stderr, "");
 
     let user = User::without_node();
-    let run = user.shell("potluck run --once 'touch x$((1 + 1))'").ok();
+    let run = user.shell("potluck run --once 'touch $((1 + 1))x'").ok();
     let forget =
         user.potluck(["--json", "forget", job_to_fetch(&run.stderr)]).ok().says("dropped 1 kept file");
-    assert_eq!(forget.json()["dropped"][0]["kept"], json!(["x2"]));
+    assert_eq!(forget.json()["dropped"][0]["kept"], json!(["2x"]));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_job_whose_every_host_lacks_a_program_says_so() {
     let folder = with_script();
     let run = potluck(["run", "--array", "1-3", "./job"]).dir(&folder).ok();
     run.says("their output may be wrong: rare-tool: command not found")
-        .says("3 of them with a program missing");
+        .says("3 tasks succeeded (3 with a program missing)");
 }
 
 #[test]

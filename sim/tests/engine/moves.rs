@@ -105,3 +105,11 @@ fn without_copies_a_host_that_lacks_a_program_gets_no_more_tasks_and_the_user_is
     assert!(grid.starts.len() == 40 && grid.shares(job)["broken"] <= 4, "{:?}", grid.shares(job));
     assert!(last_words(&grid, job).contains("may be wrong: tool: command not found, first on broken"));
 }
+
+#[test]
+fn the_user_hears_why_ranks_moved() {
+    let (mut grid, ada) = with_sellers(&["bob"]);
+    let job = grid.submit(ada, ending_on_broken(2, 0.01, missing("blast")).ranked(1));
+    grid.succeed(job);
+    assert_eq!(last_words(&grid, job).trim(), "tasks moved away from broken: blast: command not found");
+}

@@ -1,6 +1,6 @@
 //! The runner of one job with ranks. Its tasks start together, fail together and start again together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use potluck_proto::message::TradeMessage;
@@ -35,6 +35,8 @@ pub struct Gang {
     benched: BTreeSet<Place>,
     /// The last such run. Its failure stands if the other machines are too few.
     held: Option<Box<Run>>,
+    /// How each machine that was benched had failed, by its name. A success elsewhere shows it to be at fault.
+    complaints: BTreeMap<String, String>,
 }
 
 enum Phase {
@@ -53,7 +55,16 @@ impl Gang {
         job.terms.local |= !job.bag.home_only().is_empty();
         let size = Size { ranks, copies: job.terms.replicas.max(1) };
         let (phase, benched) = (Phase::Queued, BTreeSet::new());
-        Self { size, phase, tries, expiries: 0, uses_mpi: false, benched, held: None }
+        Self {
+            size,
+            phase,
+            tries,
+            expiries: 0,
+            uses_mpi: false,
+            benched,
+            held: None,
+            complaints: BTreeMap::new(),
+        }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -143,6 +154,7 @@ impl Gang {
 
     fn close_run(&mut self, scope: &mut JobScope, run: Box<Run>) -> Option<NeedsTurn> {
         if run.has_succeeded() {
+            self.complaints.iter().for_each(|(host, cause)| scope.job.remarks.note_move(host, cause));
             self.record(scope, *run, None);
             return None;
         }
@@ -164,9 +176,8 @@ impl Gang {
         if self.benched.len() == benched_before {
             return self.fail(scope, *run);
         }
-        for finish in run.finishes().values().filter(is_fault) {
-            scope.job.remarks.note_move(&finish.node, &finish.complaint());
-        }
+        let faults = run.finishes().values().filter(is_fault);
+        self.complaints.extend(faults.map(|finish| (finish.node.clone(), finish.complaint())));
         self.held = Some(run);
         Some(self.queue_again(scope))
     }
