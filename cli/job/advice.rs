@@ -90,6 +90,11 @@ fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Res
     if ["raise --", "over the limit of", "already made"].iter().any(|cause| reason.contains(cause)) {
         return Ok(Some("a job keeps its command and its limits; mend them, and submit it anew".into()));
     }
+    if let Some(result) = job.result(task.task)?
+        && !job.missed_files(&result)?.is_empty()
+    {
+        return Ok(Some(format!("{NEW_FILES}; submit it anew with --in")));
+    }
     let lacked_file = stderr_tail(job, task)?.lines().any(tells_of_missing_input);
     if lacked_file || reason.starts_with("./") && reason.ends_with("not found") {
         return Ok(Some(format!(

@@ -7,7 +7,7 @@ use potluck_bag::Recipe;
 use potluck_client::views::JobView;
 use potluck_client::{Undelivered, UndeliveredReason, Update};
 use potluck_proto::units::count;
-use potluck_proto::{JobId, RelativePath, State, TaskNumber, printable};
+use potluck_proto::{ABOVE_FOLDER, HOME_FOLDER, JobId, RelativePath, State, TaskNumber, printable};
 
 /// A full disk fails every file, and a few lines say so as well as thousands.
 const EXAMPLES: usize = 3;
@@ -27,6 +27,7 @@ pub struct UndeliveredFiles {
     errors: Tally,
     can_wait_again: bool,
     replaced: Tally,
+    left_on_host: Tally,
 }
 
 /// From the files that matter most.
@@ -44,7 +45,12 @@ struct Example {
     weight: Weight,
     task: TaskNumber,
     path: RelativePath,
-    name_is_taken: bool,
+    /// The path as the task knew it.
+    shown: String,
+    /// Why it was kept, unless only because nothing named it.
+    remark: Option<String>,
+    /// `--out` would deliver it.
+    could_be_output: bool,
     /// Several tasks made it.
     is_shared: bool,
 }
@@ -76,13 +82,20 @@ impl UndeliveredFiles {
             let full = update.folder.join(path);
             let shown = || printable(&full.to_string_lossy());
             match reason {
-                UndeliveredReason::NotAnOutput | UndeliveredReason::NameTaken => {}
+                UndeliveredReason::LeftOnHost(why) => {
+                    self.left_on_host.add(format!("{} ({why})", as_the_task_knew(path)));
+                    continue;
+                }
+                _ if !file.is_error() || lost.is_some() => {}
+                UndeliveredReason::Unfinished | UndeliveredReason::LinkLeadsElsewhere(_) => {
+                    self.errors.add(format!("left {} as it is, and kept the task's: {reason}", shown()))
+                }
                 UndeliveredReason::CannotWrite(_) => {
                     self.errors.add(format!("cannot write {}: {reason}", shown()))
                 }
                 _ => self.errors.add(format!("left {} as it is: {reason}", shown())),
             }
-            self.can_wait_again |= file.is_error() && !matches!(reason, UndeliveredReason::AppendInDoubt);
+            self.can_wait_again |= file.is_error() && !is_for_good(reason);
             match lost {
                 Some(error) => self.errors.add(format!("{path} of task {task} is lost: {error}")),
                 None => self.kept += 1,
@@ -96,8 +109,17 @@ impl UndeliveredFiles {
                 _ => Weight::New,
             };
             self.missed += u64::from(weight != Weight::OfFailedTask);
-            let name_is_taken = matches!(reason, UndeliveredReason::NameTaken);
-            self.add(Example { weight, task: *task, path: path.clone(), name_is_taken, is_shared: false });
+            let (shown, remark) = match reason {
+                UndeliveredReason::Outside => (as_the_task_knew(path), None),
+                UndeliveredReason::NameTaken => {
+                    (path.to_string(), Some(format!("{reason}; --out replaces it")))
+                }
+                _ => {
+                    (path.to_string(), (is_for_good(reason) && !file.is_error()).then(|| reason.to_string()))
+                }
+            };
+            let (task, path, could_be_output) = (*task, path.clone(), !is_for_good(reason));
+            self.add(Example { weight, task, path, shown, remark, could_be_output, is_shared: false });
         }
         for file in update.replaced.iter().filter(|file| !is_cache(file.path.as_bytes())) {
             self.replaced.add(file.path.to_string());
@@ -133,10 +155,14 @@ impl UndeliveredFiles {
                 list(self.replaced.examples.iter().cloned(), self.replaced.has_more()),
             ));
         }
+        if self.left_on_host.total > 0 {
+            let names = self.left_on_host.examples.iter().cloned();
+            notices.push(format!("did not bring back {}", list(names, self.left_on_host.has_more())));
+        }
         if self.kept > 0 {
-            let names = self.examples.iter().map(|Example { path, name_is_taken, .. }| match name_is_taken {
-                true => format!("{path} (one of that name is here; --out replaces it)"),
-                false => path.to_string(),
+            let names = self.examples.iter().map(|Example { shown, remark, .. }| match remark {
+                Some(remark) => format!("{shown} ({remark})"),
+                None => shown.clone(),
             });
             notices.push(format!(
                 "kept {}, not delivered: {}\n  `potluck fetch {job} DIR` copies kept files to DIR/<task>/",
@@ -155,7 +181,7 @@ impl UndeliveredFiles {
         let first = missed.first()?;
         let (were, them) = if self.missed == 1 { ("was", "it") } else { ("were", "them") };
         let has_more = self.has_more && missed.len() == EXAMPLES && self.missed > EXAMPLES as u64;
-        let names = list(missed.iter().map(|file| file.path.to_string()), has_more);
+        let names = list(missed.iter().map(|file| file.shown.clone()), has_more);
         let mut flags: Vec<String> = Vec::new();
         for file in missed.iter().filter(|file| !file.is_shared) {
             let flag = format!("--out {}", file.pattern(job, recipe));
@@ -166,7 +192,9 @@ impl UndeliveredFiles {
             Weight::Error if self.can_wait_again && !node_is_temporary => {
                 format!("; clear the way and run `potluck wait {0}`, or use `potluck fetch {0} DIR`", job.id)
             }
-            Weight::Error => format!("; use `potluck fetch {} DIR`", job.id),
+            _ if first.weight == Weight::Error || missed.iter().any(|file| !file.could_be_output) => {
+                format!("; use `potluck fetch {} DIR`", job.id)
+            }
             _ if flags.is_empty() => {
                 format!("; --out would deliver {them} if each task's had a name of its own")
             }
@@ -199,6 +227,23 @@ impl Example {
             None => format!("{}*", escaped(path)),
         })
     }
+}
+
+/// Neither `--out` nor another `wait` would deliver it.
+fn is_for_good(reason: &UndeliveredReason) -> bool {
+    use UndeliveredReason::*;
+    matches!(reason, AppendInDoubt | Unfinished | LinkLeadsElsewhere(_) | Outside)
+}
+
+/// Such as `~/a` or `../a`, for a file outside the task's folder.
+fn as_the_task_knew(path: &RelativePath) -> String {
+    let path = path.to_string();
+    let mut names: Vec<_> = path.split('/').collect();
+    names.iter_mut().take_while(|name| **name == ABOVE_FOLDER).for_each(|name| *name = "..");
+    if names[0] == HOME_FOLDER {
+        names[0] = "~";
+    }
+    names.join("/")
 }
 
 fn is_cache(path: &[u8]) -> bool {

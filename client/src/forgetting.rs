@@ -46,17 +46,13 @@ pub fn forget(connection: &Connection) -> Result<Dropped> {
 fn list(connection: &Connection) -> Result<Dropped> {
     let (mut dropped, in_home) = (Dropped::default(), connection.pool.kept_folder(connection.job));
     if in_home.is_dir() {
-        // Each task has a folder of its own there.
-        let entries = walkdir::WalkDir::new(&in_home).min_depth(2).sort_by_file_name().into_iter().flatten();
-        let files = entries.filter(|entry| !entry.file_type().is_dir());
-        dropped.kept =
-            files.map(|file| file.path().iter().skip(in_home.iter().count() + 1).collect()).collect();
+        let paths = kept::entries_in_home(&in_home).flatten();
+        dropped.kept = paths.map(|(path, _)| path.iter().skip(1).collect()).collect();
         return Ok(dropped);
     }
     for result in connection.results(1) {
-        for view in result?.files {
+        for view in kept::held(&result?) {
             let files = match view.delivery {
-                Delivery::Done => continue,
                 Delivery::Waiting | Delivery::Appending { .. } if view.fate != Fate::Keep => {
                     &mut dropped.outputs
                 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use potluck_control::Delivery;
-use potluck_proto::{Blob, OutputFile, RelativePath, TaskNumber};
+use potluck_proto::{Attributes, Blob, OutputFile, RelativePath, TaskNumber};
 use rustix::fs::OFlags;
 
 use super::baseline::blob_of;
@@ -16,7 +16,7 @@ use super::destination::{check_plain, is_null_device};
 use super::plan::{Entry, Plan, Progress, open_to_append, settle};
 use super::record::History;
 use super::staged::look_at;
-use super::{Mark, Round, UndeliveredReason, sync};
+use super::{Mark, Round, UndeliveredReason, attributes, sync};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
 
@@ -57,7 +57,8 @@ pub fn append<'a>(round: &mut Round, pieces: &[Piece<'a>]) -> Result<Vec<(Piece<
     if pieces.is_empty() {
         return Ok(Vec::new());
     }
-    let mut appender = Appender { round, outcomes: BTreeMap::new(), marks: Vec::new() };
+    let modes = pieces.iter().map(|piece| (piece.key(), piece.file.attributes())).collect();
+    let mut appender = Appender { round, modes, outcomes: BTreeMap::new(), marks: Vec::new() };
     let cause = match appender.append(pieces) {
         Ok(()) => None,
         Err(error) => Some(error.of_one_file()?),
@@ -71,6 +72,8 @@ pub fn append<'a>(round: &mut Round, pieces: &[Piece<'a>]) -> Result<Vec<(Piece<
 
 struct Appender<'r, 'd> {
     round: &'r mut Round<'d>,
+    /// What each task left its file with.
+    modes: BTreeMap<Key, Attributes>,
     outcomes: BTreeMap<Key, std::result::Result<(), UndeliveredReason>>,
     /// What the node has yet to be told.
     marks: Vec<Mark>,
@@ -199,6 +202,12 @@ impl Appender<'_, '_> {
             targets.by_inode.entry((found.dev(), found.ino())).or_insert(target);
             targets.by_path.insert(entry.target().into(), (found.dev(), found.ino()));
         }
+        // Before the bytes, which may be private. Its owner must go on appending.
+        let wanted = self.modes[&(entry.task, entry.path.clone())];
+        attributes::set_mode(
+            entry.target(),
+            Attributes { mode: wanted.mode.map(|mode| mode | 0o600), ..wanted },
+        )?;
         Ok(targets.at(entry.target()))
     }
 
@@ -218,6 +227,9 @@ impl Appender<'_, '_> {
         let paths: BTreeSet<_> = targets.by_path.keys().cloned().collect();
         let are_safe = sync::paths(&paths).is_ok();
         let _ = self.round.destination.sync_names();
+        for entry in entries.iter().filter(|entry| paths.contains(entry.target())) {
+            let _ = attributes::set_mode(entry.target(), self.modes[&(entry.task, entry.path.clone())]);
+        }
         for entry in entries.iter_mut().filter(|entry| entry.progress == Progress::Written && !are_safe) {
             entry.progress = Progress::InDoubt;
         }

@@ -52,11 +52,23 @@ impl Destination {
         Ok(target)
     }
 
+    /// The place of `path` itself, even if a link is there. The folders on the way are made.
+    pub fn make_way_to(&mut self, path: &Path) -> io::Result<PathBuf> {
+        self.make_folder(path.parent().unwrap_or(Path::new(""))).map(|_| self.folder.join(path))
+    }
+
+    /// Whether a folder on the way to `path` is a link.
+    pub fn lies_behind_link(&self, path: &Path) -> bool {
+        let mut folders = path.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
+        folders.any(|folder| self.folder.join(folder).is_symlink())
+    }
+
     fn is_named(&self, link: &Path) -> bool {
         self.named_links.iter().any(|named| named.as_path() == link)
     }
 
-    fn make_folder(&mut self, path: &Path) -> io::Result<PathBuf> {
+    /// Returns the folder that links in it must stay under.
+    pub fn make_folder(&mut self, path: &Path) -> io::Result<PathBuf> {
         if let Some(allowed) = self.ready.get(path) {
             return Ok(allowed.clone());
         }
@@ -95,7 +107,8 @@ impl Destination {
 }
 
 pub fn download(connection: &Connection, file: &OutputFile, target: &Path) -> Result<Staged> {
-    let staged = Staged::new(target, file.executable).map_err(Error::Local)?;
+    let staged = Staged::new(target, file.executable).and_then(|staged| staged.with(file.attributes()));
+    let staged = staged.map_err(Error::Local)?;
     connection.download(&file.content, WHOLE, &mut staged.file())?;
     Ok(staged)
 }

@@ -1,29 +1,50 @@
 //! Files that were not delivered. A running node holds them; those of a temporary node are copied to a
 //! folder in the user's home. `fetch` copies them, with the old content of files that the job replaced.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use potluck_control::Delivery;
-use potluck_proto::{OutputFile, TaskNumber};
+use potluck_control::views::{FileView, ResultView};
+use potluck_proto::{Attributes, FileKind, OutputFile, TaskNumber};
+use walkdir::{DirEntry, WalkDir};
 
-use super::destination::{Destination, check_plain, download};
-use super::staged::{Staged, look_at};
+use super::copies::{Source, copy};
+use super::destination::download;
+use super::staged::Staged;
 use super::state::make_private;
-use super::{plan, replaced, sync};
+use super::{attributes, links, plan, replaced, sync};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
 
 /// Returns for each file why it could not be kept, if so.
 pub fn keep(connection: &Connection, files: &[(TaskNumber, &OutputFile)]) -> Vec<Option<Error>> {
-    if !connection.pool.is_temporary() {
-        return files.iter().map(|_| None).collect();
-    }
-    let copies =
-        copy_from_node(connection, &connection.pool.kept_folder(connection.job), make_private, files);
-    copies.into_iter().map(Result::err).collect()
+    let is_copied = |file: &OutputFile| connection.pool.is_temporary() && file.kind() != FileKind::LeftBehind;
+    let copied: Vec<_> = files.iter().copied().filter(|(_, file)| is_copied(file)).collect();
+    let folder = connection.pool.kept_folder(connection.job);
+    let mut copies = copy_from_node(connection, &folder, make_private, &copied).into_iter();
+    files.iter().map(|(_, file)| is_copied(file).then(|| copies.next()?.err())?).collect()
+}
+
+/// The folders that hold any of `files`.
+pub fn holding<'a>(files: &[(TaskNumber, &'a OutputFile)]) -> HashSet<(TaskNumber, &'a Path)> {
+    let above = |&(task, file): &(TaskNumber, &'a OutputFile)| {
+        file.path.as_path().ancestors().skip(1).map(move |folder| (task, folder))
+    };
+    files.iter().flat_map(above).collect()
+}
+
+/// What the node holds of a result for `fetch`, less the folders that only lead to other things.
+pub fn held(result: &ResultView) -> impl Iterator<Item = &FileView> {
+    let task = result.task.task;
+    let holding = holding(&result.files.iter().map(|view| (task, &view.file)).collect::<Vec<_>>());
+    result.files.iter().filter(move |view| {
+        view.delivery != Delivery::Done
+            && view.file.kind() != FileKind::LeftBehind
+            && !holding.contains(&(task, view.file.path.as_path()))
+    })
 }
 
 pub fn fetch(connection: &Connection, folder: &Path) -> Result<Vec<PathBuf>> {
@@ -33,8 +54,7 @@ pub fn fetch(connection: &Connection, folder: &Path) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         let mut results = connection.results(1).peekable();
         while let Some(result) = results.next().transpose()? {
-            let kept = result.files.into_iter().filter(|view| view.delivery != Delivery::Done);
-            files.extend(kept.map(|view| (result.task.task, view.file)));
+            files.extend(held(&result).map(|view| (result.task.task, view.file.clone())));
             if files.len() >= sync::batch_size() || results.peek().is_none() {
                 let batch: Vec<_> = files.iter().map(|(task, file)| (*task, file)).collect();
                 copied.extend(copy_from_node(connection, folder, make_folder, &batch));
@@ -86,61 +106,50 @@ fn copy_from_node(
     make: fn(&Path) -> io::Result<()>,
     files: &[(TaskNumber, &OutputFile)],
 ) -> Vec<Result<PathBuf>> {
-    let files = files.iter().map(|(task, file)| (Path::new(&task.to_string()).join(&file.path), *file));
-    copy(folder, make, &files.collect::<Vec<_>>(), |file, target| {
-        download(connection, file, target).map_err(Error::into_cause)
+    let sources = files.iter().map(|(task, file)| {
+        let source = match file.kind() {
+            FileKind::Folder => Source::Folder(file.attributes()),
+            FileKind::Link { .. } => Source::Link(links::target(file).into()),
+            _ => Source::File(*file),
+        };
+        (Path::new(&task.to_string()).join(&file.path), source)
+    });
+    copy(folder, make, &sources.collect::<Vec<_>>(), |file, target| {
+        // One that is kept in the home must be read again.
+        let readable =
+            Attributes { mode: file.attributes().mode.map(|mode| mode | 0o400), ..file.attributes() };
+        download(connection, file, target).map_err(Error::into_cause)?.with(readable)
     })
 }
 
 fn copy_from_home(kept: &Path, folder: &Path) -> Result<Vec<Result<PathBuf>>> {
-    let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(kept).sort_by_file_name() {
-        let entry = entry.map_err(|cause| Error::Local(cause.into()))?;
-        if entry.file_type().is_file() {
-            let path = entry.path().strip_prefix(kept).expect("a walk stays beneath its start");
-            files.push((path.to_owned(), entry.into_path()));
-        }
+    let mut sources = Vec::new();
+    for entry in entries_in_home(kept) {
+        let (path, source) = entry.map_err(Error::Local)?;
+        let found = source.symlink_metadata().map_err(Error::Local)?;
+        sources.push(match found.file_type() {
+            kind if kind.is_symlink() => (path, Source::Link(source.read_link().map_err(Error::Local)?)),
+            kind if kind.is_dir() => (path, Source::Folder(Attributes::default())),
+            _ => (path, Source::File(source)),
+        });
     }
-    let stage = |source: &Path, target: &Path| {
+    Ok(copy(folder, make_folder, &sources, |source, target| {
         let mut source = File::open(source)?;
-        let mode = source.metadata()?.permissions().mode();
-        let staged = Staged::new(target, mode & 0o100 != 0)?;
-        // What was private stays so.
-        let allowed = staged.file().metadata()?.permissions().mode();
-        staged.file().set_permissions(PermissionsExt::from_mode(mode & allowed))?;
+        let staged = Staged::new(target, false)?.with(attributes::of(&source.metadata()?))?;
         io::copy(&mut source, &mut staged.file()).map(|_| staged)
-    };
-    Ok(copy(folder, make_folder, &files, |source, target| stage(source, target)))
+    }))
 }
 
-/// Writes each source to its path under `folder`, in place of any file there.
-fn copy<S>(
-    folder: &Path,
-    make: fn(&Path) -> io::Result<()>,
-    files: &[(PathBuf, S)],
-    stage: impl Fn(&S, &Path) -> io::Result<Staged>,
-) -> Vec<Result<PathBuf>> {
-    let (mut destination, mut outcomes) = (Destination::new(folder.into(), Vec::new()), Vec::new());
-    for batch in files.chunks(sync::batch_size()) {
-        let is_made = make(folder).is_ok();
-        let staged = batch.iter().map(|(path, source)| {
-            let made = if is_made { Ok(()) } else { make(folder) };
-            stage(source, &made.and_then(|()| destination.resolve(path))?)
-        });
-        let mut staged: Vec<_> = staged.collect();
-        sync::staged(&mut staged, |staged| Some(staged));
-        outcomes.extend(staged.into_iter().map(|staged| {
-            let staged = staged?;
-            let old = look_at(staged.target())?;
-            old.as_ref().map_or(Ok(()), check_plain)?;
-            staged.put_in_place(old.as_ref()).map(drop)
-        }));
-    }
-    let synced = destination.sync_names().map_err(|cause| cause.kind());
-    let outcomes = outcomes.into_iter().zip(files).map(|(outcome, (path, _))| {
-        let target = folder.join(path);
-        outcome.and(synced.map_err(io::Error::from)).map_err(|cause| Error::file("write", &target, cause))?;
-        Ok(target)
-    });
-    outcomes.collect()
+/// The files, links and empty folders in a job's folder in the home, by their paths in it and whole.
+pub fn entries_in_home(kept: &Path) -> impl Iterator<Item = io::Result<(PathBuf, PathBuf)>> {
+    let holds_nothing = |entry: &DirEntry| {
+        !entry.file_type().is_dir()
+            || fs::read_dir(entry.path()).is_ok_and(|mut inner| inner.next().is_none())
+    };
+    // Each task has a folder of its own there.
+    let entries = WalkDir::new(kept).min_depth(2).sort_by_file_name().into_iter();
+    entries.filter(move |entry| entry.as_ref().map_or(true, holds_nothing)).map(move |entry| {
+        let whole = entry?.into_path();
+        Ok((whole.strip_prefix(kept).expect("a walk stays beneath its start").to_owned(), whole))
+    })
 }

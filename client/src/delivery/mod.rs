@@ -1,15 +1,21 @@
 //! Brings the files of finished tasks to the job's folder, each as its fate says, with the caller's rights.
 //!
 //! `routes` sorts them. `whole` puts files in place, by the rules in `verdict`, and `append` adds to them, by
-//! a `plan`. Both ask the `baseline` what has changed since the submission. What stays behind is `kept`.
+//! a `plan`. Both ask the `baseline` what has changed since the submission. `folders` and `links` make what is
+//! no file. What stays behind is `kept`.
 
 mod age;
 mod append;
+mod attributes;
 mod baseline;
+mod copies;
 mod destination;
+mod folders;
 pub mod kept;
+mod links;
 mod mentions;
 mod origin;
+mod outcomes;
 mod plan;
 mod record;
 mod replaced;
@@ -37,11 +43,12 @@ use self::baseline::Baseline;
 use self::destination::Destination;
 use self::mentions::Mentions;
 pub use self::origin::{Origin, Start};
+use self::outcomes::Outcomes;
 use self::record::Record;
 pub use self::report::{Replaced, Report, Undelivered, UndeliveredReason};
 use self::routes::Routes;
 use self::state::StateFolder;
-use self::whole::Whole;
+use self::whole::Placed;
 use crate::connection::Connection;
 use crate::error::Result;
 
@@ -132,40 +139,41 @@ impl Deliverer {
 
 impl Round<'_> {
     fn deliver(&mut self, results: &[ResultView], report: &mut Report) -> Result<()> {
-        let Routes { whole, pieces, mut left } = Routes::of(self, results)?;
-        let mut marks = Vec::new();
+        let Routes { whole, pieces, folders, links, left } = Routes::of(self, results)?;
+        let mut outcomes = Outcomes::new(results, left);
+        let opened: Vec<_> = folders.iter().map(|folder| folders::open(self, folder)).collect();
         for batch in whole.chunks(sync::batch_size()) {
-            for (&Whole { task, file, .. }, outcome) in batch.iter().zip(whole::place(self, batch)?) {
-                let path = file.path.clone();
-                match outcome {
-                    Ok(placed) => {
-                        report
-                            .replaced
-                            .extend(placed.kept_old.then(|| Replaced { task, path: path.clone() }));
-                        marks.push((task, path, Delivery::Done));
-                    }
-                    Err(reason @ UndeliveredReason::CannotWrite(_)) => left.push((task, file, reason)),
-                    Err(reason) => {
-                        marks.push((task, path, Delivery::Kept));
-                        left.push((task, file, reason));
-                    }
-                }
+            for (whole, outcome) in batch.iter().zip(whole::place(self, batch)?) {
+                outcomes.note(whole, outcome, report);
             }
         }
-        // The next delivery finds a file that is not marked in its place, so neither failure ends the job.
+        self.mark(outcomes.take_marks())?;
+        outcomes.note_appends(&pieces, append(self, &pieces)?);
+
+        if !links.is_empty() {
+            let own =
+                folders.iter().zip(&opened).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.is_the_tasks));
+            outcomes.arrived.extend(own.map(|(folder, _)| (folder.task, &folder.file.path)));
+            for (link, outcome) in links::place(self, &links, &outcomes.arrived)? {
+                outcomes.note(&link, outcome, report);
+            }
+        }
+        for (folder, opened) in folders.iter().zip(opened).rev() {
+            let closed = opened.and_then(|opened| opened.close(folder.file.attributes()));
+            outcomes.note(folder, closed.map(|()| Placed::default()), report);
+        }
+        self.mark(outcomes.take_marks())?;
+        outcomes.keep_rest(self.connection, self.destination.folder(), report);
+        Ok(())
+    }
+
+    /// The next delivery finds a file that is not marked in its place, so no failure here ends the job.
+    fn mark(&mut self, marks: Vec<Mark>) -> Result<()> {
         if !marks.is_empty()
             && self.destination.sync_names().is_ok()
             && let Err(error) = self.connection.ask(|client, job| client.mark(job, marks.clone()))
         {
             error.of_one_file()?;
-        }
-        left.extend(
-            append(self, &pieces)?.into_iter().map(|(piece, reason)| (piece.task, piece.file, reason)),
-        );
-
-        let files: Vec<_> = left.iter().map(|(task, file, _)| (*task, *file)).collect();
-        for ((task, file, reason), lost) in left.into_iter().zip(kept::keep(self.connection, &files)) {
-            report.undelivered.push(Undelivered { task, path: file.path.clone(), reason, lost });
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! What a delivery has to tell.
 
 use std::io;
+use std::path::PathBuf;
 
-use potluck_proto::{RelativePath, TaskNumber};
+use potluck_proto::{RelativePath, TaskNumber, printable};
 
 use crate::error::Error;
 
@@ -20,6 +21,8 @@ pub struct Undelivered {
     /// Why it could not be kept either. That happens only with a temporary node, whose files must be copied
     /// to the user's home.
     pub lost: Option<Error>,
+    /// Another file has its name, and could pass for it.
+    pub(super) leaves_old: bool,
 }
 
 /// Why a file was not delivered. It displays as a clause for a user.
@@ -49,13 +52,31 @@ pub enum UndeliveredReason {
         "appending to it was cut short and it has changed since, so the task's part may or may not be there"
     )]
     AppendInDoubt,
+    /// A process that outlived the command was ended while it was writing the file.
+    #[error("it was still being written when the command ended")]
+    Unfinished,
+    /// It is a link to this, which is neither an input of its task nor an output that has arrived.
+    #[error("it is a link to {}, which is none of the task's own files", printable(&.0.to_string_lossy()))]
+    LinkLeadsElsewhere(PathBuf),
+    /// The task wrote it in its host's stand-in for the user's home, or above its own folder. Its path begins
+    /// with `potluck-home`, or with one `potluck-above` for each `..`.
+    #[error("it lies outside the job's folder")]
+    Outside,
+    /// It did not leave its host, for this reason, so it cannot be fetched either.
+    #[error("{0}")]
+    LeftOnHost(String),
 }
 
 impl Undelivered {
     /// Whether it was to be delivered and was not, as opposed to being kept by the rules.
     pub fn is_error(&self) -> bool {
+        use UndeliveredReason::*;
         self.lost.is_some()
-            || !matches!(self.reason, UndeliveredReason::NotAnOutput | UndeliveredReason::NameTaken)
+            || match self.reason {
+                NotAnOutput | NameTaken | Outside | LeftOnHost(_) => false,
+                Unfinished | LinkLeadsElsewhere(_) => self.leaves_old,
+                _ => true,
+            }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use bstr::ByteSlice;
 use potluck_bag::Mention;
 use potluck_control::Delivery;
 use potluck_control::views::{FileView, ResultView};
-use potluck_proto::{Fate, OutputFile, RelativePath, State, TaskNumber};
+use potluck_proto::{Fate, FileKind, Flaw, OutputFile, RelativePath, State, TaskNumber, printable};
 
 use super::append::Piece;
 use super::verdict::Claim;
@@ -17,6 +18,8 @@ use crate::error::Result;
 pub struct Routes<'a> {
     pub whole: Vec<Whole<'a>>,
     pub pieces: Vec<Piece<'a>>,
+    pub folders: Vec<Whole<'a>>,
+    pub links: Vec<Whole<'a>>,
     pub left: Vec<(TaskNumber, &'a OutputFile, UndeliveredReason)>,
 }
 
@@ -29,10 +32,10 @@ impl<'a> Routes<'a> {
             let task = result.task.task;
             for view @ FileView { file, fate, .. } in due(result) {
                 match fate {
-                    Fate::Replace => routes.whole.push(Whole { task, file, claim: Claim::Output }),
-                    Fate::Arrive => routes.whole.push(Whole { task, file, claim: Claim::Arrival }),
+                    Fate::Replace => routes.add(Whole { task, file, claim: Claim::Output }),
+                    Fate::Arrive => routes.add(Whole { task, file, claim: Claim::Arrival }),
                     Fate::Keep if !changed.contains(&(task, &file.path)) => {
-                        routes.left.push((task, file, UndeliveredReason::NotAnOutput));
+                        routes.left.push((task, file, why_kept(file)));
                     }
                     Fate::Keep | Fate::Append { .. } => undecided.push((task, view)),
                 }
@@ -55,6 +58,15 @@ impl<'a> Routes<'a> {
         Ok(routes)
     }
 
+    fn add(&mut self, whole: Whole<'a>) {
+        match whole.file.kind() {
+            FileKind::Folder => self.folders.push(whole),
+            FileKind::Link { .. } => self.links.push(whole),
+            FileKind::File | FileKind::Touched => self.whole.push(whole),
+            FileKind::LeftBehind => self.left.push((whole.task, whole.file, why_kept(whole.file))),
+        }
+    }
+
     /// A file that its task has rewritten, and not only added to, comes whole.
     fn add_piece(&mut self, round: &Round, piece: Piece<'a>, mention: Mention) -> Result<()> {
         let Piece { task, file, .. } = piece;
@@ -64,6 +76,15 @@ impl<'a> Routes<'a> {
             Err(error) => self.left.push((task, file, error.of_one_file()?.into())),
         }
         Ok(())
+    }
+}
+
+fn why_kept(file: &OutputFile) -> UndeliveredReason {
+    match (file.kind(), file.flaw()) {
+        (FileKind::LeftBehind, _) => UndeliveredReason::LeftOnHost(printable(&file.text().to_str_lossy())),
+        (_, Some(Flaw::Unfinished)) => UndeliveredReason::Unfinished,
+        (_, Some(Flaw::Outside)) => UndeliveredReason::Outside,
+        (_, None) => UndeliveredReason::NotAnOutput,
     }
 }
 
@@ -79,7 +100,8 @@ fn changed_deliveries<'a>(
     let look_at = |path: &RelativePath| round.destination.folder().join(path).metadata();
     let mut changed = HashSet::new();
     for result in results.iter().filter(|result| result.task.state == State::Succeeded) {
-        let kept = due(result).filter(|view| view.fate == Fate::Keep && look_at(&view.file.path).is_ok());
+        let sound = due(result).filter(|view| view.file.is_file() && view.file.flaw().is_none());
+        let kept = sound.filter(|view| view.fate == Fate::Keep && look_at(&view.file.path).is_ok());
         changed.extend(kept.map(|view| (result.task.task, &view.file.path)));
     }
     if !changed.is_empty() {

@@ -6,15 +6,19 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use potluck_proto::Attributes;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use tempfile::TempPath;
+
+use super::attributes;
 
 pub struct Staged {
     file: File,
     /// Only on a file system that has no unnamed files, such as NFS. A killed process leaves it behind.
     name: Option<TempPath>,
     target: PathBuf,
+    attributes: Attributes,
 }
 
 impl Staged {
@@ -31,7 +35,16 @@ impl Staged {
                 (file, Some(name))
             }
         };
-        Ok(Self { file, name, target: target.into() })
+        Ok(Self { file, name, target: target.into(), attributes: Attributes::default() })
+    }
+
+    /// What it will have once it is in place.
+    pub fn with(self, attributes: Attributes) -> io::Result<Self> {
+        // A file with a name could be opened while it is being written.
+        if let Some(mode) = attributes::mode(attributes).filter(|_| self.name.is_some()) {
+            self.file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        Ok(Self { attributes, ..self })
     }
 
     pub fn file(&self) -> &File {
@@ -45,7 +58,8 @@ impl Staged {
     /// Gives it the target's name, and returns the file as it then is. `old` is what has the name now. With
     /// none, a name that is taken is an error of the kind `AlreadyExists`.
     pub fn put_in_place(mut self, old: Option<&Metadata>) -> io::Result<Metadata> {
-        self.set_attributes(old)?;
+        old.map_or(Ok(()), |old| self.take_after(old))?;
+        self.set_attributes(&self.file)?;
         match (self.name.take(), old) {
             (None, None) => self.link(&self.target)?,
             (Some(name), None) => name.persist_noclobber(&self.target).map_err(|failure| failure.error)?,
@@ -58,10 +72,19 @@ impl Staged {
         self.file.metadata()
     }
 
-    /// Every file passes here last, before it gets its name. One that was private stays so, and stays its
-    /// owner's if this user may see to that.
-    fn set_attributes(&self, old: Option<&Metadata>) -> io::Result<()> {
-        let Some(old) = old else { return Ok(()) };
+    fn set_attributes(&self, file: &File) -> io::Result<()> {
+        if let Some(mode) = attributes::mode(self.attributes)
+            && !attributes::has_mode(&file.metadata()?, self.attributes)
+        {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        // Only its owner may date a file, and another's that was written into has the time of that write.
+        let _ = attributes::times(self.attributes).map(|times| rustix::fs::futimens(file, &times));
+        Ok(())
+    }
+
+    /// A file that was private stays so, and stays its owner's if this user may see to that.
+    fn take_after(&self, old: &Metadata) -> io::Result<()> {
         let new = self.file.metadata()?;
         if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
             let _ = fchown(&self.file, Some(old.uid()), Some(old.gid()))
@@ -82,6 +105,7 @@ impl Staged {
         }
         io::copy(&mut self.file, &mut target)?;
         target.set_len(size)?;
+        self.set_attributes(&target)?;
         target.sync_data()?;
         target.metadata()
     }
@@ -92,7 +116,7 @@ impl Staged {
     }
 }
 
-fn hidden() -> tempfile::Builder<'static, 'static> {
+pub fn hidden() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".potluck-");
     builder

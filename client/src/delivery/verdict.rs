@@ -6,13 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use potluck_bag::Mention;
-use potluck_proto::{Blob, Content, Hash};
+use potluck_proto::{Blob, Content, FileKind, Hash, OutputFile};
 use rustix::fs::Access;
 
-use super::UndeliveredReason;
 use super::age::Age;
 use super::baseline::{Standing, Writer, holds};
 use super::destination::check_plain;
+use super::{UndeliveredReason, attributes};
 
 /// The right that a task's file has to its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub enum Verdict {
 /// A task's file, and the one that has its name.
 pub struct Contest<'a> {
     pub claim: Claim,
-    pub content: &'a Content,
+    pub file: &'a OutputFile,
     pub mention: Mention,
     pub target: &'a Path,
     pub found: &'a Metadata,
@@ -49,6 +49,17 @@ impl Claim {
     /// Why a file stays behind that is not entitled to its name.
     pub fn refusal(self) -> UndeliveredReason {
         if self == Self::Change { UndeliveredReason::NotAnOutput } else { UndeliveredReason::NameTaken }
+    }
+}
+
+impl Standing {
+    pub fn check_not_newer(self) -> Result<(), UndeliveredReason> {
+        match self.writer {
+            _ if self.age != Age::Newer => Ok(()),
+            Writer::ThisJob => Err(UndeliveredReason::WrittenByOtherTask),
+            Writer::LaterJob => Err(UndeliveredReason::WrittenByLaterJob),
+            Writer::EarlierJob | Writer::Other => Err(UndeliveredReason::ChangedSinceSubmission),
+        }
     }
 }
 
@@ -63,20 +74,19 @@ impl Contest<'_> {
         let is_newer = standing.age == Age::Newer && !(standing.may_be_unchanged && is_as_sent());
         let is_entitled = claim == Claim::Output || mention.is_own && standing.writer == Writer::EarlierJob;
         let has_other_names = found.nlink() > 1;
-        if is_same && (is_newer || !is_entitled || has_other_names && !mention.is_truncated) {
+        if is_same
+            && self.has_attributes()
+            && (is_newer || !is_entitled || has_other_names && !mention.is_truncated)
+        {
             return Ok(Verdict::Present);
         } else if is_newer {
-            return Err(match standing.writer {
-                Writer::ThisJob => UndeliveredReason::WrittenByOtherTask,
-                Writer::LaterJob => UndeliveredReason::WrittenByLaterJob,
-                Writer::EarlierJob | Writer::Other => UndeliveredReason::ChangedSinceSubmission,
-            });
+            standing.check_not_newer()?;
         } else if !is_entitled {
             return Err(claim.refusal());
         }
         if mention.is_truncated {
             rustix::fs::access(target, Access::WRITE_OK).map_err(io::Error::from)?;
-        } else if has_other_names {
+        } else if has_other_names && !is_same {
             // One program writes into such a file, and another puts a new one in its place.
             let text =
                 "it has other names (hard links) that may or may not be meant to change; remove it first";
@@ -88,8 +98,16 @@ impl Contest<'_> {
         Ok(Verdict::Replace { keeps_old, in_place: has_other_names })
     }
 
+    /// The time counts only where it is all that the task changed.
+    fn has_attributes(&self) -> bool {
+        let wanted = self.file.attributes();
+        attributes::has_mode(self.found, wanted)
+            && (self.file.kind() != FileKind::Touched
+                || attributes::of(self.found).modified == wanted.modified)
+    }
+
     fn blob(&self) -> Blob {
-        match self.content {
+        match &self.file.content {
             Content::Stored(blob) => *blob,
             Content::Inline(bytes) => Blob { hash: Hash::of(bytes), size: bytes.len() as u64 },
         }

@@ -30,7 +30,7 @@ pub struct Placed {
     pub kept_old: bool,
 }
 
-type Outcome<T> = std::result::Result<T, UndeliveredReason>;
+pub type Outcome<T> = std::result::Result<T, UndeliveredReason>;
 
 /// What is left to do for one file.
 enum Step {
@@ -108,7 +108,7 @@ fn prepare(
         };
     };
     let standing = round.baseline.standing(task, path, &found);
-    match (Contest { claim, content: &file.content, mention, target, found: &found, standing }).verdict()? {
+    match (Contest { claim, file, mention, target, found: &found, standing }).verdict()? {
         Verdict::Present => Ok(Step::Nothing),
         Verdict::Replace { keeps_old: false, in_place } => {
             Ok(Step::Replace { staged, old: found.into(), in_place, kept_old: None })

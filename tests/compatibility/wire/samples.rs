@@ -13,13 +13,14 @@ use potluck_proto::message::index::Cell;
 use potluck_proto::message::probe::Probe;
 use potluck_proto::message::terms::SignedTerms;
 use potluck_proto::message::trade::{
-    Contract, Grant, Order, OrderScope, Place, Receipt, Request, Serial, Ticket, Totals, User,
+    Contract, Grant, Order, OrderId, OrderScope, Place, Receipt, Request, Serial, Ticket, Totals, User,
 };
-use potluck_proto::message::{DiscoveryMessage, SignedRequest, TradeMessage};
+use potluck_proto::message::{DiscoveryMessage, SignedRequest, SiteMessage, TradeMessage};
 use potluck_proto::v1::{Freeze, GateKey, GateTerms};
 use potluck_proto::{
-    Amounts, AttemptId, Blob, Card, Command, Favours, Features, Hash, JobId, Key, Listing, Message, Task,
-    codec,
+    Amounts, AttemptId, Attributes, Blob, Card, Command, Content, Ending, Favours, Features, FileDetails,
+    FileKind, FileTime, Flaw, Hash, JobId, Key, Listing, Message, Outcome, OutputFile, RelativePath, RunId,
+    Task, TaskDetails, codec,
 };
 
 pub const SECRET: [u8; 32] = [7; 32];
@@ -35,7 +36,7 @@ pub fn keys() -> [Key; 3] {
 
 /// By name. A name's first word is the kind of frame.
 pub fn all() -> BTreeMap<&'static str, Vec<u8>> {
-    [connection(), file_transfer(), search(), trade()].into_iter().flatten().collect()
+    [connection(), file_transfer(), search(), trade(), details()].into_iter().flatten().collect()
 }
 
 type Samples = Vec<(&'static str, Vec<u8>)>;
@@ -196,5 +197,35 @@ fn trade() -> Samples {
         ("message with a grant", message(TradeMessage::Grant(grant))),
         ("message with a sealed ticket", message(TradeMessage::Run { ticket, time: None, task })),
         ("message with a receipt", message(TradeMessage::Receipt(receipt.into()))),
+    ]
+}
+
+fn details() -> Samples {
+    let attributes = |modified| Attributes { mode: Some(0o640), modified: Some(modified) };
+    let mut task = Task::new(Command::Shell("true".into()));
+    task.details = Some(TaskDetails { umask: 0o027, inputs: vec![attributes(FileTime::At(-5))] });
+    let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
+    let link = FileKind::Link { leads_to_input: true };
+    let kinds = [FileKind::File, FileKind::Touched, FileKind::Folder, link, FileKind::LeftBehind];
+    let flaws = [Some(Flaw::Unfinished), Some(Flaw::Outside), None, None, None];
+    let file = |(kind, flaw)| OutputFile {
+        path: RelativePath::tidy(b"out").unwrap(),
+        content: Content::Inline("text".into()),
+        executable: false,
+        details: Some(FileDetails {
+            kind,
+            attributes: attributes(FileTime::BeforeEnd(Duration::from_millis(7))),
+            flaw,
+        }),
+    };
+    let files = kinds.into_iter().zip(flaws).map(file).collect();
+    let outcome = Outcome { files, ..Outcome::bare(Ending::Exited(0)) }.into();
+    let run = TradeMessage::Run { ticket, time: None, task: task.into() };
+    vec![
+        ("message with a task's details", frozen(&Message::Trade(run))),
+        (
+            "message with files' details",
+            frozen(&Message::Site(SiteMessage::Exited { run: RunId(4), outcome })),
+        ),
     ]
 }
