@@ -17,7 +17,7 @@ use crate::error::Result;
 const SLACK_SECONDS: i64 = 2;
 
 pub fn find(connection: &Connection, task: TaskNumber) -> Result<Vec<RelativePath>> {
-    let InputsView { folder, files } = connection.ask(|client, job| client.inputs(job, task))?;
+    let InputsView { folder, files, .. } = connection.ask(|client, job| client.inputs(job, task))?;
     let since = connection.ask(|client, job| client.job(job))?.submitted.as_second() - SLACK_SECONDS;
     let folder = Path::new(OsStr::from_bytes(&folder));
     // One that is not here may be an earlier job's output, and the job has its copy in any case.

@@ -137,7 +137,6 @@ impl Session<'_> {
                 let following = self.follow(job);
                 self.reply(following.and_then(|()| progress.watch(user, job, after)).map(Detailed::new))
             }
-            Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
             Request::Recipe(job) => {
                 self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
             }
