@@ -9,6 +9,7 @@ use potluck_client::{Job, JobNotice};
 use potluck_proto::{State, TaskNumber, TaskSet};
 use serde::Serialize;
 
+use super::advice;
 use super::halt::{HaltOption, MANY_FAILED};
 use super::interrupt::Interrupt;
 use super::joblog::Joblog;
@@ -74,6 +75,7 @@ impl<'a> Follower<'a> {
         loop {
             let interrupted = self.interrupt.status();
             if let Some(status) = interrupted.filter(|_| self.run.is_none()) {
+                self.undelivered.notices(self.job.id()).iter().try_for_each(|notice| self.notice(notice))?;
                 self.notice(&format!("job {0} goes on; `potluck cancel {0}` stops it", self.job.id()))?;
                 return Ok(status.into());
             }
@@ -103,7 +105,7 @@ impl<'a> Follower<'a> {
 
     fn explain(&mut self, notice: &JobNotice) -> anyhow::Result<()> {
         notice.warnings.iter().try_for_each(|warning| self.notice(warning))?;
-        anyhow::ensure!(!notice.is_hopeless, "{notice}\nask for less, or join a grid with `potluck join`");
+        anyhow::ensure!(!notice.is_hopeless, "{notice}\n{}", advice::when_hopeless(notice));
         self.notice(&notice.to_string())
     }
 
@@ -168,18 +170,16 @@ impl<'a> Follower<'a> {
         }
         let mut notices = self.summary.failures(&self.job, self.run.as_ref().map(|run| &run.recipe))?;
         notices.extend(self.undelivered.notices(job.id));
-        notices.push(self.summary.closing_line(&job));
+        let (recipe, node_is_temporary) =
+            self.run.as_ref().map(|run| (&run.recipe, run.node_is_temporary)).unzip();
+        let caveat = self.undelivered.caveat(&job, recipe, node_is_temporary == Some(true));
+        notices
+            .push([self.summary.closing_line(&job)].into_iter().chain(caveat).collect::<Vec<_>>().join("; "));
         if job.tasks.failed > 0 {
-            // A temporary node takes its job with it.
-            let how = match self.run.as_ref().filter(|run| run.node_is_temporary) {
-                None => format!("potluck retry {0} && potluck wait {0}", job.id),
-                Some(Run { joblog: Some(_), .. }) => "repeat the command with --resume-failed".into(),
-                Some(_) => {
-                    "repeat the command; with --joblog FILE --resume-failed it skips those that succeed"
-                        .into()
-                }
-            };
-            notices.push(format!("to run the failed tasks again: {how}"));
+            notices.push(match self.run.as_ref().filter(|run| run.node_is_temporary) {
+                Some(run) => advice::after_failure_without_node(run.joblog.is_some()),
+                None => advice::after_failure(&self.job, self.summary.first_failure()),
+            });
         }
         notices.iter().try_for_each(|notice| self.notice(notice))?;
         let halted = self.run.and_then(|run| run.halt.status(job.tasks, self.summary.first_failure()));

@@ -1,5 +1,7 @@
 //! The commands that submit jobs, follow them and bring their results home.
 
+mod advice;
+mod environment;
 mod follow;
 mod halt;
 mod inspect;
@@ -14,6 +16,7 @@ mod progress;
 mod results;
 mod run;
 mod sources;
+mod stdin;
 mod steer;
 mod submit;
 mod summary;
@@ -23,7 +26,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use potluck_client::Job;
 use potluck_proto::{JobId, TaskNumber};
 
 use crate::Context;
@@ -124,6 +126,9 @@ Example:
 
 pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCode> {
     match command {
+        JobCommand::Run { job, .. } | JobCommand::Submit { job, .. } if job.files.record_env => {
+            environment::record()?
+        }
         JobCommand::Run { job, run } => return run::run(context, &job, &run),
         JobCommand::Wait { job } => return run::wait(context, job),
         JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,
@@ -133,8 +138,8 @@ pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCod
         JobCommand::Tasks { job } => inspect::tasks(context, job)?,
         JobCommand::Why { job } => inspect::why(context, job)?,
         JobCommand::Retry { job } => steer::retry(context, job)?,
-        JobCommand::Cancel { jobs } => return steer::for_each(context, &jobs, "cancelled", Job::cancel),
-        JobCommand::Forget { jobs } => return steer::for_each(context, &jobs, "forgotten", Job::forget),
+        JobCommand::Cancel { jobs } => return steer::cancel(context, &jobs),
+        JobCommand::Forget { jobs } => return steer::forget(context, &jobs),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,8 +7,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use bstr::BString;
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, Recipe};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
     CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
@@ -28,6 +27,7 @@ pub struct Client {
     socket: BufReader<UnixStream>,
     node_version: u32,
     has_uploads: bool,
+    last_watched: Option<JobId>,
 }
 
 impl Client {
@@ -52,7 +52,12 @@ impl Client {
             _ => Error::Unreachable { path: socket_path(home), cause },
         })?;
         codec::write_frame(&mut socket, &version).map_err(Error::Lost)?;
-        Ok(Self { socket: BufReader::new(socket), node_version: FIRST_VERSION, has_uploads: false })
+        Ok(Self {
+            socket: BufReader::new(socket),
+            node_version: FIRST_VERSION,
+            has_uploads: false,
+            last_watched: None,
+        })
     }
 
     /// A node never speaks unasked, so anything to read between two requests is the end of the connection.
@@ -68,6 +73,10 @@ impl Client {
 
     pub(crate) fn has_uploads(&self) -> bool {
         self.has_uploads
+    }
+
+    pub(crate) fn last_watched(&self) -> Option<JobId> {
+        self.last_watched
     }
 
     /// The node's name, addresses, CPUs and contacts.
@@ -203,6 +212,11 @@ impl Client {
         self.ask(Request::Job(job))
     }
 
+    /// What its tasks are made from, unless they were added one by one.
+    pub fn recipe(&mut self, job: JobId) -> Result<Option<Recipe>> {
+        self.ask(Request::Recipe(job))
+    }
+
     /// One page of tasks, from number `from` on. An empty page is the end.
     pub fn tasks(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<TaskView>> {
         self.ask(Request::Tasks { job, from })
@@ -216,14 +230,15 @@ impl Client {
         }
     }
 
-    /// The job's folder, and the paths in it that went with the task.
-    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
+    /// What went with a task.
+    pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<InputsView> {
         self.ask(Request::Inputs { job, task })
     }
 
     /// Returns as soon as there are results past `after` or the job has ended, and within a fifth of a
-    /// second in any case.
+    /// second in any case. From now until this connection closes, no other process can forget the job.
     pub fn watch(&mut self, job: JobId, after: Cursor) -> Result<ProgressView> {
+        self.last_watched = Some(job);
         match self.carries_details() {
             true => self.ask(Request::DetailedWatch { job, after }).map(Detailed::into_view),
             false => self.ask(Request::Watch { job, after }),
@@ -260,7 +275,7 @@ impl Client {
         self.ask(Request::Retry(job))
     }
 
-    /// Refused while the job has not ended.
+    /// Refused while the job has not ended, or another process follows it.
     pub fn forget(&mut self, job: JobId) -> Result<()> {
         self.ask(Request::Forget(job))
     }

@@ -6,13 +6,16 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
+use potluck_control::Cursor;
 use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
 use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
 
+use crate::changed_inputs;
 use crate::connection::{Connection, Pages};
 use crate::delivery::kept;
 use crate::error::Result;
 use crate::follow::{Outcome, Updates};
+use crate::forgetting::{self, Dropped, Following};
 use crate::missed;
 use crate::tail::Tail;
 
@@ -106,9 +109,13 @@ impl Job {
         self.connection.download(content, start..end, into)
     }
 
-    /// Copies the files that were not delivered to `folder/<task>/`, and returns their paths. It needs no
-    /// node for the job of a temporary one that has gone.
+    /// Copies the files that were not delivered, and the old content of those that were
+    /// [replaced](crate::Replaced), to `folder/<task>/`, and returns their paths. It needs no node for
+    /// the job of a temporary one that has gone.
     pub fn fetch(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let _following = Following::begin(&self.connection);
+        // This keeps the job from being forgotten meanwhile. If it fails, so does the fetch, or it needs no node.
+        let _ = self.connection.pool.ask(|client| client.watch(self.id(), Cursor(i64::MAX)));
         kept::fetch(&self.connection, folder.as_ref())
     }
 
@@ -128,6 +135,12 @@ impl Job {
         self.connection.ask(|client, job| client.retry(job))
     }
 
+    /// The inputs of a template's task that have been changed here since the job was submitted. A
+    /// [`retry`](Self::retry) would use them as they were.
+    pub fn changed_inputs(&self, task: TaskNumber) -> Result<Vec<RelativePath>> {
+        changed_inputs::find(&self.connection, task)
+    }
+
     /// Says that an open job has all its tasks, for a program that does not hold its
     /// [`OpenJob`](crate::OpenJob). Closing it again does nothing.
     pub fn close(&self) -> Result<()> {
@@ -136,9 +149,10 @@ impl Job {
         Ok(())
     }
 
-    /// Removes a job that has ended, with its output and kept files.
-    pub fn forget(&self) -> Result<()> {
-        kept::forget(&self.connection)
+    /// Removes a job that has ended, with its output and kept files, and says which files went with it.
+    /// It first waits for any other process that follows or fetches the job.
+    pub fn forget(&self) -> Result<Dropped> {
+        forgetting::forget(&self.connection)
     }
 }
 

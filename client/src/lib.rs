@@ -17,11 +17,14 @@
 
 #![warn(missing_docs)]
 
+mod changed_inputs;
 mod client;
 mod connection;
 mod delivery;
+mod environment;
 mod error;
 mod follow;
+mod forgetting;
 mod job;
 mod keep_alive;
 mod missed;
@@ -31,6 +34,7 @@ mod open;
 mod options;
 mod pool;
 mod steady;
+mod stranded;
 mod tail;
 mod task;
 mod template;
@@ -38,9 +42,10 @@ mod temporary;
 
 pub use client::Client;
 pub use connection::Pages;
-pub use delivery::{Undelivered, UndeliveredReason};
+pub use delivery::{Replaced, Undelivered, UndeliveredReason};
 pub use error::{Error, Error as ClientError, Result};
 pub use follow::{JobNotice, Outcome, Update, Updates};
+pub use forgetting::Dropped;
 pub use job::Job;
 pub use node::{Node, NodeOptions, default_home};
 pub use notice::Notice;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
-use potluck_control::views::ResultView;
+use potluck_control::views::{InputsView, ResultView};
 use potluck_proto::RelativePath;
 
 use crate::connection::Connection;
@@ -27,12 +27,14 @@ pub fn missed_files(connection: &Connection, result: &ResultView) -> Result<Vec<
     if text.is_empty() {
         return Ok(Vec::new());
     }
-    let (folder, inputs) = match connection.ask(|client, job| client.inputs(job, result.task.task)) {
-        Err(Error::NodeTooOld) => return Ok(Vec::new()),
-        answer => answer?,
-    };
+    let InputsView { folder, files, folders } =
+        match connection.ask(|client, job| client.inputs(job, result.task.task)) {
+            Err(Error::NodeTooOld) => return Ok(Vec::new()),
+            answer => answer?,
+        };
     let folder = Path::new(OsStr::from_bytes(&folder));
-    let (text, inputs) = (text.to_str_lossy(), BTreeSet::from_iter(inputs));
+    let (text, inputs) =
+        (text.to_str_lossy(), BTreeSet::from_iter(files.into_iter().map(|(path, _)| path).chain(folders)));
     let mut wanted = named(&text, &inputs);
     wanted.retain(|path| folder.join(path).exists() || text.lines().any(speaks_of_an_index));
     if text.lines().any(speaks_of_an_index) {

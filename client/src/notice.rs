@@ -15,6 +15,10 @@ pub enum Notice {
     Template(String),
     /// The node runs release 0.1.0, for which files are only bytes and a run bit.
     NoFileDetails,
+    /// This job's files wait for another process that is delivering files, and is slow or stopped.
+    DeliveryWaits(JobId),
+    /// A job is not forgotten until another process has read its results. The text names both.
+    StillRead(String),
 }
 
 impl fmt::Display for Notice {
@@ -25,6 +29,10 @@ impl fmt::Display for Notice {
             Self::NoFileDetails => f.write_str(
                 "the node runs an older release, which carries no times, modes, links or empty folders; restart it",
             ),
+            Self::DeliveryWaits(job) => {
+                write!(f, "the files of job {job} wait for another `run` or `wait` that is delivering")
+            }
+            Self::StillRead(text) => write!(f, "{text}; waiting for it"),
         }
     }
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use jiff::Timestamp;
 use potluck_proto::message::tail::Printed;
-use potluck_proto::{Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber};
+use potluck_proto::{
+    Blob, Content, Fate, Favours, JobId, NodeId, OutputFile, RelativePath, State, TaskNumber,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Cursor, Delivery};
@@ -244,6 +246,15 @@ impl AsMut<[ResultView]> for ProgressView {
     fn as_mut(&mut self) -> &mut [ResultView] {
         &mut self.results
     }
+}
+
+/// What one task was given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InputsView {
+    /// Where they were read.
+    pub folder: BString,
+    pub files: Vec<(RelativePath, Blob)>,
+    pub folders: Vec<RelativePath>,
 }
 
 /// What a running attempt has printed past its bookmark, or from its start if the bookmark is another's.

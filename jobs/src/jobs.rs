@@ -8,7 +8,9 @@ use potluck_barter::{self as barter, Record};
 use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, State, TaskNumber, Time};
 
-use crate::interface::{Added, ForDriver, Intake, LoadedTask, NotLoaded, Output, Refusal, StoredJob, Work};
+use crate::interface::{
+    Added, FORGOTTEN, ForDriver, Intake, LoadedTask, NotLoaded, Output, Refusal, StoredJob, Work,
+};
 use crate::job::Job;
 use crate::lineage::{Edge, Lineage};
 use crate::outbox::{Outbox, Sequel};
@@ -34,6 +36,7 @@ pub struct Jobs {
     /// When each open job counts as abandoned.
     idle: Timers,
     failed_reads: Timers,
+    last_unmarked: Option<JobId>,
     out: Outbox,
 }
 
@@ -45,6 +48,11 @@ impl Jobs {
     /// Sets the date at `Time::ZERO`, which moves when the wall clock jumps.
     pub fn set_epoch(&mut self, epoch: Date) {
         self.out.epoch = epoch;
+    }
+
+    /// Jobs up to this one date from release 0.1.0, whose attempts carry no mark of their job.
+    pub fn set_last_unmarked(&mut self, job: JobId) {
+        self.last_unmarked = Some(job);
     }
 
     /// The date of the latest writes, and so of any job's end among them.
@@ -94,11 +102,12 @@ impl Jobs {
         let noun = if awaited.len() == 1 { "job" } else { "jobs" };
         let waiting =
             (!awaited.is_empty()).then(|| format!("waiting for {noun} {} to succeed", awaited.join(", ")));
-        let reason = job.committed().end.as_ref().and_then(|end| end.reason.clone());
+        let reason = job.committed().end.as_ref().and_then(|end| end.reason.as_deref());
         let own_inputs = job.has_added_inputs() && self.lineage.earlier(id).next().is_some();
-        [waiting, own_inputs.then(|| OWN_INPUTS.into()), job.fault().cloned(), reason]
+        [waiting, own_inputs.then(|| OWN_INPUTS.into()), job.fault().cloned()]
             .into_iter()
             .flatten()
+            .chain(reason.into_iter().flat_map(str::lines).filter(|line| !line.is_empty()).map(String::from))
             .collect()
     }
 
@@ -124,7 +133,7 @@ impl Jobs {
         let job = self.jobs.entry(id).or_insert(Job::new(stored));
         match work {
             _ if job.end_state().is_some() => return,
-            Some(work) if !job.is_held() => job.start(&mut self.out, work),
+            Some(work) if !job.is_held() => job.start(&mut self.out, work, Some(id) > self.last_unmarked),
             _ => self.queue(id),
         }
         self.attend(id);
@@ -221,7 +230,7 @@ impl Jobs {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.wants_load_of(round)) else { return };
         match work {
             Ok(work) => {
-                job.start(&mut self.out, work);
+                job.start(&mut self.out, work, Some(id) > self.last_unmarked);
                 self.held.remove(&id);
             }
             Err(NotLoaded::Impossible(reason)) => self.end(id, State::Failed, Some(reason)),
@@ -296,12 +305,15 @@ impl Jobs {
         }
     }
 
-    /// Why a held job cannot start, if that is settled. The oldest cause is the one to mend first.
+    /// Why a held job cannot start, if that is settled. The oldest cause is the one to mend first, unless
+    /// there is one that cannot be mended.
     fn obstacle(&self, id: JobId) -> Option<String> {
         self.get(id).filter(|job| job.is_held())?;
         let cause = |earlier| obstacle(earlier, self.get(earlier));
         let is_blocked = |job| self.get(job).is_some_and(Job::is_held) && cause(job).is_some();
-        self.lineage.above(id, is_blocked).into_iter().find_map(cause)
+        let earlier = self.lineage.above(id, is_blocked);
+        let forgotten = earlier.iter().filter(|job| self.get(**job).is_none());
+        forgotten.chain(&earlier).copied().find_map(cause)
     }
 
     /// Ends a job that the market does not have.
@@ -334,7 +346,7 @@ impl Jobs {
 /// Why a job that follows `id` cannot start, if that is settled.
 fn obstacle(id: JobId, earlier: Option<&Job>) -> Option<String> {
     let fate = match earlier.map(Job::end_state) {
-        None => "has been forgotten",
+        None => FORGOTTEN,
         Some(Some(State::Failed)) => "failed",
         Some(Some(State::Cancelled)) => "was cancelled",
         Some(_) => return None,

@@ -2,6 +2,7 @@
 //! every limit. Nothing here does I/O.
 
 pub mod codec;
+mod crowding;
 pub mod frame;
 pub mod limits;
 pub mod message;
@@ -30,7 +31,7 @@ pub use details::{
 };
 pub use feature::{Feature, FeatureError, Features, JobFeatures};
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
-pub use job::{Bag, Fate, Halt, JobTerms, State, TaskSet};
+pub use job::{Bag, Fate, Halt, JobTerms, STRANDED, State, TaskSet};
 pub use key::{Key, Signature};
 pub use listing::{Amounts, Card, GPUS, Listing, Offer};
 pub use message::Message;

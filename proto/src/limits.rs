@@ -28,6 +28,8 @@ pub const CPUS_PER_MACHINE: u32 = 4096;
 /// Features that a node has or a job asks for. They take up to half of a listing's room for counted things.
 pub const FEATURES: usize = LABELS_PER_NODE / 2;
 pub const FEATURE_BYTES: usize = 32;
+/// The locales that a launcher remembers having looked for. One task can name thirteen.
+pub const LOCALES_PER_JOB: usize = 64;
 
 // Configuration
 
@@ -329,6 +331,16 @@ pub const UNCOMMITTED_RECORDS: usize = 10_000;
 pub const HELD_FAILURES: usize = 16;
 /// Different missing programs that one job tracks. Further ones share an entry.
 pub const FAULT_CAUSES: usize = 64;
+/// Of a task's files, how many are searched for a shell's complaint about a missing program, and how much
+/// of each and of stdout. Stderr is searched whole.
+pub const FILES_SEARCHED: usize = 64;
+pub const SEARCHED_BYTES: u64 = 64 * KIB as u64;
+/// Different sets of machines that one job's retries avoid at a time. Each takes an order of its own.
+pub const RETRY_QUEUES: usize = 16;
+/// What one job says about the machines that its tasks left, and about the programs that they lacked.
+pub const REMARKS: usize = 8;
+/// The files that a notice names, of those that it counts.
+pub const FILES_NAMED: usize = 3;
 /// A seller's explanation of an ending.
 pub const REASON_BYTES: usize = 8 * KIB;
 
@@ -434,6 +446,12 @@ pub const FULL_DISK_FILES: u64 = 32;
 pub const CHECKED_DATABASE_BYTES: u64 = 64 * MIB as u64;
 /// Descriptors kept for the database, connections and transfers. Each slot takes one of the rest.
 pub const SPARE_DESCRIPTORS: u64 = 100;
-/// Delivered files that are written, and held open, before all are synced together.
+/// Delivered files that are synced one by one. For more, one sync of their file system is quicker.
 pub const FILES_PER_SYNC: usize = 64;
+/// Delivered files that are written, and held open, before all are synced together.
+pub const STAGED_FILES: usize = 4096;
+/// Delivered files that a user's home knows again. Each takes 32 bytes.
+pub const REMEMBERED_DELIVERIES: u64 = 1 << 19;
+/// The old content of files that earlier jobs replaced, in a user's home.
+pub const REPLACED_BYTES: u64 = 10 << 30;
 pub const JOB_NAME_BYTES: usize = 256;

@@ -11,7 +11,6 @@ use potluck_proto::{
     Attributes, Bag, Blob, Content, Fate, FileKind, Hash, Input, InputKind, JobId, OutputFile, RelativePath,
     TaskNumber,
 };
-use rusqlite::OptionalExtension;
 use rusqlite::types::ValueRef;
 
 use crate::columns::{Coded, decoded, integer, unsigned};
@@ -89,10 +88,7 @@ impl Inheritance {
             }
             None => {
                 if self.recipe.as_ref().is_none_or(|(id, _)| *id != job) {
-                    let query = "SELECT recipe FROM recipes WHERE job = ?";
-                    let read = store
-                        .read(|db| db.query_row(query, [integer(job.0)], |row| decoded(row, 0)).optional());
-                    self.recipe = read?.map(|recipe| (job, recipe));
+                    self.recipe = JobTable(store).recipe(job)?.map(|recipe| (job, recipe));
                 }
                 let recipe =
                     self.recipe.as_ref().filter(|(_, recipe)| (1..=recipe.task_count()).contains(&task));

@@ -4,7 +4,9 @@ use std::cell::LazyCell;
 
 use anyhow::Result;
 use potluck_engine::barter::TaskResult;
-use potluck_proto::{Content, Ending, FileDetails, JobId, RelativePath, State, TaskNumber, limits};
+use potluck_proto::{
+    Content, Ending, FileDetails, InputKind, JobId, RelativePath, State, TaskNumber, limits,
+};
 use rusqlite::{Connection, Row, Transaction};
 
 use crate::clock::{Clock, timestamp};
@@ -168,9 +170,17 @@ impl ResultTable<'_> {
         })
     }
 
-    /// The paths of the files and folders that went with a task.
-    pub fn inputs_of(&self, job: JobId, task: TaskNumber) -> Result<Vec<RelativePath>> {
-        Ok(Inheritance::default().inputs(self.0, job, task)?.into_keys().collect())
+    /// The files and folders that went with a task.
+    pub fn inputs_of(&self, job: JobId, task: TaskNumber) -> Result<Vec<(RelativePath, InputKind)>> {
+        let inputs = Inheritance::default().inputs(self.0, job, task)?;
+        Ok(inputs.into_iter().map(|(path, (kind, _))| (path, kind)).collect())
+    }
+
+    /// How many of the job's files have not reached its folder, whether or not they were to.
+    pub fn count_undelivered(&self, job: JobId) -> Result<u64> {
+        let query = "SELECT count(*) FROM files WHERE job = ? AND delivery != ?";
+        self.0
+            .read(|db| db.query_row(query, (integer(job.0), Coded(&Delivery::Done)), |row| unsigned(row, 0)))
     }
 
     pub fn mark_files(&self, job: JobId, files: &[(TaskNumber, RelativePath, Delivery)]) -> Result<()> {

@@ -1,18 +1,24 @@
 //! The job commands: syntax, files in and out, output, and steering a job.
 
 mod after;
+mod appending;
 mod arguments;
+mod dead_ends;
 mod details;
 mod extremes;
 mod files_in;
 mod files_out;
 mod following;
+mod forgetting;
 mod full_disk;
 mod gnu_parallel;
 mod output;
+mod replacing;
 mod snakemake;
 mod steering;
 mod storage;
+mod tables;
+mod variables;
 
 use std::ffi::OsStr;
 

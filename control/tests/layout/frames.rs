@@ -1,10 +1,9 @@
 //! Every frame of each version, one a line: what it is, its bytes in hex, and its layout.
 
-use bstr::BString;
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{Reply, Request};
 use potluck_control::views::*;
-use potluck_proto::{Blob, JobId, RelativePath, codec};
+use potluck_proto::{Blob, JobId, codec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -62,7 +61,8 @@ pub fn version_2() -> Frames {
     frames.request::<JobId>("DetailedSubmit");
     frames.request::<Detailed<Vec<ResultView>>>("DetailedResults");
     frames.request::<Detailed<ProgressView>>("DetailedWatch");
-    frames.request::<(BString, Vec<RelativePath>)>("Inputs");
+    frames.request::<InputsView>("Inputs");
+    frames.request::<Option<potluck_bag::Recipe>>("Recipe");
     frames
 }
 

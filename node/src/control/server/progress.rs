@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bstr::BString;
 use potluck_control::Cursor;
-use potluck_control::views::{ProgressView, ResultView, TaskView};
+use potluck_control::views::{InputsView, ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
-use potluck_proto::{JobId, RelativePath, State, TaskNumber, limits};
-use potluck_store::{Journal, ResultTable, Store};
+use potluck_proto::{InputKind, JobId, State, TaskNumber, limits};
+use potluck_store::{GapTable, Journal, ResultTable, Store};
 
 use crate::driver::{JobState, JobsHandle};
 
@@ -36,6 +35,8 @@ impl Progress {
         let mut known: BTreeMap<TaskNumber, TaskView> =
             open.into_iter().chain(ended).map(|task| (task.task, task)).collect();
         let (state, reason) = job.end.map_or((State::Queued, None), |end| (end.state, end.reason));
+        let reason =
+            reason.and_then(|text| text.lines().next().filter(|line| !line.is_empty()).map(String::from));
         let untouched = |task| TaskView { reason: reason.clone(), ..TaskView::bare(task, state) };
         Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| untouched(task))).collect())
     }
@@ -45,21 +46,28 @@ impl Progress {
         Ok(ResultTable(&self.store).results_from(id, from)?.results)
     }
 
-    /// The job's folder, and the paths in it that went with the task.
-    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<(BString, Vec<RelativePath>)> {
-        Ok((
-            self.engine.describe(user, id)?.description.folder,
-            ResultTable(&self.store).inputs_of(id, task)?,
-        ))
+    pub fn inputs(&self, user: User, id: JobId, task: TaskNumber) -> Result<InputsView> {
+        let folder = self.engine.describe(user, id)?.description.folder;
+        let mut view = InputsView { folder, files: Vec::new(), folders: Vec::new() };
+        for (path, kind) in ResultTable(&self.store).inputs_of(id, task)? {
+            match kind {
+                InputKind::File { blob, .. } => view.files.push((path, blob)),
+                InputKind::Folder => view.folders.push(path),
+            }
+        }
+        Ok(view)
     }
 
     pub fn watch(&self, user: User, id: JobId, after: Cursor) -> Result<ProgressView> {
         self.wait_for_news(id, after)?;
         // The job is read first: if it had ended by then, the results that follow are all of them.
-        let JobState { description, mut view, status, .. } = self.engine.describe(user, id)?;
+        let JobState { description, mut view, mut status, .. } = self.engine.describe(user, id)?;
         let page = ResultTable(&self.store).results_after(id, after)?;
         if page.is_full && view.ended.take().is_some() {
             view.state = State::Running;
+        }
+        if after == Cursor::default() {
+            status.notices.extend(GapTable(&self.store).notices(id)?);
         }
         Ok(ProgressView {
             job: view,

@@ -10,16 +10,21 @@ use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
 use potluck_store::{AccountTable, JobTable, ResultTable};
+use rustix::net::UCred;
+use rustix::process::Pid;
 use serde::Serialize;
 
 use super::backend::Backend;
 use super::find::{FindWatch, find};
+use super::followers::Following;
 use super::why::why;
 use crate::cache::Uploads;
 
 struct Session<'a> {
     backend: &'a Backend,
     user: User,
+    process: Pid,
+    following: Following<'a>,
     uploads: Uploads,
     find_watch: FindWatch,
     socket: BufReader<UnixStream>,
@@ -30,7 +35,7 @@ const COPY_BUFFER: usize = 256 << 10;
 /// A command that hangs up or talks nonsense ends only its own connection.
 pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
     let converse = || -> io::Result<()> {
-        let uid = rustix::net::sockopt::socket_peercred(&socket)?.uid;
+        let UCred { uid, pid: process, .. } = rustix::net::sockopt::socket_peercred(&socket)?;
         let user = if uid.is_root() || uid == rustix::process::geteuid() {
             User::Owner
         } else {
@@ -40,6 +45,8 @@ pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
         let mut session = Session {
             backend,
             user,
+            process,
+            following: backend.steering.followers.connect(process),
             uploads: backend.cache.uploads(),
             find_watch: FindWatch::default(),
             socket,
@@ -99,16 +106,20 @@ impl Session<'_> {
             Request::Results { job, from } => {
                 self.reply(progress.results(user, job, from).map(plain_results))
             }
-            Request::Watch { job, after } => self.reply(progress.watch(user, job, after).map(plain_progress)),
+            Request::Watch { job, after } => {
+                let following = self.follow(job);
+                self.reply(following.and_then(|()| progress.watch(user, job, after)).map(plain_progress))
+            }
             Request::Tail { job, only, bookmarks } => {
                 self.reply(jobs.check_owner(user, job).and_then(|_| driver.tail(job, only, bookmarks)))
             }
             Request::Delivered { job, files } => self
                 .reply(jobs.check_owner(user, job).and_then(|_| ResultTable(store).mark_files(job, &files))),
+            Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
             Request::Why(job) => self.reply(why(driver, user, job)),
             Request::Cancel(job) => self.reply(steering.cancel(user, job)),
             Request::Retry(job) => self.reply(steering.retry(user, job)),
-            Request::Forget(job) => self.reply(steering.forget(user, job)),
+            Request::Forget(job) => self.reply(steering.forget(user, self.process, job)),
             Request::Open(opening) => self.reply(submissions.open(user, *opening)),
             Request::Add { job, first, tasks } => {
                 self.reply(submissions.add(user, &self.uploads, job, first, tasks))
@@ -123,9 +134,12 @@ impl Session<'_> {
                 self.reply(progress.results(user, job, from).map(Detailed::new))
             }
             Request::DetailedWatch { job, after } => {
-                self.reply(progress.watch(user, job, after).map(Detailed::new))
+                let following = self.follow(job);
+                self.reply(following.and_then(|()| progress.watch(user, job, after)).map(Detailed::new))
             }
-            Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
+            Request::Recipe(job) => {
+                self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
+            }
         }
     }
 
@@ -136,6 +150,14 @@ impl Session<'_> {
         }
         let reply: Reply<T> = answer.map_err(|error| format!("{error:#}"));
         codec::write_frame(&mut self.socket.get_ref(), &reply)
+    }
+
+    fn follow(&mut self, job: JobId) -> Result<()> {
+        if !self.following.has(job) {
+            self.backend.jobs.check_owner(self.user, job)?;
+            self.following.add(job);
+        }
+        Ok(())
     }
 
     fn as_owner(&self) -> Result<()> {
