@@ -26,6 +26,10 @@ impl InputDetails {
         Self { umask, by_path: BTreeMap::new() }
     }
 
+    pub fn umask(&self) -> u32 {
+        self.umask
+    }
+
     pub fn insert(&mut self, path: &[u8], attributes: Attributes) {
         self.by_path.insert(path.into(), attributes);
     }
@@ -36,7 +40,7 @@ impl InputDetails {
 
     pub(crate) fn for_task(&self, inputs: &[Input]) -> TaskDetails {
         let inputs = inputs.iter().map(|input| self.get(input.path.as_bytes())).collect();
-        TaskDetails { umask: self.umask, inputs }
+        TaskDetails { umask: self.umask, inputs, view: None }
     }
 }
 

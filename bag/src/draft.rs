@@ -49,12 +49,9 @@ pub struct Sealed {
 }
 
 impl Draft {
-    /// Calls `upload` once for each file that some task names.
-    pub fn seal(self, upload: &mut Upload) -> Result<Sealed, DraftError> {
-        let variable =
-            |name| self.caller_env.iter().find(|(known, _)| known == name).map(|(_, value)| &value[..]);
-        let placement = Placement::new(&self.folder, variable("HOME"), variable("PATH").unwrap_or_default());
-        let mut recipe = Recipe {
+    /// A recipe that has not looked at the disk, and what there is to say of its columns.
+    pub(crate) fn into_recipe(self) -> Result<Sealed, DraftError> {
+        let recipe = Recipe {
             command: self.command,
             quoted: self.quoted,
             append_arguments: !self.no_arguments,
@@ -73,6 +70,7 @@ impl Draft {
             templates: Default::default(),
             searches: Default::default(),
             details: None,
+            project: None,
         };
         recipe.validate()?;
         if recipe.task_count() == 0 {
@@ -80,17 +78,30 @@ impl Draft {
         }
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
+        Ok(Sealed { recipe, notices })
+    }
+
+    /// Calls `upload` once for each file that some task names.
+    pub fn seal(self, upload: &mut Upload) -> Result<Sealed, DraftError> {
+        let variable =
+            |name| self.caller_env.iter().find(|(known, _)| known == name).map(|(_, value)| &value[..]);
+        let placement = Placement::new(&self.folder, variable("HOME"), variable("PATH").unwrap_or_default());
+        let (placed, inherits) = (self.placed, self.inherits);
+        let Sealed { mut recipe, mut notices } = self.into_recipe()?;
+        if recipe.task_count() == 0 {
+            return Ok(Sealed { recipe, notices });
+        }
         let Findings { snapshot, details, links, named_links, home_only, reason, environments } =
-            survey(&recipe, placement, self.inherits, upload)?;
+            survey(&recipe, placement, inherits, upload)?;
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         recipe.details = Some(details);
         notices.extend(environments.iter().map(|environment| {
             format!(
-                "{} is a virtual environment, and does not travel; only tasks on this node have it",
+                "{} is a virtual environment, and does not travel; only tasks on this node have it, unless you run `potluck share`",
                 shown(environment)
             )
         }));
-        if let Some(reason) = reason.filter(|_| !self.placed) {
+        if let Some(reason) = reason.filter(|_| !placed) {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();
             let staying: u64 = home_only.iter().map(|tasks| tasks.end - tasks.start).sum();
             let which = match recipe.task_count() {
@@ -98,7 +109,7 @@ impl Draft {
                 all => format!("{staying} of {all} tasks will stay"),
             };
             notices.push(format!(
-                "{which} on this node, because {reason}; if other nodes have it, say which with --require or --probe"
+                "{which} on this node, because {reason}; if other nodes have it, say which with --require or --probe, or let them read it here with `potluck share`"
             ));
         }
         Ok(Sealed { recipe, notices })

@@ -106,6 +106,19 @@ impl Glob {
         self.inside().is_some_and(|steps| covers(&steps, &path.split_str("/").collect::<Vec<_>>()))
     }
 
+    /// The same pattern from the root, for one that starts in the absolute `folder`. It has no leading slash.
+    pub fn rooted(&self, folder: &[u8]) -> Self {
+        let mut start = Self::default();
+        start.push_text(folder);
+        let whole = if self.0.is_empty() { start } else { self.clone().under(&start) };
+        Self(bstr::join("/", whole.resolve().1.iter().map(|step| step.0)))
+    }
+
+    /// Whether it spells out a name that begins with a dot.
+    pub fn names_hidden(&self) -> bool {
+        self.steps().any(|step| step.0.starts_with(b".") && !step.is_parent())
+    }
+
     /// The pattern for paths that begin with a match of this one. `.` begins none.
     pub fn with_any_ending(&self) -> Option<Self> {
         let steps = self.inside().filter(|steps| !steps.is_empty())?;

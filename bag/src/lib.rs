@@ -23,6 +23,7 @@ mod recipe;
 mod remaining;
 mod script;
 mod searches;
+mod shared;
 mod shell;
 mod snapshot;
 mod source;

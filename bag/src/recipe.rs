@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::{
-    Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, Outside,
-    RelativePath, Task, TaskNumber, TaskSet, limits,
+    Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, NodeId, Outside,
+    RelativePath, Task, TaskDetails, TaskNumber, TaskSet, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ use crate::placement;
 use crate::remaining::Remaining;
 use crate::script::Script;
 use crate::searches::Searches;
+use crate::shared::Project;
 use crate::snapshot::Snapshot;
 use crate::source::Sources;
 use crate::word::{Atom, Expansion, Numbers, Role, Word};
@@ -50,6 +51,9 @@ pub struct Recipe {
     /// A recipe of release 0.1.0 has none.
     #[serde(skip)]
     pub(crate) details: Option<InputDetails>,
+    /// Only in a shared project. It too is sent and stored beside the recipe.
+    #[serde(skip)]
+    pub(crate) project: Option<Project>,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -117,9 +121,10 @@ impl Recipe {
         }
     }
 
-    /// The content of every input.
+    /// The content of every input, or of a shared project's snapshot.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
-        self.files().map(|(_, blob)| blob)
+        let of_project = self.sharing().into_iter().flat_map(|sharing| sharing.blobs.iter().copied());
+        self.files().map(|(_, blob)| blob).chain(of_project)
     }
 
     /// Every input file, by its path.
@@ -208,7 +213,7 @@ impl Recipe {
     }
 
     /// The paths of `--in` or `--out`.
-    fn patterns(&self, words: &[Word], values: Values) -> Vec<Glob> {
+    pub(crate) fn patterns(&self, words: &[Word], values: Values) -> Vec<Glob> {
         let expansion = Expansion { fields: &self.templates().fields, values, numbers: Numbers::Exact };
         words.iter().flat_map(|word| word.paths(expansion)).collect()
     }
@@ -267,7 +272,8 @@ impl Bag for Recipe {
     fn task(&self, number: TaskNumber, slot: u32) -> Task {
         let sequence = self.sequence(number);
         let (script, values) = (self.script(sequence), self.values(sequence, slot));
-        let named = self.named_files(&script, values);
+        let named = if self.project.is_some() { Vec::new() } else { self.named_files(&script, values) };
+        let view = self.project.as_ref().map(|project| project.terms.clone());
         let input = |(path, kind)| Some(Input { path: RelativePath::tidy(path).ok()?, kind });
         let required = |glob: &Glob| {
             let steps = glob.inside().filter(|_| !glob.is_wild())?;
@@ -283,7 +289,7 @@ impl Bag for Recipe {
                 script.command(values)
             },
             env: script.numbers(values).chain(self.env.iter().cloned()).collect(),
-            details: self.details.as_ref().map(|details| details.for_task(&inputs)),
+            details: self.details.as_ref().map(|details| TaskDetails { view, ..details.for_task(&inputs) }),
             inputs,
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
             seat: None,
@@ -297,7 +303,14 @@ impl Bag for Recipe {
         if self.details.is_some() {
             features.optional = Features::default().with(Feature::FILE_DETAILS);
         }
+        if self.project.is_some() {
+            features.required = std::mem::take(&mut features.optional).with(Feature::VIEWS).with(Feature::view_mounts());
+        }
         features
+    }
+
+    fn hosts(&self) -> Option<&[NodeId]> {
+        self.sharing()?.scope.with.as_deref()
     }
 
     fn uses_slot(&self) -> bool {

@@ -191,6 +191,8 @@ pub struct JobPast {
     pub tries: BTreeMap<TaskNumber, Tries>,
     /// The paths that finished tasks deliver.
     pub claimed: Vec<RelativePath>,
+    /// In a shared project, the content of those that are files.
+    pub claimed_content: BTreeMap<RelativePath, potluck_proto::Hash>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -34,8 +34,8 @@ pub fn plain_results(mut results: Vec<ResultView>) -> Vec<ResultView> {
 pub fn plain_progress(mut progress: ProgressView) -> ProgressView {
     if progress.results.iter().flat_map(|result| &result.files).any(|view| view.file.details.is_some()) {
         progress.notices.push(
-            "this potluck is older than the one that submitted the job, and delivers no times, modes, links or \
-             empty folders; upgrade it"
+            "this potluck is older than the one that submitted the job, and delivers no times, modes, links, \
+             empty folders or changes to a shared project; upgrade it"
                 .into(),
         );
     }

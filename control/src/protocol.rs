@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use potluck_bag::{ExplicitTask, InputDetails};
+use potluck_project::Sharing;
 use potluck_proto::message::tail::Offsets;
 use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
@@ -124,6 +125,20 @@ pub enum Request {
     /// What the job's tasks are made from, with the inputs that it has inherited so far. The reply is an
     /// `Option<Recipe>`, which is empty for a job of explicit tasks.
     Recipe(JobId),
+    /// As `DetailedSubmit`, in a shared project, of which the node takes a snapshot. The reply is the `JobId`,
+    /// and why this machine can have no view, if so.
+    SharedSubmit(Box<(Submission, InputDetails, Sharing)>),
+    /// The reply is an `Option<Sharing>`.
+    Sharing(JobId),
+    /// The reply is a `Vec<ReadView>`: one page, of the paths that sort after this one.
+    Reads {
+        job: JobId,
+        after: BString,
+    },
+    /// The paths that tasks looked for in vain. The reply is a `Vec<BString>`.
+    Missed(JobId),
+    /// How many bytes of its project other machines have fetched since the node started, as a `u64`.
+    Fetched(JobId),
 }
 
 impl Request {
@@ -164,7 +179,12 @@ impl Request {
             | Self::DetailedResults { .. }
             | Self::DetailedWatch { .. }
             | Self::Inputs { .. }
-            | Self::Recipe(_) => 2,
+            | Self::Recipe(_)
+            | Self::SharedSubmit(_)
+            | Self::Sharing(_)
+            | Self::Reads { .. }
+            | Self::Missed(_)
+            | Self::Fetched(_) => 2,
         }
     }
 }

@@ -257,6 +257,16 @@ pub struct InputsView {
     pub folders: Vec<RelativePath>,
 }
 
+/// A file of a shared project that hosts have read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadView {
+    /// Absolute.
+    pub path: BString,
+    /// Each counted once, however many hosts read it.
+    pub bytes: u64,
+    pub nodes: Vec<String>,
+}
+
 /// What a running attempt has printed past its bookmark, or from its start if the bookmark is another's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TailView {

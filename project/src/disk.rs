@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use bstr::BString;
 use potluck_proto::message::view::EntryTimes;
+use potluck_proto::place::as_path;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp};
 
-use crate::sight::as_path;
 
 fn open(path: &[u8], flags: OFlags) -> io::Result<OwnedFd> {
     // A pipe in a file's place must not hold up the opening.

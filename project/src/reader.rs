@@ -1,10 +1,10 @@
 //! Whose rights a project is read with. The node opens the files, so for another Unix user's job it must
 //! refuse what that user could not open.
 
+use potluck_proto::place::as_path;
 use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
 
-use crate::sight::as_path;
 
 const READ: u16 = 4;
 const ENTER: u16 = 1;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::message::view::ViewTerms;
-use potluck_proto::place::{is_within, split};
+use potluck_proto::place::is_within;
 use potluck_proto::{NodeId, RelativePath, limits, printable};
 use serde::{Deserialize, Serialize};
 
@@ -31,8 +31,8 @@ const CREDENTIALS: &[&str] = &[
     "node.key",
     "pip.conf",
 ];
-/// Hidden folders in which programs keep their shared libraries.
-const NEEDED_TO_LOAD: &[&str] = &[".libs", ".dylibs"];
+/// Hidden names that say which interpreter to use, or hold a program's shared libraries.
+const NEEDED_TO_LOAD: &[&str] = &[".libs", ".dylibs", ".python-version", ".tool-versions"];
 /// Every task has its host's own.
 const HOSTS_OWN: &[&str] = &["/dev", "/potluck", "/proc", "/sys"];
 
@@ -49,7 +49,7 @@ pub struct Scope {
     pub software: Vec<BString>,
     /// Paths by which programs reach the others. Each link along one is shown, and nothing else.
     pub aliases: Vec<BString>,
-    /// Hidden files and folders in the project that the job's words name.
+    /// What the job's words name that is hidden, or lies outside its folder. It shows only the project's hidden files.
     pub named: BTreeSet<BString>,
     pub user_home: BString,
     pub potluck_home: BString,
@@ -94,7 +94,7 @@ pub enum ScopeError {
     TooMany,
 }
 
-pub(crate) fn shown(path: &[u8]) -> String {
+pub fn shown(path: &[u8]) -> String {
     printable(&path.to_str_lossy())
 }
 
@@ -104,15 +104,7 @@ impl Scope {
             return Err(ScopeError::TooMany);
         }
         let is_tidy = |path: &[u8]| path.strip_prefix(b"/").is_some_and(|rest| RelativePath::try_from(BString::from(rest)).is_ok());
-        for folder in self.shared_folders() {
-            if is_within(&self.user_home, folder) {
-                return Err(ScopeError::Home(shown(folder)));
-            } else if self.is_potluck_home(folder) {
-                return Err(ScopeError::PotluckHome(shown(folder)));
-            } else if HOSTS_OWN.iter().any(|own| is_within(folder, own.as_bytes())) {
-                return Err(ScopeError::HostsOwn(shown(folder)));
-            }
-        }
+        self.shared_folders().try_for_each(|folder| self.check_folder(folder))?;
         let untidy = self.shared_folders().chain(&self.aliases).find(|path| !is_tidy(path));
         untidy.map_or(Ok(()), |path| Err(ScopeError::Untidy(shown(path))))
     }
@@ -164,7 +156,6 @@ impl Scope {
             (Some(root), ..) if environment > project => (root, Zone::Software),
             (_, Some(root), ..) => (root, Zone::Project(root)),
             (_, _, Some(root), _) => {
-                let is_hidden = |name: &[u8]| name.starts_with(b".") && !is_among(name, NEEDED_TO_LOAD);
                 let hides = path[root..].split_str("/").any(is_hidden);
                 (root, if hides { Zone::Withheld(Withheld::Hidden) } else { Zone::Software })
             }
@@ -182,6 +173,19 @@ impl Scope {
         self.named.range(beneath.clone()..).next().is_some_and(|named| named.starts_with(&beneath))
     }
 
+    /// Whether it can be shared at all, as the project, another folder or software.
+    pub fn check_folder(&self, folder: &[u8]) -> Result<(), ScopeError> {
+        if is_within(&self.user_home, folder) || folder == b"/" {
+            Err(ScopeError::Home(shown(folder)))
+        } else if self.is_potluck_home(folder) {
+            Err(ScopeError::PotluckHome(shown(folder)))
+        } else if HOSTS_OWN.iter().any(|own| is_within(folder, own.as_bytes())) {
+            Err(ScopeError::HostsOwn(shown(folder)))
+        } else {
+            Ok(())
+        }
+    }
+
     /// What a host is told, for a job that was submitted in `folder` at `taken`.
     pub fn terms(&self, folder: &[u8], taken: i64) -> ViewTerms {
         let outside = self.software.iter().filter(|folder| self.zone(folder) == Zone::Software);
@@ -189,7 +193,7 @@ impl Scope {
             taken,
             folder: folder.into(),
             project: self.project_folders().cloned().collect(),
-            software: self.environments.iter().chain(outside).cloned().collect(),
+            software: self.environments.iter().chain(outside).cloned().chain(system::system_folders().map(BString::from)).collect(),
             user_home: self.user_home.clone(),
         }
     }
@@ -199,8 +203,8 @@ fn is_among(name: &[u8], names: &[&str]) -> bool {
     names.iter().any(|listed| listed.as_bytes() == name)
 }
 
-pub(crate) fn is_hidden(path: &[u8]) -> bool {
-    split(path).1.starts_with(b".")
+pub(crate) fn is_hidden(name: &[u8]) -> bool {
+    name.starts_with(b".") && !is_among(name, NEEDED_TO_LOAD)
 }
 
 #[cfg(test)]

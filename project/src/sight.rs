@@ -1,16 +1,13 @@
 //! What tasks see of the project's own files: the scope, hidden names, and `.potluckignore`.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use potluck_proto::place::{join, split};
+use potluck_proto::place::{as_path, join, split};
 
 use crate::scope::{Scope, Withheld, Zone, is_hidden, shown};
 
@@ -31,10 +28,6 @@ pub enum Sight {
 pub struct Sights<'a> {
     scope: &'a Scope,
     rules: HashMap<BString, Option<Gitignore>>,
-}
-
-pub(crate) fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(if bytes.is_empty() { b"/" } else { bytes }))
 }
 
 impl<'a> Sights<'a> {
@@ -65,7 +58,7 @@ impl<'a> Sights<'a> {
             (Sight::Withheld(why), _) => return Ok(Sight::Withheld(why)),
             (_, Some(Rule::Ignore)) => Withheld::Ignored,
             (Sight::Project, Some(Rule::Include)) => return Ok(Sight::Project),
-            (Sight::Project, None) if !is_hidden(path) => return Ok(Sight::Project),
+            (Sight::Project, None) if !is_hidden(split(path).1) => return Ok(Sight::Project),
             _ if is_named() && !self.is_under_ignored(root, path)? => return Ok(Sight::Project),
             _ => Withheld::Hidden,
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::message::view::{EntryTimes, Version};
-use potluck_proto::place::{is_within, split};
+use potluck_proto::place::{as_path, is_within, split};
 use potluck_proto::{Attributes, Blob, CARRIED_MODE};
 use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,22 @@ pub struct Sharing {
     pub taken: i64,
     /// The encoded [`Snapshot`], and then its packs. There are none until the node has taken it.
     pub blobs: Vec<Blob>,
+    /// The file that `share` wrote, unless it is shared for this job alone.
+    pub record: Option<BString>,
+    /// Tasks on the submitting machine run in the real folder.
+    pub has_no_view_here: bool,
+}
+
+impl Sharing {
+    /// As a client asks for it. The node fills in the rest.
+    pub fn of(scope: Scope, record: Option<BString>) -> Self {
+        Self { scope, reader: Reader::Everyone, taken: 0, blobs: Vec::new(), record, has_no_view_here: false }
+    }
+
+    /// Whether `unshare` has removed its record. A node that may not look there is told to cancel the job.
+    pub fn has_ended(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| as_path(record).try_exists().is_ok_and(|is_there| !is_there))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -113,7 +129,7 @@ impl Snapshot {
         let Some(Ok(items)) = self.folders.get_mut(folder.as_bstr()) else { return };
         let date = attributes.date().unwrap_or_default();
         let times = EntryTimes { modified: date, changed: date, created: None };
-        let mode = attributes.mode.unwrap_or(usual_mode & !umask) & CARRIED_MODE;
+        let mode = attributes.mode.or(find(items, name).map(|old| old.mode)).unwrap_or(usual_mode & !umask) & CARRIED_MODE;
         let item = kind.map(|kind| Item { name: name.into(), mode, times, kind });
         let at = items.partition_point(|item| item.name.as_slice() < name);
         let replaced = usize::from(items.get(at).is_some_and(|item| item.name == name));

@@ -254,9 +254,10 @@ impl Source {
         Ok(Served { bytes, may_shrink: is_software || size <= limits::CHUNK_BYTES })
     }
 
-    /// Whether hosts can see a file there.
-    pub fn has_file(&self, path: &[u8]) -> bool {
-        self.item(path).is_ok_and(|item| matches!(item.kind, Kind::File { .. }))
+    /// The length of a chunk, without reading it.
+    pub fn chunk_length(&self, path: &[u8], index: u64) -> Option<u64> {
+        let Kind::File { size, .. } = self.item(path).ok()?.kind else { return None };
+        Some(size.checked_sub(index.checked_mul(limits::CHUNK_BYTES)?)?.min(limits::CHUNK_BYTES))
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime};
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::place::{is_within, join, split};
+use potluck_proto::place::{is_within, join, upwards};
 use potluck_proto::{Blob, Hash, limits};
 use rustix::fs::{FileType, Statx};
 
@@ -94,7 +94,7 @@ fn is_compact(snapshot: &Snapshot) -> bool {
 
 fn check_way_to(folder: &[u8], reader: &Reader) -> Result<(), SnapshotError> {
     let check = || {
-        for above in std::iter::successors(Some(folder), |path| (!path.is_empty()).then(|| split(path).0)) {
+        for above in upwards(folder) {
             let stat = disk::stat(disk::reach_folder(above)?, b"")?;
             if !reader.may_enter(above, &stat) || above == folder && !reader.may_read(above, &stat) {
                 return Err(ErrorKind::PermissionDenied.into());

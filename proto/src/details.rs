@@ -2,12 +2,14 @@
 //!
 //! [`Feature::FILE_DETAILS`]: crate::Feature::FILE_DETAILS
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, OutputFile, RelativePath};
+use crate::message::view::ViewTerms;
+use crate::{Content, OutputFile, RelativePath, Task};
 
 /// The bits of a mode that travel: all but setuid and setgid.
 pub const CARRIED_MODE: u32 = 0o1777;
@@ -66,6 +68,14 @@ pub struct TaskDetails {
     pub umask: u32,
     /// In the order of the task's inputs.
     pub inputs: Vec<Attributes>,
+    /// Only in a shared project. The task then has no inputs.
+    pub view: Option<Arc<ViewTerms>>,
+}
+
+impl Task {
+    pub fn view(&self) -> Option<&ViewTerms> {
+        self.details.as_ref()?.view.as_deref()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +98,14 @@ pub enum FileKind {
     Link { leads_to_input: bool },
     /// It stayed on the host. Its content says why.
     LeftBehind,
+    /// A file in the place of one that the task's view showed. This and the rest come only from a view.
+    Changed,
+    /// Its content is what the task added to the end of the file.
+    Appended,
+    /// Whatever the view showed there, with all beneath it.
+    Deleted,
+    /// The task looked for it in vain. Its path begins with [`MISSED_FOLDER`](crate::place::MISSED_FOLDER).
+    Missed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +117,12 @@ pub enum Flaw {
 }
 
 impl OutputFile {
+    /// An entry that is no file, and has no attributes.
+    pub fn note(path: RelativePath, kind: FileKind, text: &str) -> Self {
+        let details = Some(FileDetails { kind, ..FileDetails::default() });
+        Self { path, content: Content::Inline(text.into()), executable: false, details }
+    }
+
     pub fn kind(&self) -> FileKind {
         self.details.unwrap_or_default().kind
     }
@@ -113,13 +137,13 @@ impl OutputFile {
 
     /// Whether its content is a file's bytes.
     pub fn is_file(&self) -> bool {
-        matches!(self.kind(), FileKind::File | FileKind::Touched)
+        matches!(self.kind(), FileKind::File | FileKind::Touched | FileKind::Changed)
     }
 
     /// A link's target, or why something was left behind.
     pub fn text(&self) -> &[u8] {
         match &self.content {
-            Content::Inline(bytes) if !self.is_file() => bytes,
+            Content::Inline(bytes) if !self.is_file() && self.kind() != FileKind::Appended => bytes,
             _ => &[],
         }
     }

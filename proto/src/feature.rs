@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
+const MOUNTS_ON: &str = "mounts-on-";
+
 /// A short name of lower-case letters, digits and hyphens. It may be one that only a later release knows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -31,6 +33,19 @@ impl Feature {
 
     /// Files' times and modes, both ways; and links, folders and files outside the task's folder in results.
     pub const FILE_DETAILS: Self = Self(Cow::Borrowed("file-details"));
+
+    /// Tasks in shared projects, and the stream on which hosts read them.
+    pub const VIEWS: Self = Self(Cow::Borrowed("views"));
+
+    /// A machine that can mount a view, and has this build's kind of processor.
+    pub fn view_mounts() -> Self {
+        Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
+    }
+
+    /// The processor, if it is a machine's [`Self::view_mounts`]. That is no matter of its release.
+    pub fn mounts_on(&self) -> Option<&str> {
+        self.0.strip_prefix(MOUNTS_ON)
+    }
 
     /// What a job loses on a host that lacks it, if this build knows.
     pub fn loss(&self) -> Option<&'static str> {
@@ -79,7 +94,7 @@ pub struct Features(BTreeSet<Feature>);
 impl Features {
     /// Those that every node of this build has.
     pub fn built_in() -> Self {
-        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS].into())
+        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS, Feature::VIEWS].into())
     }
 
     pub fn from_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, FeatureError> {
@@ -101,6 +116,16 @@ impl Features {
 
     pub fn shared_with(&self, other: &Self) -> Self {
         Self(&self.0 & &other.0)
+    }
+
+    /// Those that a worker keeps behind a peer that has `relay`, which need mount nothing itself.
+    pub fn passing_through(&self, relay: &Self) -> Self {
+        Self(self.iter().filter(|it| relay.contains(it) || it.mounts_on().is_some()).cloned().collect())
+    }
+
+    /// Those that an upgrade brings.
+    pub fn of_release(&self) -> Self {
+        Self(self.iter().filter(|it| it.mounts_on().is_none()).cloned().collect())
     }
 
     /// A set that is full stays as it is.
@@ -156,9 +181,9 @@ mod tests {
 
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
-        let features = decoded(&["views".into(), "signed-terms".into(), "file-details".into()]).unwrap();
+        let features = decoded(&["later", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());
-        assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `views`");
+        assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `later`");
     }
 
     #[test]

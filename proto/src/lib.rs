@@ -6,6 +6,7 @@ mod crowding;
 pub mod frame;
 pub mod limits;
 pub mod message;
+pub mod place;
 pub mod requirement;
 pub mod settings;
 pub mod signed;

@@ -455,3 +455,39 @@ pub const REMEMBERED_DELIVERIES: u64 = 1 << 19;
 /// The old content of files that earlier jobs replaced, in a user's home.
 pub const REPLACED_BYTES: u64 = 10 << 30;
 pub const JOB_NAME_BYTES: usize = 256;
+
+// Shared projects
+
+/// The project, the other folders, its software and the links that lead to those.
+pub const SHARED_FOLDERS: usize = 1024;
+/// Files and folders in a project and its other folders, less its software. A submission looks at each.
+pub const PROJECT_ENTRIES: usize = 2_000_000;
+/// A file up to this size is copied at submission, until those come to `SNAPSHOT_BYTES`.
+pub const SOURCE_FILE_BYTES: u64 = MIB as u64;
+pub const SNAPSHOT_BYTES: u64 = 256 * MIB as u64;
+/// A file is fetched, cached and passed on in pieces of this size.
+pub const CHUNK_BYTES: u64 = MIB as u64;
+/// One answer must fit in a message.
+pub const BYTES_PER_READ: u64 = 12 * MIB as u64;
+pub const CHUNKS_PER_READ: usize = 1024;
+pub const ENTRIES_PER_FOLDER: usize = 150_000;
+/// Entries of other folders that come with a listing, when the buyer is far away.
+pub const ENTRIES_AHEAD: usize = 20_000;
+/// What one job's tasks may list on one host, which holds it in memory.
+pub const VIEW_ENTRIES: usize = 2 * PROJECT_ENTRIES;
+pub const VIEW_NAME_BYTES: usize = 256 * MIB;
+/// Chunks that a host holds in memory, for all its views together.
+pub const VIEW_MEMORY_BYTES: u64 = 128 * MIB as u64;
+/// How long a read waits for its buyer before the attempt is given up.
+pub const VIEW_PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+/// Requests of one host that a buyer works on at once.
+pub const VIEW_ANSWERS_PER_PEER: usize = 16;
+/// Chunks of one job for which the buyer remembers who holds them.
+pub const REFERRED_CHUNKS: usize = 200_000;
+/// Names that were looked for in vain, as one result reports them and as a job keeps them.
+pub const MISSED_PER_TASK: usize = 2000;
+pub const MISSED_PER_JOB: usize = 100_000;
+/// Pairs of a peer and a file that it has shown itself to have. One that is forgotten is sent again.
+pub const KNOWN_HOLDINGS: usize = 4 * FILES_PER_TASK;
+/// Large inputs that a launcher keeps staged for its next task.
+pub const SPARE_INPUT_BYTES: u64 = 16 * 1024 * MIB as u64;

@@ -1,5 +1,9 @@
 //! Absolute paths as bytes, and how a result names them: from its task's working folder.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use bstr::{BString, ByteSlice};
 
 use crate::{ABOVE_FOLDER, RelativePath};
@@ -25,9 +29,26 @@ pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.rsplit_once_str("/").unwrap_or((b"", path))
 }
 
-/// The name that a result gives to the absolute `path`. Nothing for `folder` itself.
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(if bytes.is_empty() { b"/" } else { bytes }))
+}
+
+pub fn as_bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+/// The path and each folder above it, up to the root, which is empty.
+pub fn upwards(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0))
+}
+
+/// The name that a result gives to the absolute `path`.
 pub fn result_path(folder: &[u8], path: &[u8]) -> Option<RelativePath> {
-    let shared = names(folder).zip(names(path)).take_while(|(a, b)| a == b).count();
+    let mut shared = names(folder).zip(names(path)).take_while(|(a, b)| a == b).count();
+    // The folder itself has a name only from above, and so has a file that is called like a climb.
+    if names(path).nth(shared).is_none_or(|next| next == ABOVE_FOLDER.as_bytes()) {
+        shared = shared.checked_sub(1)?;
+    }
     let climbs = names(folder).skip(shared).map(|_| ABOVE_FOLDER.as_bytes());
     RelativePath::try_from(BString::from(bstr::join("/", climbs.chain(names(path).skip(shared))))).ok()
 }
@@ -47,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_result_names_any_path_and_the_name_reads_back() {
-        for (path, name) in [("/a/b/c", "c"), ("/a/x", "potluck-above/x"), ("/y/b", "potluck-above/potluck-above/y/b")] {
+        for (path, name) in [("/a/b/c", "c"), ("/a/b", "potluck-above/b"), ("/a/b/potluck-above", "potluck-above/b/potluck-above"), ("/a/x", "potluck-above/x"), ("/y/b", "potluck-above/potluck-above/y/b")] {
             let named = result_path(b"/a/b", path.as_bytes()).unwrap();
             assert_eq!((named.to_string(), absolute_path(b"/a/b", &named).unwrap()), (name.into(), path.into()));
         }

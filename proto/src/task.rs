@@ -158,6 +158,14 @@ impl Content {
             Self::Stored(blob) => Some(*blob),
         }
     }
+
+    /// Its hash and size, wherever it is kept.
+    pub fn identity(&self) -> Blob {
+        match self {
+            Self::Inline(bytes) => Blob { hash: Hash::of(bytes), size: bytes.len() as u64 },
+            Self::Stored(blob) => *blob,
+        }
+    }
 }
 
 impl Default for Content {

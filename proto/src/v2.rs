@@ -1,7 +1,9 @@
 //! Frozen forms that release 0.1.0 did not have. Like those of [`v1`](crate::v1), they never change.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::message::view::ViewTerms;
 use crate::v1::{Freeze, ThawError};
 use crate::{Features, frozen};
 
@@ -24,6 +26,7 @@ frozen! {
     struct TaskDetails = crate::TaskDetails {
         umask: u32,
         inputs: Vec<Attributes>,
+        view: Option<Arc<ViewTerms>>,
     }
 
     struct FileDetails = crate::FileDetails {
@@ -38,6 +41,10 @@ frozen! {
         Folder,
         Link { leads_to_input: bool },
         LeftBehind,
+        Changed,
+        Appended,
+        Deleted,
+        Missed,
     }
 
     enum Flaw = crate::Flaw {

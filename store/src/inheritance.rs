@@ -153,7 +153,7 @@ impl Inheritance {
     fn input_kind(&mut self, row: i64, file: &OutputFile) -> Option<InputKind> {
         let blob = match (file.kind(), &file.content) {
             (FileKind::Folder, _) => return Some(InputKind::Folder),
-            (FileKind::Link { .. } | FileKind::LeftBehind, _) => return None,
+            _ if !file.is_file() => return None,
             (_, Content::Stored(blob)) => *blob,
             (_, Content::Inline(bytes)) => {
                 let blob = Blob { hash: Hash::of(bytes), size: bytes.len() as u64 };

@@ -188,6 +188,9 @@ fn insert_tasks(
     terms: &JobTerms,
     tasks: &ProposedTasks,
 ) -> rusqlite::Result<()> {
+    if let ProposedTasks::Template(recipe) = tasks {
+        crate::projects::set_sharing(db, job, recipe.sharing())?;
+    }
     let (job, terms) = (integer(job.0), Coded(terms));
     match tasks {
         ProposedTasks::Template(recipe) => {

@@ -16,6 +16,8 @@ mod journal;
 mod links;
 mod loader;
 mod open;
+mod projects;
+mod project_inheritance;
 mod results;
 mod retention;
 
@@ -29,5 +31,6 @@ pub use jobs::{JobTable, Proposal, ProposedTasks};
 pub use journal::Journal;
 pub use loader::Loader;
 pub use open::{Durability, check as check_database};
+pub use projects::{ChunkRead, ProjectTable};
 pub use results::ResultTable;
 pub use retention::Retention;

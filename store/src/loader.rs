@@ -9,7 +9,7 @@ use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
 use potluck_engine::barter::{JobPast, Tries};
 use potluck_engine::jobs::{FailedTasks, LoadedTask, NotLoaded, Source, StoredJob, Work};
 use potluck_proto::{
-    Attributes, Blob, Fate, Hash, Input, JobId, JobTerms, RelativePath, TaskNumber, codec, limits,
+    Attributes, Blob, Fate, Hash, Input, JobId, JobTerms, OutputFile, RelativePath, TaskNumber, codec, limits,
 };
 use rusqlite::{Connection, OptionalExtension, Row};
 
@@ -18,6 +18,7 @@ use crate::columns::{Coded, decoded, integer, unsigned};
 use crate::database::Store;
 use crate::inheritance::Inheritance;
 use crate::jobs::{JobTable, keep_blob};
+use crate::{project_inheritance, projects};
 
 /// Keeps a blob from the cache's trimming until a job names it.
 pub type Pin<'a> = &'a mut dyn FnMut(Hash);
@@ -65,7 +66,11 @@ impl Loader {
         let (past, failed) = self.store.read(|db| past(db, &job))?;
         let (terms, source) = match self.store.read(|db| template(db, id))? {
             Some((terms, mut recipe)) => {
-                if job.is_held {
+                if job.is_held && recipe.sharing().is_some() {
+                    project_inheritance::inherit(&self.store, &mut recipe, &job.after, pin)?;
+                    self.store.sync_blobs(&Vec::from_iter(recipe.blobs().map(|blob| blob.hash)))?;
+                    self.release(id, &recipe, pin)?;
+                } else if job.is_held {
                     let outputs = self.outputs.of_jobs(&self.store, &job.description.folder, &job.after)?;
                     if let Err(cause) = recipe.inherit_from(&outputs) {
                         return Ok(Err(NotLoaded::Impossible(cause.to_string())));
@@ -104,6 +109,7 @@ impl Loader {
         self.store.write(|db| {
             db.prepare_cached("UPDATE recipes SET recipe = ? WHERE job = ?")?
                 .execute((Coded(recipe), integer(id.0)))?;
+            projects::set_sharing(db, id, recipe.sharing())?;
             blobs.iter().try_for_each(|blob| keep_blob(db, id, blob.hash))?;
             mark_met(db, id)
         })
@@ -204,7 +210,10 @@ fn mark_met(db: &Connection, job: JobId) -> rusqlite::Result<()> {
 
 pub(crate) fn template(db: &Connection, job: JobId) -> rusqlite::Result<Option<(JobTerms, Recipe)>> {
     let mut query = db.prepare_cached("SELECT terms, recipe FROM recipes WHERE job = ?")?;
-    query.query_row([integer(job.0)], |row| Ok((decoded(row, 0)?, decoded(row, 1)?))).optional()
+    let found = query.query_row([integer(job.0)], |row| Ok((decoded(row, 0)?, decoded::<Recipe>(row, 1)?)));
+    let Some((terms, mut recipe)) = found.optional()? else { return Ok(None) };
+    projects::sharing(db, job)?.into_iter().for_each(|sharing| recipe.set_sharing(sharing));
+    Ok(Some((terms, recipe)))
 }
 
 fn setup(db: &Connection, job: JobId) -> rusqlite::Result<(JobTerms, ExplicitSetup)> {
@@ -246,6 +255,10 @@ fn past(
         .query_map((id[0], Coded(&Fate::Replace), Coded(&Fate::Arrive)), |row| row.get::<_, Vec<u8>>(0))?;
     for path in paths {
         past.claimed.extend(RelativePath::tidy(&path?));
+    }
+    let mut query = db.prepare_cached("SELECT file FROM files JOIN shares USING (job) WHERE job = ? AND fate IN (?, ?)")?;
+    for file in query.query_map((id[0], Coded(&Fate::Replace), Coded(&Fate::Arrive)), |row| decoded::<OutputFile>(row, 0))? {
+        past.claimed_content.extend(Some(file?).filter(OutputFile::is_file).map(|file| (file.path, file.content.identity().hash)));
     }
     Ok((past, failed))
 }

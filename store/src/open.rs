@@ -15,6 +15,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema.sql")),
     M::up(include_str!("open_jobs.sql")),
     M::up(include_str!("gaps.sql")),
+    M::up(include_str!("projects.sql")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use anyhow::Result;
 use potluck_engine::barter::TaskResult;
 use potluck_proto::{
-    Content, Ending, FileDetails, InputKind, JobId, RelativePath, State, TaskNumber, limits,
+    Content, Ending, FileDetails, FileKind, InputKind, JobId, RelativePath, State, TaskNumber, limits,
 };
 use rusqlite::{Connection, Row, Transaction};
 
@@ -62,6 +62,10 @@ pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
     ))?;
     let ended = LazyCell::new(|| clock.exact_date(result.ended));
     for (file, fate) in outcome.files.iter().zip(&result.fates) {
+        if file.kind() == FileKind::Missed {
+            crate::projects::note_missed(db, result.job, &file.path)?;
+            continue;
+        }
         let mut file = file.clone();
         if let Some(FileDetails { attributes, .. }) = &mut file.details {
             attributes.modified = attributes.modified.map(|time| time.dated(*ended));

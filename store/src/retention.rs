@@ -44,7 +44,8 @@ impl Retention {
             db.execute("UPDATE jobs SET shelved = ? WHERE ended IS NOT NULL AND shelved IS NULL", [now])?;
             let mut expired = db.prepare(
                 "SELECT id FROM jobs WHERE shelved <= ? AND NOT EXISTS \
-                 (SELECT 1 FROM files WHERE job = jobs.id AND fate != ? AND delivery NOT IN (?, ?))",
+                 (SELECT 1 FROM files JOIN results USING (job, task) WHERE job = jobs.id \
+                 AND (fate != ? OR succeeded AND job IN (SELECT job FROM shares)) AND delivery NOT IN (?, ?))",
             )?;
             let terms = (now - retention, Coded(&Fate::Keep), Coded(&Delivery::Done), Coded(&Delivery::Kept));
             expired.query_map(terms, |row| unsigned(row, 0).map(JobId))?.collect()

@@ -22,7 +22,10 @@ pub fn check_links(files: &mut [OutputFile], inputs: impl FnOnce() -> Vec<Input>
 pub fn allowed(files: &[OutputFile], by_name: Vec<Fate>) -> Vec<Fate> {
     let allow = |(file, fate): (&OutputFile, Fate)| match (file.kind(), fate) {
         _ if file.flaw().is_some() => Fate::Keep,
-        (FileKind::LeftBehind, _) => Fate::Keep,
+        (FileKind::LeftBehind | FileKind::Deleted | FileKind::Missed, _) => Fate::Keep,
+        // By the plain rules only a new file arrives.
+        (FileKind::Changed, Fate::Arrive) => Fate::Keep,
+        (FileKind::Appended, Fate::Replace | Fate::Arrive) => Fate::Append { skip: 0 },
         (FileKind::Folder | FileKind::Link { .. }, Fate::Append { .. }) => Fate::Keep,
         _ => fate,
     };

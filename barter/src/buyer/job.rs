@@ -7,7 +7,7 @@ use std::time::Duration;
 use bstr::BString;
 use potluck_proto::message::probe::Probe;
 use potluck_proto::message::trade::{Order, OrderId, User};
-use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber, Time};
+use potluck_proto::{Bag, Favours, Feature, Hash, JobId, JobTerms, TaskNumber, Time};
 
 use super::attempts::Attempts;
 use super::omissions::Omissions;
@@ -51,6 +51,8 @@ struct Sample {
 impl Job {
     pub fn new(now: Time, new: &NewJob, source: Source) -> Self {
         let &NewJob { id, user, ref terms, ref bag, ref past } = new;
+        let mut results = Results::new(id, source, terms, past);
+        results.is_shared = bag.features().required.contains(&Feature::VIEWS);
         Self {
             id,
             user,
@@ -60,7 +62,7 @@ impl Job {
             remarks: Remarks::default(),
             sample: None,
             queues: Queues::default(),
-            results: Results::new(id, source, terms, past),
+            results,
             spending: Spending::new(id, terms, past.cost),
             deadline: terms.deadline.map(|whole| Deadline::new(now, whole, past.age)),
         }
@@ -105,6 +107,7 @@ impl Job {
             max_price: terms.max_price.unwrap_or(context.settings.max_price),
             paced_job: (terms.budget.is_some() || terms.deadline.is_some()).then_some(self.id),
             required: self.bag.features().required,
+            hosts: self.bag.hosts().map(|hosts| (self.id, hosts.into())),
             spread_job: None,
             is_reservation: false,
         }

@@ -469,6 +469,11 @@ impl Buyer {
             .unwrap_or_default()
     }
 
+    /// Whether the attempt is out at `seller`, and still counts.
+    pub fn is_running_at(&self, seller: NodeId, id: AttemptId) -> bool {
+        self.attempts.get(id).is_some_and(|attempt| attempt.seller == seller && !attempt.withdrawn)
+    }
+
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
         blobs.extend(self.attempts.blobs().chain(self.runners.blobs()));
     }

@@ -75,6 +75,9 @@ pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> 
     if !is_own && (job.terms.local || all_stay_home) {
         obstacles.push("the tasks must stay on the submitting node".into());
     }
+    if !is_own && !spec.admits(seller) {
+        obstacles.push("the project is not shared with it; `potluck share --with` adds it".into());
+    }
     if let Some(runner) = runner {
         obstacles.extend(runner.obstacles(view, seller, obstacles.is_empty()));
     }

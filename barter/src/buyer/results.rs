@@ -1,9 +1,9 @@
 //! Which of one job's tasks have a result. It records exactly one for each, and says when the job is over.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use potluck_proto::{
-    Fate, FileKind, Halt, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, TaskSet,
+    Fate, FileKind, Halt, Hash, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, TaskSet,
 };
 
 use super::counted::CountedSet;
@@ -35,8 +35,9 @@ pub struct Results {
     failed: u64,
     /// The failed attempts of open tasks.
     failures: BTreeMap<TaskNumber, u32>,
-    /// The paths that finished tasks deliver.
-    claimed: BTreeSet<RelativePath>,
+    /// The paths that finished tasks deliver. In a shared project, another task may deliver the same content.
+    claimed: BTreeMap<RelativePath, Option<Hash>>,
+    pub is_shared: bool,
     has_ended: bool,
 }
 
@@ -54,7 +55,8 @@ impl Results {
             open: CountedSet::default(),
             failed: past.failed,
             failures: past.tries.iter().map(|(&task, tries)| (task, tries.failures)).collect(),
-            claimed: past.claimed.iter().cloned().collect(),
+            claimed: past.claimed.iter().map(|path| (path.clone(), past.claimed_content.get(path).copied())).collect(),
+            is_shared: false,
             has_ended: false,
         }
     }
@@ -117,7 +119,7 @@ impl Results {
     }
 
     pub fn is_claimed(&self, path: &RelativePath) -> bool {
-        self.claimed.contains(path)
+        self.claimed.contains_key(path)
     }
 
     /// Reserves the paths that a successful attempt delivers. It fails if another task has one of its files.
@@ -125,12 +127,14 @@ impl Results {
         let mut paths = Vec::new();
         for (file, fate) in outcome.files.iter().zip(&mut fates) {
             let path = &file.path;
+            let content = || (self.is_shared && file.is_file()).then(|| file.content.identity().hash);
             match (file.kind(), self.is_claimed(path)) {
                 _ if !matches!(fate, Fate::Replace | Fate::Arrive) => {}
                 // Any number of tasks may make one folder, or touch one input.
                 (FileKind::Folder, _) | (FileKind::Touched, false) => {}
-                (_, false) => paths.push(path.clone()),
-                (FileKind::File, true) => {
+                (_, false) => paths.push((path.clone(), content())),
+                (_, true) if content().is_some_and(|content| self.claimed[path] == Some(content)) => {}
+                (FileKind::File | FileKind::Changed, true) => {
                     return Err(Some(format!(
                         "another task already made {path}; give each task's file its own name, as with {{}} or {{#}}"
                     )));

@@ -53,6 +53,8 @@ impl Matches {
         self.probing.clear();
         for (id, machine) in machines.iter() {
             let place = Place { seller: me, machine: id };
+            // Where the owner submitted it, a task can do without a view.
+            let required = if id == me && !guest { &required.of_release() } else { required };
             if self.contains(id)
                 || !may_go_to(order, holder, place)
                 || !meets(machine, order, required, guest)

@@ -89,7 +89,7 @@ impl Seller {
             features = context
                 .site_features
                 .get(&context.me)
-                .map(|own| own.shared_with(&features))
+                .map(|own| features.passing_through(own))
                 .unwrap_or_default();
             listing.set_features(&features);
         }

@@ -174,6 +174,10 @@ impl WorkerPool {
         runs.flat_map(|run| run.launch.task.blobs())
     }
 
+    pub fn runs_for(&self, worker: NodeId, buyer: NodeId, attempt: AttemptId) -> bool {
+        self.runs.values().any(|run| (run.worker, run.launch.buyer, run.launch.attempt) == (worker, buyer, attempt))
+    }
+
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
         blobs.extend(self.runs.values().flat_map(|run| &run.outcome).flat_map(|outcome| outcome.blobs()));
     }

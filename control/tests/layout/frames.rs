@@ -63,6 +63,11 @@ pub fn version_2() -> Frames {
     frames.request::<Detailed<ProgressView>>("DetailedWatch");
     frames.request::<InputsView>("Inputs");
     frames.request::<Option<potluck_bag::Recipe>>("Recipe");
+    frames.request::<(JobId, Option<String>)>("SharedSubmit");
+    frames.request::<Option<potluck_project::Sharing>>("Sharing");
+    frames.request::<Vec<ReadView>>("Reads");
+    frames.request::<Vec<bstr::BString>>("Missed");
+    frames.request::<u64>("Fetched");
     frames
 }
 

@@ -35,6 +35,11 @@ pub enum Event {
         from: NodeId,
         stream: Stream,
     },
+    /// The peer has questions about shared projects.
+    View {
+        from: NodeId,
+        stream: Stream,
+    },
     /// A rank that the peer runs, or forwards for, wants its job.
     Rank {
         from: NodeId,

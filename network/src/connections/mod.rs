@@ -12,6 +12,7 @@ mod event;
 mod failure;
 pub mod frame;
 mod gate;
+mod holdings;
 mod kademlia;
 mod listen;
 mod manager;
@@ -50,6 +51,7 @@ use tokio::sync::{mpsc, watch};
 use address::{addresses_on, card_addresses};
 pub use event::Event;
 use gate::Gate;
+use holdings::Holdings;
 use listen::Listeners;
 use manager::{Command, Manager};
 use outbox::{Outbox, Outboxes, Route};
@@ -85,6 +87,7 @@ impl Network {
             serves,
             gate,
             book: Mutex::default(),
+            holdings: Holdings::default(),
             outboxes: Outboxes::default(),
             warnings: Warnings::default(),
             events,
@@ -131,7 +134,7 @@ impl Network {
     }
 
     /// Where a peer has said that it can be dialled.
-    pub(crate) fn addresses_of(&self, peer: NodeId) -> Vec<String> {
+    pub fn addresses_of(&self, peer: NodeId) -> Vec<String> {
         self.shared.book.lock().own(peer).iter().map(Multiaddr::to_string).collect()
     }
 
@@ -178,6 +181,15 @@ impl Network {
     /// The same, for [`Event::Rank`].
     pub async fn open_rank(&self, peer: NodeId) -> io::Result<Stream> {
         self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::RANKS).await
+    }
+
+    /// The same, for [`Event::View`].
+    pub(crate) async fn open_view(&self, peer: NodeId) -> io::Result<Stream> {
+        self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::VIEW).await
+    }
+
+    pub(crate) fn holdings(&self) -> &Holdings {
+        &self.shared.holdings
     }
 
     /// Logs a fault that a peer could repeat at will, at most once a minute for each `topic`.

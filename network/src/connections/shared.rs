@@ -10,6 +10,7 @@ use super::book::AddressBook;
 use super::duplicate_keys::DuplicateKeys;
 use super::event::Event;
 use super::gate::Gate;
+use super::holdings::Holdings;
 use super::outbox::Outboxes;
 use super::warnings::Warnings;
 
@@ -22,6 +23,7 @@ pub struct Shared {
     pub serves: bool,
     pub gate: Arc<Gate>,
     pub book: Mutex<AddressBook>,
+    pub holdings: Holdings,
     pub outboxes: Outboxes,
     pub warnings: Warnings,
     pub events: mpsc::Sender<Event>,

@@ -28,6 +28,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 pub const MESSAGES: StreamProtocol = StreamProtocol::new("/potluck/messages/1");
 pub const FILES: StreamProtocol = StreamProtocol::new("/potluck/files/1");
 pub const RANKS: StreamProtocol = StreamProtocol::new("/potluck/ranks/1");
+pub const VIEW: StreamProtocol = StreamProtocol::new("/potluck/view/1");
 
 type Opened = oneshot::Sender<io::Result<Stream>>;
 
@@ -41,7 +42,7 @@ pub struct Connection {
     pub from_new_port: bool,
     pub opener: Opener,
     pub messages: oneshot::Receiver<Stream>,
-    /// Those of ranks too.
+    /// Those of ranks and views too.
     pub files: mpsc::UnboundedReceiver<(Stream, StreamProtocol)>,
     pub used: Used,
 }
@@ -222,15 +223,15 @@ impl ConnectionHandler for Handler {
     }
 }
 
-/// Accepts a stream of messages, of files or of a rank, and says which it is.
+/// Accepts a stream of messages, of files, of a rank or of a view, and says which it is.
 pub struct AnyProtocol;
 
 impl UpgradeInfo for AnyProtocol {
     type Info = StreamProtocol;
-    type InfoIter = [StreamProtocol; 3];
+    type InfoIter = [StreamProtocol; 4];
 
     fn protocol_info(&self) -> Self::InfoIter {
-        [MESSAGES, FILES, RANKS]
+        [MESSAGES, FILES, RANKS, VIEW]
     }
 }
 

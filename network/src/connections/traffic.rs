@@ -19,7 +19,7 @@ use super::event::Event;
 use super::failure::Failure;
 use super::outbox::{Batch, Outbox, Route};
 use super::shared::{News, Shared};
-use super::streams::{Connection, MESSAGES, Opener, RANKS, Used};
+use super::streams::{Connection, MESSAGES, Opener, RANKS, Used, VIEW};
 use super::task_event::TaskEvent;
 use super::writer::Writer;
 use super::{address, frame};
@@ -194,7 +194,11 @@ impl Traffic {
         let from = self.peer;
         let event = match Frame::decode(&payload) {
             Ok(Frame::Message(message)) => Ok(Event::Message { from, message }),
-            Ok(Frame::Aside(Aside::SmallInputs(files))) => Ok(Event::Parcel(files)),
+            Ok(Frame::Aside(Aside::SmallInputs(files))) => {
+                let hashes = files.iter().take(limits::PARCEL_FILES).map(|file| potluck_proto::Hash::of(file));
+                hashes.for_each(|hash| self.shared.holdings.note(from, hash));
+                Ok(Event::Parcel(files))
+            }
             Ok(Frame::Aside(Aside::Hello(hello))) => {
                 return self.report(hello).await.map(drop).map_err(io::Error::other);
             }
@@ -224,8 +228,11 @@ impl Traffic {
     ) -> Ended<io::Error> {
         while let Some((stream, protocol)) = files.recv().await {
             let from = self.peer;
-            let event =
-                if protocol == RANKS { Event::Rank { from, stream } } else { Event::Files { from, stream } };
+            let event = match protocol {
+                _ if protocol == RANKS => Event::Rank { from, stream },
+                _ if protocol == VIEW => Event::View { from, stream },
+                _ => Event::Files { from, stream },
+            };
             self.deliver(event).await;
         }
         Err(io::Error::other("it was closed"))

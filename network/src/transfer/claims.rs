@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use parking_lot::Mutex;
-use potluck_proto::{Blob, limits};
+use potluck_proto::{Blob, NodeId, limits};
 use potluck_resources::blobs::BlobWriter;
 use tokio::sync::watch;
 
 pub struct Claims {
     blobs: Mutex<HashMap<Blob, watch::Sender<()>>>,
-    beginnings: Mutex<LruCache<Blob, (BlobWriter, Instant)>>,
+    beginnings: Mutex<LruCache<Blob, (BlobWriter, Option<NodeId>, Instant)>>,
 }
 
 /// The right to fetch a blob. Dropping it, with or without the blob stored, wakes those who wait.
@@ -20,6 +20,8 @@ pub struct Claim<'a> {
     pub blob: Blob,
     /// What has arrived so far.
     pub beginning: Option<BlobWriter>,
+    /// The buyer that sent that, if it is an input.
+    sender: Option<NodeId>,
     claims: &'a Claims,
 }
 
@@ -34,8 +36,9 @@ impl Claims {
             Entry::Occupied(_) => None,
             Entry::Vacant(free) => {
                 free.insert(watch::Sender::new(()));
-                let beginning = self.beginnings.lock().remove(&blob).map(|(beginning, _)| beginning);
-                Some(Claim { blob, beginning, claims: self })
+                let kept = self.beginnings.lock().remove(&blob);
+                let (beginning, sender) = kept.map(|(beginning, sender, _)| (beginning, sender)).unzip();
+                Some(Claim { blob, beginning, sender: sender.flatten(), claims: self })
             }
         }
     }
@@ -51,14 +54,21 @@ impl Claims {
     /// Gives up the beginnings that nobody has come back for. Dropping them removes their files.
     pub fn abandoned(&self, after: Duration) -> Vec<BlobWriter> {
         let (mut beginnings, mut abandoned) = (self.beginnings.lock(), Vec::new());
-        while beginnings.iter().next().is_some_and(|(_, (_, kept))| kept.elapsed() >= after) {
-            abandoned.extend(beginnings.remove_lru().map(|(_, (beginning, _))| beginning));
+        while beginnings.iter().next().is_some_and(|(_, (.., kept))| kept.elapsed() >= after) {
+            abandoned.extend(beginnings.remove_lru().map(|(_, (beginning, ..))| beginning));
         }
         abandoned
     }
 }
 
 impl Claim<'_> {
+    /// A buyer must send all of an input, so it cannot carry on from another's beginning.
+    pub fn take_for(&mut self, buyer: Option<NodeId>) {
+        if std::mem::replace(&mut self.sender, buyer) != buyer && buyer.is_some() {
+            self.beginning = None;
+        }
+    }
+
     pub fn arrived(&self) -> u64 {
         self.beginning.as_ref().map_or(0, |beginning| beginning.blob().size)
     }
@@ -67,7 +77,7 @@ impl Claim<'_> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if let Some(beginning) = self.beginning.take().filter(|beginning| beginning.blob().size > 0) {
-            self.claims.beginnings.lock().insert(self.blob, (beginning, Instant::now()));
+            self.claims.beginnings.lock().insert(self.blob, (beginning, self.sender, Instant::now()));
         }
         self.claims.blobs.lock().remove(&self.blob);
     }

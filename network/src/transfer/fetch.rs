@@ -20,23 +20,49 @@ const RESUME_PAUSE: Duration = Duration::from_millis(limits::LAST_WORDS_MILLIS /
 /// A referral ends a request, so one for large files names only the next few.
 const LARGE_FILES_PER_REQUEST: usize = 64;
 
+/// Whether a file that is in the store already need not be fetched.
+#[derive(Clone, Copy)]
+pub enum Reuse {
+    Any,
+    /// Only if this peer is known to have it.
+    HeldBy(NodeId),
+}
+
+impl Reuse {
+    pub fn allows(self, context: &Context, blob: Blob) -> bool {
+        match self {
+            Self::Any => true,
+            Self::HeldBy(peer) => context.network.holdings().has(peer, blob.hash),
+        }
+    }
+
+    fn peer(self) -> Option<NodeId> {
+        if let Self::HeldBy(peer) = self { Some(peer) } else { None }
+    }
+
+    fn spares(self, context: &Context, blob: Blob) -> bool {
+        self.allows(context, blob) && context.store.has(blob)
+    }
+}
+
 pub async fn fetch(
     context: &Context,
     from: NodeId,
     attempt: AttemptId,
     blobs: Vec<Blob>,
+    reuse: Reuse,
 ) -> Result<(), TransferError> {
     // Small files have turns and streams of their own, and so never wait behind large ones.
     let (large, small): (Vec<_>, _) = blobs.into_iter().partition(|blob| is_large(*blob));
     for (mut blobs, turns) in [(small, &context.state.small_fetches), (large, &context.state.large_fetches)] {
         loop {
-            blobs = lacking(context, blobs).await;
+            blobs = lacking(context, blobs, reuse).await;
             if blobs.is_empty() {
                 break;
             }
             // The turn comes first, so that a fetch queued at a slow peer keeps no blob from others.
             let turn = turns.turn(from, limits::TRANSFERS_PER_PEER).await;
-            let claims = claim(context, &blobs).await;
+            let claims = claim(context, &blobs, reuse).await;
             if claims.is_empty() {
                 drop(turn);
                 for &blob in &blobs {
@@ -50,10 +76,10 @@ pub async fn fetch(
     Ok(())
 }
 
-async fn lacking(context: &Context, blobs: Vec<Blob>) -> Vec<Blob> {
+async fn lacking(context: &Context, blobs: Vec<Blob>, reuse: Reuse) -> Vec<Blob> {
     let mut lacking = Vec::new();
     for blob in blobs {
-        if !context.store.has(blob) {
+        if !reuse.spares(context, blob) {
             lacking.push(blob);
         }
         tokio::task::consume_budget().await;
@@ -61,11 +87,13 @@ async fn lacking(context: &Context, blobs: Vec<Blob>) -> Vec<Blob> {
     lacking
 }
 
-async fn claim<'a>(context: &'a Context, blobs: &[Blob]) -> VecDeque<Claim<'a>> {
+async fn claim<'a>(context: &'a Context, blobs: &[Blob], reuse: Reuse) -> VecDeque<Claim<'a>> {
     let mut claims = VecDeque::new();
     for &blob in blobs {
         if claims.len() < limits::FILES_PER_TASK {
-            claims.extend(context.state.claims.claim(blob).filter(|_| !context.store.has(blob)));
+            let mut claim = context.state.claims.claim(blob).filter(|_| !reuse.spares(context, blob));
+            claim.iter_mut().for_each(|claim| claim.take_for(reuse.peer()));
+            claims.extend(claim);
             tokio::task::consume_budget().await;
         }
     }
@@ -161,6 +189,7 @@ impl Fetch<'_> {
     }
 
     fn advance(&mut self) {
+        self.context.network.holdings().note(self.from, self.claims[0].blob.hash);
         self.claims.pop_front();
         self.tried.clear();
     }

@@ -12,17 +12,21 @@ mod serve;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod views;
 mod window;
 
 use std::sync::atomic::Ordering;
 
 use bstr::BString;
+use potluck_proto::message::view::{Answer, ViewRequest};
 use potluck_proto::{AttemptId, Blob, Key, NodeId, Task};
 use potluck_resources::blobs::{BlobStore, Pins};
 
 use crate::connections::{Network, Stream};
 use context::Context;
 pub use error::{PeerFault, TransferError};
+use fetch::Reuse;
+pub use views::ViewStreams;
 
 /// Bytes of files' content since the node started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +53,31 @@ impl Transfers {
         attempt: AttemptId,
         blobs: Vec<Blob>,
     ) -> Result<(), TransferError> {
-        fetch::fetch(&self.context, from, attempt, blobs).await
+        fetch::fetch(&self.context, from, attempt, blobs, Reuse::Any).await
+    }
+
+    /// The same for a buyer's inputs. One that is in the store is fetched too, unless the buyer is known to have it.
+    pub async fn fetch_inputs(&self, buyer: NodeId, attempt: AttemptId, blobs: Vec<Blob>) -> Result<(), TransferError> {
+        fetch::fetch(&self.context, buyer, attempt, blobs, Reuse::HeldBy(buyer)).await
+    }
+
+    /// Whether `buyer` has sent all these files, or been sent them.
+    pub fn are_held_by(&self, buyer: NodeId, blobs: &[Blob]) -> bool {
+        blobs.iter().all(|blob| Reuse::HeldBy(buyer).allows(&self.context, *blob))
+    }
+
+    /// A way to ask `peer` about shared projects.
+    pub fn view_streams(&self, peer: NodeId) -> ViewStreams {
+        ViewStreams::new(self.context.clone(), peer)
+    }
+
+    /// Answers each request on `stream`, until it is closed or idle.
+    pub async fn serve_view<F: Future<Output = Answer>>(&self, reader: NodeId, stream: Stream, answer: impl FnMut(ViewRequest) -> F) {
+        views::serve(&self.context, reader, stream, answer).await;
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.context.network
     }
 
     /// Answers the request on `stream`, with only those blobs that `allowed` gives for its attempt, or

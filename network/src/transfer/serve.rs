@@ -51,7 +51,8 @@ async fn answer(
                 // It may still be on its way here.
                 context.state.claims.until_unclaimed(blob).await;
             }
-            Vec::from_iter(is_honoured.then_some(blob))
+            let is_the_owners = context.network.holdings().has(pass.owner, blob.hash);
+            Vec::from_iter((is_honoured && is_the_owners).then_some(blob))
         }
         _ => allowed(request.attempt).await,
     };
@@ -129,6 +130,7 @@ impl Answer<'_> {
                 [vec![ELSEWHERE], frame::of(&codec::encode_frozen(&referral).map_err(io::Error::other)?)]
                     .concat()
             } else if let Some(file) = open(self.context, blob, offset).await {
+                self.context.network.holdings().note(self.reader, blob.hash);
                 self.send(blob, offset, file).await?;
                 continue;
             } else {

@@ -85,14 +85,19 @@ impl Files {
     pub fn fetch(&self, purpose: FetchPurpose, from: NodeId, attempt: AttemptId, blobs: Vec<Blob>) {
         // The engine names them by now, but a removal that is under way may have asked it earlier.
         let pins = self.transfers.pin(&blobs);
-        if self.transfers.unpack(&blobs) {
+        let are_inputs = matches!(purpose, FetchPurpose::Inputs { .. });
+        if self.transfers.unpack(&blobs) && (!are_inputs || self.transfers.are_held_by(from, &blobs)) {
             return self.driver.tell(FileRequest::Fetched { errand: purpose, result: Ok(()) });
         }
         let files = self.clone();
         tokio::spawn(async move {
             let fetching = async {
                 loop {
-                    match files.transfers.fetch(from, attempt, blobs.clone()).await {
+                    let fetched = match are_inputs {
+                        true => files.transfers.fetch_inputs(from, attempt, blobs.clone()).await,
+                        false => files.transfers.fetch(from, attempt, blobs.clone()).await,
+                    };
+                    match fetched {
                         Err(error) if files.wait_for_room(purpose, &error, &blobs).await => {}
                         result => break result.map_err(|error| error.to_string()),
                     }

@@ -48,9 +48,9 @@ pub(super) fn has_details(message: &Message) -> bool {
         || outcome_in(message).is_some_and(is_detailed)
 }
 
-/// A task can do without its details. An outcome cannot, and has none unless its task had.
+/// A task can do without its details, but not without its view. An outcome has none unless its task had.
 pub(super) fn without_details(mut message: Message) -> Option<Message> {
-    task_to_edit(&mut message)?.details = None;
+    task_to_edit(&mut message).filter(|task| task.view().is_none())?.details = None;
     Some(message)
 }
 

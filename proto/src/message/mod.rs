@@ -11,6 +11,7 @@ pub mod site;
 pub mod tail;
 pub mod terms;
 pub mod trade;
+pub mod view;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -27,7 +27,7 @@ pub enum Ask {
     Read { chunks: Vec<(BString, u64)>, insist: bool },
     /// Of another host, for chunks that it holds.
     Borrow { chunks: Vec<(Version, u64)>, pass: v1::Signature },
-    /// The bytes of these files that tasks read from the host's cache.
+    /// The chunks that tasks have read from the host's cache.
     Note(Vec<(BString, u64)>),
 }
 
@@ -111,7 +111,7 @@ pub struct ViewTerms {
     pub user_home: BString,
 }
 
-impl Freeze for ViewTerms {
+impl Freeze for std::sync::Arc<ViewTerms> {
     type Frozen = Self;
 
     fn freeze(&self) -> Self {

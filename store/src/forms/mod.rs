@@ -68,6 +68,17 @@ impl Stored for Recipe {
     }
 }
 
+/// It is its own frozen form.
+impl Stored for potluck_project::Sharing {
+    fn to_bytes(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self, CodecError> {
+        codec::decode(bytes)
+    }
+}
+
 impl Stored for OutputFile {
     fn to_bytes(&self) -> Vec<u8> {
         with_addition(self, self.details.as_ref())

@@ -203,7 +203,7 @@ fn trade() -> Samples {
 fn details() -> Samples {
     let attributes = |modified| Attributes { mode: Some(0o640), modified: Some(modified) };
     let mut task = Task::new(Command::Shell("true".into()));
-    task.details = Some(TaskDetails { umask: 0o027, inputs: vec![attributes(FileTime::At(-5))] });
+    task.details = Some(TaskDetails { umask: 0o027, inputs: vec![attributes(FileTime::At(-5))], view: None });
     let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
     let link = FileKind::Link { leads_to_input: true };
     let kinds = [FileKind::File, FileKind::Touched, FileKind::Folder, link, FileKind::LeftBehind];

@@ -1,7 +1,7 @@
 //! The one place that decides whether a machine suits an order, both for buying slots and for `why`.
 
-use potluck_proto::message::trade::Place;
-use potluck_proto::{Favours, Listing, NodeId, printable};
+use potluck_proto::message::trade::{Place, User};
+use potluck_proto::{Favours, Feature, Listing, NodeId, printable};
 
 use super::spec::OrderSpec;
 
@@ -35,7 +35,7 @@ pub struct Supply {
 pub fn supply(spec: &OrderSpec, seller: NodeId, machines: &[Listing]) -> Option<Supply> {
     let order = &spec.order;
     let is_lone = machines.iter().all(|machine| machine.site.is_none());
-    if order.home || (is_lone && order.avoid.contains(&Place { seller, machine: seller })) {
+    if order.home || !spec.admits(seller) || (is_lone && order.avoid.contains(&Place { seller, machine: seller })) {
         return None;
     }
     let suitable = machines.iter().filter(|machine| mismatches(spec, machine).next().is_none());
@@ -64,8 +64,12 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
             Mismatch::Network => obstacles.push("it does not let guests use the network".into()),
             // `why` sends the probe itself, and tells of the refusal.
             Mismatch::Probe => {}
+            Mismatch::Features if machine.has_features(&spec.required.of_release()) => {
+                let is_at_home = is_own && machine.site.is_none() && order.user == User::Owner;
+                obstacles.extend((!is_at_home).then(|| printable(&lack_of_view(machine))));
+            }
             Mismatch::Features => {
-                let (lacking, name) = (spec.required.without(&machine.features()), &machine.name);
+                let (lacking, name) = (spec.required.of_release().without(&machine.features()), &machine.name);
                 let peer = machine.site.as_ref().map(|peer| format!(", or on its site's peer {peer}"));
                 let peer = peer.unwrap_or_default();
                 obstacles.push(printable(&format!("it lacks {lacking}; upgrade Potluck on {name}{peer}")));
@@ -73,4 +77,11 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
         }
     }
     obstacles
+}
+
+fn lack_of_view(machine: &Listing) -> String {
+    match machine.features().iter().find_map(Feature::mounts_on) {
+        Some(processor) => format!("its processor is {processor}, and cannot run this machine's software"),
+        None => format!("it cannot show a shared project; `potluck doctor` on {} says how to mend that", machine.name),
+    }
 }

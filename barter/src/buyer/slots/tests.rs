@@ -15,6 +15,7 @@ fn spec() -> OrderSpec {
         order: fixtures::request(0).order,
         max_price: Favours(10),
         required: Default::default(),
+        hosts: None,
         paced_job: None,
         spread_job: None,
         is_reservation: false,

@@ -164,9 +164,9 @@ fn difference(a: &Outcome, b: &Outcome) -> Option<String> {
     let are_detailed = a.files.iter().chain(&b.files).all(|file| file.details.is_some());
     let counts = |file: &&OutputFile| match file.kind() {
         _ if file.flaw().is_some() => false,
-        FileKind::File => true,
+        FileKind::File | FileKind::Changed | FileKind::Appended | FileKind::Deleted => true,
         FileKind::Link { .. } | FileKind::Folder => are_detailed,
-        FileKind::Touched | FileKind::LeftBehind => false,
+        FileKind::Touched | FileKind::LeftBehind | FileKind::Missed => false,
     };
     let [a, b] = [a, b].map(|outcome| {
         let files = outcome.files.iter().filter(counts).map(|file| {

@@ -41,6 +41,9 @@ fn why_hopeless(&JobView { context, slots, .. }: &JobView, open: &OpenOrder) -> 
             "the cheapest node that could run its tasks asks a price of {price}, over the --max-price of {}",
             open.spec.max_price
         ),
+        None if open.spec.required != open.spec.required.of_release() => {
+            "waiting for a node that can run its tasks and show them a shared project".into()
+        }
         None if !open.spec.required.is_empty() => {
             format!("waiting for a node that can run its tasks and has {}", open.spec.required)
         }
