@@ -276,13 +276,15 @@ impl Bag for Recipe {
         // Only bash knows an exported function.
         let has_functions = self.env.iter().any(|(name, _)| name.starts_with(b"BASH_FUNC_"));
         let inputs: Vec<Input> = self.sent(&named).into_iter().filter_map(input).collect();
+        // A recipe of release 0.1.0 makes the very tasks that it made.
+        let numbers = script.numbers(values).filter(|_| self.details.is_some());
         Task {
             command: if has_functions {
                 Command::Shell(script.text(values).into())
             } else {
                 script.command(values)
             },
-            env: script.numbers(values).chain(self.env.iter().cloned()).collect(),
+            env: numbers.chain(self.env.iter().cloned()).collect(),
             details: self.details.as_ref().map(|details| details.for_task(&inputs)),
             inputs,
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),

@@ -44,10 +44,12 @@ pub fn forget(connection: &Connection) -> Result<Dropped> {
 }
 
 fn list(connection: &Connection) -> Result<Dropped> {
-    let (mut dropped, in_home) = (Dropped::default(), connection.pool.kept_folder(connection.job));
-    if in_home.is_dir() {
+    let (mut dropped, is_only_in_home) = (Dropped::default(), kept::is_only_in_home(connection));
+    for in_home in kept::folders_in_home(connection, is_only_in_home) {
         let paths = kept::entries_in_home(&in_home).flatten();
-        dropped.kept = paths.map(|(path, _)| path.iter().skip(1).collect()).collect();
+        dropped.kept.extend(paths.map(|(path, _)| path.iter().skip(1).collect()));
+    }
+    if is_only_in_home {
         return Ok(dropped);
     }
     for result in connection.results(1) {

@@ -142,7 +142,8 @@ pub fn template(text: &[u8]) {
         Ok(sealed) => sealed.recipe,
         Err(error) => return assert_harmless(error),
     };
-    let stored: Recipe = codec::decode(&codec::encode(&recipe)).unwrap();
+    let mut stored: Recipe = codec::decode(&codec::encode(&recipe)).unwrap();
+    recipe.details().into_iter().for_each(|details| stored.set_details(details.clone()));
     stored.validate().unwrap();
     for number in 1..=recipe.task_count() {
         let task = recipe.task(number, 1);

@@ -83,13 +83,13 @@ pub fn forget(connection: &Connection) -> Result<()> {
 }
 
 /// Whether the job was that of a temporary node other than this one.
-fn is_only_in_home(connection: &Connection) -> bool {
+pub fn is_only_in_home(connection: &Connection) -> bool {
     let is_ours = || connection.pool.is_temporary() && connection.ask(|client, job| client.job(job)).is_ok();
     !folders_in_home(connection, true).is_empty() && !is_ours()
 }
 
 /// Those that hold files of the job which no node has.
-fn folders_in_home(connection: &Connection, is_only_in_home: bool) -> Vec<PathBuf> {
+pub fn folders_in_home(connection: &Connection, is_only_in_home: bool) -> Vec<PathBuf> {
     let kept =
         Some(connection.pool.kept_folder(connection.job)).filter(|kept| is_only_in_home && kept.is_dir());
     let replaced = replaced::folders(connection, is_only_in_home || connection.pool.is_temporary());

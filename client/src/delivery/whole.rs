@@ -145,6 +145,10 @@ fn take(round: &Round, whole: &Whole, step: Step) -> Outcome<Placed> {
             Ok(Placed { kept_old: kept_old.is_some() })
         }
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            // It may have been another task of the same batch.
+            let path = whole.file.path.as_path();
+            let now = round.destination.folder().join(path).metadata();
+            now.map_or(Ok(()), |now| round.baseline.standing(whole.task, path, &now).check_not_newer())?;
             Err(UndeliveredReason::ChangedSinceSubmission)
         }
         Err(cause) => Err(cause.into()),
