@@ -5,6 +5,7 @@ mod job;
 mod manual;
 mod node;
 mod output;
+mod project;
 mod sim;
 mod temporary_node;
 
@@ -50,6 +51,8 @@ Examples:
 enum Command {
     #[command(flatten)]
     Job(job::JobCommand),
+    #[command(flatten)]
+    Project(project::ProjectCommand),
     #[command(flatten)]
     Node(node::NodeCommand),
 
@@ -122,6 +125,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let context = Context { home, json: cli.json };
     match cli.command {
         Command::Job(command) => job::execute(command, &context),
+        Command::Project(command) => command.run(&context),
         Command::Node(command) => command.run(&context),
         Command::Sim(args) => sim::run(*args, context.json),
         Command::Demo => demo::run(context.json),

@@ -165,7 +165,10 @@ impl Recipe {
     }
 
     /// Visits every path that some task names.
-    pub(crate) fn each_named<E>(&self, mut visit: impl FnMut(&Glob, Reach) -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn each_named<E>(
+        &self,
+        mut visit: impl FnMut(&Glob, Reach) -> Result<(), E>,
+    ) -> Result<(), E> {
         let templates = self.templates();
         for (words, reach) in [(&templates.inputs, Reach::Asked), (&templates.outputs, Reach::Folders)] {
             let fields = &templates.fields;

@@ -306,7 +306,8 @@ impl Bag for Recipe {
             features.optional = Features::default().with(Feature::FILE_DETAILS);
         }
         if self.project.is_some() {
-            features.required = std::mem::take(&mut features.optional).with(Feature::VIEWS).with(Feature::view_mounts());
+            features.required =
+                std::mem::take(&mut features.optional).with(Feature::VIEWS).with(Feature::view_mounts());
         }
         features
     }

@@ -80,18 +80,26 @@ impl Recipe {
     }
 
     /// The files of a task in a shared project, each with its absolute path and how the command names it.
-    pub fn effects<'a>(&self, number: TaskNumber, files: impl IntoIterator<Item = &'a OutputFile>) -> Vec<Effect<'a>> {
+    pub fn effects<'a>(
+        &self,
+        number: TaskNumber,
+        files: impl IntoIterator<Item = &'a OutputFile>,
+    ) -> Vec<Effect<'a>> {
         let sequence = self.sequence(number);
         let (script, values) = (self.script(sequence), self.values(sequence, 1));
         let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::AnySlot };
         let rooted = |glob: &Glob| glob.rooted(&self.folder);
         // A word such as `.` vouches for nothing.
-        let narrow = |globs: Vec<Glob>| Vec::from_iter(globs.iter().map(rooted).filter(|glob| !glob.covers(&self.folder[1..])));
+        let narrow = |globs: Vec<Glob>| {
+            Vec::from_iter(globs.iter().map(rooted).filter(|glob| !glob.covers(&self.folder[1..])))
+        };
         let are_all_own = self.sources.task_count() == 1 || self.command.is_empty();
         let [mut redirected, mut replaced, mut begun, mut own] = [const { Vec::new() }; 4];
         for word in script.words() {
             let varies = word.is_known() && word.field_indices().next().is_some();
-            if matches!(word.role, Role::Written | Role::Appended) && word.atoms.iter().any(|atom| *atom != Atom::Unknown) {
+            if matches!(word.role, Role::Written | Role::Appended)
+                && word.atoms.iter().any(|atom| *atom != Atom::Unknown)
+            {
                 redirected.extend(narrow(word.paths(expansion)));
             }
             if word.atoms.first() == Some(&Atom::Unknown) {
@@ -109,7 +117,8 @@ impl Recipe {
         let outputs = Vec::from_iter(self.patterns(&self.templates().outputs, values).iter().map(rooted));
         let effect = |file: &'a OutputFile| {
             // One that climbs above the root is no more shared than the root.
-            let path = absolute_path(&self.folder, &file.path).filter(|path| !path.is_empty()).unwrap_or("/".into());
+            let path =
+                absolute_path(&self.folder, &file.path).filter(|path| !path.is_empty()).unwrap_or("/".into());
             let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(&path[1..]));
             let naming = Naming {
                 by_out: among(&outputs),

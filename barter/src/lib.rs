@@ -245,7 +245,8 @@ impl Barter {
     /// Whether `peer` may read the view of this attempt's job here. Unless this node is the `buyer`, that is one
     /// of its workers, for which it asks the buyer.
     pub fn may_read_view(&self, peer: NodeId, buyer: NodeId, attempt: AttemptId) -> bool {
-        buyer == self.context.me && self.buyer.is_running_at(peer, attempt) || self.workers.runs_for(peer, buyer, attempt)
+        buyer == self.context.me && self.buyer.is_running_at(peer, attempt)
+            || self.workers.runs_for(peer, buyer, attempt)
     }
 
     /// The blobs that attempts need, and that no record names yet.

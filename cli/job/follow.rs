@@ -72,6 +72,11 @@ impl<'a> Follower<'a> {
 
     pub fn follow(mut self) -> anyhow::Result<ExitCode> {
         let (mut updates, mut cancelled) = (self.job.follow(), false);
+        let is_shared = self
+            .run
+            .as_ref()
+            .map_or_else(|| self.job.is_shared(), |run| Ok(run.recipe.sharing().is_some()))?;
+        self.undelivered.is_shared = is_shared;
         loop {
             let interrupted = self.interrupt.status();
             if let Some(status) = interrupted.filter(|_| self.run.is_none()) {
@@ -93,7 +98,8 @@ impl<'a> Follower<'a> {
                 return self.finish(update.job);
             }
             if !self.printer.is_mid_line() {
-                self.progress.draw(update.job.tasks, self.summary.nodes());
+                let fetched = || is_shared.then(|| self.job.fetched().ok()).flatten().unwrap_or(0);
+                self.progress.draw(update.job.tasks, self.summary.nodes(), fetched);
             }
         }
     }

@@ -13,7 +13,7 @@ pub fn hint(job: &Job, result: &ResultView) -> Option<String> {
     };
     let flags: Vec<String> = names.iter().map(|name| format!("--in {}", as_pattern(name))).collect();
     Some(format!(
-        "{} {verb} here, but did not go with the task; send {pronoun} with {}",
+        "{} {verb} here, but did not go with the task; send {pronoun} with {}, or let tasks see the whole folder with `potluck share`",
         names.join(", "),
         flags.join(" ")
     ))

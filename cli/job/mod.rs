@@ -17,7 +17,7 @@ mod results;
 mod run;
 mod sources;
 mod stdin;
-mod steer;
+pub mod steer;
 mod submit;
 mod summary;
 mod undelivered;

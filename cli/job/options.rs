@@ -105,6 +105,14 @@ pub struct FileOptions {
     #[arg(long = "out", value_name = "GLOB")]
     pub outputs: Vec<OsString>,
 
+    /// Let this job's hosts see the folder and your software, as `potluck share` does for all
+    #[arg(long, overrides_with = "no_share")]
+    pub share: bool,
+
+    /// Send only the files that the command names, even in a shared project
+    #[arg(long)]
+    pub no_share: bool,
+
     /// Set a variable, or pass on yours. `_` passes on all that --record-env did not see, less secrets
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use potluck_client::views::TaskCounts;
-use potluck_proto::units::{count, show_duration};
+use potluck_proto::units::{count, show_duration, show_size};
 
 /// A short job never shows a bar, and a busy one's figures can be read.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -29,7 +29,8 @@ impl Progress {
         self.was_wiped |= self.bar.take().is_some();
     }
 
-    pub fn draw(&mut self, tasks: TaskCounts, nodes: usize) {
+    /// `fetched` gives the bytes that hosts have read of a shared project.
+    pub fn draw(&mut self, tasks: TaskCounts, nodes: usize, fetched: impl FnOnce() -> u64) {
         let ended = tasks.succeeded + tasks.failed + tasks.cancelled;
         let (began, ended_before) = *self.start.get_or_insert((Instant::now(), ended));
         if !std::mem::take(&mut self.was_wiped) && self.drawn.elapsed() < PAUSE || !io::stderr().is_terminal()
@@ -39,6 +40,9 @@ impl Progress {
         self.drawn = Instant::now();
         let mut facts = vec![format!("{ended}/{}", tasks.total), format!("{} running", tasks.running)];
         facts.extend((tasks.failed > 0).then(|| format!("{} failed", tasks.failed)));
+        facts.extend(
+            Some(fetched()).filter(|bytes| *bytes > 0).map(|bytes| format!("{} fetched", show_size(bytes))),
+        );
         let rate = ended.saturating_sub(ended_before) as f64 / began.elapsed().as_secs_f64();
         if rate > 0.0 {
             let left = Duration::from_secs(((tasks.queued + tasks.running) as f64 / rate).ceil() as u64);

@@ -58,14 +58,17 @@ pub fn forget(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
     let mut all_dropped = Vec::new();
     let forgotten = for_each(&node, jobs, |job| {
         let (id, dropped) = (job.id(), job.forget()?);
-        let [outputs, kept] = [dropped.outputs, dropped.kept].map(|paths| texts(&paths));
-        for (files, kind) in [(&outputs, "undelivered output"), (&kept, "kept file")] {
+        let [outputs, kept, originals] =
+            [dropped.outputs, dropped.kept, dropped.originals].map(|paths| texts(&paths));
+        for (files, kind) in
+            [(&outputs, "undelivered output"), (&kept, "kept file"), (&originals, "original")]
+        {
             if !files.is_empty() {
                 let (number, names) = (count(files.len() as u64, kind), printable(&show_some(files)));
                 output::notice(format_args!("dropped {number} of job {id}: {names}"));
             }
         }
-        all_dropped.push(json!({ "id": id, "outputs": outputs, "kept": kept }));
+        all_dropped.push(json!({ "id": id, "outputs": outputs, "kept": kept, "originals": originals }));
         Ok(())
     });
     if context.json {
@@ -74,7 +77,7 @@ pub fn forget(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
     Ok(status(jobs, &forgotten))
 }
 
-fn texts(paths: &[PathBuf]) -> Vec<String> {
+pub fn texts(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.to_string_lossy().into()).collect()
 }
 

@@ -1,5 +1,6 @@
 //! Turns the options into a job and hands it to a node, or shows what it would do.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,7 @@ use anyhow::{Context as _, bail};
 use bstr::ByteSlice;
 use potluck_bag::{Draft, Recipe, Sealed};
 use potluck_client::{Find, Node, PreparedJob, Template};
+use potluck_project::shown;
 use potluck_proto::units::{count, show_size};
 use potluck_proto::{Bag, JobTerms, TaskSet, printable};
 use serde_json::json;
@@ -88,6 +90,9 @@ impl<'a> Plan<'a> {
         if let Some(name) = &self.options.name {
             job = job.name(name);
         }
+        if self.options.files.share || self.options.files.no_share {
+            job = job.share(self.options.files.share);
+        }
         self.options.after.iter().fold(job, |job, earlier| job.after(*earlier))
     }
 
@@ -104,17 +109,22 @@ impl<'a> Plan<'a> {
 
     pub fn dry_run(self, context: &Context, run: &RunOptions) -> anyhow::Result<()> {
         let options = self.library_options();
-        let Sealed { mut recipe, notices } = self.template.preview(&options)?;
+        let Sealed { mut recipe, notices } = Node::at(&context.home).preview(self.template, &options)?;
         notices.iter().for_each(output::notice);
         if let Some(done) = already_done(run, &recipe)? {
             recipe.skip(&done);
         }
         let commands = (1..=recipe.task_count()).map(|task| recipe.command_line(recipe.sequence(task), 1));
+        let variables = recipe.sharing().map(|_| variables(&recipe));
         if context.json {
-            output::json(&json!({
+            let mut plan = json!({
                 "commands": commands.map(|command| command.to_string()).collect::<Vec<_>>(),
                 "files": recipe.files().map(|(path, _)| path.to_str_lossy()).collect::<Vec<_>>(),
-            }))?;
+            });
+            if let Some([passed, withheld]) = &variables {
+                plan["environment"] = json!({ "passed": passed, "withheld": withheld });
+            }
+            output::json(&plan)?;
         } else {
             let mut stdout = BufWriter::new(io::stdout().lock());
             for command in commands {
@@ -122,7 +132,20 @@ impl<'a> Plan<'a> {
             }
             stdout.flush()?;
         }
-        output::notice(travelling_files(&recipe));
+        match recipe.sharing().zip(variables) {
+            Some((sharing, [passed, withheld])) => {
+                output::notice(format_args!(
+                    "tasks would see the shared project {}; `potluck share --list` says with what",
+                    shown(&sharing.scope.project)
+                ));
+                output::notice(format_args!("these variables would go: {}", passed.join(" ")));
+                output::notice(format_args!(
+                    "these would not, unless --env names them: {}",
+                    withheld.join(" ")
+                ));
+            }
+            None => output::notice(travelling_files(&recipe)),
+        }
         output::notice(places(&recipe, &self.options.terms.terms()));
         Ok(())
     }
@@ -132,6 +155,14 @@ impl<'a> Plan<'a> {
 fn already_done(run: &RunOptions, recipe: &Recipe) -> anyhow::Result<Option<TaskSet>> {
     let joblog = run.joblog.as_ref().filter(|_| run.resume || run.resume_failed);
     joblog.map(|path| joblog::finished(path, recipe, run.resume_failed)).transpose()
+}
+
+/// The names of those that go with a job in a shared project, and of this process's others.
+fn variables(recipe: &Recipe) -> [Vec<String>; 2] {
+    let of_task = (recipe.task_count() > 0).then(|| recipe.task(1, 1).env).unwrap_or_default();
+    let passed: BTreeSet<String> = of_task.iter().map(|(name, _)| shown(name)).collect();
+    let own: BTreeSet<String> = std::env::vars_os().map(|(name, _)| shown(name.as_bytes())).collect();
+    [passed.iter().cloned().collect(), own.difference(&passed).cloned().collect()]
 }
 
 fn travelling_files(recipe: &Recipe) -> String {

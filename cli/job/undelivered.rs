@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 use potluck_bag::Recipe;
 use potluck_client::views::JobView;
-use potluck_client::{Undelivered, UndeliveredReason, Update};
+use potluck_client::{Hold, Undelivered, UndeliveredReason, Update};
+use potluck_proto::place::{absolute_path, as_bytes, as_path, is_cache};
 use potluck_proto::units::count;
-use potluck_proto::{ABOVE_FOLDER, HOME_FOLDER, JobId, RelativePath, State, TaskNumber, printable};
+use potluck_proto::{
+    ABOVE_FOLDER, HOME_FOLDER, JobId, RelativePath, State, TaskNumber, printable, shell_word,
+};
 
 /// A full disk fails every file, and a few lines say so as well as thousands.
 const EXAMPLES: usize = 3;
-/// Folders that programs fill by the way, and that nobody misses.
-const CACHES: [&str; 6] =
-    ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".ipynb_checkpoints"];
 
 #[derive(Default)]
 pub struct UndeliveredFiles {
@@ -28,6 +28,10 @@ pub struct UndeliveredFiles {
     can_wait_again: bool,
     replaced: Tally,
     left_on_host: Tally,
+    not_deleted: Tally,
+    /// Whether sharing the project would have delivered a file.
+    offers_sharing: bool,
+    pub is_shared: bool,
 }
 
 /// From the files that matter most.
@@ -69,6 +73,10 @@ impl Tally {
         }
     }
 
+    fn extend(&mut self, example: Option<String>) {
+        example.into_iter().for_each(|example| self.add(example));
+    }
+
     fn has_more(&self) -> bool {
         self.total > self.examples.len() as u64
     }
@@ -79,11 +87,18 @@ impl UndeliveredFiles {
         let failed = update.results.iter().filter(|result| result.task.state != State::Succeeded);
         let failed: HashSet<_> = failed.map(|result| result.task.task).collect();
         for file @ Undelivered { task, path, reason, lost, .. } in &update.undelivered {
-            let full = update.folder.join(path);
+            let full = absolute_path(as_bytes(&update.folder), path)
+                .map_or_else(|| update.folder.join(path), |it| as_path(&it).into());
             let shown = || printable(&full.to_string_lossy());
             match reason {
                 UndeliveredReason::LeftOnHost(why) => {
                     self.left_on_host.add(format!("{} ({why})", as_the_task_knew(path)));
+                    continue;
+                }
+                _ if file.is_deletion => {
+                    self.errors
+                        .extend(file.is_error().then(|| format!("did not delete {}: {reason}", shown())));
+                    self.not_deleted.add(format!("{} ({reason})", as_the_task_knew(path)));
                     continue;
                 }
                 _ if !file.is_error() || lost.is_some() => {}
@@ -109,7 +124,12 @@ impl UndeliveredFiles {
                 _ => Weight::New,
             };
             self.missed += u64::from(weight != Weight::OfFailedTask);
+            self.offers_sharing |= weight != Weight::OfFailedTask
+                && matches!(reason, UndeliveredReason::NotAnOutput | UndeliveredReason::NameTaken);
             let (shown, remark) = match reason {
+                UndeliveredReason::Held(_)
+                | UndeliveredReason::OtherTaskWasFirst
+                | UndeliveredReason::NotEmpty => (as_the_task_knew(path), Some(reason.to_string())),
                 UndeliveredReason::Outside => (as_the_task_knew(path), None),
                 UndeliveredReason::NameTaken => {
                     (path.to_string(), Some(format!("{reason}; --out replaces it")))
@@ -159,15 +179,24 @@ impl UndeliveredFiles {
             let names = self.left_on_host.examples.iter().cloned();
             notices.push(format!("did not bring back {}", list(names, self.left_on_host.has_more())));
         }
+        if self.not_deleted.total > 0 {
+            let names = self.not_deleted.examples.iter().cloned();
+            notices.push(format!("did not delete {}", list(names, self.not_deleted.has_more())));
+        }
         if self.kept > 0 {
             let names = self.examples.iter().map(|Example { shown, remark, .. }| match remark {
                 Some(remark) => format!("{shown} ({remark})"),
                 None => shown.clone(),
             });
             notices.push(format!(
-                "kept {}, not delivered: {}\n  `potluck fetch {job} DIR` copies kept files to DIR/<task>/",
+                "kept {}, not delivered: {}\n  `potluck fetch {job} DIR` copies kept files to DIR/<task>/{}",
                 count(self.kept, "file"),
                 if self.examples.is_empty() { "only caches".into() } else { list(names, self.has_more) },
+                if self.offers_sharing && !self.is_shared {
+                    "; after `potluck share`, all that tasks do here comes back"
+                } else {
+                    ""
+                },
             ));
         }
         notices
@@ -178,7 +207,10 @@ impl UndeliveredFiles {
     pub fn caveat(&self, job: &JobView, recipe: Option<&Recipe>, node_is_temporary: bool) -> Option<String> {
         let missed: Vec<_> =
             self.examples.iter().filter(|file| file.weight != Weight::OfFailedTask).collect();
-        let first = missed.first()?;
+        let Some(first) = missed.first() else {
+            return (self.not_deleted.total > 0)
+                .then(|| format!("but {} not applied", count(self.not_deleted.total, "deletion")));
+        };
         let (were, them) = if self.missed == 1 { ("was", "it") } else { ("were", "them") };
         let has_more = self.has_more && missed.len() == EXAMPLES && self.missed > EXAMPLES as u64;
         let names = list(missed.iter().map(|file| file.shown.clone()), has_more);
@@ -210,7 +242,8 @@ impl UndeliveredFiles {
 impl Example {
     /// A word of shell for `--out`. One with no wildcard fails every task that does not make that very file.
     fn pattern(&self, job: &JobView, recipe: Option<&Recipe>) -> String {
-        let path = self.path.as_bytes();
+        let path = as_the_task_knew(&self.path);
+        let path = path.as_bytes();
         if job.tasks.total == 1 {
             return shell_word(&escaped(path));
         }
@@ -232,7 +265,16 @@ impl Example {
 /// Neither `--out` nor another `wait` would deliver it.
 fn is_for_good(reason: &UndeliveredReason) -> bool {
     use UndeliveredReason::*;
-    matches!(reason, AppendInDoubt | Unfinished | LinkLeadsElsewhere(_) | Outside)
+    matches!(
+        reason,
+        AppendInDoubt
+            | Unfinished
+            | LinkLeadsElsewhere(_)
+            | Outside
+            | OtherTaskWasFirst
+            | NotEmpty
+            | Held(Hold::Credentials | Hold::Outside | Hold::LinkLeadsOut)
+    )
 }
 
 /// Such as `~/a` or `../a`, for a file outside the task's folder.
@@ -246,10 +288,6 @@ fn as_the_task_knew(path: &RelativePath) -> String {
     names.join("/")
 }
 
-fn is_cache(path: &[u8]) -> bool {
-    path.split_str("/").any(|name| CACHES.iter().any(|cache| cache.as_bytes() == name))
-}
-
 fn list(names: impl Iterator<Item = String>, has_more: bool) -> String {
     names.chain(has_more.then(|| "...".into())).collect::<Vec<_>>().join(", ")
 }
@@ -260,10 +298,4 @@ fn escaped(path: &[u8]) -> String {
     text.chars()
         .flat_map(|letter| r"*?[]{}\".contains(letter).then_some('\\').into_iter().chain([letter]))
         .collect()
-}
-
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "./_-+@%:".contains(letter));
-    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -7,6 +7,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use bstr::BString;
 use potluck_bag::{ExplicitTask, Recipe};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
@@ -14,6 +15,7 @@ use potluck_control::protocol::{
 };
 use potluck_control::views::*;
 use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Stamp, Submission};
+use potluck_project::Sharing;
 use potluck_proto::{Blob, Content, JobId, RelativePath, TaskNumber, codec};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
@@ -179,10 +181,42 @@ impl Client {
 
     /// Returns once the job is on disk.
     pub fn submit(&mut self, submission: Submission) -> Result<JobId> {
-        match submission.recipe.details().filter(|_| self.carries_details()).cloned() {
-            Some(details) => self.ask(Request::DetailedSubmit(Box::new((submission, details)))),
-            None => self.ask(Request::Submit(Box::new(submission))),
-        }
+        self.submit_and_hear(submission).map(|(job, _)| job)
+    }
+
+    /// For a job in a shared project, also returns why this machine can have no view, if so.
+    pub(crate) fn submit_and_hear(&mut self, submission: Submission) -> Result<(JobId, Option<String>)> {
+        let request = match (submission.recipe.details().cloned(), submission.recipe.sharing().cloned()) {
+            (Some(details), Some(sharing)) => {
+                self.has_uploads = true;
+                return self.ask(Request::SharedSubmit(Box::new((submission, details, sharing))));
+            }
+            (Some(details), None) if self.carries_details() => {
+                Request::DetailedSubmit(Box::new((submission, details)))
+            }
+            _ => Request::Submit(Box::new(submission)),
+        };
+        self.ask(request).map(|job| (job, None))
+    }
+
+    /// What the job shares. Nothing if it follows the plain rules.
+    pub fn sharing(&mut self, job: JobId) -> Result<Option<Sharing>> {
+        if self.carries_details() { self.ask(Request::Sharing(job)) } else { Ok(None) }
+    }
+
+    /// One page of the files of its project that hosts have read, from the path `after` on. An empty page is the end.
+    pub fn reads(&mut self, job: JobId, after: &[u8]) -> Result<Vec<ReadView>> {
+        self.ask(Request::Reads { job, after: after.into() })
+    }
+
+    /// The absolute paths that its tasks looked for in their view, and did not find.
+    pub fn missed(&mut self, job: JobId) -> Result<Vec<BString>> {
+        self.ask(Request::Missed(job))
+    }
+
+    /// The bytes of its project that other machines have lately fetched.
+    pub fn fetched(&mut self, job: JobId) -> Result<u64> {
+        self.ask(Request::Fetched(job))
     }
 
     /// Starts a job that has no tasks yet, and returns once it is on disk.

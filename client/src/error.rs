@@ -82,6 +82,10 @@ pub enum Error {
         cause: io::Error,
     },
 
+    /// A folder cannot be shared.
+    #[error(transparent)]
+    Scope(#[from] potluck_project::ScopeError),
+
     /// Tasks were added to a job that has ended, as a cancelled or an idle one has.
     #[error("job {job} has ended ({state}), and takes no more tasks")]
     JobEnded {

@@ -8,7 +8,7 @@ use potluck_control::protocol::FOLLOWED_REFUSAL;
 use potluck_proto::Fate;
 
 use crate::connection::Connection;
-use crate::delivery::kept;
+use crate::delivery::{self, kept};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 
@@ -24,6 +24,8 @@ pub struct Dropped {
     pub outputs: Vec<PathBuf>,
     /// Those that only [`Job::fetch`](crate::Job::fetch) would have copied.
     pub kept: Vec<PathBuf>,
+    /// The absolute paths of those that only [`Job::undo`](crate::Job::undo) would have brought back.
+    pub originals: Vec<PathBuf>,
 }
 
 pub fn forget(connection: &Connection) -> Result<Dropped> {
@@ -49,6 +51,7 @@ fn list(connection: &Connection) -> Result<Dropped> {
         let paths = kept::entries_in_home(&in_home).flatten();
         dropped.kept.extend(paths.map(|(path, _)| path.iter().skip(1).collect()));
     }
+    dropped.originals = delivery::originals(connection);
     if is_only_in_home {
         return Ok(dropped);
     }

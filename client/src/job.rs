@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use potluck_control::Cursor;
-use potluck_control::views::{JobView, ResultView, TaskView, WhyView};
+use potluck_control::views::{JobView, ReadView, ResultView, TaskView, WhyView};
 use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
 
 use crate::changed_inputs;
 use crate::connection::{Connection, Pages};
-use crate::delivery::kept;
+use crate::delivery::{self, Undone, kept};
 use crate::error::Result;
 use crate::follow::{Outcome, Updates};
 use crate::forgetting::{self, Dropped, Following};
@@ -123,6 +123,27 @@ impl Job {
     /// module, a header, an index. It is a guess, for a task that has failed.
     pub fn missed_files(&self, result: &ResultView) -> Result<Vec<RelativePath>> {
         missed::missed_files(&self.connection, result)
+    }
+
+    /// Whether it follows the rules of a shared project.
+    pub fn is_shared(&self) -> Result<bool> {
+        Ok(self.connection.ask(|client, job| client.sharing(job))?.is_some())
+    }
+
+    /// The files of its shared project that hosts have read, in the order of their paths.
+    pub fn files_read(&self) -> Result<Vec<ReadView>> {
+        delivery::files_read(&self.connection)
+    }
+
+    /// The bytes of its shared project that other machines have lately fetched, to show progress by.
+    pub fn fetched(&self) -> Result<u64> {
+        self.connection.ask(|client, job| client.fetched(job))
+    }
+
+    /// Takes back what it has made, changed and deleted in its shared project, but for what has been touched
+    /// since. It needs no node.
+    pub fn undo(&self) -> Result<Undone> {
+        delivery::undo(&self.connection)
     }
 
     /// Stops its tasks everywhere. A job that has ended stays as it is.

@@ -4,6 +4,7 @@
 //! - A [`Node`] is the node on this machine: the running one, or a temporary one that it starts.
 //! - [`Node::submit`] takes a [`Template`], which is one command over lists of arguments.
 //! - [`Node::open`] starts a job that grows. [`Task`]s are added to the [`OpenJob`] until it is closed.
+//! - [`Projects`] are the folders that the user shares. A template's job in one sees it whole, on any host.
 //! - A [`Job`] of either kind is followed, waited for, cancelled and retried. Following it delivers its files.
 //!
 //! Every call blocks, and none prints or handles a signal. [`NodeOptions`] takes a callback for notices, and
@@ -33,6 +34,7 @@ mod notice;
 mod open;
 mod options;
 mod pool;
+mod projects;
 mod steady;
 mod stranded;
 mod tail;
@@ -42,7 +44,7 @@ mod temporary;
 
 pub use client::Client;
 pub use connection::Pages;
-pub use delivery::{Replaced, Undelivered, UndeliveredReason};
+pub use delivery::{Replaced, Undelivered, UndeliveredReason, Undone};
 pub use error::{Error, Error as ClientError, Result};
 pub use follow::{JobNotice, Outcome, Update, Updates};
 pub use forgetting::Dropped;
@@ -55,10 +57,12 @@ pub use potluck_bag::{Array, DraftError};
 #[doc(hidden)]
 pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
 pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, views};
+pub use potluck_project::Hold;
 pub use potluck_proto::{
     Amounts, Content, Favours, FileKind, Flaw, Halt, JobId, JobTerms, RelativePath, Requirement, State,
     TaskNumber,
 };
+pub use projects::{Project, Projects};
 pub use tail::{Tail, TailEvent};
 pub use task::Task;
 pub use template::{PreparedJob, Template};

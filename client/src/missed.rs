@@ -24,7 +24,8 @@ pub fn missed_files(connection: &Connection, result: &ResultView) -> Result<Vec<
     let printed = if result.stderr.size() > 0 { &result.stderr } else { &result.stdout };
     let mut text = Vec::new();
     connection.download(printed, printed.size().saturating_sub(READ_BYTES)..u64::MAX, &mut text)?;
-    if text.is_empty() {
+    // In a shared project there is no need to guess.
+    if text.is_empty() || connection.ask(|client, job| client.sharing(job))?.is_some() {
         return Ok(Vec::new());
     }
     let InputsView { folder, files, folders } =

@@ -16,8 +16,11 @@ use crate::notice::{Callbacks, Notice};
 use crate::open::OpenJob;
 use crate::options::{JobOptions, OpenJobOptions};
 use crate::pool::Pool;
-use crate::template::{PreparedJob, Template};
+use crate::projects::Projects;
+use crate::template::{PreparedJob, Template, blank_upload};
 use crate::temporary::{NodeProcess, TemporaryNode};
+use potluck_bag::Sealed;
+use potluck_proto::place::as_path;
 
 const HOME_VARIABLE: &str = "POTLUCK_HOME";
 const PROGRAM: &str = "potluck";
@@ -67,6 +70,27 @@ impl Node {
     /// The first half of [`submit`](Self::submit), for a caller that wants to see the tasks or skip some.
     pub fn prepare(&self, template: Template, options: JobOptions) -> Result<PreparedJob> {
         PreparedJob::new(self.pool.clone(), template, options)
+    }
+
+    /// As [`Template::preview`], and in a shared project by its rules. The node need not be running.
+    pub fn preview(&self, template: Template, options: &JobOptions) -> Result<Sealed> {
+        template.seal(options, Some(Projects::of(self.pool.user_home())), &mut blank_upload)
+    }
+
+    /// Cancels the unfinished jobs that share this project, and returns them.
+    pub fn cancel_jobs_in(&self, project: &Path) -> Result<Vec<JobId>> {
+        let mut cancelled = Vec::new();
+        for job in self.jobs()?.into_iter().filter(|job| !job.state.has_ended()) {
+            if self
+                .pool
+                .ask(|client| client.sharing(job.id))?
+                .is_some_and(|it| as_path(&it.scope.project) == project)
+            {
+                self.job(job.id).cancel()?;
+                cancelled.push(job.id);
+            }
+        }
+        Ok(cancelled)
     }
 
     /// Starts a job that has no tasks yet.

@@ -19,6 +19,8 @@ pub enum Notice {
     DeliveryWaits(JobId),
     /// A job is not forgotten until another process has read its results. The text names both.
     StillRead(String),
+    /// This machine can have no view of a shared project, for this reason.
+    NoView(String),
 }
 
 impl fmt::Display for Notice {
@@ -32,6 +34,12 @@ impl fmt::Display for Notice {
             Self::DeliveryWaits(job) => {
                 write!(f, "the files of job {job} wait for another `run` or `wait` that is delivering")
             }
+            Self::NoView(cause) => write!(
+                f,
+                "this machine can have no view of the project ({cause}), so tasks here run in the real folder: they see \
+                 hidden files, later edits and each other's writes, and no outputs that wait for delivery; all that they \
+                 change stays, even if they fail, and `undo` does not take it back; `potluck doctor` says how to mend this"
+            ),
             Self::StillRead(text) => write!(f, "{text}; waiting for it"),
         }
     }

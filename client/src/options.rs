@@ -20,6 +20,7 @@ pub struct JobOptions {
     folder: Option<PathBuf>,
     pub(crate) terms: JobTerms,
     pub(crate) after: Vec<JobId>,
+    pub(crate) share: Option<bool>,
 }
 
 impl JobOptions {
@@ -48,6 +49,12 @@ impl JobOptions {
     pub fn after(mut self, job: JobId) -> Self {
         self.after.push(job);
         self
+    }
+
+    /// Shares its folder for this job alone, or has it follow the plain rules in a shared project. Without this,
+    /// a template's job goes by [`Projects`](crate::Projects). A job that grows always follows the plain rules.
+    pub fn share(self, share: bool) -> Self {
+        Self { share: Some(share), ..self }
     }
 
     pub(crate) fn absolute_folder(&self) -> Result<PathBuf> {

@@ -1,6 +1,7 @@
 //! A job whose tasks are one command over lists of arguments, as `potluck run` takes it.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::job::Job;
 use crate::notice::Notice;
 use crate::options::{JobOptions, bytes, caller_environment};
 use crate::pool::Pool;
+use crate::projects::Projects;
 
 const NAME_CHARACTERS: usize = 60;
 
@@ -100,19 +102,22 @@ impl Template {
         self
     }
 
-    /// The tasks that it would make, with no node and no file read. The recipe's hashes are blank.
+    /// The tasks that it would make by the plain rules, with no node and no file read. The recipe's hashes are blank.
     pub fn preview(self, options: &JobOptions) -> Result<Sealed> {
-        let (draft, notices) = self.into_draft(options)?;
-        let sealed = draft.seal(&mut |_, size| Ok(Blob { hash: Hash([0; 32]), size }))?;
-        Ok(Sealed { notices: [notices, sealed.notices].concat(), ..sealed })
+        self.seal(options, None, &mut blank_upload)
     }
 
-    /// Also returns what there is to say of its variables.
-    fn into_draft(self, options: &JobOptions) -> Result<(Draft, Vec<String>)> {
+    /// With the `projects` of a home, it heeds them.
+    pub(crate) fn seal(
+        self,
+        options: &JobOptions,
+        projects: Option<Projects>,
+        upload: &mut Upload,
+    ) -> Result<Sealed> {
         if let Some(error) = self.bad_arguments {
             return Err(Error::Arguments(error));
         }
-        let terms = &options.terms;
+        let (terms, environment) = (&options.terms, Environment::of_this_process());
         let mut draft = Draft {
             folder: options.absolute_folder()?,
             caller_env: caller_environment(),
@@ -120,9 +125,25 @@ impl Template {
             inherits: !options.after.is_empty(),
             ..self.draft
         };
-        let notices = Environment::of_this_process().add_to(&mut draft, &self.wanted, terms.ranks.is_some());
-        Ok((draft, notices))
+        let mut notices = Vec::new();
+        let sharing =
+            projects.map(|projects| projects.for_job(&mut draft.folder, options.share, &mut notices));
+        let sealed = match sharing.transpose()?.flatten() {
+            Some(sharing) => {
+                notices.extend(environment.add_all_to(&mut draft, terms.ranks.is_some()));
+                draft.seal_shared(sharing)?
+            }
+            None => {
+                notices.extend(environment.add_to(&mut draft, &self.wanted, terms.ranks.is_some()));
+                draft.seal(upload)?
+            }
+        };
+        Ok(Sealed { notices: [notices, sealed.notices].concat(), ..sealed })
     }
+}
+
+pub(crate) fn blank_upload(_: &mut File, size: u64) -> io::Result<Blob> {
+    Ok(Blob { hash: Hash([0; 32]), size })
 }
 
 /// A template's job whose files have been sent to the node, and which has not been submitted. It comes
@@ -138,14 +159,11 @@ pub struct PreparedJob {
 
 impl PreparedJob {
     pub(crate) fn new(pool: Arc<Pool>, template: Template, options: JobOptions) -> Result<Self> {
-        let (draft, notices) = template.into_draft(&options)?;
-        notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
-        let name = options.name.unwrap_or_else(|| match &draft.command[..] {
+        let name = options.name.clone().unwrap_or_else(|| match &template.draft.command[..] {
             [] => "commands".into(),
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
         });
-        let folder = draft.folder.as_os_str().as_bytes().into();
-        let start = Start::now(&draft.folder);
+        let start = Start::now(&options.absolute_folder()?);
         let mut client = pool.take_live()?;
         let mut was_interrupted = false;
         let upload: &mut Upload = &mut |file, size| {
@@ -155,13 +173,19 @@ impl PreparedJob {
                 false => client.upload(file, size).map_err(io::Error::other),
             }
         };
-        let sealed = draft.seal(upload);
+        let sealed = template.seal(&options, Some(Projects::of(pool.user_home())), upload);
         if was_interrupted {
             return Err(Error::Interrupted);
         }
         let Sealed { recipe, notices } = sealed?;
         notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
-        let submission = Submission { name, folder, terms: options.terms, recipe, after: options.after };
+        let submission = Submission {
+            name,
+            folder: recipe.folder().into(),
+            terms: options.terms,
+            recipe,
+            after: options.after,
+        };
         Ok(Self { client, pool, submission, start })
     }
 
@@ -191,10 +215,11 @@ impl PreparedJob {
     /// The same for a caller that follows the job at once, and writes nothing in its folder meanwhile. It
     /// spares a wait of a few milliseconds, after which a file's time shows that it is newer than the job.
     pub fn submit_to_follow(self) -> Result<Job> {
-        if !self.client.carries_details() {
+        if !self.client.carries_details() && self.submission.recipe.sharing().is_none() {
             self.pool.callbacks.notify(Notice::NoFileDetails);
         }
-        let id = self.pool.ask_on(self.client, |client| client.submit(self.submission))?;
+        let (id, lack) = self.pool.ask_on(self.client, |client| client.submit_and_hear(self.submission))?;
+        lack.into_iter().for_each(|cause| self.pool.callbacks.notify(Notice::NoView(cause)));
         let connection = Connection::new(self.pool, id);
         connection.origin.start.get_or_init(|| self.start);
         Ok(Job { connection })

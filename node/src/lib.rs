@@ -13,6 +13,7 @@ mod dialling;
 mod driver;
 mod embedded;
 mod loading;
+mod projects;
 mod startup;
 
 pub use daemon::run;

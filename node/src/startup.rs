@@ -19,11 +19,13 @@ use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::monitor;
 use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, JobTable, Journal, Loader, Store};
+use potluck_view::ChunkCache;
 
 use crate::control::server::{self, Backend, Sweeper};
 use crate::dashboard::NodeSource;
-use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile};
+use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile, Storage};
 use crate::loading::{self, SharedLoader};
+use crate::projects::Projects;
 use crate::settings;
 
 const LOCK_FILE: &str = "node.lock";
@@ -45,6 +47,7 @@ pub struct Node {
     inboxes: Inboxes,
     handle: DriverHandle,
     sweeper: Sweeper,
+    projects: Arc<Projects>,
     _lock: File,
 }
 
@@ -88,6 +91,8 @@ impl Node {
         let url = dashboard.as_ref().map(Dashboard::url).transpose()?;
         let profile = Profile { home: home.clone(), config, card, site, dashboard: url };
         let grid = network.map(|network| (network.clone(), Transfers::new(network, blobs, key.clone())));
+        let projects = Arc::new(Projects::new(store.clone(), key.clone()));
+        let chunks = Arc::new(ChunkCache::new(home.join("chunks")));
         let engine = restore_engine(&profile, key, &store, only_job.is_some())?;
 
         let (handle, requests) = DriverHandle::new();
@@ -100,7 +105,14 @@ impl Node {
         let jobs = loader.at_start(profile.site.is_none())?;
         let loader = SharedLoader::new(loader.into());
         let listener = server::bind(&home, profile.config.node.users.as_deref())?;
-        let backend = Backend::new(store.clone(), journal.clone(), handle.clone(), loader.clone(), only_job);
+        let backend = Backend::new(
+            store.clone(),
+            journal.clone(),
+            handle.clone(),
+            loader.clone(),
+            (projects.clone(), chunks.clone()),
+            only_job,
+        );
         let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
         let sweeper = backend.sweeper.clone();
         server::start(backend, listener)?;
@@ -113,9 +125,24 @@ impl Node {
         }
 
         let host = Host::new(Machine::new(&work), pool);
-        let mut driver = Driver::new(profile, engine, host, journal, loads, grid, &handle);
+        let mut driver = Driver::new(
+            profile,
+            engine,
+            host,
+            Storage { journal, loads, projects: projects.clone(), chunks },
+            grid,
+            &handle,
+        );
         jobs.into_iter().for_each(|(job, work)| driver.restore(job, work));
-        Ok(Self { home, driver, inboxes: Inboxes { requests, exits, events }, handle, sweeper, _lock: lock })
+        Ok(Self {
+            home,
+            driver,
+            inboxes: Inboxes { requests, exits, events },
+            handle,
+            sweeper,
+            projects,
+            _lock: lock,
+        })
     }
 
     pub fn handle(&self) -> DriverHandle {
@@ -129,6 +156,9 @@ impl Node {
     pub async fn run(self) {
         tokio::spawn(self.sweeper.keep_sweeping());
         self.driver.run(self.inboxes).await;
+        if let Err(error) = self.projects.commit_reads() {
+            tracing::warn!("{error:#}");
+        }
         server::close(&self.home);
     }
 }

@@ -17,8 +17,6 @@ const BUILD_FILES: &str = "BUILD BUILD.bazel CMakeLists.txt Cargo.lock Cargo.tom
 /// What an interpreter or `make` picks up from a folder unasked, in place of something else.
 const MODULE_ENDINGS: &str = "lua m pm pth py pyc rb";
 const PREFERRED_BUILD_FILES: &str = "GNUmakefile makefile uv.toml";
-/// Folders that programs fill by the way, and that nobody misses.
-const CACHES: &str = "__pycache__ .pytest_cache .mypy_cache .ruff_cache .cache .ipynb_checkpoints";
 
 fn is_in(list: &str, word: &[u8]) -> bool {
     list.split_whitespace().any(|listed| listed.as_bytes() == word)
@@ -26,11 +24,6 @@ fn is_in(list: &str, word: &[u8]) -> bool {
 
 fn ending(name: &[u8]) -> Vec<u8> {
     name.rsplit_once_str(".").map(|(_, ending)| ending.to_ascii_lowercase()).unwrap_or_default()
-}
-
-/// Whether the path lies in a cache.
-pub fn is_cache(path: &[u8]) -> bool {
-    path.split_str("/").any(|name| is_in(CACHES, name))
 }
 
 /// A script, a source or a build file. The file that is there now shows whether it begins with `#!`.
@@ -46,7 +39,9 @@ pub fn is_code(path: &[u8]) -> bool {
 
 pub fn is_module(name: &[u8]) -> bool {
     let ending = ending(name);
-    is_in(MODULE_ENDINGS, &ending) || ending == b"so" && !name.starts_with(b"lib") || is_in(PREFERRED_BUILD_FILES, name)
+    is_in(MODULE_ENDINGS, &ending)
+        || ending == b"so" && !name.starts_with(b"lib")
+        || is_in(PREFERRED_BUILD_FILES, name)
 }
 
 /// Whether it makes its folder a package.

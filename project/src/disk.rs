@@ -7,8 +7,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use bstr::BString;
 use potluck_proto::message::view::EntryTimes;
 use potluck_proto::place::as_path;
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp};
-
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp,
+};
 
 fn open(path: &[u8], flags: OFlags) -> io::Result<OwnedFd> {
     // A pipe in a file's place must not hold up the opening.
@@ -28,11 +29,20 @@ pub fn reach_folder(path: &[u8]) -> io::Result<OwnedFd> {
 
 /// Sorted.
 pub fn names(folder: &OwnedFd) -> io::Result<Vec<BString>> {
-    let listed = rustix::fs::openat(folder, c".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let listed = rustix::fs::openat(
+        folder,
+        c".",
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     let mut names = Vec::new();
     for entry in Dir::new(listed)? {
         let entry = entry?;
-        names.extend(Some(entry.file_name().to_bytes()).filter(|name| !matches!(*name, b"." | b"..")).map(BString::from));
+        names.extend(
+            Some(entry.file_name().to_bytes())
+                .filter(|name| !matches!(*name, b"." | b".."))
+                .map(BString::from),
+        );
     }
     names.sort_unstable();
     Ok(names)
@@ -57,7 +67,12 @@ pub fn is_folder(stat: &Statx) -> bool {
 }
 
 pub fn times(stat: &Statx) -> EntryTimes {
-    let date = |time: StatxTimestamp| time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec.into());
+    let date =
+        |time: StatxTimestamp| time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec.into());
     let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
-    EntryTimes { modified: date(stat.stx_mtime), changed: date(stat.stx_ctime), created: has_birth.then(|| date(stat.stx_btime)) }
+    EntryTimes {
+        modified: date(stat.stx_mtime),
+        changed: date(stat.stx_ctime),
+        created: has_birth.then(|| date(stat.stx_btime)),
+    }
 }

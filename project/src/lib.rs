@@ -4,6 +4,7 @@
 
 mod code;
 mod disk;
+mod overview;
 mod reader;
 mod rules;
 mod scope;
@@ -14,7 +15,7 @@ mod source;
 mod system;
 mod taking;
 
-pub use code::is_cache;
+pub use overview::Overview;
 pub use reader::Reader;
 pub use rules::{Effect, Hold, Naming, Rules, Ruling};
 pub use scope::{Scope, ScopeError, Withheld, Zone, shown};

@@ -5,7 +5,6 @@ use potluck_proto::place::as_path;
 use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
 
-
 const READ: u16 = 4;
 const ENTER: u16 = 1;
 
@@ -13,7 +12,10 @@ const ENTER: u16 = 1;
 pub enum Reader {
     /// The node's own user.
     Owner,
-    User { id: u32, groups: Vec<u32> },
+    User {
+        id: u32,
+        groups: Vec<u32>,
+    },
     /// Any user at all.
     Everyone,
 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io;
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::place::{as_bytes, as_path, is_within, join, split, upwards};
+use potluck_proto::place::{as_bytes, as_path, is_cache, is_within, join, split, upwards};
 use potluck_proto::{FileKind, Flaw, OutputFile};
 
-use crate::code::{is_cache, is_code, is_module, opens_package};
+use crate::code::{is_code, is_module, opens_package};
 use crate::scope::{Scope, Withheld, Zone};
 use crate::sight::{Sight, Sights};
 use crate::snapshot::Snapshot;
@@ -80,12 +80,21 @@ impl<'a> Rules<'a> {
 
     /// One for each of all that a successful task did. It fails if a `.potluckignore` cannot be read.
     pub fn of_task(&mut self, effects: &[Effect]) -> io::Result<Vec<Ruling>> {
-        let packages = effects.iter().map(|effect| split(&effect.path)).filter(|(_, name)| opens_package(name));
+        let packages =
+            effects.iter().map(|effect| split(&effect.path)).filter(|(_, name)| opens_package(name));
         let packages: HashSet<&[u8]> = packages.map(|(folder, _)| folder).collect();
-        let mut rulings = effects.iter().map(|effect| self.of_one(effect, &packages)).collect::<io::Result<Vec<_>>>()?;
+        let mut rulings =
+            effects.iter().map(|effect| self.of_one(effect, &packages)).collect::<io::Result<Vec<_>>>()?;
         let is_deletion = |effect: &Effect| effect.file.kind() == FileKind::Deleted;
-        if effects.iter().zip(&rulings).any(|(effect, ruling)| !is_deletion(effect) && matches!(ruling, Ruling::Hold(_))) {
-            let deletions = effects.iter().zip(&mut rulings).filter(|(effect, ruling)| is_deletion(effect) && **ruling == Ruling::Apply);
+        if effects
+            .iter()
+            .zip(&rulings)
+            .any(|(effect, ruling)| !is_deletion(effect) && matches!(ruling, Ruling::Hold(_)))
+        {
+            let deletions = effects
+                .iter()
+                .zip(&mut rulings)
+                .filter(|(effect, ruling)| is_deletion(effect) && **ruling == Ruling::Apply);
             deletions.for_each(|(_, ruling)| *ruling = Ruling::Hold(Hold::AfterHeldWrite));
         }
         Ok(rulings)
@@ -127,22 +136,33 @@ impl<'a> Rules<'a> {
             None => file.kind() == FileKind::Appended && as_path(path).exists() && is_code(path),
             Some(seen) if seen.is_folder() && file.kind() == FileKind::Folder => false,
             Some(seen) if file.is_file() && seen.has_content(file.content.identity()) => false,
-            Some(_) => self.snapshot.subtree(path).iter().any(|(path, seen)| !seen.is_folder() && !is_cache(path) && is_code(path)),
+            Some(_) => self
+                .snapshot
+                .subtree(path)
+                .iter()
+                .any(|(path, seen)| !seen.is_folder() && !is_cache(path) && is_code(path)),
         }
     }
 
     /// Of a new file. One in a new folder is found by no import, unless that folder is a package.
-    fn could_shadow(&mut self, Effect { path, file, .. }: &Effect, packages: &HashSet<&[u8]>) -> io::Result<bool> {
+    fn could_shadow(
+        &mut self,
+        Effect { path, file, .. }: &Effect,
+        packages: &HashSet<&[u8]>,
+    ) -> io::Result<bool> {
         let (folder, name) = split(path);
         let is_link = matches!(file.kind(), FileKind::Link { .. });
         if file.kind() == FileKind::Folder {
             return Ok(false);
-        } else if path.contains_str("/node_modules/") || (file.executable || is_link) && self.scope.software.iter().any(|on_path| on_path == folder) {
+        } else if path.contains_str("/node_modules/")
+            || (file.executable || is_link) && self.scope.software.iter().any(|on_path| on_path == folder)
+        {
             return Ok(true);
         } else if is_link {
             // A link to a folder is a package by another name.
             let target = lexical_target(path, file.text()).unwrap_or_default();
-            if packages.contains(&target[..]) || self.snapshot.seen(&join(&target, b"__init__.py")).is_some() {
+            if packages.contains(&target[..]) || self.snapshot.seen(&join(&target, b"__init__.py")).is_some()
+            {
                 return Ok(true);
             }
         }
@@ -157,10 +177,14 @@ impl<'a> Rules<'a> {
     /// Otherwise a host could point it at any file here, for a later command to read or write.
     fn leads_to_shared(&mut self, link: &[u8], target: &[u8]) -> io::Result<bool> {
         let Some(target) = lexical_target(link, target) else { return Ok(false) };
-        let existing = upwards(&target).find_map(|above| Some((as_path(above).canonicalize().ok()?, above.len())));
+        let existing =
+            upwards(&target).find_map(|above| Some((as_path(above).canonicalize().ok()?, above.len())));
         let real = existing.map(|(real, length)| [as_bytes(&real), &target[length..]].concat());
         let mut is_shared = |path: &[u8]| {
-            io::Result::Ok(self.scope.zone(path) == Zone::System || self.sights.of(path, as_path(path).is_dir())? == Sight::Project)
+            io::Result::Ok(
+                self.scope.zone(path) == Zone::System
+                    || self.sights.of(path, as_path(path).is_dir())? == Sight::Project,
+            )
         };
         Ok(is_shared(&target)? && real.map_or(Ok(false), |real| is_shared(&real))?)
     }
@@ -173,6 +197,7 @@ fn lexical_target(link: &[u8], target: &[u8]) -> Option<BString> {
     while steps.next_if(|step| *step == b"..").is_some() {
         start = split(start).0;
     }
-    let whole = steps.try_fold(BString::from(start), |path, step| (step != b"..").then(|| join(&path, step)))?;
+    let whole =
+        steps.try_fold(BString::from(start), |path, step| (step != b"..").then(|| join(&path, step)))?;
     Some(whole).filter(|whole| !whole.is_empty() && !target.is_empty() && !target.contains(&0))
 }

@@ -103,14 +103,16 @@ impl Scope {
         if self.shared_folders().count() + self.aliases.len() > limits::SHARED_FOLDERS {
             return Err(ScopeError::TooMany);
         }
-        let is_tidy = |path: &[u8]| path.strip_prefix(b"/").is_some_and(|rest| RelativePath::try_from(BString::from(rest)).is_ok());
+        let is_tidy = |path: &[u8]| {
+            path.strip_prefix(b"/").is_some_and(|rest| RelativePath::try_from(BString::from(rest)).is_ok())
+        };
         self.shared_folders().try_for_each(|folder| self.check_folder(folder))?;
         let untidy = self.shared_folders().chain(&self.aliases).find(|path| !is_tidy(path));
         untidy.map_or(Ok(()), |path| Err(ScopeError::Untidy(shown(path))))
     }
 
     /// The project and the other folders that tasks may change.
-    pub fn project_folders(&self) -> impl Iterator<Item = &BString> {
+    pub fn project_folders(&self) -> impl DoubleEndedIterator<Item = &BString> {
         [&self.project].into_iter().chain(&self.also)
     }
 
@@ -125,7 +127,7 @@ impl Scope {
     /// The paths that must be reachable, though the folders above them may not be shared.
     pub(crate) fn destinations(&self) -> impl Iterator<Item = &[u8]> {
         let own = self.shared_folders().chain(&self.aliases).chain([&self.user_home]).map(|path| &path[..]);
-        own.chain(system::system_folders().chain(["/etc/alternatives"]).map(str::as_bytes))
+        own.chain(system::system_folders().chain(["/etc/alternatives"]).map(|folder| folder.as_bytes()))
     }
 
     pub(crate) fn leads_on(&self, path: &[u8]) -> bool {
@@ -163,8 +165,15 @@ impl Scope {
             _ => return Zone::Withheld(Withheld::NotShared),
         };
         // Libraries have folders called `credentials`, and what is in those is code.
-        let is_credential = |name: &[u8]| is_among(name, CREDENTIALS) && (name != b"credentials" || project.is_some() && zone != Zone::Software);
-        if path[root..].split_str("/").any(is_credential) { Zone::Withheld(Withheld::Credentials) } else { zone }
+        let is_credential = |name: &[u8]| {
+            is_among(name, CREDENTIALS)
+                && (name != b"credentials" || project.is_some() && zone != Zone::Software)
+        };
+        if path[root..].split_str("/").any(is_credential) {
+            Zone::Withheld(Withheld::Credentials)
+        } else {
+            zone
+        }
     }
 
     /// Whether the job's words name `path`, or something beneath it.
@@ -193,7 +202,13 @@ impl Scope {
             taken,
             folder: folder.into(),
             project: self.project_folders().cloned().collect(),
-            software: self.environments.iter().chain(outside).cloned().chain(system::system_folders().map(BString::from)).collect(),
+            software: self
+                .environments
+                .iter()
+                .chain(outside)
+                .cloned()
+                .chain(system::system_folders().map(BString::from))
+                .collect(),
             user_home: self.user_home.clone(),
         }
     }
@@ -246,7 +261,9 @@ mod tests {
     #[test]
     fn the_home_and_what_holds_it_cannot_be_shared() {
         assert_eq!(scope().check(), Ok(()));
-        for folder in ["/", "/opt", "/opt/ada", "/opt/ada/work/grid/files", "/proc/self", "/opt/ada/x/..", "x"] {
+        for folder in
+            ["/", "/opt", "/opt/ada", "/opt/ada/work/grid/files", "/proc/self", "/opt/ada/x/..", "x"]
+        {
             assert!(Scope { also: vec![folder.into()], ..scope() }.check().is_err(), "{folder}");
         }
     }

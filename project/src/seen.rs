@@ -27,7 +27,8 @@ impl Snapshot {
 
     /// The path and all beneath it, each before its folder. Software is left out.
     pub fn subtree(&self, path: &[u8]) -> Vec<(BString, Seen<'_>)> {
-        let (mut found, mut open) = (Vec::new(), Vec::from_iter(self.seen(path).map(|seen| (BString::from(path), seen))));
+        let (mut found, mut open) =
+            (Vec::new(), Vec::from_iter(self.seen(path).map(|seen| (BString::from(path), seen))));
         while let Some((path, seen)) = open.pop() {
             let inner = self.folders.get(&path).into_iter().flatten().flatten();
             open.extend(inner.map(|item| (join(&path, &item.name), Seen(item))));
@@ -39,9 +40,22 @@ impl Snapshot {
         found
     }
 
+    /// Those in the project and its other folders.
+    pub fn links(&self) -> impl Iterator<Item = BString> {
+        self.folders.iter().flat_map(|(folder, items)| {
+            items
+                .iter()
+                .flatten()
+                .filter(|item| matches!(item.kind, Kind::Link(_)))
+                .map(|link| join(folder, &link.name))
+        })
+    }
+
     /// The bytes of a file that was copied at the submission. `store` holds the packs.
     pub fn content(&self, seen: Seen, store: &Path) -> Option<io::Result<impl Read + use<>>> {
-        let Kind::File { size, content: Content::Packed { pack, offset, .. }, .. } = seen.0.kind else { return None };
+        let Kind::File { size, content: Content::Packed { pack, offset, .. }, .. } = seen.0.kind else {
+            return None;
+        };
         let opened = File::open(store.join(self.packs.get(pack as usize)?.hash.to_string()));
         Some(opened.and_then(|mut pack| pack.seek(SeekFrom::Start(offset)).map(|_| pack.take(size))))
     }
@@ -68,7 +82,10 @@ impl Seen<'_> {
     /// Of two snapshots.
     pub fn is_same_as(self, other: Seen) -> bool {
         match (&self.0.kind, &other.0.kind) {
-            (Kind::File { content: Content::Packed { hash, .. }, .. }, Kind::File { content: Content::Packed { hash: other, .. }, .. }) => hash == other,
+            (
+                Kind::File { content: Content::Packed { hash, .. }, .. },
+                Kind::File { content: Content::Packed { hash: other, .. }, .. },
+            ) => hash == other,
             _ => self.0 == other.0,
         }
     }
@@ -83,13 +100,19 @@ impl Seen<'_> {
             _ if !found.is_file() => false,
             // An earlier job's output, which may or may not have been delivered by now.
             Kind::File { inode: 0, size, .. } => {
-                let hash = || Some(Hash::from(blake3::Hasher::new().update_reader(File::open(path).ok()?).ok()?.finalize()));
+                let hash = || {
+                    Some(Hash::from(
+                        blake3::Hasher::new().update_reader(File::open(path).ok()?).ok()?.finalize(),
+                    ))
+                };
                 changed.is_some_and(|changed| changed < taken)
-                    || found.len() == *size && hash().is_some_and(|hash| self.has_content(Blob { hash, size: *size }))
+                    || found.len() == *size
+                        && hash().is_some_and(|hash| self.has_content(Blob { hash, size: *size }))
             }
             Kind::File { inode, size, .. } => {
                 let times = self.0.times;
-                (found.ino(), found.len(), modified, changed) == (*inode, *size, Some(times.modified), Some(times.changed))
+                (found.ino(), found.len(), modified, changed)
+                    == (*inode, *size, Some(times.modified), Some(times.changed))
             }
         }
     }

@@ -62,13 +62,16 @@ impl<'a> Sights<'a> {
             _ if is_named() && !self.is_under_ignored(root, path)? => return Ok(Sight::Project),
             _ => Withheld::Hidden,
         };
-        let leads_on = self.scope.leads_on(path) || why == Withheld::Hidden && self.scope.leads_to_named(path);
+        let leads_on =
+            self.scope.leads_on(path) || why == Withheld::Hidden && self.scope.leads_to_named(path);
         Ok(if leads_on { Sight::Leading } else { Sight::Withheld(why) })
     }
 
     fn is_under_ignored(&mut self, root: usize, path: &[u8]) -> io::Result<bool> {
         let folder = split(path).0;
-        Ok(folder.len() > root && (self.rule_for(root, folder, true)? == Some(Rule::Ignore) || self.is_under_ignored(root, folder)?))
+        Ok(folder.len() > root
+            && (self.rule_for(root, folder, true)? == Some(Rule::Ignore)
+                || self.is_under_ignored(root, folder)?))
     }
 
     /// As in git, the nearest file that speaks of it decides.
@@ -98,11 +101,14 @@ enum Rule {
 
 fn read_rules(folder: &[u8]) -> io::Result<Option<Gitignore>> {
     let file = join(folder, IGNORE_FILE.as_bytes());
-    let failed = |cause: &dyn std::fmt::Display| io::Error::other(format!("cannot use {}: {cause}", shown(&file)));
+    let failed =
+        |cause: &dyn std::fmt::Display| io::Error::other(format!("cannot use {}: {cause}", shown(&file)));
     let text = match fs::metadata(as_path(&file)) {
         Ok(found) if found.is_file() => fs::read_to_string(as_path(&file)).map_err(|cause| failed(&cause))?,
         Ok(_) => return Err(failed(&"it is not a file")),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
         Err(cause) => return Err(failed(&cause)),
     };
     if text.contains('\0') {

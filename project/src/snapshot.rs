@@ -37,7 +37,9 @@ impl Sharing {
 
     /// Whether `unshare` has removed its record. A node that may not look there is told to cancel the job.
     pub fn has_ended(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| as_path(record).try_exists().is_ok_and(|is_there| !is_there))
+        self.record
+            .as_ref()
+            .is_some_and(|record| as_path(record).try_exists().is_ok_and(|is_there| !is_there))
     }
 }
 
@@ -69,7 +71,11 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Content {
-    Packed { pack: u32, offset: u64, hash: Version },
+    Packed {
+        pack: u32,
+        offset: u64,
+        hash: Version,
+    },
     /// It is read from the file itself, for as long as that stays the same.
     Live,
     /// Why a task that needs it must fail.
@@ -92,7 +98,10 @@ pub(crate) fn short(hash: &[u8; 32]) -> Version {
 
 /// What an earlier job did at one path.
 pub enum Inherited {
-    File { blob: Blob, executable: bool },
+    File {
+        blob: Blob,
+        executable: bool,
+    },
     Folder,
     Link(BString),
     Deleted,
@@ -102,7 +111,14 @@ pub enum Inherited {
 
 impl Snapshot {
     /// Makes it as it would be with that change delivered. A path outside the project is left alone.
-    pub fn inherit(&mut self, scope: &Scope, path: &[u8], change: Inherited, attributes: Attributes, umask: u32) {
+    pub fn inherit(
+        &mut self,
+        scope: &Scope,
+        path: &[u8],
+        change: Inherited,
+        attributes: Attributes,
+        umask: u32,
+    ) {
         let (folder, name) = split(path);
         if !matches!(scope.zone(path), Zone::Project(root) if root < path.len()) {
             return;
@@ -121,7 +137,8 @@ impl Snapshot {
             Inherited::Link(target) => (Some(Kind::Link(target)), 0o777),
             Inherited::Lost(why) => (Some(file(1, Content::Lost(why))), 0o666),
             Inherited::File { blob, executable } => {
-                let content = Content::Packed { pack: self.packs.len() as u32, offset: 0, hash: short(&blob.hash.0) };
+                let content =
+                    Content::Packed { pack: self.packs.len() as u32, offset: 0, hash: short(&blob.hash.0) };
                 self.packs.push(blob);
                 (Some(file(blob.size, content)), if executable { 0o777 } else { 0o666 })
             }
@@ -129,7 +146,8 @@ impl Snapshot {
         let Some(Ok(items)) = self.folders.get_mut(folder.as_bstr()) else { return };
         let date = attributes.date().unwrap_or_default();
         let times = EntryTimes { modified: date, changed: date, created: None };
-        let mode = attributes.mode.or(find(items, name).map(|old| old.mode)).unwrap_or(usual_mode & !umask) & CARRIED_MODE;
+        let mode = attributes.mode.or(find(items, name).map(|old| old.mode)).unwrap_or(usual_mode & !umask)
+            & CARRIED_MODE;
         let item = kind.map(|kind| Item { name: name.into(), mode, times, kind });
         let at = items.partition_point(|item| item.name.as_slice() < name);
         let replaced = usize::from(items.get(at).is_some_and(|item| item.name == name));

@@ -72,7 +72,10 @@ impl Source {
         while let Some(at) = open.pop_front() {
             let (parent, entries) = &listings[at];
             // Beneath the system's own folders lies far more than any task uses.
-            let goes_ahead = |folder: &BString| folder.find_iter("/").count() > 2 || matches!(self.sharing.scope.zone(folder), Zone::Project(_));
+            let goes_ahead = |folder: &BString| {
+                folder.find_iter("/").count() > 2
+                    || matches!(self.sharing.scope.zone(folder), Zone::Project(_))
+            };
             let inner = entries.iter().filter(|entry| entry.kind == EntryKind::Folder);
             for folder in Vec::from_iter(inner.map(|entry| join(parent, &entry.name)).filter(goes_ahead)) {
                 if room == 0 {
@@ -90,10 +93,15 @@ impl Source {
     }
 
     fn entries(&self, folder: &[u8]) -> Result<Vec<Entry>, String> {
-        let entries = self.with_items(folder, |items| Vec::from_iter(items.iter().map(|item| self.entry(folder, item))))?;
+        let entries = self
+            .with_items(folder, |items| Vec::from_iter(items.iter().map(|item| self.entry(folder, item))))?;
         match entries.len() {
             ..=limits::ENTRIES_PER_FOLDER => Ok(entries),
-            _ => Err(format!("{} has over {} entries; part them into folders", shown(folder), limits::ENTRIES_PER_FOLDER)),
+            _ => Err(format!(
+                "{} has over {} entries; part them into folders",
+                shown(folder),
+                limits::ENTRIES_PER_FOLDER
+            )),
         }
     }
 
@@ -102,7 +110,9 @@ impl Source {
             Kind::Folder => EntryKind::Folder,
             Kind::Link(target) => EntryKind::Link(target.clone()),
             // An empty file is never read, and a task that needs this one must find out.
-            Kind::File { size, content: Content::Lost(_), .. } => EntryKind::File { size: (*size).max(1), version: self.version(folder, item) },
+            Kind::File { size, content: Content::Lost(_), .. } => {
+                EntryKind::File { size: (*size).max(1), version: self.version(folder, item) }
+            }
             Kind::File { size, .. } => EntryKind::File { size: *size, version: self.version(folder, item) },
         };
         let is_software = match item.kind {
@@ -154,7 +164,9 @@ impl Source {
             } else if !folder.is_empty() && self.item(folder)?.kind != Kind::Folder {
                 return Err(format!("{} is not a folder", shown(folder)));
             }
-            let listing = self.read_folder(folder).map_err(|cause| format!("cannot read the folder {}: {cause}", shown(folder)));
+            let listing = self
+                .read_folder(folder)
+                .map_err(|cause| format!("cannot read the folder {}: {cause}", shown(folder)));
             self.listed.lock().entry(folder.into()).or_insert(listing.into());
         }
         known(path).ok_or_else(|| format!("{} is not shared", shown(path)))
@@ -166,7 +178,8 @@ impl Source {
         let names = if path == b"/etc" || self.is_software(path) && self.may_read(path, &own) {
             disk::names(&folder)?
         } else if self.sharing.reader.may_enter(path, &own) {
-            let beneath = scope.destinations().filter(|inner| inner.len() > path.len() && is_within(inner, path));
+            let beneath =
+                scope.destinations().filter(|inner| inner.len() > path.len() && is_within(inner, path));
             let names = beneath.filter_map(|inner| inner[path.len() + 1..].split_str("/").next());
             names.map(BString::from).collect::<BTreeSet<_>>().into_iter().collect()
         } else {
@@ -183,11 +196,18 @@ impl Source {
     }
 
     fn may_read(&self, path: &[u8], stat: &Statx) -> bool {
-        let is_public = self.sharing.scope.zone(path) != Zone::System || Reader::Everyone.may_read(path, stat);
+        let is_public =
+            self.sharing.scope.zone(path) != Zone::System || Reader::Everyone.may_read(path, stat);
         is_public && self.sharing.reader.may_read(path, stat)
     }
 
-    fn read_item(&self, folder: &OwnedFd, folder_stat: &Statx, folder_path: &[u8], name: BString) -> io::Result<Option<Item>> {
+    fn read_item(
+        &self,
+        folder: &OwnedFd,
+        folder_stat: &Statx,
+        folder_path: &[u8],
+        name: BString,
+    ) -> io::Result<Option<Item>> {
         let (scope, path) = (&self.sharing.scope, join(folder_path, &name));
         let zone = scope.zone(&path);
         if matches!(zone, Zone::Withheld(_)) {
@@ -213,7 +233,8 @@ impl Source {
     /// `uv` and conda link one file into many environments, and each new link changes its inode's time.
     fn has_changed(&self, file: &Statx, folder: &Statx) -> bool {
         let (taken, times) = (self.sharing.taken, disk::times(file));
-        times.changed > taken && (file.stx_nlink == 1 || times.modified > taken || disk::times(folder).modified > taken)
+        times.changed > taken
+            && (file.stx_nlink == 1 || times.modified > taken || disk::times(folder).modified > taken)
     }
 
     /// One chunk of a file. `has_grown` tells whether the job's own tasks have appended to that path.
@@ -227,10 +248,15 @@ impl Source {
         match content {
             Content::Lost(why) => return Err(why),
             Content::Packed { pack, offset, hash } => {
-                let pack = self.snapshot.packs.get(pack as usize).map(|pack| self.store.join(pack.hash.to_string()));
-                let read = std::fs::File::open(pack.unwrap_or_default()).and_then(|pack| pack.read_exact_at(&mut bytes, offset + start));
+                let pack =
+                    self.snapshot.packs.get(pack as usize).map(|pack| self.store.join(pack.hash.to_string()));
+                let read = std::fs::File::open(pack.unwrap_or_default())
+                    .and_then(|pack| pack.read_exact_at(&mut bytes, offset + start));
                 if read.is_err() || size <= limits::CHUNK_BYTES && short(&Hash::of(&bytes).0) != hash {
-                    return Err(format!("the node's copy of {} is damaged; submit the job again", shown(path)));
+                    return Err(format!(
+                        "the node's copy of {} is damaged; submit the job again",
+                        shown(path)
+                    ));
                 }
             }
             Content::Live => {

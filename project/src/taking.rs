@@ -33,7 +33,10 @@ pub enum SnapshotError {
     Rules(io::Error),
     #[error("cannot store the project's files: {0}")]
     Store(io::Error),
-    #[error("the project has over {} files and folders; list some in .potluckignore", limits::PROJECT_ENTRIES)]
+    #[error(
+        "the project has over {} files and folders; list some in .potluckignore",
+        limits::PROJECT_ENTRIES
+    )]
     TooMany,
 }
 
@@ -69,7 +72,8 @@ pub fn take_snapshot<P: Packs>(
         entries: 0,
         packed_bytes: 0,
     };
-    let mut open: Vec<_> = scope.project_folders().rev().map(|folder| (folder.clone(), Sight::Project)).collect();
+    let mut open: Vec<_> =
+        scope.project_folders().rev().map(|folder| (folder.clone(), Sight::Project)).collect();
     open.iter().try_for_each(|(folder, _)| check_way_to(folder, reader))?;
     while let Some((folder, sight)) = open.pop() {
         if !taking.snapshot.folders.contains_key(&folder) {
@@ -126,10 +130,18 @@ struct Taking<'a, P: Packs> {
 
 impl<P: Packs> Taking<'_, P> {
     /// Adds the folders in it to `open`. Only in the project itself does it copy files.
-    fn list(&mut self, path: &[u8], sight: Sight, copies: bool, open: &mut Vec<(BString, Sight)>) -> Result<Listing, SnapshotError> {
-        let listed = disk::reach_folder(path).and_then(|folder| match self.reader.may_read(path, &disk::stat(&folder, b"")?) {
-            true => Ok((disk::names(&folder)?, folder)),
-            false => Err(ErrorKind::PermissionDenied.into()),
+    fn list(
+        &mut self,
+        path: &[u8],
+        sight: Sight,
+        copies: bool,
+        open: &mut Vec<(BString, Sight)>,
+    ) -> Result<Listing, SnapshotError> {
+        let listed = disk::reach_folder(path).and_then(|folder| {
+            match self.reader.may_read(path, &disk::stat(&folder, b"")?) {
+                true => Ok((disk::names(&folder)?, folder)),
+                false => Err(ErrorKind::PermissionDenied.into()),
+            }
         });
         let (names, folder) = match listed {
             Ok(listed) => listed,
@@ -139,7 +151,10 @@ impl<P: Packs> Taking<'_, P> {
         if ["node.key", "config.toml"].iter().all(|own| names.iter().any(|name| name == own)) {
             return Ok(Ok(Vec::new()));
         }
-        let before = self.last.and_then(|(last, _)| last.folders.get(path.as_bstr())?.as_deref().ok()).unwrap_or_default();
+        let before = self
+            .last
+            .and_then(|(last, _)| last.folders.get(path.as_bstr())?.as_deref().ok())
+            .unwrap_or_default();
         let mut items = Vec::with_capacity(names.len());
         for name in names {
             let inner = join(path, &name);
@@ -148,14 +163,17 @@ impl<P: Packs> Taking<'_, P> {
                 Err(gone) if gone.kind() == ErrorKind::NotFound => continue,
                 Err(cause) => return Ok(Err(format!("cannot read {}: {cause}", shown(&inner)))),
             };
-            let seen = self.sights.of_entry(sight, &inner, disk::is_folder(&stat)).map_err(SnapshotError::Rules)?;
+            let seen =
+                self.sights.of_entry(sight, &inner, disk::is_folder(&stat)).map_err(SnapshotError::Rules)?;
             let item = match (seen, disk::file_type(&stat)) {
                 (Sight::Withheld(_), _) => None,
                 (_, FileType::Directory) => {
                     open.extend((seen != Sight::Software).then_some((inner, seen)));
                     Some(Item::new(name, &stat, Kind::Folder))
                 }
-                (_, FileType::Symlink) => disk::link_target(&folder, &name).ok().map(|target| Item::new(name, &stat, Kind::Link(target))),
+                (_, FileType::Symlink) => disk::link_target(&folder, &name)
+                    .ok()
+                    .map(|target| Item::new(name, &stat, Kind::Link(target))),
                 (Sight::Project | Sight::Software, FileType::RegularFile) => {
                     let earlier = find(before, &name);
                     Some(self.file(&folder, &inner, name, stat, copies, earlier)?)
@@ -168,11 +186,23 @@ impl<P: Packs> Taking<'_, P> {
         if self.entries > limits::PROJECT_ENTRIES { Err(SnapshotError::TooMany) } else { Ok(Ok(items)) }
     }
 
-    fn file(&mut self, folder: &OwnedFd, path: &[u8], name: BString, mut stat: Statx, copies: bool, earlier: Option<&Item>) -> Result<Item, SnapshotError> {
-        let item = |stat: &Statx, content| Item::new(name.clone(), stat, Kind::File { size: stat.stx_size, inode: stat.stx_ino, content });
-        let lost = |cause: &dyn std::fmt::Display| Content::Lost(format!("cannot read {}: {cause}", shown(path)));
+    fn file(
+        &mut self,
+        folder: &OwnedFd,
+        path: &[u8],
+        name: BString,
+        mut stat: Statx,
+        copies: bool,
+        earlier: Option<&Item>,
+    ) -> Result<Item, SnapshotError> {
+        let item = |stat: &Statx, content| {
+            Item::new(name.clone(), stat, Kind::File { size: stat.stx_size, inode: stat.stx_ino, content })
+        };
+        let lost =
+            |cause: &dyn std::fmt::Display| Content::Lost(format!("cannot read {}: {cause}", shown(path)));
         for _ in 0..READS {
-            let is_small = stat.stx_size <= limits::SOURCE_FILE_BYTES && self.packed_bytes < limits::SNAPSHOT_BYTES;
+            let is_small =
+                stat.stx_size <= limits::SOURCE_FILE_BYTES && self.packed_bytes < limits::SNAPSHOT_BYTES;
             if !self.reader.may_read(path, &stat) {
                 return Ok(item(&stat, lost(&io::Error::from(ErrorKind::PermissionDenied))));
             } else if !copies || !is_small {
@@ -192,10 +222,14 @@ impl<P: Packs> Taking<'_, P> {
 
     fn reuse(&mut self, earlier: &Item, stat: &Statx) -> Option<Content> {
         let (last, taken) = self.last?;
-        let Kind::File { size, inode, content: Content::Packed { pack, offset, hash } } = earlier.kind else { return None };
+        let Kind::File { size, inode, content: Content::Packed { pack, offset, hash } } = earlier.kind else {
+            return None;
+        };
         let changed = earlier.times.changed;
         let tick = if changed % 1_000_000_000 == 0 { COARSE_TICK } else { FINE_TICK };
-        if (size, inode, earlier.times) != (stat.stx_size, stat.stx_ino, disk::times(stat)) || changed > taken - tick {
+        if (size, inode, earlier.times) != (stat.stx_size, stat.stx_ino, disk::times(stat))
+            || changed > taken - tick
+        {
             return None;
         }
         self.packed_bytes += size;
@@ -229,5 +263,6 @@ fn read_unchanged(path: &[u8], before: &Statx) -> io::Result<Option<Vec<u8>>> {
     let (file, mut bytes) = (disk::open_file(path)?, Vec::with_capacity(before.stx_size as usize + 1));
     (&file).take(before.stx_size + 1).read_to_end(&mut bytes)?;
     let stamp = |stat: &Statx| (stat.stx_ino, stat.stx_mode, stat.stx_size, disk::times(stat));
-    Ok((stamp(&disk::stat(&file, b"")?) == stamp(before) && bytes.len() as u64 == before.stx_size).then_some(bytes))
+    Ok((stamp(&disk::stat(&file, b"")?) == stamp(before) && bytes.len() as u64 == before.stx_size)
+        .then_some(bytes))
 }

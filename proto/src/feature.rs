@@ -181,7 +181,8 @@ mod tests {
 
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
-        let features = decoded(&["later", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
+        let features =
+            decoded(&["later", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());
         assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `later`");
     }

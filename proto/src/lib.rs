@@ -43,6 +43,6 @@ pub use task::{
     Blob, Command, Content, Ending, HomeContext, Input, InputKind, Outcome, OutputFile, Outside, Seat, Task,
     Usage,
 };
-pub use text::printable;
+pub use text::{printable, shell_word};
 pub use throttle::Throttle;
 pub use time::Time;

@@ -474,8 +474,8 @@ pub const ENTRIES_PER_FOLDER: usize = 150_000;
 /// Entries of other folders that come with a listing, when the buyer is far away.
 pub const ENTRIES_AHEAD: usize = 20_000;
 /// What one job's tasks may list on one host, which holds it in memory.
-pub const VIEW_ENTRIES: usize = 2 * PROJECT_ENTRIES;
-pub const VIEW_NAME_BYTES: usize = 256 * MIB;
+pub const VIEW_ENTRIES: usize = 1_000_000;
+pub const VIEW_NAME_BYTES: usize = 64 * MIB;
 /// Chunks that a host holds in memory, for all its views together.
 pub const VIEW_MEMORY_BYTES: u64 = 128 * MIB as u64;
 /// How long a read waits for its buyer before the attempt is given up.
@@ -489,5 +489,3 @@ pub const MISSED_PER_TASK: usize = 2000;
 pub const MISSED_PER_JOB: usize = 100_000;
 /// Pairs of a peer and a file that it has shown itself to have. One that is forgotten is sent again.
 pub const KNOWN_HOLDINGS: usize = 4 * FILES_PER_TASK;
-/// Large inputs that a launcher keeps staged for its next task.
-pub const SPARE_INPUT_BYTES: u64 = 16 * 1024 * MIB as u64;

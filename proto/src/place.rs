@@ -17,7 +17,15 @@ fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Whether `path` is `folder`, or lies beneath it.
 pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
-    path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder)).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+    path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder))
+        .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
+/// Whether it lies in a folder that programs fill by the way, and that nobody misses.
+pub fn is_cache(path: &[u8]) -> bool {
+    const CACHES: [&str; 6] =
+        ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".ipynb_checkpoints"];
+    names(path).any(|name| CACHES.iter().any(|cache| cache.as_bytes() == name))
 }
 
 pub fn join(folder: &[u8], name: &[u8]) -> BString {
@@ -68,9 +76,18 @@ mod tests {
 
     #[test]
     fn a_result_names_any_path_and_the_name_reads_back() {
-        for (path, name) in [("/a/b/c", "c"), ("/a/b", "potluck-above/b"), ("/a/b/potluck-above", "potluck-above/b/potluck-above"), ("/a/x", "potluck-above/x"), ("/y/b", "potluck-above/potluck-above/y/b")] {
+        for (path, name) in [
+            ("/a/b/c", "c"),
+            ("/a/b", "potluck-above/b"),
+            ("/a/b/potluck-above", "potluck-above/b/potluck-above"),
+            ("/a/x", "potluck-above/x"),
+            ("/y/b", "potluck-above/potluck-above/y/b"),
+        ] {
             let named = result_path(b"/a/b", path.as_bytes()).unwrap();
-            assert_eq!((named.to_string(), absolute_path(b"/a/b", &named).unwrap()), (name.into(), path.into()));
+            assert_eq!(
+                (named.to_string(), absolute_path(b"/a/b", &named).unwrap()),
+                (name.into(), path.into())
+            );
         }
         assert_eq!(absolute_path(b"/", &RelativePath::tidy(b"potluck-above/x").unwrap()), None);
         assert!(is_within(b"/a/b", b"/a") && is_within(b"/a", b"/") && !is_within(b"/ab", b"/a"));

@@ -13,6 +13,13 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// A path as it must be typed in a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "./_-+@%:".contains(letter));
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

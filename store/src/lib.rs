@@ -16,8 +16,8 @@ mod journal;
 mod links;
 mod loader;
 mod open;
-mod projects;
 mod project_inheritance;
+mod projects;
 mod results;
 mod retention;
 

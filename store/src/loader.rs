@@ -256,9 +256,14 @@ fn past(
     for path in paths {
         past.claimed.extend(RelativePath::tidy(&path?));
     }
-    let mut query = db.prepare_cached("SELECT file FROM files JOIN shares USING (job) WHERE job = ? AND fate IN (?, ?)")?;
-    for file in query.query_map((id[0], Coded(&Fate::Replace), Coded(&Fate::Arrive)), |row| decoded::<OutputFile>(row, 0))? {
-        past.claimed_content.extend(Some(file?).filter(OutputFile::is_file).map(|file| (file.path, file.content.identity().hash)));
+    let mut query =
+        db.prepare_cached("SELECT file FROM files JOIN shares USING (job) WHERE job = ? AND fate IN (?, ?)")?;
+    for file in query.query_map((id[0], Coded(&Fate::Replace), Coded(&Fate::Arrive)), |row| {
+        decoded::<OutputFile>(row, 0)
+    })? {
+        past.claimed_content.extend(
+            Some(file?).filter(OutputFile::is_file).map(|file| (file.path, file.content.identity().hash)),
+        );
     }
     Ok((past, failed))
 }

@@ -53,7 +53,8 @@ impl Heir<'_> {
         let recipe = JobTable(self.store).recipe(job)?.filter(|recipe| recipe.sharing().is_some());
         let sharing = recipe.as_ref().and_then(Recipe::sharing);
         let before = sharing.map(|sharing| ProjectTable(self.store).snapshot(sharing)).transpose()?;
-        let mut rules = sharing.zip(before.as_ref()).map(|(sharing, before)| Rules::new(&sharing.scope, before, folder));
+        let mut rules =
+            sharing.zip(before.as_ref()).map(|(sharing, before)| Rules::new(&sharing.scope, before, folder));
         let real_folder = as_path(folder).canonicalize().unwrap_or_else(|_| as_path(folder).into());
         let (mut written, mut appended) = (HashSet::new(), BTreeMap::<BString, Vec<OutputFile>>::new());
         let mut cursor = Default::default();
@@ -74,7 +75,11 @@ impl Heir<'_> {
             }
             match page.cursor {
                 Some(next) => cursor = next,
-                None => return appended.iter().try_for_each(|(path, pieces)| self.append(path, pieces, before.as_ref())),
+                None => {
+                    return appended
+                        .iter()
+                        .try_for_each(|(path, pieces)| self.append(path, pieces, before.as_ref()));
+                }
             }
         }
     }
@@ -85,9 +90,10 @@ impl Heir<'_> {
             (FileKind::Link { .. }, _) => Inherited::Link(file.text().into()),
             (FileKind::Deleted, _) => Inherited::Deleted,
             (_, Content::Stored(blob)) => Inherited::File { blob: *blob, executable: file.executable },
-            (_, Content::Inline(bytes)) => {
-                Inherited::File { blob: ProjectTable(self.store).store(&bytes[..], self.pin)?, executable: file.executable }
-            }
+            (_, Content::Inline(bytes)) => Inherited::File {
+                blob: ProjectTable(self.store).store(&bytes[..], self.pin)?,
+                executable: file.executable,
+            },
         };
         self.snapshot.inherit(&self.sharing.scope, path, change, file.attributes(), self.umask);
         Ok(())
@@ -99,10 +105,14 @@ impl Heir<'_> {
         let added: u64 = pieces.iter().map(|piece| piece.content.size()).sum();
         let beginning: Option<Box<dyn Read>> = match (own, theirs) {
             (None, Some(None)) => Some(Box::new(std::io::empty())),
-            (Some(own), Some(Some(theirs))) if own.is_same_as(theirs) => {
-                self.snapshot.content(own, self.store.blobs().folder()).transpose()?.map(|content| Box::new(content) as _)
+            (Some(own), Some(Some(theirs))) if own.is_same_as(theirs) => self
+                .snapshot
+                .content(own, self.store.blobs().folder())
+                .transpose()?
+                .map(|content| Box::new(content) as _),
+            (Some(own), Some(theirs)) if own.size() >= theirs.map_or(0, |theirs| theirs.size()) + added => {
+                return Ok(());
             }
-            (Some(own), Some(theirs)) if own.size() >= theirs.map_or(0, |theirs| theirs.size()) + added => return Ok(()),
             _ => None,
         };
         let change = match beginning {
@@ -129,13 +139,19 @@ fn applied<'a>(recipe: &Recipe, rules: &mut Rules, result: &'a ResultView) -> Re
     let effects = recipe.effects(result.task.task, result.files.iter().map(|view| &view.file));
     let rulings = rules.of_task(&effects)?;
     let applied = effects.into_iter().zip(rulings).filter(|(_, ruling)| *ruling == Ruling::Apply);
-    Ok(applied.map(|(effect, _)| (effect.path, effect.file, effect.file.kind() == FileKind::Appended)).collect())
+    Ok(applied
+        .map(|(effect, _)| (effect.path, effect.file, effect.file.kind() == FileKind::Appended))
+        .collect())
 }
 
 /// Of a job that followed the plain rules.
 fn outputs<'a>(folder: &[u8], result: &'a ResultView) -> Vec<Change<'a>> {
     let outputs = result.files.iter().filter(|view| view.fate != Fate::Keep);
-    outputs.map(|view| (join(folder, view.file.path.as_bytes()), &view.file, matches!(view.fate, Fate::Append { .. }))).collect()
+    outputs
+        .map(|view| {
+            (join(folder, view.file.path.as_bytes()), &view.file, matches!(view.fate, Fate::Append { .. }))
+        })
+        .collect()
 }
 
 /// Opens each in its turn, as they may be millions.
@@ -149,7 +165,9 @@ impl Read for Pieces<'_> {
     fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
         loop {
             let length = self.current.read(into)?;
-            let Some(next) = (length == 0 && !into.is_empty()).then(|| self.rest.next()).flatten() else { return Ok(length) };
+            let Some(next) = (length == 0 && !into.is_empty()).then(|| self.rest.next()).flatten() else {
+                return Ok(length);
+            };
             self.current = match &next.content {
                 Content::Inline(bytes) => Box::new(Cursor::new(bytes.clone())),
                 Content::Stored(blob) => Box::new(self.store.blobs().open_checked(blob.hash)?),

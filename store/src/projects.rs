@@ -41,7 +41,12 @@ impl ProjectTable<'_> {
     }
 
     /// Puts it in the file store, and makes it that of `sharing`.
-    pub fn store_snapshot(&self, snapshot: &Snapshot, sharing: &mut Sharing, pin: &mut dyn FnMut(Hash)) -> Result<()> {
+    pub fn store_snapshot(
+        &self,
+        snapshot: &Snapshot,
+        sharing: &mut Sharing,
+        pin: &mut dyn FnMut(Hash),
+    ) -> Result<()> {
         let blob = self.store(&codec::encode(snapshot)[..], pin)?;
         sharing.blobs = [blob].into_iter().chain(snapshot.packs.iter().copied()).collect();
         Ok(())
@@ -60,9 +65,13 @@ impl ProjectTable<'_> {
     /// Those of a job that has been forgotten meanwhile are dropped.
     pub fn note_reads<'r>(&self, reads: impl IntoIterator<Item = &'r ChunkRead>) -> Result<()> {
         self.0.write(|db| {
-            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO reads SELECT job, ?, ?, ?, ? FROM shares WHERE job = ?")?;
+            let mut insert = db.prepare_cached(
+                "INSERT OR IGNORE INTO reads SELECT job, ?, ?, ?, ? FROM shares WHERE job = ?",
+            )?;
             reads.into_iter().try_for_each(|ChunkRead { job, path, chunk, node, bytes }| {
-                insert.execute((path.as_slice(), integer(*chunk), node, integer(*bytes), integer(job.0))).map(drop)
+                insert
+                    .execute((path.as_slice(), integer(*chunk), node, integer(*bytes), integer(job.0)))
+                    .map(drop)
             })
         })
     }
@@ -71,7 +80,9 @@ impl ProjectTable<'_> {
     pub fn reads(&self, job: JobId, after: &[u8]) -> Result<Vec<ReadView>> {
         let mut files: BTreeMap<Vec<u8>, (BTreeMap<u64, u64>, BTreeSet<String>)> = BTreeMap::new();
         self.0.read(|db| {
-            let mut query = db.prepare("SELECT path, chunk, node, bytes FROM reads WHERE job = ? AND path > ? ORDER BY path")?;
+            let mut query = db.prepare(
+                "SELECT path, chunk, node, bytes FROM reads WHERE job = ? AND path > ? ORDER BY path",
+            )?;
             let mut rows = query.query((integer(job.0), after))?;
             while let Some(row) = rows.next()? {
                 let path: Vec<u8> = row.get(0)?;
@@ -95,8 +106,11 @@ impl ProjectTable<'_> {
     /// The shortest first, since one folder that is not shared hides all in it.
     pub fn missed(&self, job: JobId) -> Result<Vec<BString>> {
         self.0.read(|db| {
-            let mut query = db.prepare("SELECT path FROM missed WHERE job = ? ORDER BY length(path) LIMIT ?")?;
-            let paths = query.query_map([job.0, limits::MISSED_PER_JOB as u64].map(integer), |row| row.get::<_, Vec<u8>>(0))?;
+            let mut query =
+                db.prepare("SELECT path FROM missed WHERE job = ? ORDER BY length(path) LIMIT ?")?;
+            let paths = query.query_map([job.0, limits::MISSED_PER_JOB as u64].map(integer), |row| {
+                row.get::<_, Vec<u8>>(0)
+            })?;
             paths.map(|path| path.map(BString::from)).collect()
         })
     }
@@ -105,19 +119,24 @@ impl ProjectTable<'_> {
     pub fn has_appended(&self, job: JobId, path: &RelativePath) -> Result<bool> {
         self.0.read(|db| {
             let mut query = db.prepare_cached("SELECT file FROM files WHERE job = ? AND path = ? LIMIT 1")?;
-            let file: Option<OutputFile> = query.query_row((integer(job.0), path.as_bytes()), |row| decoded(row, 0)).optional()?;
+            let file: Option<OutputFile> =
+                query.query_row((integer(job.0), path.as_bytes()), |row| decoded(row, 0)).optional()?;
             Ok(file.is_some_and(|file| file.kind() == FileKind::Appended))
         })
     }
 }
 
 pub(crate) fn sharing(db: &Connection, job: JobId) -> rusqlite::Result<Option<Sharing>> {
-    db.prepare_cached("SELECT sharing FROM shares WHERE job = ?")?.query_row([integer(job.0)], |row| decoded(row, 0)).optional()
+    db.prepare_cached("SELECT sharing FROM shares WHERE job = ?")?
+        .query_row([integer(job.0)], |row| decoded(row, 0))
+        .optional()
 }
 
 pub(crate) fn set_sharing(db: &Transaction, job: JobId, sharing: Option<&Sharing>) -> rusqlite::Result<()> {
     let Some(sharing) = sharing else { return Ok(()) };
-    db.prepare_cached("INSERT OR REPLACE INTO shares VALUES (?, ?)")?.execute((integer(job.0), Coded(sharing))).map(drop)
+    db.prepare_cached("INSERT OR REPLACE INTO shares VALUES (?, ?)")?
+        .execute((integer(job.0), Coded(sharing)))
+        .map(drop)
 }
 
 pub(crate) fn note_missed(db: &Transaction, job: JobId, name: &RelativePath) -> rusqlite::Result<()> {

@@ -61,7 +61,13 @@ pub fn neighbours(tree: &Tree, file: Inode, mut is_lacking: impl FnMut(Inode) ->
     let mut inner = file;
     // A versioned library, or a program, says nothing of those beside it.
     let levels = match kind(file) {
-        Some(extension) if !extension.iter().all(u8::is_ascii_digit) => if is_software { LEVELS } else { 1 },
+        Some(extension) if !extension.iter().all(u8::is_ascii_digit) => {
+            if is_software {
+                LEVELS
+            } else {
+                1
+            }
+        }
         _ => 0,
     };
     for _ in 0..levels {
@@ -78,8 +84,14 @@ pub fn neighbours(tree: &Tree, file: Inode, mut is_lacking: impl FnMut(Inode) ->
                 EntryKind::Folder if is_software && !NEVER_LOADED.contains(&&node.entry.name[..]) => {
                     open.extend(node.children.clone().unwrap_or_default().rev());
                 }
-                EntryKind::File { size: size @ 1..=LARGEST_NEIGHBOUR, .. } if kind(inode) == kind(file) && is_lacking(inode) => {
-                    let Some(left) = room.checked_sub(size.max(limits::BYTES_PER_READ / limits::CHUNKS_PER_READ as u64)) else { return found };
+                EntryKind::File { size: size @ 1..=LARGEST_NEIGHBOUR, .. }
+                    if kind(inode) == kind(file) && is_lacking(inode) =>
+                {
+                    let Some(left) =
+                        room.checked_sub(size.max(limits::BYTES_PER_READ / limits::CHUNKS_PER_READ as u64))
+                    else {
+                        return found;
+                    };
                     room = left;
                     found.push(inode);
                 }

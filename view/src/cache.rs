@@ -83,7 +83,9 @@ impl ChunkCache {
         MutexGuard::map(self.disk.lock(), |disk| {
             disk.get_or_insert_with(|| {
                 let files = WalkDir::new(&self.folder).min_depth(2).into_iter().flatten();
-                let stamped = files.filter_map(|file| file.metadata().ok().map(|it| (it.modified().ok(), it.len(), file.into_path())));
+                let stamped = files.filter_map(|file| {
+                    file.metadata().ok().map(|it| (it.modified().ok(), it.len(), file.into_path()))
+                });
                 let (mut files, mut recent) = (Vec::from_iter(stamped), Recent::new());
                 files.sort();
                 files.into_iter().for_each(|(_, size, path)| recent.insert(path, (), size));

@@ -63,7 +63,8 @@ impl Claim {
         let Self { chunks, wanted } = self;
         let mut answers = chunks.ask_buyer(wanted.iter(), false, patience)?;
         chunks.borrow(wanted, &mut answers, patience);
-        let lacking: Vec<usize> = (0..wanted.len()).filter(|at| matches!(answers[*at], Chunk::Elsewhere { .. })).collect();
+        let lacking: Vec<usize> =
+            (0..wanted.len()).filter(|at| matches!(answers[*at], Chunk::Elsewhere { .. })).collect();
         if !lacking.is_empty() {
             let insisted = chunks.ask_buyer(lacking.iter().map(|at| &wanted[*at]), true, patience)?;
             lacking.into_iter().zip(insisted).for_each(|(at, chunk)| answers[at] = chunk);
@@ -108,9 +109,16 @@ impl Chunks {
     }
 
     /// If it must be fetched, those that `with_it` gives come in the same request.
-    pub fn get(self: &Arc<Self>, wanted: &Wanted, with_it: impl FnOnce() -> Vec<Wanted>, patience: &Patience) -> Fetched {
+    pub fn get(
+        self: &Arc<Self>,
+        wanted: &Wanted,
+        with_it: impl FnOnce() -> Vec<Wanted>,
+        patience: &Patience,
+    ) -> Fetched {
         loop {
-            if let Some(bytes) = self.wait_for(wanted.id, patience).filter(|bytes| bytes.len() == wanted.length) {
+            if let Some(bytes) =
+                self.wait_for(wanted.id, patience).filter(|bytes| bytes.len() == wanted.length)
+            {
                 return Ok(bytes);
             } else if self.on_their_way.lock().insert(wanted.id) {
                 break;
@@ -123,7 +131,12 @@ impl Chunks {
         claim.fetch(patience)?.swap_remove(0)
     }
 
-    fn ask_buyer<'a>(&self, wanted: impl Iterator<Item = &'a Wanted>, insist: bool, patience: &Patience) -> Result<Vec<Chunk>, Fault> {
+    fn ask_buyer<'a>(
+        &self,
+        wanted: impl Iterator<Item = &'a Wanted>,
+        insist: bool,
+        patience: &Patience,
+    ) -> Result<Vec<Chunk>, Fault> {
         let chunks: Vec<_> = wanted.map(|wanted| (wanted.path.clone(), wanted.id.index)).collect();
         let count = chunks.len();
         match self.buyer.ask(&Ask::Read { chunks, insist }, patience)? {
@@ -140,18 +153,27 @@ impl Chunks {
                 && let Ok(holder) = NodeId::thaw(holder.clone())
                 && !self.useless.lock().contains(&holder)
             {
-                by_holder.entry(holder).or_insert_with(|| (addresses.clone(), pass.clone(), Vec::new())).2.push((at, *hash));
+                by_holder
+                    .entry(holder)
+                    .or_insert_with(|| (addresses.clone(), pass.clone(), Vec::new()))
+                    .2
+                    .push((at, *hash));
             }
         }
         for (holder, (addresses, pass, places)) in by_holder {
-            let chunks = places.iter().map(|(at, _)| (wanted[*at].id.version, wanted[*at].id.index)).collect();
+            let chunks =
+                places.iter().map(|(at, _)| (wanted[*at].id.version, wanted[*at].id.index)).collect();
             let ask = Ask::Borrow { chunks, pass };
-            let Ok(Answer::Chunks(lent)) = self.buyer.upstream.ask(Some((holder, addresses)), ask, &patience.at_most(HOLDER_PATIENCE)) else {
+            let Ok(Answer::Chunks(lent)) =
+                self.buyer.upstream.ask(Some((holder, addresses)), ask, &patience.at_most(HOLDER_PATIENCE))
+            else {
                 self.useless.lock().insert(holder);
                 continue;
             };
             for ((at, hash), chunk) in places.into_iter().zip(lent) {
-                if let Some(bytes) = unpack(chunk, wanted[at].length).ok().filter(|bytes| chunk_hash(bytes) == hash) {
+                if let Some(bytes) =
+                    unpack(chunk, wanted[at].length).ok().filter(|bytes| chunk_hash(bytes) == hash)
+                {
                     answers[at] = Chunk::Plain(bytes.into());
                 }
             }
@@ -164,7 +186,10 @@ fn unpack(chunk: Chunk, length: usize) -> Result<Vec<u8>, Fault> {
         Chunk::Plain(bytes) => bytes.into(),
         Chunk::Deflated(deflated) => {
             let mut bytes = Vec::with_capacity(length + 1);
-            DeflateDecoder::new(&deflated[..]).take(length as u64 + 1).read_to_end(&mut bytes).map_err(|_| Fault::nonsense())?;
+            DeflateDecoder::new(&deflated[..])
+                .take(length as u64 + 1)
+                .read_to_end(&mut bytes)
+                .map_err(|_| Fault::nonsense())?;
             bytes
         }
         Chunk::Unreadable(cause) => return Err(Fault::Task(cause)),

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    Errno, FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags,
-    ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry, ReplyOpen, ReplyStatx, Request, StatxAttr, StatxMask,
+    Errno, FileAttr, FileHandle, FileType, Filesystem, Generation, INodeNo, InitFlags, KernelConfig,
+    LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry, ReplyOpen, ReplyStatx, Request,
+    StatxAttr, StatxMask,
 };
 use potluck_proto::CARRIED_MODE;
 use potluck_proto::message::view::{Entry, EntryKind};
@@ -109,7 +110,15 @@ impl Filesystem for Files {
         }
     }
 
-    fn statx(&self, _: &Request, INodeNo(inode): INodeNo, _: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
+    fn statx(
+        &self,
+        _: &Request,
+        INodeNo(inode): INodeNo,
+        _: Option<FileHandle>,
+        _: u32,
+        _: StatxMask,
+        reply: ReplyStatx,
+    ) {
         match self.view.tree().get(inode) {
             Some(node) => {
                 let mut attributes = StatxAttr::from(self.attributes(inode, &node.entry));
@@ -136,14 +145,31 @@ impl Filesystem for Files {
         reply.error(Errno::ENOSYS);
     }
 
-    fn read(&self, _: &Request, INodeNo(file): INodeNo, _: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>, reply: ReplyData) {
+    fn read(
+        &self,
+        _: &Request,
+        INodeNo(file): INodeNo,
+        _: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
         match self.view.read(file, offset, size as usize, &self.experience.patience()) {
             Ok(bytes) => reply.data(&bytes),
             Err(fault) => reply.error(self.failed(fault)),
         }
     }
 
-    fn readdir(&self, _: &Request, INodeNo(folder): INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
+    fn readdir(
+        &self,
+        _: &Request,
+        INodeNo(folder): INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
         if let Err(fault) = self.view.list(folder, &self.experience.patience()) {
             return reply.error(self.failed(fault));
         }
@@ -156,7 +182,12 @@ impl Filesystem for Files {
                 1 => (node.parent, &b".."[..]),
                 _ => (children.start + place - 2, &tree.node(children.start + place - 2).entry.name[..]),
             };
-            if reply.add(INodeNo(inode), place + 1, file_type(&tree.node(inode).entry), OsStr::from_bytes(name)) {
+            if reply.add(
+                INodeNo(inode),
+                place + 1,
+                file_type(&tree.node(inode).entry),
+                OsStr::from_bytes(name),
+            ) {
                 break;
             }
         }

@@ -7,10 +7,12 @@ mod chunks;
 mod files;
 mod mount;
 mod tree;
+mod trial;
 mod upstream;
 mod view;
 
 pub use cache::ChunkCache;
 pub use mount::{Mount, Owner};
+pub use trial::empty_view;
 pub use upstream::{Fault, Patience, Upstream};
 pub use view::{View, ViewSetup};

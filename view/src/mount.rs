@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bstr::BString;
 use fuser::{Config, Session, SessionACL};
 use parking_lot::Mutex;
-use potluck_proto::limits;
+use potluck_proto::place::{MISSED_FOLDER, absolute_path};
+use potluck_proto::{Ending, FileKind, FileTime, Outcome, OutputFile, RelativePath, limits};
 use tokio::sync::Notify;
 
 use crate::files::Files;
@@ -18,6 +19,8 @@ use crate::view::View;
 
 /// So that a task's other threads go on while one waits for the buyer.
 const THREADS: usize = 4;
+/// So that the result still fits in a message.
+const MISSED_NAME_BYTES: usize = 1024;
 
 /// The ids that every file has. An overlay copies a file only if both are mapped.
 #[derive(Clone, Copy)]
@@ -30,6 +33,7 @@ pub struct Owner {
 pub(crate) struct Experience {
     is_abandoned: AtomicBool,
     fault: Mutex<Option<Fault>>,
+    is_stopped: AtomicBool,
     broke: Notify,
     missed: Mutex<BTreeSet<BString>>,
 }
@@ -41,15 +45,16 @@ impl Experience {
 
     /// Call it before the program gets its error.
     pub fn note_fault(&self, fault: Fault) {
+        let mut first = self.fault.lock();
         if !self.is_abandoned.swap(true, Ordering::Relaxed) {
-            *self.fault.lock() = Some(fault);
+            *first = Some(fault);
             self.broke.notify_one();
         }
     }
 
     pub fn note_missing(&self, path: BString) {
         let mut missed = self.missed.lock();
-        if missed.len() < limits::MISSED_PER_TASK {
+        if missed.len() < 2 * limits::FILES_PER_TASK {
             missed.insert(path);
         }
     }
@@ -70,7 +75,9 @@ impl Mount {
         (config.acl, config.n_threads) = (SessionACL::All, Some(THREADS));
         let watcher = experience.clone();
         std::thread::Builder::new().name("view".into()).spawn(move || {
-            if let Err(error) = Session::from_fd(files, device, SessionACL::All, config).and_then(Session::run) {
+            if let Err(error) =
+                Session::from_fd(files, device, SessionACL::All, config).and_then(Session::run)
+            {
                 watcher.note_fault(Fault::Host(format!("the project's file system failed: {error}")));
             }
         })?;
@@ -81,7 +88,13 @@ impl Mount {
         &self.view
     }
 
-    /// The task is being stopped, and must not wait for the buyer.
+    /// The task is being stopped. If it ends by itself first, it may have taken that for a missing file.
+    pub fn stop(&self) {
+        self.experience.is_stopped.store(true, Ordering::Relaxed);
+        self.abandon();
+    }
+
+    /// From now on, no read waits for the buyer.
     pub fn abandon(&self) {
         self.experience.is_abandoned.store(true, Ordering::Relaxed);
     }
@@ -95,13 +108,41 @@ impl Mount {
         self.experience.broke.notified().await;
     }
 
-    pub fn fault(&self) -> Option<Fault> {
-        self.experience.fault.lock().clone()
-    }
-
-    /// The paths that were looked for in vain since the last call. The kernel asks for each only once.
-    pub fn take_missed(&self) -> BTreeSet<BString> {
-        std::mem::take(&mut self.experience.missed.lock())
+    /// Adds what only this side knows of a task in `folder`: a read that failed, and what it looked for in vain.
+    pub fn complete(&self, outcome: &mut Outcome, folder: &[u8]) {
+        let is_doubtful = self.experience.is_stopped.load(Ordering::Relaxed)
+            && matches!(outcome.ending, Ending::Exited(_) | Ending::Signalled(_) | Ending::BadOutput(_));
+        if let Some(ending) =
+            self.experience.fault.lock().clone().map(Fault::ending).or(is_doubtful.then_some(Ending::Stopped))
+        {
+            *outcome = Outcome { usage: outcome.usage, ..Outcome::bare(ending) };
+            return;
+        }
+        for details in outcome.files.iter_mut().filter_map(|file| file.details.as_mut()) {
+            if let Some(FileTime::At(time)) = &mut details.attributes.modified {
+                *time = self.view.buyers_time(*time);
+            }
+        }
+        let mut all = self.experience.missed.lock();
+        if all.is_empty() {
+            return;
+        }
+        // A file is looked for before it is made. The kernel asks for each name once, so a result that may
+        // be thrown away must not take the names with it.
+        outcome
+            .files
+            .iter()
+            .filter_map(|file| absolute_path(folder, &file.path))
+            .for_each(|made| _ = all.remove(&made));
+        let mut missed =
+            Vec::from_iter(if outcome.succeeded() { std::mem::take(&mut *all) } else { all.clone() });
+        missed.sort_by_key(|path| path.len());
+        let names = missed
+            .iter()
+            .filter_map(|path| RelativePath::tidy(&[MISSED_FOLDER.as_bytes(), path].concat()).ok());
+        let room = limits::MISSED_PER_TASK.min(limits::FILES_PER_TASK.saturating_sub(outcome.files.len()));
+        let short = names.filter(|name| name.as_bytes().len() <= MISSED_NAME_BYTES);
+        outcome.files.extend(short.take(room).map(|name| OutputFile::note(name, FileKind::Missed, "")));
     }
 }
 

@@ -26,12 +26,21 @@ pub struct Tree {
 }
 
 pub fn folder(name: &str, mode: u32) -> Entry {
-    Entry { name: name.into(), kind: EntryKind::Folder, mode, times: EntryTimes::default(), is_software: false }
+    Entry {
+        name: name.into(),
+        kind: EntryKind::Folder,
+        mode,
+        times: EntryTimes::default(),
+        is_software: false,
+    }
 }
 
 impl Tree {
     pub fn new() -> Self {
-        Self { nodes: vec![Node { entry: folder("", 0o755), parent: ROOT, children: None, path_bytes: 0 }], text_bytes: 0 }
+        Self {
+            nodes: vec![Node { entry: folder("", 0o755), parent: ROOT, children: None, path_bytes: 0 }],
+            text_bytes: 0,
+        }
     }
 
     pub fn get(&self, inode: Inode) -> Option<&Node> {
@@ -46,7 +55,10 @@ impl Tree {
     pub fn child(&self, folder: Inode, name: &[u8]) -> Option<Inode> {
         let children = self.get(folder)?.children.clone()?;
         let nodes = &self.nodes[(children.start - ROOT) as usize..(children.end - ROOT) as usize];
-        nodes.binary_search_by(|node| node.entry.name.as_slice().cmp(name)).ok().map(|at| children.start + at as u64)
+        nodes
+            .binary_search_by(|node| node.entry.name.as_slice().cmp(name))
+            .ok()
+            .map(|at| children.start + at as u64)
     }
 
     pub fn path(&self, mut inode: Inode) -> BString {
@@ -71,26 +83,42 @@ impl Tree {
         } else if !entries.iter().all(is_sound) || !entries.is_sorted_by(|a, b| a.name < b.name) {
             return Err(Fault::nonsense());
         }
-        let text = |entry: &Entry| entry.name.len() + if let EntryKind::Link(target) = &entry.kind { target.len() } else { 0 };
+        let text = |entry: &Entry| {
+            entry.name.len() + if let EntryKind::Link(target) = &entry.kind { target.len() } else { 0 }
+        };
         self.text_bytes += entries.iter().map(text).sum::<usize>();
-        if self.nodes.len() + entries.len() > limits::VIEW_ENTRIES || self.text_bytes > limits::VIEW_NAME_BYTES {
-            return Err(Fault::Task(format!("its tasks listed over {} files and folders on one host", limits::VIEW_ENTRIES)));
+        if self.nodes.len() + entries.len() > limits::VIEW_ENTRIES
+            || self.text_bytes > limits::VIEW_NAME_BYTES
+        {
+            return Err(Fault::Task(format!(
+                "its tasks listed over {} files and folders on one host",
+                limits::VIEW_ENTRIES
+            )));
         } else if path_bytes > limits::PATH_BYTES {
             return Err(Fault::Task("it entered a folder that is nested too deeply to be shared".into()));
         }
         let first = self.nodes.len() as u64 + ROOT;
         self.nodes[(folder - ROOT) as usize].children = Some(first..first + entries.len() as u64);
-        let node = |entry: Entry| Node { path_bytes: path_bytes + 1 + entry.name.len(), entry, parent: folder, children: None };
+        let node = |entry: Entry| Node {
+            path_bytes: path_bytes + 1 + entry.name.len(),
+            entry,
+            parent: folder,
+            children: None,
+        };
         self.nodes.extend(entries.into_iter().map(node));
         Ok(())
     }
 }
 
 fn is_sound(Entry { name, kind, .. }: &Entry) -> bool {
-    let is_plain = (1..=NAME_BYTES).contains(&name.len()) && name.find_byteset(b"/\0").is_none() && !matches!(&name[..], b"." | b"..");
+    let is_plain = (1..=NAME_BYTES).contains(&name.len())
+        && name.find_byteset(b"/\0").is_none()
+        && !matches!(&name[..], b"." | b"..");
     is_plain
         && match kind {
-            EntryKind::Link(target) => (1..limits::PATH_BYTES).contains(&target.len()) && !target.contains(&0),
+            EntryKind::Link(target) => {
+                (1..limits::PATH_BYTES).contains(&target.len()) && !target.contains(&0)
+            }
             EntryKind::File { size, .. } => i64::try_from(*size).is_ok(),
             EntryKind::Folder => true,
         }

@@ -14,7 +14,12 @@ const FAR: Duration = Duration::from_millis(4);
 /// Its calls block.
 pub trait Upstream: Send + Sync {
     /// Asks the buyer, or else the `holder` at these addresses. It gives up once `patience` is over.
-    fn ask(&self, holder: Option<(NodeId, Vec<String>)>, ask: Ask, patience: &Patience) -> Result<Answer, String>;
+    fn ask(
+        &self,
+        holder: Option<(NodeId, Vec<String>)>,
+        ask: Ask,
+        patience: &Patience,
+    ) -> Result<Answer, String>;
 }
 
 /// Why a read cannot be answered. The attempt then counts for nothing, whatever its program makes of the error.
@@ -85,7 +90,9 @@ impl Buyer {
                 }
             };
             if patience.is_over() {
-                return Err(Fault::Host(format!("the submitter's node did not send the project's files: {cause}")));
+                return Err(Fault::Host(format!(
+                    "the submitter's node did not send the project's files: {cause}"
+                )));
             }
             std::thread::sleep(pause);
             pause = (pause * 2).min(LONGEST_PAUSE);

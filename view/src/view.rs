@@ -1,13 +1,13 @@
 //! One job's view on one host, which all its tasks there share.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use potluck_proto::message::view::{Answer, Ask, Chunk, Entry, EntryKind, Version, chunk_hash};
+use potluck_proto::message::view::{Answer, Ask, Chunk, Entry, EntryKind, Version};
 use potluck_proto::{NodeId, limits};
 
 use crate::ahead::{self, Streaks};
@@ -18,6 +18,7 @@ use crate::upstream::{Buyer, Fault, Patience, Upstream};
 
 /// The launcher mounts the host's own on these.
 const MOUNT_POINTS: [&str; 4] = ["dev", "potluck", "proc", "sys"];
+const TEMPORARY: &str = "tmp";
 /// Another host asks for a chunk as soon as the buyer has sent it here.
 const LENDING_PATIENCE: Duration = Duration::from_secs(3);
 const NOTE_PATIENCE: Duration = Duration::from_secs(2);
@@ -43,9 +44,15 @@ pub struct View {
     /// When the job was submitted, and how far this machine's clock was short of that when the view began.
     taken: i64,
     lag: i64,
-    /// The chunks that tasks have read, and whether the buyer knows of each.
-    read: Mutex<HashMap<(Inode, u64), bool>>,
+    read: Mutex<ReadChunks>,
     is_closed: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct ReadChunks {
+    all: HashSet<(Inode, u64)>,
+    /// Those that came from the cache, and that the buyer has not been told of.
+    unnoted: Vec<(Inode, u64)>,
 }
 
 impl Drop for View {
@@ -81,29 +88,39 @@ impl View {
         if (0..self.lag.saturating_mul(2)).contains(&age) { self.taken - self.lag - age / 2 } else { time }
     }
 
+    /// The reverse, for a time that a task has copied from one file to another.
+    pub fn buyers_time(&self, time: i64) -> i64 {
+        let age = (self.taken - self.lag).saturating_sub(time);
+        if (0..self.lag).contains(&age) { self.taken.saturating_sub(age.saturating_mul(2)) } else { time }
+    }
+
     /// Makes sure that the folder has been listed.
     pub(crate) fn list(&self, folder: Inode, patience: &Patience) -> Result<(), Fault> {
         let tree = self.tree();
-        if tree.get(folder).is_none_or(|node| node.children.is_some() || node.entry.kind != EntryKind::Folder) {
+        if tree.get(folder).is_none_or(|node| node.children.is_some() || node.entry.kind != EntryKind::Folder)
+        {
             return Ok(());
         }
         let path = tree.path(folder);
         drop(tree);
         let ahead = if self.chunks.buyer.is_far() { limits::ENTRIES_AHEAD as u32 } else { 0 };
         let listings = match self.chunks.buyer.ask(&Ask::List { path: path.clone(), ahead }, patience)? {
-            Answer::Listings(listings) if listings.first().is_some_and(|(first, _)| *first == path) => listings,
+            Answer::Listings(listings) if listings.first().is_some_and(|(first, _)| *first == path) => {
+                listings
+            }
             _ => return Err(Fault::nonsense()),
         };
         let mut tree = self.tree.write();
-        for (path, entries) in listings {
+        for (path, mut entries) in listings {
+            let has_temporary = !path.is_empty() || entries.iter().any(|entry| entry.name == TEMPORARY);
+            entries.extend((!has_temporary).then(|| tree::folder(TEMPORARY, 0o1777)));
             if let Some(inode) = tree.find(&path) {
                 tree.fill(inode, self.with_hosts_own(&path, entries))?;
             }
             if path.is_empty() {
-                for folder in MOUNT_POINTS {
-                    let inner = if folder == "potluck" { vec![tree::folder("scripts", 0o755), tree::folder("tmp", 0o755)] } else { Vec::new() };
+                for folder in MOUNT_POINTS.into_iter().chain((!has_temporary).then_some(TEMPORARY)) {
                     let inode = tree.child(ROOT, folder.as_bytes()).ok_or_else(Fault::nonsense)?;
-                    tree.fill(inode, inner)?;
+                    tree.fill(inode, Vec::new())?;
                 }
             }
         }
@@ -120,7 +137,8 @@ impl View {
             b"/etc" => self.host_settings.iter().map(setting).collect(),
             _ => return entries,
         };
-        let by_name: BTreeMap<_, _> = entries.into_iter().chain(own).map(|entry| (entry.name.clone(), entry)).collect();
+        let by_name: BTreeMap<_, _> =
+            entries.into_iter().chain(own).map(|entry| (entry.name.clone(), entry)).collect();
         by_name.into_values().collect()
     }
 
@@ -132,13 +150,25 @@ impl View {
     }
 
     /// Fewer than `size` bytes only at the file's end.
-    pub(crate) fn read(&self, file: Inode, offset: u64, size: usize, patience: &Patience) -> Result<Vec<u8>, Fault> {
+    pub(crate) fn read(
+        &self,
+        file: Inode,
+        offset: u64,
+        size: usize,
+        patience: &Patience,
+    ) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::with_capacity(size);
         while bytes.len() < size {
             let at = offset.saturating_add(bytes.len() as u64);
             let (index, within) = (at / limits::CHUNK_BYTES, (at % limits::CHUNK_BYTES) as usize);
-            let Some(wanted) = self.wanted(&self.tree(), file, index).filter(|wanted| within < wanted.length) else { break };
-            let setting = wanted.path.strip_prefix(b"/etc/").and_then(|name| self.host_settings.get(str::from_utf8(name).ok()?));
+            let Some(wanted) = self.wanted(&self.tree(), file, index).filter(|wanted| within < wanted.length)
+            else {
+                break;
+            };
+            let setting = wanted
+                .path
+                .strip_prefix(b"/etc/")
+                .and_then(|name| self.host_settings.get(str::from_utf8(name).ok()?));
             let fetched;
             let chunk = match setting {
                 Some(setting) => &setting[(index * limits::CHUNK_BYTES) as usize..][..wanted.length],
@@ -146,7 +176,10 @@ impl View {
                     self.read_ahead(file, index);
                     let was_here = self.chunks.cache.has(wanted.id);
                     fetched = self.chunks.get(&wanted, || self.neighbours(file), patience)?;
-                    self.read.lock().entry((file, index)).or_insert(!was_here);
+                    let mut read = self.read.lock();
+                    if read.all.insert((file, index)) && was_here {
+                        read.unnoted.push((file, index));
+                    }
                     &fetched[..]
                 }
             };
@@ -160,10 +193,15 @@ impl View {
             return Vec::new();
         }
         let tree = self.tree();
-        let is_lacking = |inode| self.wanted(&tree, inode, 0).is_some_and(|first| !self.chunks.is_here_or_coming(first.id));
+        let is_lacking = |inode| {
+            self.wanted(&tree, inode, 0).is_some_and(|first| !self.chunks.is_here_or_coming(first.id))
+        };
         let files = ahead::neighbours(&tree, file, is_lacking);
         let tree = &*tree;
-        files.into_iter().flat_map(|inode| (0..).map_while(move |index| self.wanted(tree, inode, index))).collect()
+        files
+            .into_iter()
+            .flat_map(|inode| (0..).map_while(move |index| self.wanted(tree, inode, index)))
+            .collect()
     }
 
     fn read_ahead(&self, file: Inode, index: u64) {
@@ -181,18 +219,24 @@ impl View {
 
     /// Whether tasks have read from the cache, so that the buyer has not seen it.
     pub fn has_unnoted_reads(&self) -> bool {
-        self.read.lock().values().any(|is_known| !is_known)
+        !self.read.lock().unnoted.is_empty()
     }
 
     /// Tells the buyer of those. It blocks, and a failure only leaves them out of `potluck files`.
     pub fn note_reads(&self) {
-        let unknown: Vec<_> = self.read.lock().drain().filter(|(_, is_known)| !is_known).map(|(chunk, _)| chunk).collect();
+        let unknown = std::mem::take(&mut self.read.lock().unnoted);
         let tree = self.tree();
-        let chunks = unknown.iter().filter_map(|(file, index)| Some((self.wanted(&tree, *file, *index)?.path, *index)));
+        let chunks = unknown
+            .iter()
+            .filter_map(|(file, index)| Some((self.wanted(&tree, *file, *index)?.path, *index)));
         let chunks: Vec<(BString, u64)> = chunks.collect();
         drop(tree);
         for some in chunks.chunks(limits::CHUNKS_PER_READ) {
-            let _ = self.chunks.buyer.upstream.ask(None, Ask::Note(some.to_vec()), &Patience::new(&self.is_closed, NOTE_PATIENCE));
+            let _ = self.chunks.buyer.upstream.ask(
+                None,
+                Ask::Note(some.to_vec()),
+                &Patience::new(&self.is_closed, NOTE_PATIENCE),
+            );
         }
     }
 

@@ -55,7 +55,11 @@ impl Results {
             open: CountedSet::default(),
             failed: past.failed,
             failures: past.tries.iter().map(|(&task, tries)| (task, tries.failures)).collect(),
-            claimed: past.claimed.iter().map(|path| (path.clone(), past.claimed_content.get(path).copied())).collect(),
+            claimed: past
+                .claimed
+                .iter()
+                .map(|path| (path.clone(), past.claimed_content.get(path).copied()))
+                .collect(),
             is_shared: false,
             has_ended: false,
         }

@@ -175,7 +175,9 @@ impl WorkerPool {
     }
 
     pub fn runs_for(&self, worker: NodeId, buyer: NodeId, attempt: AttemptId) -> bool {
-        self.runs.values().any(|run| (run.worker, run.launch.buyer, run.launch.attempt) == (worker, buyer, attempt))
+        self.runs
+            .values()
+            .any(|run| (run.worker, run.launch.buyer, run.launch.attempt) == (worker, buyer, attempt))
     }
 
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {

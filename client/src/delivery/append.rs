@@ -26,6 +26,8 @@ pub struct Piece<'a> {
     pub file: &'a OutputFile,
     /// How much of the file was there before the task.
     pub skip: u64,
+    /// Where it goes, if not where its path leads from the job's folder.
+    pub target: Option<&'a Path>,
 }
 
 type Key = (TaskNumber, RelativePath);
@@ -141,7 +143,7 @@ impl Appender<'_, '_> {
     fn download(&mut self, pieces: &[Piece], mut bytes: &File) -> Result<Vec<Entry>> {
         let (connection, mut entries) = (self.round.connection, Vec::new());
         let states = current_states(connection, pieces)?;
-        for piece @ &Piece { task, file, skip } in pieces {
+        for piece @ &Piece { task, file, skip, target } in pieces {
             let (progress, at) = match states.get(&piece.key()) {
                 Some(Delivery::Waiting) => (Progress::Absent, 0),
                 Some(Delivery::Appending { at }) => (Progress::Begun, *at),
@@ -155,7 +157,8 @@ impl Appender<'_, '_> {
                 }
             };
             let offset = bytes.stream_position().map_err(Error::Local)?;
-            let target = self.round.destination.resolve(file.path.as_path()).map_err(Error::Local);
+            let resolve = || self.round.destination.resolve(file.path.as_path());
+            let target = target.map(Path::to_owned).map_or_else(resolve, Ok).map_err(Error::Local);
             let target = target.and_then(|target| {
                 connection.download(&file.content, skip..u64::MAX, &mut bytes).map(|()| target)
             });

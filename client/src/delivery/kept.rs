@@ -14,18 +14,22 @@ use walkdir::{DirEntry, WalkDir};
 use super::copies::{Source, copy};
 use super::destination::download;
 use super::staged::Staged;
-use super::state::make_private;
-use super::{attributes, links, plan, replaced, sync};
+use super::state::{is_of_temporary_node, make_private};
+use super::{attributes, links, plan, project, replaced, sync};
 use crate::connection::Connection;
 use crate::error::{Error, Result};
 
 /// Returns for each file why it could not be kept, if so.
 pub fn keep(connection: &Connection, files: &[(TaskNumber, &OutputFile)]) -> Vec<Option<Error>> {
-    let is_copied = |file: &OutputFile| connection.pool.is_temporary() && file.kind() != FileKind::LeftBehind;
+    let is_copied = |file: &OutputFile| connection.pool.is_temporary() && can_be_fetched(file);
     let copied: Vec<_> = files.iter().copied().filter(|(_, file)| is_copied(file)).collect();
     let folder = connection.pool.kept_folder(connection.job);
     let mut copies = copy_from_node(connection, &folder, make_private, &copied).into_iter();
     files.iter().map(|(_, file)| is_copied(file).then(|| copies.next()?.err())?).collect()
+}
+
+fn can_be_fetched(file: &OutputFile) -> bool {
+    !matches!(file.kind(), FileKind::LeftBehind | FileKind::Deleted)
 }
 
 /// The folders that hold any of `files`.
@@ -42,7 +46,7 @@ pub fn held(result: &ResultView) -> impl Iterator<Item = &FileView> {
     let holding = holding(&result.files.iter().map(|view| (task, &view.file)).collect::<Vec<_>>());
     result.files.iter().filter(move |view| {
         view.delivery != Delivery::Done
-            && view.file.kind() != FileKind::LeftBehind
+            && can_be_fetched(&view.file)
             && !holding.contains(&(task, view.file.path.as_path()))
     })
 }
@@ -76,7 +80,7 @@ pub fn forget(connection: &Connection) -> Result<()> {
     }
     let kept = Some(connection.pool.kept_folder(connection.job)).filter(|folder| folder.is_dir());
     let replaced = replaced::folders(connection, is_only_in_home || connection.pool.is_temporary());
-    for folder in kept.into_iter().chain(replaced) {
+    for folder in kept.into_iter().chain(replaced).chain(project::journals(connection)) {
         fs::remove_dir_all(&folder).map_err(|cause| Error::file("remove", &folder, cause))?;
     }
     Ok(())
@@ -85,7 +89,8 @@ pub fn forget(connection: &Connection) -> Result<()> {
 /// Whether the job was that of a temporary node other than this one.
 pub fn is_only_in_home(connection: &Connection) -> bool {
     let is_ours = || connection.pool.is_temporary() && connection.ask(|client, job| client.job(job)).is_ok();
-    !folders_in_home(connection, true).is_empty() && !is_ours()
+    let has_journal = || project::journals(connection).iter().any(|journal| is_of_temporary_node(journal));
+    (!folders_in_home(connection, true).is_empty() || has_journal()) && !is_ours()
 }
 
 /// Those that hold files of the job which no node has.

@@ -2,7 +2,7 @@
 //!
 //! `routes` sorts them. `whole` puts files in place, by the rules in `verdict`, and `append` adds to them, by
 //! a `plan`. Both ask the `baseline` what has changed since the submission. `folders` and `links` make what is
-//! no file. What stays behind is `kept`.
+//! no file. What stays behind is `kept`. A job in a shared `project` has rules of its own.
 
 mod age;
 mod append;
@@ -17,6 +17,7 @@ mod mentions;
 mod origin;
 mod outcomes;
 mod plan;
+mod project;
 mod record;
 mod replaced;
 mod report;
@@ -44,10 +45,13 @@ use self::destination::Destination;
 use self::mentions::Mentions;
 pub use self::origin::{Origin, Start};
 use self::outcomes::Outcomes;
+use self::project::ProjectDelivery;
+pub use self::project::{Undone, files_read, originals, undo};
 use self::record::Record;
 pub use self::report::{Replaced, Report, Undelivered, UndeliveredReason};
 use self::routes::Routes;
 use self::state::StateFolder;
+pub use self::state::make_private;
 use self::whole::Placed;
 use crate::connection::Connection;
 use crate::error::Result;
@@ -62,6 +66,8 @@ pub struct Deliverer {
     /// From the first file on, so that a job without any costs nothing.
     memory: Option<(io::Result<StateFolder>, Baseline)>,
     mentions: Mentions,
+    /// Whether the job is in a shared project, once that has mattered.
+    project: Option<Option<ProjectDelivery>>,
 }
 
 /// The delivery of one page of results.
@@ -84,7 +90,13 @@ impl Deliverer {
     ) -> Result<()> {
         let folder = Path::new(OsStr::from_bytes(&progress.folder));
         let mut files = progress.results.iter().flat_map(|result| &result.files);
-        if files.any(|view| view.delivery != Delivery::Done) {
+        let (has_files, has_ended) =
+            (files.any(|view| view.delivery != Delivery::Done), progress.job.state.has_ended());
+        if self.project.is_none() && (has_files || has_ended) {
+            self.project = Some(ProjectDelivery::of(connection, progress)?);
+        }
+        let mut project = self.project.as_mut().and_then(Option::as_mut);
+        if has_files {
             let (state, baseline) = self.memory.get_or_insert_with(|| {
                 let state = StateFolder::open(connection.pool.user_home());
                 let record = state.as_ref().map(Record::open).unwrap_or_default();
@@ -106,9 +118,14 @@ impl Deliverer {
                 baseline,
                 mentions: &mut self.mentions,
             };
-            round.deliver(&progress.results, report)?;
+            match &mut project {
+                Some(project) => project.deliver(&mut round, &progress.results, report)?,
+                None => round.deliver(&progress.results, report)?,
+            }
         }
-        if progress.job.state.has_ended() && progress.job.tasks.succeeded > 0 {
+        if let Some(project) = project.filter(|_| has_ended) {
+            report.notices.extend(project.closing_notices(connection)?);
+        } else if has_ended && progress.job.tasks.succeeded > 0 {
             report.notices.extend(self.changed_inputs(connection)?);
         }
         Ok(())

@@ -56,6 +56,25 @@ impl<'a> Outcomes<'a> {
         }
     }
 
+    /// For a file that no later delivery would treat otherwise, with no reason if nobody misses it.
+    pub fn settle(&mut self, task: TaskNumber, file: &'a OutputFile, reason: Option<UndeliveredReason>) {
+        self.marks.push((
+            task,
+            file.path.clone(),
+            if reason.is_some() { Delivery::Kept } else { Delivery::Done },
+        ));
+        self.left.extend(reason.map(|reason| (task, file, reason)));
+    }
+
+    /// The tasks that have had a write held back.
+    pub fn tasks_with_held_writes(&self) -> HashSet<TaskNumber> {
+        self.left
+            .iter()
+            .filter(|(_, file, _)| file.kind() != FileKind::Deleted)
+            .map(|(task, ..)| *task)
+            .collect()
+    }
+
     pub fn note_appends(&mut self, pieces: &[Piece<'a>], failed: Vec<(Piece<'a>, UndeliveredReason)>) {
         self.arrived.extend(pieces.iter().map(|piece| (piece.task, &piece.file.path)));
         for (Piece { task, file, .. }, reason) in failed {
@@ -74,13 +93,14 @@ impl<'a> Outcomes<'a> {
         let holding = kept::holding(&files);
         for ((task, file, reason), lost) in self.left.into_iter().zip(kept::keep(connection, &files)) {
             // The files in a folder speak for it.
-            if !holding.contains(&(task, file.path.as_path())) {
+            if file.kind() == FileKind::Deleted || !holding.contains(&(task, file.path.as_path())) {
                 let leaves_old = folder.join(&file.path).symlink_metadata().is_ok();
                 report.undelivered.push(Undelivered {
                     task,
                     path: file.path.clone(),
                     reason,
                     lost,
+                    is_deletion: file.kind() == FileKind::Deleted,
                     leaves_old,
                 });
             }

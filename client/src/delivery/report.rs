@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use potluck_project::Hold;
 use potluck_proto::{RelativePath, TaskNumber, printable};
 
 use crate::error::Error;
@@ -21,6 +22,8 @@ pub struct Undelivered {
     /// Why it could not be kept either. That happens only with a temporary node, whose files must be copied
     /// to the user's home.
     pub lost: Option<Error>,
+    /// The task deleted it, and it is still there. There is nothing to fetch.
+    pub is_deletion: bool,
     /// Another file has its name, and could pass for it.
     pub(super) leaves_old: bool,
 }
@@ -65,6 +68,30 @@ pub enum UndeliveredReason {
     /// It did not leave its host, for this reason, so it cannot be fetched either.
     #[error("{0}")]
     LeftOnHost(String),
+    /// A rule of shared projects holds it back.
+    #[error("{}", why_held(*.0))]
+    Held(Hold),
+    /// In a shared project, another task of this job did something else there first.
+    #[error("another task wrote it first")]
+    OtherTaskWasFirst,
+    /// A folder that the task removed holds something that it could not see.
+    #[error("it holds files that the task could not see")]
+    NotEmpty,
+}
+
+fn why_held(hold: Hold) -> &'static str {
+    match hold {
+        Hold::Hidden => "it is hidden",
+        Hold::Credentials => "it is named like a file of credentials",
+        Hold::Code => "a host may not change a script or source that the command does not name",
+        Hold::ShadowsImport => "it could take the place of a module or a program",
+        Hold::Outside => "it lies outside what is shared",
+        Hold::ReadOnly => "the project is read-only",
+        Hold::LinkLeadsOut => "it is a link to something that is not shared",
+        Hold::Unfinished => "it was still being written when the command ended",
+        Hold::LeftOnHost => "it stayed on its host",
+        Hold::AfterHeldWrite => "some of what its task wrote was not delivered",
+    }
 }
 
 impl Undelivered {
@@ -73,7 +100,8 @@ impl Undelivered {
         use UndeliveredReason::*;
         self.lost.is_some()
             || match self.reason {
-                NotAnOutput | NameTaken | Outside | LeftOnHost(_) => false,
+                NotAnOutput | NameTaken | Outside | LeftOnHost(_) | Held(_) | OtherTaskWasFirst
+                | NotEmpty => false,
                 Unfinished | LinkLeadsElsewhere(_) => self.leaves_old,
                 _ => true,
             }

@@ -50,7 +50,9 @@ impl<'a> Routes<'a> {
         };
         for ((task, FileView { file, fate, .. }), mention) in undecided.into_iter().zip(mentions) {
             match *fate {
-                Fate::Append { skip } => routes.add_piece(round, Piece { task, file, skip }, mention)?,
+                Fate::Append { skip } => {
+                    routes.add_piece(round, Piece { task, file, skip, target: None }, mention)?
+                }
                 _ if mention.is_own => routes.whole.push(Whole { task, file, claim: Claim::Change }),
                 _ => routes.left.push((task, file, UndeliveredReason::NotAnOutput)),
             }
@@ -62,8 +64,8 @@ impl<'a> Routes<'a> {
         match whole.file.kind() {
             FileKind::Folder => self.folders.push(whole),
             FileKind::Link { .. } => self.links.push(whole),
-            FileKind::File | FileKind::Touched => self.whole.push(whole),
-            FileKind::LeftBehind => self.left.push((whole.task, whole.file, why_kept(whole.file))),
+            _ if whole.file.is_file() => self.whole.push(whole),
+            _ => self.left.push((whole.task, whole.file, why_kept(whole.file))),
         }
     }
 
@@ -79,7 +81,7 @@ impl<'a> Routes<'a> {
     }
 }
 
-fn why_kept(file: &OutputFile) -> UndeliveredReason {
+pub fn why_kept(file: &OutputFile) -> UndeliveredReason {
     match (file.kind(), file.flaw()) {
         (FileKind::LeftBehind, _) => UndeliveredReason::LeftOnHost(printable(&file.text().to_str_lossy())),
         (_, Some(Flaw::Unfinished)) => UndeliveredReason::Unfinished,

@@ -84,7 +84,7 @@ impl Staged {
     }
 
     /// A file that was private stays so, and stays its owner's if this user may see to that.
-    fn take_after(&self, old: &Metadata) -> io::Result<()> {
+    pub fn take_after(&self, old: &Metadata) -> io::Result<()> {
         let new = self.file.metadata()?;
         if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
             let _ = fchown(&self.file, Some(old.uid()), Some(old.gid()))

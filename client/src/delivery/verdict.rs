@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use potluck_bag::Mention;
-use potluck_proto::{Blob, Content, FileKind, Hash, OutputFile};
+use potluck_proto::{FileKind, OutputFile};
 use rustix::fs::Access;
 
 use super::age::Age;
@@ -69,7 +69,7 @@ impl Contest<'_> {
         if let Err(cause) = check_plain(found) {
             return Err(if claim == Claim::Output { cause.into() } else { claim.refusal() });
         }
-        let is_same = holds(target, found, self.blob());
+        let is_same = holds(target, found, self.file.content.identity());
         let is_as_sent = || mention.sent.is_some_and(|sent| holds(target, found, sent));
         let is_newer = standing.age == Age::Newer && !(standing.may_be_unchanged && is_as_sent());
         let is_entitled = claim == Claim::Output || mention.is_own && standing.writer == Writer::EarlierJob;
@@ -104,12 +104,5 @@ impl Contest<'_> {
         attributes::has_mode(self.found, wanted)
             && (self.file.kind() != FileKind::Touched
                 || attributes::of(self.found).modified == wanted.modified)
-    }
-
-    fn blob(&self) -> Blob {
-        match &self.file.content {
-            Content::Stored(blob) => *blob,
-            Content::Inline(bytes) => Blob { hash: Hash::of(bytes), size: bytes.len() as u64 },
-        }
     }
 }

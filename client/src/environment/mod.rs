@@ -19,6 +19,11 @@ const SET_FOR_TASKS: &str = "HOME TMPDIR PATH POTLUCK_* PARALLEL_SEQ PARALLEL_JO
 const SET_FOR_RANKS: &str = "RANK WORLD_SIZE PMI_* MASTER_ADDR MASTER_PORT UCX_TLS";
 /// These would mislead a task elsewhere, and need not be set for it.
 const OF_THIS_MACHINE: &str = "CUDA_VISIBLE_DEVICES OLDPWD";
+/// These belong to the caller's terminal, desktop or login.
+const OF_THE_SESSION: &str = "TERM TERM_* TERMINFO* COLORTERM COLUMNS LINES LS_COLORS PS1 PS2 PROMPT_COMMAND TMUX* STY \
+    WINDOW* SSH_* GPG_* DISPLAY WAYLAND_* XAUTHORITY DBUS_* DESKTOP_* SESSION_MANAGER XDG_RUNTIME_DIR XDG_SESSION_* \
+    XDG_SEAT* XDG_VTNR XDG_CURRENT_DESKTOP XDG_MENU_PREFIX GNOME_* KDE_* KONSOLE_* KITTY_* ALACRITTY_* ITERM_* VTE_* \
+    VSCODE_* WT_* MAIL MOTD_SHOWN INVOCATION_ID JOURNAL_STREAM SYSTEMD_* MAKEFLAGS MFLAGS TMP TEMP";
 const NAMES_SHOWN: usize = 10;
 
 /// The caller's exported variables and functions.
@@ -89,6 +94,28 @@ impl Environment {
         added.retain(|(name, _)| draft.env.iter().all(|(set, _)| set != name));
         draft.env.extend(added.into_iter().chain(choice.passed));
         notices
+    }
+
+    /// For a shared project: gives the draft all but secrets and what belongs to this machine. Only a variable
+    /// that the command names, and that stays behind, is worth a notice.
+    pub fn add_all_to(&self, draft: &mut Draft, has_ranks: bool) -> Vec<String> {
+        let functions =
+            self.0.iter().filter_map(|(name, body)| Some((function_name(name)?.into(), body.clone())));
+        let needs = draft.needs(&Vec::from_iter(functions));
+        let is_wanted = |name: &&BString| match function_name(name) {
+            Some(_) => !needs.functions.is_empty(),
+            None => needs.variables.contains(*name) || !is_among(OF_THE_SESSION, name),
+        };
+        let is_unset = |name: &&BString| draft.env.iter().all(|(set, _)| set != *name);
+        let mut choice = self.choose(self.0.keys().filter(is_unset).filter(is_wanted), has_ranks);
+        let passed = std::mem::take(&mut choice.passed);
+        let own = Vec::from_iter(draft.caller_env.iter().filter(|(name, _)| is_unset(&name)).cloned());
+        draft.caller_env.extend(passed.iter().filter(|(name, _)| needs.variables.contains(name)).cloned());
+        draft.env.extend(own.into_iter().chain(passed));
+        [&mut choice.secret, &mut choice.of_this_machine]
+            .into_iter()
+            .for_each(|names| names.retain(|name| needs.variables.contains(name)));
+        choice.notices()
     }
 }
 

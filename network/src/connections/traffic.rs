@@ -195,7 +195,8 @@ impl Traffic {
         let event = match Frame::decode(&payload) {
             Ok(Frame::Message(message)) => Ok(Event::Message { from, message }),
             Ok(Frame::Aside(Aside::SmallInputs(files))) => {
-                let hashes = files.iter().take(limits::PARCEL_FILES).map(|file| potluck_proto::Hash::of(file));
+                let hashes =
+                    files.iter().take(limits::PARCEL_FILES).map(|file| potluck_proto::Hash::of(file));
                 hashes.for_each(|hash| self.shared.holdings.note(from, hash));
                 Ok(Event::Parcel(files))
             }

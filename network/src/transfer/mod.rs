@@ -57,7 +57,12 @@ impl Transfers {
     }
 
     /// The same for a buyer's inputs. One that is in the store is fetched too, unless the buyer is known to have it.
-    pub async fn fetch_inputs(&self, buyer: NodeId, attempt: AttemptId, blobs: Vec<Blob>) -> Result<(), TransferError> {
+    pub async fn fetch_inputs(
+        &self,
+        buyer: NodeId,
+        attempt: AttemptId,
+        blobs: Vec<Blob>,
+    ) -> Result<(), TransferError> {
         fetch::fetch(&self.context, buyer, attempt, blobs, Reuse::HeldBy(buyer)).await
     }
 
@@ -72,7 +77,12 @@ impl Transfers {
     }
 
     /// Answers each request on `stream`, until it is closed or idle.
-    pub async fn serve_view<F: Future<Output = Answer>>(&self, reader: NodeId, stream: Stream, answer: impl FnMut(ViewRequest) -> F) {
+    pub async fn serve_view<F: Future<Output = Answer>>(
+        &self,
+        reader: NodeId,
+        stream: Stream,
+        answer: impl FnMut(ViewRequest) -> F,
+    ) {
         views::serve(&self.context, reader, stream, answer).await;
     }
 

@@ -83,12 +83,16 @@ pub async fn serve<F: Future<Output = Answer>>(
             Ok(request) => request,
             Err(cause) => {
                 let cause = printable(&cause.to_string());
-                return context.network.warn("view", format_args!("dropped a request for a project: {cause}"));
+                return context
+                    .network
+                    .warn("view", format_args!("dropped a request for a project: {cause}"));
             }
         };
         let _turn = context.state.view_answers.turn(reader, limits::VIEW_ANSWERS_PER_PEER).await;
         let bytes = codec::encode_for_peer(&answer(request).await).or_else(|_| {
-            codec::encode_for_peer(&Answer::Never("a folder's names are too many to be sent; part them into folders".into()))
+            codec::encode_for_peer(&Answer::Never(
+                "a folder's names are too many to be sent; part them into folders".into(),
+            ))
         });
         let Ok(bytes) = bytes else { return };
         context.state.sent.fetch_add(bytes.len() as u64, Ordering::Relaxed);

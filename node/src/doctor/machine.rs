@@ -28,7 +28,8 @@ pub fn check_sandbox(findings: &mut Findings, home: &Path, config: &Config, stat
     }
     let isolation = match status {
         Some(status) => status.isolation.clone(),
-        None => try_sandbox(home, config).unwrap_or_else(|error| format!("none: {error:#}")),
+        None => try_pool(home, config, |pool| pool.hosting().isolation.to_string())
+            .unwrap_or_else(|error| format!("none: {error:#}")),
     };
     match isolation.strip_prefix("none: ") {
         None => findings.add("sandbox", Verdict::Ok, isolation),
@@ -48,14 +49,38 @@ pub fn check_sandbox(findings: &mut Findings, home: &Path, config: &Config, stat
     }
 }
 
-fn try_sandbox(home: &Path, config: &Config) -> Result<String> {
+/// It is tried as this command's user, which a running node need not be.
+pub fn check_views(findings: &mut Findings, home: &Path, config: &Config) {
+    let cause = match try_pool(home, config, Pool::try_views) {
+        _ if config.discovery.role == Role::Contact => return,
+        Ok(Ok(())) => {
+            return findings.add("projects", Verdict::Ok, "tasks in shared projects get a view of them here");
+        }
+        Ok(Err(cause)) => cause,
+        Err(error) => format!("{error:#}"),
+    };
+    let mend = if cause.contains("/dev/fuse") {
+        "load the fuse module and `chmod 666 /dev/fuse`, as most systems do, or give a container --device /dev/fuse"
+    } else if cause.contains("the disk that holds") {
+        "use a --home on a local disk, such as ext4 or XFS, or on a container's volume"
+    } else {
+        "allow user namespaces (sysctl user.max_user_namespaces, and AppArmor on Ubuntu), or see docs/docker.md for a container"
+    };
+    findings.add(
+        "projects",
+        Verdict::Warning,
+        format_args!("this machine hosts no shared projects, and runs your own in the real folder: {cause}; {mend}, and restart the node"),
+    );
+}
+
+fn try_pool<T>(home: &Path, config: &Config, ask: impl FnOnce(&mut Pool) -> T) -> Result<T> {
     let folder = tempfile::tempdir_in(nearest_folder(home)).or_else(|_| tempfile::tempdir())?;
     let (work, blobs) = (folder.path().join("work"), BlobStore::at(folder.path().join("files")));
     blobs.prepare()?;
     let (mut pool, _) =
         Pool::new(PoolSettings { work: work.clone(), blobs, program: "/proc/self/exe".into() })?;
     Machine::new(&work).prepare(&mut pool, config, home);
-    Ok(pool.hosting().isolation.to_string())
+    Ok(ask(&mut pool))
 }
 
 /// A home that does not exist yet will be made there.

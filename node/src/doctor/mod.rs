@@ -31,6 +31,7 @@ pub fn examine(home: &Path) -> Vec<Finding> {
     if let Ok(config) = &config {
         grid::check(&mut findings, home, config, status.as_ref());
         machine::check_sandbox(&mut findings, home, config, status.as_ref());
+        machine::check_views(&mut findings, home, config);
     }
     machine::check_disks(&mut findings, home);
     machine::check_database(&mut findings, home);

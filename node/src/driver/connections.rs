@@ -26,6 +26,11 @@ impl Connections {
         self.connected.values()
     }
 
+    /// Its id, if it is not connected.
+    pub fn name_of(&self, peer: NodeId) -> String {
+        self.connected.get(&peer).map_or_else(|| peer.to_string(), |card| card.name.clone())
+    }
+
     pub fn is_connected(&self, peer: NodeId) -> bool {
         self.connected.contains_key(&peer)
     }

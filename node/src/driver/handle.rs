@@ -12,6 +12,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::files::FileRequest;
 use super::jobs::{JobRequest, JobsHandle};
+use super::project_views::ProjectRequest;
 use super::ranks::RankRequest;
 use super::requester::{Envelope, Reply, Requester};
 use super::searches::{SearchHandle, SearchRequest};
@@ -24,6 +25,7 @@ pub enum Request {
     Search(SearchRequest),
     Tail(TailRequest),
     Files(FileRequest),
+    Project(ProjectRequest),
     Rank(RankRequest),
     /// The journal has committed the appends up to this one.
     Durable(u64),
@@ -70,6 +72,11 @@ impl DriverHandle {
         bookmarks: BTreeMap<TaskNumber, Bookmark>,
     ) -> Result<Vec<TailView>> {
         self.requests.ask_blocking(|reply| Request::Tail(TailRequest { job, only, bookmarks, reply }))
+    }
+
+    /// Why tasks in shared projects can have no view on this machine, if so.
+    pub fn lack_of_views(&self) -> Result<Option<String>> {
+        Ok(self.requests.ask_blocking(|reply| Request::Project(ProjectRequest::Try(reply)))?.err())
     }
 
     pub fn report_durable(&self, sequence: u64) {

@@ -1,6 +1,7 @@
 //! This machine as a place where tasks run: what it has to offer, and the launchers of its runs.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::tail::{Offsets, Printed};
@@ -8,6 +9,7 @@ use potluck_proto::settings::Role;
 use potluck_proto::{Amounts, GPUS, Listing, Outcome, RunId};
 use potluck_resources::launcher::{self, Pool};
 use potluck_resources::sandbox::Isolation;
+use potluck_view::View;
 use tokio::sync::oneshot;
 
 use super::machine::Machine;
@@ -43,7 +45,14 @@ impl Host {
     }
 
     /// A rank is given its `channel`.
-    pub fn start(&mut self, profile: &Profile, run: RunId, launch: Launch, channel: Option<OwnedFd>) {
+    pub fn start(
+        &mut self,
+        profile: &Profile,
+        run: RunId,
+        launch: Launch,
+        view: Option<(u64, Arc<View>)>,
+        channel: Option<OwnedFd>,
+    ) {
         let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
         let mut env = variables(&launch, &profile.card.name);
         env.extend(unit_variables(&launch.units, hands_out_gpus && launch.needs.cpus > 0));
@@ -52,10 +61,16 @@ impl Host {
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
         let launch = launcher::Launch { task, home, env, needs, time, guest, network };
-        match channel {
-            Some(channel) => self.pool.start_rank(run, launch, channel),
-            None => self.pool.start(run, launch),
+        match (view, channel) {
+            (Some(view), channel) => self.pool.start_in_view(run, launch, view, channel),
+            (None, Some(channel)) => self.pool.start_rank(run, launch, channel),
+            (None, None) => self.pool.start(run, launch),
         }
+    }
+
+    /// Why tasks in shared projects can have no view here, if so.
+    pub fn try_views(&mut self) -> Result<(), String> {
+        self.pool.try_views()
     }
 
     pub fn steer(&mut self, run: RunId, wish: Wish) {

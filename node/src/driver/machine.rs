@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use potluck_config::{Config, When};
 use potluck_proto::settings::Role;
-use potluck_proto::{Amounts, Ending, Favours, Features, Listing, Outcome, limits};
+use potluck_proto::{Amounts, Ending, Favours, Feature, Features, Listing, Outcome, limits};
 use potluck_resources::launcher::{self, Policy, Pool};
 use potluck_resources::monitor::{self, Monitor, Sample};
 use potluck_resources::sandbox::Isolation;
@@ -76,6 +76,9 @@ impl Machine {
         pool.configure(Policy { isolate, software, private: private_paths(config, home), total, lendable });
         if config.discovery.role == Role::Peer || config.node.users.is_some() {
             pool.probe();
+            if let Err(cause) = pool.try_views() {
+                tracing::info!("this machine hosts no shared projects: {cause}");
+            }
             if self.score == 0 {
                 self.score = monitor::benchmark();
             }
@@ -117,7 +120,8 @@ impl Machine {
             refuses_probes: !lend.probes,
             yielding: self.withheld.is_some(),
         };
-        listing.set_features(&Features::built_in());
+        let mounts = pool.has_views().then(Feature::view_mounts);
+        listing.set_features(&mounts.into_iter().fold(Features::built_in(), Features::with));
         listing
     }
 

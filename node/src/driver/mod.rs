@@ -13,6 +13,7 @@ mod idleness;
 mod jobs;
 mod machine;
 mod profile;
+mod project_views;
 mod ranks;
 mod reload;
 mod requester;
@@ -21,6 +22,7 @@ mod searches;
 mod tails;
 mod views;
 
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -29,15 +31,17 @@ use potluck_config::Config;
 use potluck_control::views::StatusView;
 use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::jobs::{Change, ForDriver, Load, StoredJob, Work};
-use potluck_engine::{FindId, Input, Output, barter};
+use potluck_engine::{Engine, FindId, Input, Output, barter};
 use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
 use potluck_proto::message::site::Launch;
 use potluck_proto::{Ending, Message, Outcome, RunId};
 use potluck_store::Journal;
+use potluck_view::ChunkCache;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::Instant;
 
+use crate::projects::Projects;
 use crate::settings;
 use activity::Activity;
 use connections::Connections;
@@ -51,6 +55,7 @@ pub use host::Host;
 pub use jobs::{Assessment, JobState, JobsHandle};
 pub use machine::Machine;
 pub use profile::Profile;
+use project_views::{ProjectRequest, ProjectViews};
 use ranks::Ranks;
 use requester::Envelope;
 use room::DiskRoom;
@@ -69,6 +74,14 @@ pub struct Inboxes {
     pub events: Option<Receiver<Event>>,
 }
 
+/// What the driver shares with the rest of the node.
+pub struct Storage {
+    pub journal: Journal,
+    pub loads: Sender<Load>,
+    pub projects: Arc<Projects>,
+    pub chunks: Arc<ChunkCache>,
+}
+
 pub struct Driver {
     profile: Profile,
     engine: ClockedEngine,
@@ -80,6 +93,7 @@ pub struct Driver {
     searches: Searches,
     tails: Tails,
     ranks: Ranks,
+    project_views: ProjectViews,
     room: DiskRoom,
     activity: Activity,
     drain: Drain,
@@ -91,11 +105,11 @@ impl Driver {
         profile: Profile,
         engine: ClockedEngine,
         host: Host,
-        journal: Journal,
-        loads: Sender<Load>,
+        Storage { journal, loads, projects, chunks }: Storage,
         grid: Option<(Network, Transfers)>,
         handle: &DriverHandle,
     ) -> Self {
+        let transfers = grid.as_ref().map(|(_, transfers)| transfers.clone());
         let grid = grid.map(|(network, transfers)| Grid {
             network,
             files: Files::new(transfers, handle.requester(Request::Files)),
@@ -106,6 +120,13 @@ impl Driver {
             searches: Searches::default(),
             tails: Tails::new(me, network.clone()),
             ranks: Ranks::new(me, network, handle.requester(Request::Rank)),
+            project_views: ProjectViews::new(
+                me,
+                projects,
+                chunks,
+                transfers,
+                handle.requester(Request::Project),
+            ),
             room: DiskRoom::new(profile.home.clone()),
             activity: Activity::start(),
             drain: Drain::default(),
@@ -153,6 +174,7 @@ impl Driver {
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
+                    self.project_views.free_unused();
                     let barter = self.engine.barter();
                     self.ranks.close_idle_hubs(|job, run| barter.is_some_and(|it| it.is_under_way(job, run)));
                 }
@@ -198,6 +220,7 @@ impl Driver {
             Request::Search(request) => self.searches.take_request(&mut self.engine, request),
             Request::Tail(request) => self.tails.take_request(&self.engine, &mut self.host, request),
             Request::Files(request) => self.take_file_request(request),
+            Request::Project(request) => self.take_project_request(request),
             Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
             Request::Durable(sequence) => self.engine.handle(barter::Input::Durable(sequence)),
             Request::Pause(paused, reply) => {
@@ -230,6 +253,18 @@ impl Driver {
             FileRequest::Readable { reader, attempt, reply } => {
                 reply.send(self.engine.inner.blobs_for(reader, attempt));
             }
+        }
+    }
+
+    fn take_project_request(&mut self, request: ProjectRequest) {
+        match request {
+            ProjectRequest::Try(reply) => reply.send(self.host.try_views()),
+            ProjectRequest::MayRead { reader, buyer, attempt, reply } => {
+                let may_read =
+                    self.engine.barter().is_some_and(|barter| barter.may_read_view(reader, buyer, attempt));
+                reply.send(may_read.then(|| self.connections.name_of(reader)));
+            }
+            ProjectRequest::Find { buyer, job, reply } => reply.send(self.project_views.find(buyer, job)),
         }
     }
 
@@ -269,6 +304,7 @@ impl Driver {
             Event::Service(event) => self.engine.handle(Input::Service(event)),
             Event::Parcel(files) => grid.files.take_parcel(files),
             Event::Files { from, stream } => grid.files.serve(from, stream),
+            Event::View { from, stream } => self.project_views.serve(from, stream),
             Event::Rank { from, stream } => self.ranks.take_stream(from, stream),
         }
     }
@@ -282,6 +318,7 @@ impl Driver {
             let fault = Ending::HostFault(self.room.lack().unwrap_or_default());
             outcome = Outcome { usage: outcome.usage, ..Outcome::bare(fault) };
         }
+        self.project_views.leave(run);
         self.host.count_run(&outcome);
         self.activity.count_run(&outcome.ending);
         self.engine.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
@@ -329,7 +366,14 @@ impl Driver {
 
     fn start(&mut self, run: RunId, launch: Launch) {
         match self.ranks.connect(&self.engine.inner, run, &launch) {
-            Ok(channel) => self.host.start(&self.profile, run, launch, channel),
+            Ok(channel) => {
+                let site_peer =
+                    if let Engine::Worker(worker) = &self.engine.inner { worker.site().peer() } else { None };
+                let has_view = launch.task.view().is_some() && self.host.try_views().is_ok();
+                let view = has_view
+                    .then(|| self.project_views.enter(run, &launch, &self.profile.card.name, site_peer));
+                self.host.start(&self.profile, run, launch, view.flatten(), channel);
+            }
             Err(error) => {
                 let fault = Ending::HostFault(format!("cannot make a socket: {error}"));
                 self.take_exit(run, Outcome::bare(fault));

@@ -49,7 +49,12 @@ pub enum Chunk {
     Plain(BString),
     Deflated(BString),
     /// That host was sent the bytes that have this hash.
-    Elsewhere { holder: v1::NodeId, addresses: Vec<String>, pass: v1::Signature, hash: [u8; 32] },
+    Elsewhere {
+        holder: v1::NodeId,
+        addresses: Vec<String>,
+        pass: v1::Signature,
+        hash: [u8; 32],
+    },
     /// Why not, with the file's name.
     Unreadable(String),
 }

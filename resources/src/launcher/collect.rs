@@ -2,105 +2,54 @@
 //! nothing can swap a file for a link between a check and its use.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use potluck_proto::{Content, FileDetails, FileKind, Flaw, OutputFile, RelativePath, Task, limits};
+use potluck_proto::{Content, FileKind, Flaw, OutputFile, RelativePath, Task};
 
-use super::capture::Capture;
 use super::describe::Describer;
 use super::folder::Slot;
+use super::gather::{CollectError, Gathering};
 use super::outside::{self, Stray};
 use super::paths::cannot;
 use super::stage::{Change, Staged, is_executable};
-use crate::blobs::BlobStore;
-
-#[derive(Debug, thiserror::Error)]
-pub enum CollectError {
-    #[error("the task left more than {} files; pack them into an archive", limits::FILES_PER_TASK)]
-    TooMany,
-    #[error("the names of the task's files come to over {} MiB; pack them into an archive", limits::OUTPUT_NAME_BYTES >> 20)]
-    LongNames,
-    #[error("the task left a path too long to bring back; pack its files into an archive")]
-    TooDeep,
-    #[error("the task left {0} bytes of files or more, which it has no room for")]
-    TooLarge(u64),
-    #[error(transparent)]
-    Host(io::Error),
-}
-
-impl From<io::Error> for CollectError {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::InvalidFilename { Self::TooDeep } else { Self::Host(error) }
-    }
-}
 
 pub struct Collector<'a> {
     pub staged: &'a Staged<'a>,
     /// With none, only the regular files in the task's folder come back, if their bytes or run bit changed.
     pub describer: Option<Describer<'a>>,
-    pub blobs: &'a BlobStore,
-    pub room: Room,
-    pub buffer: &'a mut [u8],
-}
-
-/// Bytes that the files may take.
-pub struct Room {
-    pub inline: usize,
-    pub disk: u64,
-}
-
-#[derive(Default)]
-struct Collected {
-    files: Vec<OutputFile>,
+    pub gathering: Gathering<'a>,
     /// New folders that hold something and have the usual mode. Only their times depend on them.
-    implied: Vec<OutputFile>,
-    name_bytes: usize,
-    file_bytes: u64,
-}
-
-impl Collected {
-    /// The result must fit in one message.
-    fn add(&mut self, file: OutputFile) -> Result<(), CollectError> {
-        let name_bytes = self.name_bytes + file.path.as_bytes().len() + file.text().len();
-        if self.files.len() == limits::FILES_PER_TASK {
-            return Err(CollectError::TooMany);
-        } else if name_bytes > limits::OUTPUT_NAME_BYTES {
-            return Err(CollectError::LongNames);
-        }
-        self.name_bytes = name_bytes;
-        self.files.push(file);
-        Ok(())
-    }
+    pub implied: Vec<OutputFile>,
 }
 
 impl Collector<'_> {
     /// All that is new or changed, by name.
     pub fn collect(mut self, slot: &Slot) -> Result<Vec<OutputFile>, CollectError> {
-        let mut collected = Collected::default();
-        self.walk(&self.staged.folder, Path::new(""), &mut collected)?;
+        self.walk(&self.staged.folder, Path::new(""))?;
         let strays = self.describer.as_ref().map(|_| outside::strays(slot, self.staged));
         for Stray { found, name, stays } in strays.unwrap_or_default() {
-            let (first, implied) = (collected.files.len(), collected.implied.len());
+            let (first, implied) = (self.gathering.files.len(), self.implied.len());
             match stays {
-                Some(reason) => collected.add(left_behind(relative(&name)?, reason))?,
-                None => self.walk(&found, &name, &mut collected)?,
+                Some(reason) => {
+                    self.gathering.add(OutputFile::note(relative(&name)?, FileKind::LeftBehind, reason))?
+                }
+                None => self.walk(&found, &name)?,
             }
-            collected.implied.truncate(implied);
-            for file in &mut collected.files[first..] {
+            self.implied.truncate(implied);
+            for file in &mut self.gathering.files[first..] {
                 file.details.get_or_insert_default().flaw = Some(Flaw::Outside);
             }
         }
         let _while_there_is_room =
-            std::mem::take(&mut collected.implied).into_iter().try_for_each(|it| collected.add(it));
-        collected.files.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(collected.files)
+            std::mem::take(&mut self.implied).into_iter().try_for_each(|it| self.gathering.add(it));
+        Ok(self.gathering.finish())
     }
 
     /// `top` has the path `top_name` in the result.
-    fn walk(&mut self, top: &Path, top_name: &Path, collected: &mut Collected) -> Result<(), CollectError> {
+    fn walk(&mut self, top: &Path, top_name: &Path) -> Result<(), CollectError> {
         let mut pending: Vec<(PathBuf, PathBuf)> = vec![(top.into(), top_name.into())];
         while let Some((found, name)) = pending.pop() {
             let metadata = match fs::symlink_metadata(&found) {
@@ -121,11 +70,11 @@ impl Collector<'_> {
             }
             let name = relative(&name)?;
             if metadata.is_file() {
-                self.take_file(&found, name, &metadata, collected)?;
+                self.take_file(&found, name, &metadata)?;
             } else if let Some(entry) = self.other_entry(&found, name, &metadata)? {
                 match pending.len() > others && entry.attributes().mode.is_none() {
-                    true => collected.implied.push(entry),
-                    false => collected.add(entry)?,
+                    true => self.implied.push(entry),
+                    false => self.gathering.add(entry)?,
                 }
             }
         }
@@ -137,36 +86,17 @@ impl Collector<'_> {
         found: &Path,
         path: RelativePath,
         metadata: &Metadata,
-        collected: &mut Collected,
     ) -> Result<(), CollectError> {
         unlock(found, metadata, 0o400)?;
         let mut file = File::open(found).map_err(cannot("read", found))?;
         let (kind, content) = match self.staged.change(&path, &file, metadata)? {
             Change::Touched(blob) if self.describer.is_some() => (FileKind::Touched, Content::Stored(blob)),
             Change::None | Change::Touched(_) => return Ok(()),
-            Change::Content => {
-                // By length, since a copy of a sparse file has no holes.
-                collected.file_bytes = collected.file_bytes.saturating_add(metadata.len());
-                if collected.file_bytes > self.room.disk {
-                    return Err(CollectError::TooLarge(collected.file_bytes));
-                }
-                (FileKind::File, self.store(&mut file)?)
-            }
+            Change::Content => (FileKind::File, self.gathering.store(&mut file, 0..metadata.len())?),
         };
         let details =
             self.describer.as_ref().map(|it| it.describe(kind, metadata, self.staged.has_file(&path)));
-        collected.add(OutputFile { path, content, executable: is_executable(metadata), details })
-    }
-
-    fn store(&mut self, file: &mut File) -> io::Result<Content> {
-        file.rewind()?;
-        let mut capture = Capture::new(self.blobs, self.room.inline.min(limits::INLINE_BYTES));
-        while let length @ 1.. = file.read(self.buffer)? {
-            capture.push(&self.buffer[..length])?;
-        }
-        let content = capture.finish()?;
-        self.room.inline -= inline_size(&content);
-        Ok(content)
+        self.gathering.add(OutputFile { path, content, executable: is_executable(metadata), details })
     }
 
     /// What is reported of anything but a regular file. A link is read, and never followed.
@@ -188,7 +118,7 @@ impl Collector<'_> {
                 was_input => (describer.describe(FileKind::Folder, metadata, was_input.is_some()), "".into()),
             }
         } else {
-            return Ok(Some(left_behind(path, "it is a pipe or a socket")));
+            return Ok(Some(OutputFile::note(path, FileKind::LeftBehind, "it is a pipe or a socket")));
         };
         Ok(Some(OutputFile {
             path,
@@ -203,23 +133,11 @@ fn relative(name: &Path) -> Result<RelativePath, CollectError> {
     RelativePath::tidy(name.as_os_str().as_bytes()).map_err(|_| CollectError::TooDeep)
 }
 
-fn left_behind(path: RelativePath, reason: &str) -> OutputFile {
-    let details = Some(FileDetails { kind: FileKind::LeftBehind, ..FileDetails::default() });
-    OutputFile { path, content: Content::Inline(reason.into()), executable: false, details }
-}
-
 /// A task may have locked the folder around its own.
 pub fn unlock_folder(folder: &Path) -> io::Result<()> {
     match fs::symlink_metadata(folder) {
         Ok(metadata) if metadata.is_dir() => unlock(folder, &metadata, 0o700),
         _ => Ok(()),
-    }
-}
-
-pub fn inline_size(content: &Content) -> usize {
-    match content {
-        Content::Inline(bytes) => bytes.len(),
-        Content::Stored(_) => 0,
     }
 }
 
@@ -231,6 +149,10 @@ fn unlock(path: &Path, metadata: &Metadata, access: u32) -> io::Result<()> {
         .map_err(cannot("unlock", path))
 }
 
+pub fn not_made(required: &RelativePath) -> String {
+    format!("the task did not make {required}, which --out asks for")
+}
+
 /// Why a required output does not count, if it does not. `files` are those that were collected.
 pub fn fault_of_required(
     folder: &Path,
@@ -238,7 +160,7 @@ pub fn fault_of_required(
     task: &Task,
     files: &[OutputFile],
 ) -> Option<String> {
-    let missing = || Some(format!("the task did not make {required}, which --out asks for"));
+    let missing = || Some(not_made(required));
     let collected =
         |path: &RelativePath| files.binary_search_by(|file| file.path.cmp(path)).ok().map(|at| &files[at]);
     if collected(required).is_some_and(|file| file.flaw() == Some(Flaw::Unfinished)) {

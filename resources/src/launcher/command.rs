@@ -3,20 +3,20 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CString, NulError};
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::{Command, Task, limits, printable};
-use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::folder::{LONG_SCRIPT, Slot};
 use super::paths::{bytes, cannot, path};
+use super::sight::Sight;
 use super::spawn::{SpawnError, Spawner};
 use crate::sandbox::Sandbox;
 
@@ -49,11 +49,16 @@ impl From<NulError> for StartError {
 /// The variables that all of a launcher's tasks start from.
 pub type Environment = BTreeMap<BString, BString>;
 
-pub fn base_environment(slot: &Slot, software: &[BString], sandbox: Option<&Sandbox>) -> Environment {
+pub fn base_environment(slot: &Slot, software: &[BString], sight: Sight) -> Environment {
+    let temporary = ("TMPDIR".into(), sight.name_in_slot(&slot.temporary()));
+    if let Sight::Project(_) = sight {
+        // The task brings the rest.
+        return BTreeMap::from([("PATH".into(), STANDARD_PATH.into()), temporary]);
+    }
     let inherited = |name, default: &str| std::env::var_os(name).map_or_else(|| default.into(), bytes);
     let mut search: Vec<_> = software.iter().map(|folder| bytes(path(folder).join("bin"))).collect();
     search.extend(inherited("PATH", STANDARD_PATH).split_str(":").map(BString::from));
-    if let Some(sandbox) = sandbox {
+    if let Sight::Sandbox(sandbox) = sight {
         search.retain(|entry| sandbox.shows(path(entry)));
         let standard = STANDARD_PATH.split(':').map(BString::from);
         search.extend(standard.filter(|entry| !search.contains(entry)).collect::<Vec<_>>());
@@ -61,14 +66,9 @@ pub fn base_environment(slot: &Slot, software: &[BString], sandbox: Option<&Sand
     BTreeMap::from([
         ("PATH".into(), bstr::join(":", search).into()),
         ("LANG".into(), inherited("LANG", "C.UTF-8")),
-        ("HOME".into(), seen(sandbox, &slot.home())),
-        ("TMPDIR".into(), seen(sandbox, &slot.temporary())),
+        ("HOME".into(), sight.name_in_slot(&slot.home())),
+        temporary,
     ])
-}
-
-/// The name by which a task knows one of the launcher's paths.
-fn seen(sandbox: Option<&Sandbox>, path: &Path) -> BString {
-    sandbox.map_or_else(|| bytes(path), |sandbox| bytes(sandbox.seen(path)))
 }
 
 /// Where `PATH` last led. Like a shell's hash, it spares a stream of short tasks the search.
@@ -92,8 +92,8 @@ impl Invocation<'_> {
         if self.spawner.channel.is_some() {
             self.preload_finalize()?;
         }
-        // A `BASH_ENV` of the user's own takes the place of ours.
-        let may_hook = !self.env.contains_key(b"BASH_ENV".as_bstr());
+        // A `BASH_ENV` of the user's own takes the place of ours. In a project, no host has other programs.
+        let may_hook = !self.env.contains_key(b"BASH_ENV".as_bstr()) && self.spawner.project.is_none();
         if may_hook && may_start_bash(task) {
             let notes = self.write("notes", &self.notes())?;
             self.env.insert("BASH_ENV".into(), notes);
@@ -131,8 +131,8 @@ impl Invocation<'_> {
         let name = words.first().map_or(&[][..], |name| name);
         let program = self.find_again(name).ok_or_else(|| not_found(name))?;
         match self.spawn(&program, words)? {
-            Err(Errno::NOEXEC) if is_text(&program) => {
-                let script = if name.contains(&b'/') { name.into() } else { self.seen(&program) };
+            Err(Errno::NOEXEC) if self.is_text(&program) => {
+                let script = if name.contains(&b'/') { name.into() } else { self.sight().name(&program) };
                 self.start_bash([&["--".into(), script], &words[1..]].concat())
             }
             spawned => spawned.map_err(|errno| refusal(name, errno)),
@@ -141,7 +141,7 @@ impl Invocation<'_> {
 
     /// The script that makes a bash note the programs that it does not find.
     fn notes(&self) -> Vec<u8> {
-        let quoted = self.seen(&missing_notes(self.slot)).replace("'", r"'\''");
+        let quoted = self.sight().name_in_slot(&missing_notes(self.slot)).replace("'", r"'\''");
         NOTES.as_bytes().replace("@NOTES@", [b"'", &quoted[..], b"'"].concat())
     }
 
@@ -190,15 +190,16 @@ impl Invocation<'_> {
             let readable = |()| fs::set_permissions(&file, Permissions::from_mode(0o644));
             fs::write(&file, content).and_then(readable).map_err(cannot("write", &file))?;
         }
-        Ok(self.seen(&file))
+        Ok(self.sight().name_in_slot(&file))
     }
 
-    fn seen(&self, path: &Path) -> BString {
-        seen(self.spawner.sandbox, path)
+    fn sight(&self) -> Sight<'_> {
+        Sight::of(self.spawner.sandbox, self.spawner.project)
     }
 
-    fn is_in_sight(&self, path: &Path) -> bool {
-        self.spawner.sandbox.is_none_or(|sandbox| sandbox.shows(path))
+    /// Tells a script without a `#!` line from a program for another kind of machine.
+    fn is_text(&self, program: &Path) -> bool {
+        !self.sight().head(program, 80).contains(&0)
     }
 
     fn find_again(&self, name: &[u8]) -> Option<PathBuf> {
@@ -227,23 +228,21 @@ impl Invocation<'_> {
     /// The first executable file of that name, or else the first file, which will be refused.
     fn find(&self, name: &[u8], search_path: &[u8]) -> Option<PathBuf> {
         if name.contains(&b'/') {
-            return Some(self.folder.join(path(name)))
-                .filter(|program| self.is_in_sight(program) && program.exists());
+            return Some(self.folder.join(path(name))).filter(|program| self.sight().exists(program));
         }
         let candidates =
             search_path.split_str(":").map(|entry| self.folder.join(path(entry)).join(path(name)));
-        let mut files =
-            candidates.filter(|candidate| candidate.is_file() && self.is_in_sight(candidate)).peekable();
+        let mut files = candidates.filter(|candidate| self.sight().is_file(candidate)).peekable();
         let first = files.peek().cloned();
-        files.find(|file| rustix::fs::access(file, Access::EXEC_OK).is_ok()).or(first)
+        files.find(|file| self.sight().is_executable(file)).or(first)
     }
 
     /// The inner error is the kernel's refusal of this program.
     fn spawn(&self, program: &Path, words: &[BString]) -> Result<Result<Pid, Errno>, StartError> {
         // A script's `$0` is the path as it was typed.
         let typed = words.first().filter(|name| name.contains(&b'/'));
-        let program = CString::new(typed.cloned().unwrap_or_else(|| self.seen(program)))?;
-        let folder = CString::new(self.seen(self.folder))?;
+        let program = CString::new(typed.cloned().unwrap_or_else(|| self.sight().name(program)))?;
+        let folder = CString::new(self.sight().name(self.folder))?;
         let words: Vec<_> =
             words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let env = self.env.iter().map(|(name, value)| CString::new(bstr::join("=", [name, value])));
@@ -295,17 +294,6 @@ fn refusal(name: &[u8], errno: Errno) -> StartError {
     }
 }
 
-fn head(file: &Path, length: usize) -> Vec<u8> {
-    let mut head = Vec::new();
-    let _ = File::open(file).and_then(|file| file.take(length as u64).read_to_end(&mut head));
-    head
-}
-
-/// Tells a script without a `#!` line from a program for another kind of machine.
-fn is_text(program: &Path) -> bool {
-    !head(program, 80).contains(&0)
-}
-
 fn missing_notes(slot: &Slot) -> PathBuf {
     slot.temporary().join(".potluck-missing")
 }
@@ -314,6 +302,6 @@ fn missing_notes(slot: &Slot) -> PathBuf {
 pub fn missing_program(slot: &Slot) -> Option<String> {
     let notes = missing_notes(slot);
     fs::symlink_metadata(&notes).ok().filter(fs::Metadata::is_file)?;
-    let notes = head(&notes, limits::PATH_BYTES);
+    let notes = Sight::Everything.head(&notes, limits::PATH_BYTES);
     notes.split_str("\0").next().map(|name| printable(&name.to_str_lossy()))
 }

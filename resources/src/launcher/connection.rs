@@ -5,14 +5,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
-use potluck_proto::{Blob, Ending, Outcome, codec, limits};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use potluck_proto::{Blob, Ending, Outcome, Task, codec, limits};
+use potluck_view::{Mount, View};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::orders::{Order, SUBCOMMAND, Setup, Update};
 use super::paths::cannot;
+use super::project::receive_mount;
 use super::roster::SharedRoster;
 use crate::blobs::BlobStore;
 
@@ -23,6 +26,7 @@ pub struct Connection {
     pub blobs: BlobStore,
     pub inbox: UnboundedReceiver<Order>,
     pub channel: Option<OwnedFd>,
+    pub view: Option<Arc<View>>,
 }
 
 impl Connection {
@@ -69,17 +73,31 @@ impl Connection {
         relayed.map_err(|error| io::Error::other(format!("the task's launcher died: {error}")))
     }
 
+    async fn serve_view(&mut self, socket: &UnixStream) -> io::Result<Option<Mount>> {
+        let Some(view) = self.view.take() else { return Ok(None) };
+        let mounted = socket.async_io(Interest::READABLE, || receive_mount(socket)).await?;
+        mounted.map(|(device, owner)| Mount::serve(view, device, owner)).transpose()
+    }
+
     async fn relay(
         &mut self,
         socket: &mut BufReader<UnixStream>,
         setup: &Setup,
     ) -> io::Result<Option<Outcome>> {
         socket.write_all(&codec::frame(setup)?).await?;
+        let (mount, mut task) = (self.serve_view(socket.get_ref()).await?, None);
         loop {
             tokio::select! {
                 order = self.inbox.recv() => match order {
                     // If the launcher has quit, its last update is still there to be read.
-                    Some(order) => drop(socket.write_all(&codec::frame(&order)?).await),
+                    Some(order) => {
+                        match &order {
+                            Order::Start { launch, .. } => task = Some(launch.task.clone()),
+                            Order::Stop | Order::Evict(_) if task.is_some() => mount.iter().for_each(Mount::stop),
+                            _ => {}
+                        }
+                        let _ = socket.write_all(&codec::frame(&order)?).await;
+                    }
                     None => return Ok(None),
                 },
                 readable = socket.fill_buf() => {
@@ -89,13 +107,35 @@ impl Connection {
                     match codec::decode(&frame).map_err(io::Error::other)? {
                         Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
                         Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
-                        Update::Ended { outcome, reusable: true } => self.finish(*outcome, true).await,
-                        Update::Ended { outcome, reusable: false } => return Ok(Some(*outcome)),
+                        Update::Stuck => mount.iter().for_each(Mount::abandon),
+                        Update::Ended { mut outcome, reusable } => {
+                            if let Some((mount, terms)) = mount.as_ref().zip(task.take().as_deref().and_then(Task::view)) {
+                                complete(mount, &mut outcome, &terms.folder).await;
+                            }
+                            if !reusable || mount.as_ref().is_some_and(Mount::is_abandoned) {
+                                return Ok(Some(*outcome));
+                            }
+                            self.finish(*outcome, true).await;
+                        }
                     }
                 }
+                // The attempt counts for nothing, whatever its program would make of the error.
+                Some(()) = async { mount.as_ref()?.until_broken().await; Some(()) } => match task {
+                    Some(_) => drop(socket.write_all(&codec::frame(&Order::Stop)?).await),
+                    None => self.roster.lock().retire_if_idle(self.number),
+                },
                 () = tokio::time::sleep(limits::LAUNCHER_IDLE) => self.roster.lock().retire_if_idle(self.number),
             }
         }
+    }
+}
+
+async fn complete(mount: &Mount, outcome: &mut Outcome, folder: &[u8]) {
+    mount.complete(outcome, folder);
+    // The buyer listens only while the attempt runs.
+    if !mount.is_abandoned() && mount.view().has_unnoted_reads() {
+        let view = mount.view().clone();
+        let _ = tokio::task::spawn_blocking(move || view.note_reads()).await;
     }
 }
 

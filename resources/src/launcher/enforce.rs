@@ -150,7 +150,7 @@ impl<'a> Enforcer<'a> {
 
     fn measure_files(&mut self, processes: &[Pid]) -> Result<(), String> {
         let start = Instant::now();
-        let (named, unreadable) = measure::disk_use(&self.slot.writable());
+        let (named, unreadable) = measure::disk_use(&self.slot.measured());
         if unreadable.is_some() && self.launch.guest {
             self.out_of_disk = true;
             return Err(
@@ -234,12 +234,8 @@ impl<'a> Enforcer<'a> {
         self.out_of_disk
     }
 
-    pub fn disk_room(&self) -> u64 {
-        self.limits.space.disk.saturating_sub(self.printed)
-    }
-
-    pub fn left_too_much(&self, file_bytes: u64) -> String {
-        self.limits.passed(Store::Disk, file_bytes.saturating_add(self.printed))
+    pub fn printed(&self) -> u64 {
+        self.printed
     }
 
     pub fn peak_memory(&self) -> u64 {

@@ -22,8 +22,8 @@ const PASSABLE: u32 = 0o711;
 const JOB: &str = "job";
 const HOME: &str = "home";
 const TEMPORARY: &str = "tmp";
-/// The writable ones, and that of the scripts.
-const FOLDERS: usize = 4;
+/// The writable ones, that of the scripts and that of spare inputs.
+const FOLDERS: usize = 5;
 const PUBLIC: &str = "/var/tmp";
 /// The file for a script that is too long to be an argument.
 pub const LONG_SCRIPT: &str = "script";
@@ -66,6 +66,7 @@ impl Slot {
             has_long_script,
         };
         make(&slot.scripts(), PASSABLE)?;
+        make(&slot.spares(), OWNER_ONLY)?;
         for (folder, entries) in slot.writable().into_iter().zip([1, 0, 0]) {
             make(&folder, OWNER_ONLY)?;
             slot.held.push(HeldFolder::open(&folder, OWNER_ONLY, entries).map_err(cannot("open", &folder))?);
@@ -102,7 +103,7 @@ impl Slot {
 
     /// Whether the launcher made it, and no task.
     pub fn is_furniture(&self, path: &Path) -> bool {
-        [self.home(), self.temporary(), self.scripts()].iter().any(|own| own == path)
+        [self.home(), self.temporary(), self.scripts(), self.spares()].iter().any(|own| own == path)
     }
 
     /// Gives the next task a hidden folder in `parent`, so that its `..` is the real one. The link is
@@ -127,6 +128,21 @@ impl Slot {
     /// What the launcher writes for bash to read.
     pub fn scripts(&self) -> PathBuf {
         self.root.join("scripts")
+    }
+
+    /// Large inputs that wait for the next task.
+    pub fn spares(&self) -> PathBuf {
+        self.root.join("spares")
+    }
+
+    /// What a task in a shared project has written. Other slots have no such folder.
+    pub fn layers(&self) -> PathBuf {
+        self.root.join("layers")
+    }
+
+    /// The folders that count against a task's disk.
+    pub fn measured(&self) -> Vec<PathBuf> {
+        self.writable().into_iter().chain([self.layers()]).collect()
     }
 
     /// The folders that a task may write in.
@@ -241,7 +257,7 @@ fn remove_tree(path: &Path) -> io::Result<()> {
 
 /// Unlike `fs::remove_dir_all`, this copes with folders that are locked, or nested without end: it
 /// holds one descriptor, and climbs back by `..`.
-fn empty(folder: &Path) -> io::Result<()> {
+pub fn empty(folder: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(folder)?;
     if metadata.is_dir() && metadata.permissions().mode() & 0o7777 != OWNER_ONLY {
         fs::set_permissions(folder, Permissions::from_mode(OWNER_ONLY))?;

@@ -51,6 +51,8 @@ pub struct Role {
     /// Each of these folders has its `bin` on their `PATH`.
     pub software: Vec<BString>,
     pub sandbox: Option<Terms>,
+    /// Stands for the one view that its tasks run in. It sends the node its mount before any update.
+    pub view: Option<u64>,
 }
 
 /// What a task may take more of than it said.
@@ -111,6 +113,8 @@ pub enum Order {
 pub enum Update {
     Holding(Space),
     Printed(Printed),
+    /// Its processes have been killed and are still there, as they are while they wait for a view's buyer.
+    Stuck,
     /// A launcher that is not `reusable` quits after this.
     Ended {
         outcome: Box<Outcome>,

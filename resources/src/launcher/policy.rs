@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use potluck_proto::{Amounts, Command, Content, Ending, GPUS, Outcome, Task, codec, limits};
+use potluck_proto::message::view::ViewTerms;
+use potluck_proto::{Amounts, Command, Content, Ending, GPUS, Outcome, Task, TaskDetails, codec, limits};
+use potluck_view::{Mount, empty_view};
 
 use super::connection::spawn_launcher;
 use super::folder;
 use super::orders::{Launch, Order, Role, Setup, Space, Update};
 use super::paths::bytes;
+use super::project::receive_mount;
 use crate::blobs::BlobStore;
 use crate::sandbox::{self, Identity, Isolation, Terms};
 
@@ -56,13 +59,20 @@ impl Policy {
     pub(super) fn role(
         &self,
         launch: &Launch,
+        view: Option<u64>,
         isolation: &Isolation,
         settings: &PoolSettings,
     ) -> Result<Role, String> {
+        if launch.task.view().is_some() && view.is_none() && (launch.guest || launch.home.is_none()) {
+            return Err("this machine cannot show a shared project".into());
+        }
         let namespaces = match isolation {
-            _ if !launch.guest => return Ok(Role::default()),
+            _ if !launch.guest => return Ok(Role { view, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
             Isolation::Off => None,
+            Isolation::Sandbox { namespaces: false, .. } if view.is_some() => {
+                return Err("cannot make namespaces for guests".into());
+            }
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
         };
         let software: Vec<_> = self.software.iter().map(bytes).collect();
@@ -74,7 +84,7 @@ impl Policy {
             software: software.clone(),
             private: self.private.iter().map(bytes).chain(own).collect(),
         });
-        Ok(Role { yields: true, software, sandbox })
+        Ok(Role { yields: true, software, sandbox, view })
     }
 
     /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a
@@ -92,22 +102,38 @@ impl Policy {
         tried.unwrap_or_else(|error| Hosting::without_guests(Isolation::Unavailable(error.to_string())))
     }
 
+    /// Mounts a view of nothing, as for a `guest` or for the owner, and looks for a program there.
+    pub(super) fn try_view(
+        &self,
+        guest: bool,
+        isolation: &Isolation,
+        settings: &PoolSettings,
+    ) -> Result<(), String> {
+        let view = Some(ViewTerms { folder: "/".into(), ..ViewTerms::default() }.into());
+        let task = Task {
+            details: Some(TaskDetails { view, ..TaskDetails::default() }),
+            ..Task::new(Command::Direct(vec!["/none".into()]))
+        };
+        let launch = trial_launch(task, guest);
+        let role = Role { yields: false, ..self.role(&launch, Some(0), isolation, settings)? };
+        match run_once(settings, &setup(settings, role, 0), launch).map_err(|error| error.to_string())?.ending
+        {
+            Ending::Exited(127) => Ok(()),
+            Ending::HostFault(cause) => Err(cause),
+            ending => Err(format!("a trial ended strangely ({ending:?})")),
+        }
+    }
+
     fn trial(&self, isolation: Isolation, settings: &PoolSettings) -> io::Result<Hosting> {
         let script = r#"for folder; do [[ -r $folder ]] || printf '%s\0' "$folder"; done"#;
         let words =
             ["bash", "-c", script, "bash"].map(Into::into).into_iter().chain(self.software.iter().map(bytes));
-        let launch = Launch {
-            task: Arc::new(Task::new(Command::Direct(words.collect()))),
-            home: None,
-            env: Vec::new(),
-            needs: Amounts::cpus(1),
-            time: None,
-            guest: true,
-            network: false,
-        };
+        let launch = trial_launch(Task::new(Command::Direct(words.collect())), true);
         // The node waits for this task, so it does not yield.
-        let role =
-            Role { yields: false, ..self.role(&launch, &isolation, settings).map_err(io::Error::other)? };
+        let role = Role {
+            yields: false,
+            ..self.role(&launch, None, &isolation, settings).map_err(io::Error::other)?
+        };
         let outcome = run_once(settings, &setup(settings, role, 0), launch)?;
         match (outcome.ending, outcome.stdout) {
             (Ending::Exited(0), Content::Inline(listed)) => {
@@ -117,6 +143,18 @@ impl Policy {
             (Ending::HostFault(cause), _) => Err(io::Error::other(cause)),
             (ending, _) => Err(io::Error::other(format!("bash does not run in the sandbox ({ending:?})"))),
         }
+    }
+}
+
+fn trial_launch(task: Task, guest: bool) -> Launch {
+    Launch {
+        task: Arc::new(task),
+        home: None,
+        env: Vec::new(),
+        needs: Amounts::cpus(1),
+        time: None,
+        guest,
+        network: false,
     }
 }
 
@@ -137,6 +175,9 @@ fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Resul
     let converse = || {
         socket.set_read_timeout(Some(limits::LAUNCHER_TRIAL))?;
         codec::write_frame(&mut socket, setup)?;
+        let mounted = setup.role.view.map(|_| receive_mount(&socket)).transpose()?.flatten();
+        let _mount = mounted.map(|(device, owner)| Mount::serve(empty_view(), device, owner)).transpose()?;
+        // A launcher that could not be set up still answers this.
         codec::write_frame(&mut socket, &Order::Start { launch: launch.into(), ceiling: Space::UNLIMITED })?;
         loop {
             if let Update::Ended { outcome, .. } = codec::read_frame(&mut socket)? {

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::{Amounts, Ending, Outcome, RunId, limits};
+use potluck_view::View;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -20,12 +22,14 @@ use super::roster::{Handle, Roster, SharedRoster};
 use super::{cgroup, folder};
 use crate::sandbox::Isolation;
 
-/// Reports exactly one outcome for each start. It lives in a tokio runtime, and only
-/// [`Pool::probe`] blocks.
+/// Reports exactly one outcome for each start. It lives in a tokio runtime, and only its trials block.
 pub struct Pool {
     settings: PoolSettings,
     policy: Policy,
     hosting: Hosting,
+    /// Whether it can mount a view, once that has been tried.
+    views: Option<Result<(), String>>,
+    takes_guests: bool,
     cgroup: Option<PathBuf>,
     roster: SharedRoster,
     connections: JoinSet<()>,
@@ -41,6 +45,8 @@ impl Pool {
             settings,
             policy: Policy::default(),
             hosting: Hosting::without_guests(Isolation::Unavailable("this node takes no guests".into())),
+            views: None,
+            takes_guests: false,
             cgroup: cgroup::claim(),
             roster: SharedRoster::new(roster.into()),
             connections: JoinSet::new(),
@@ -60,7 +66,20 @@ impl Pool {
     /// Runs a guest under the policy, to learn how this machine can isolate them, and takes some
     /// milliseconds. Guests are refused until it has been called.
     pub fn probe(&mut self) {
-        self.hosting = self.policy.try_out(&self.settings);
+        (self.hosting, self.takes_guests, self.views) = (self.policy.try_out(&self.settings), true, None);
+    }
+
+    /// Why tasks in shared projects can have no view here, if so. The first call after a probe tries it, and blocks.
+    pub fn try_views(&mut self) -> Result<(), String> {
+        let guest = self.takes_guests && !matches!(self.hosting.isolation, Isolation::Unavailable(_));
+        self.views
+            .get_or_insert_with(|| self.policy.try_view(guest, &self.hosting.isolation, &self.settings))
+            .clone()
+    }
+
+    /// False until it has been tried.
+    pub fn has_views(&self) -> bool {
+        self.views == Some(Ok(()))
     }
 
     /// What the last probe found.
@@ -79,18 +98,36 @@ impl Pool {
     }
 
     pub fn start(&mut self, run: RunId, launch: Launch) {
-        self.assign(run, launch, None);
+        self.assign(run, launch, None, None);
     }
 
     /// The task inherits `channel` from a launcher of its own, which closes it by ending with the task.
     pub fn start_rank(&mut self, run: RunId, launch: Launch, channel: OwnedFd) {
-        self.assign(run, launch, Some(channel));
+        self.assign(run, launch, None, Some(channel));
     }
 
-    fn assign(&mut self, run: RunId, launch: Launch, channel: Option<OwnedFd>) {
+    /// Either of those, for a task in a shared project. No other view has the same `number`.
+    pub fn start_in_view(
+        &mut self,
+        run: RunId,
+        launch: Launch,
+        (number, view): (u64, Arc<View>),
+        channel: Option<OwnedFd>,
+    ) {
+        self.assign(run, launch, Some((number, view)), channel);
+    }
+
+    fn assign(
+        &mut self,
+        run: RunId,
+        launch: Launch,
+        view: Option<(u64, Arc<View>)>,
+        channel: Option<OwnedFd>,
+    ) {
+        let (number, view) = view.unzip();
         let roster = self.roster.clone();
         let mut roster = roster.lock();
-        let role = match self.policy.role(&launch, &self.hosting.isolation, &self.settings) {
+        let role = match self.policy.role(&launch, number, &self.hosting.isolation, &self.settings) {
             Ok(role) => role,
             Err(cause) => return roster.report(run, Outcome::bare(Ending::HostFault(cause))),
         };
@@ -99,7 +136,7 @@ impl Pool {
             None => {
                 let surplus = roster.idle.len().saturating_sub(limits::UNSUITED_LAUNCHERS);
                 roster.idle.drain(..surplus);
-                self.add_launcher(role, channel)
+                self.add_launcher(role, view, channel)
             }
         };
         let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
@@ -149,7 +186,7 @@ impl Pool {
         }
     }
 
-    fn add_launcher(&mut self, role: Role, channel: Option<OwnedFd>) -> Handle {
+    fn add_launcher(&mut self, role: Role, view: Option<Arc<View>>, channel: Option<OwnedFd>) -> Handle {
         while self.connections.try_join_next().is_some() {}
         self.launched += 1;
         let number = self.launched;
@@ -157,7 +194,7 @@ impl Pool {
         setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
         let blobs = self.settings.blobs.setting_aside(&setup.name);
-        let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, channel };
+        let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, channel, view };
         self.connections.spawn(connection.run(self.settings.program.clone(), setup));
         Handle { number, role, orders, readers: VecDeque::new() }
     }

@@ -3,24 +3,31 @@
 use std::cell::Cell;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
-use potluck_proto::{Content, Ending, Outcome, limits};
+use potluck_proto::message::view::ViewTerms;
+use potluck_proto::{Content, Ending, HomeContext, Outcome, OutputFile, RelativePath, Task, limits};
 use rustix::io::fcntl_dupfd_cloexec;
 
 use super::cgroup::Cgroup;
-use super::collect::{self, CollectError, Collector, Room};
+use super::collect::{self, Collector};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::complaints;
 use super::describe::Describer;
+use super::ended::Ended;
 use super::enforce::Enforcer;
 use super::folder::Slot;
+use super::gather::Gathering;
 use super::locale::Locales;
 use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
 use super::paths::path;
 use super::priority::{Priority, ThreadCount};
+use super::project::{Handover, ProjectRoot};
+use super::sight::Sight;
 use super::signals::Signals;
+use super::spares::Spares;
 use super::spawn::Spawner;
-use super::stage::Staged;
+use super::stage::{Staged, Supply};
 use super::supervise::{Stream, Supervisor};
 use super::task_limits::Limits;
 use super::times;
@@ -34,6 +41,8 @@ pub struct Launcher {
     slot: Slot,
     blobs: BlobStore,
     sandbox: Option<Sandbox>,
+    project: Option<ProjectRoot>,
+    spares: Spares,
     identity: Identity,
     cgroup: Option<Cgroup>,
     /// Only for tasks that yield.
@@ -45,27 +54,51 @@ pub struct Launcher {
     buffer: Vec<u8>,
 }
 
+struct Start<'a> {
+    launch: &'a Launch,
+    limits: Limits,
+    node: &'a mut UnixStream,
+    signals: &'a Signals,
+}
+
 impl Launcher {
-    pub fn new(setup: &Setup, identity: Identity) -> io::Result<Self> {
+    pub fn new(setup: &Setup, identity: Identity, handover: Option<&mut Handover>) -> io::Result<Self> {
         let role = &setup.role;
         let cgroup =
             setup.cgroup.as_ref().map(|cgroup| Cgroup::join(path(cgroup), role.yields)).transpose()?;
         let priority = role.yields.then(Priority::lower).transpose()?;
         let slot = Slot::create(path(&setup.slot), identity)?;
-        let folders = Folders {
-            root: slot.root(),
-            writable: &slot.writable(),
-            temporary: &slot.temporary(),
-            scripts: &slot.scripts(),
+        let (sandbox, project) = match handover {
+            Some(handover) => {
+                let (project, sandbox) =
+                    ProjectRoot::build(&slot, role.sandbox.as_ref(), identity, handover)?;
+                (sandbox, Some(project))
+            }
+            None => {
+                let folders = Folders {
+                    root: slot.root(),
+                    writable: &slot.writable(),
+                    temporary: &slot.temporary(),
+                    scripts: &slot.scripts(),
+                };
+                (
+                    role.sandbox
+                        .as_ref()
+                        .map(|terms| Sandbox::build(terms, identity, &folders))
+                        .transpose()?,
+                    None,
+                )
+            }
         };
-        let sandbox =
-            role.sandbox.as_ref().map(|terms| Sandbox::build(terms, identity, &folders)).transpose()?;
-        let env = command::base_environment(&slot, &role.software, sandbox.as_ref());
+        let env =
+            command::base_environment(&slot, &role.software, Sight::of(sandbox.as_ref(), project.as_ref()));
         let blobs = BlobStore::at(path(&setup.blobs)).setting_aside(&setup.name);
         Ok(Self {
+            spares: Spares::new(slot.spares()),
             slot,
             blobs,
             sandbox,
+            project,
             identity,
             cgroup,
             priority,
@@ -79,7 +112,11 @@ impl Launcher {
 
     /// Removes the last task's files, and tells whether another task may follow.
     pub fn clear(&mut self) -> bool {
-        self.slot.clear(self.sandbox.is_some())
+        if self.project.is_some() {
+            self.slot.is_untouched(true);
+        }
+        self.slot.clear(self.sandbox.is_some() || self.project.is_some())
+            && self.project.as_mut().is_none_or(|it| it.clear().is_ok())
     }
 
     /// Notes a program or a library that the task's output shows this machine to lack.
@@ -91,7 +128,7 @@ impl Launcher {
             search_path
                 .is_some_and(|search_path| command::is_installed(name, search_path, self.sandbox.as_ref()))
         };
-        if outcome.missing_program.is_none() {
+        if outcome.missing_program.is_none() && launch.task.view().is_none() {
             outcome.missing_program = complaints::find(&launch.task, outcome, &self.blobs, is_here);
         }
     }
@@ -104,20 +141,95 @@ impl Launcher {
         node: &mut UnixStream,
         signals: &Signals,
     ) -> io::Result<Option<Outcome>> {
-        // The caller's files are out of a sandbox's reach.
-        let home = launch.home.as_ref().filter(|_| self.sandbox.is_none());
-        let outside = home.map_or(&[][..], |home| &home.outside);
-        let task = &launch.task;
-        let staged =
-            Staged::new(&mut self.slot, task, outside, self.identity, &self.blobs, &mut self.buffer)?;
+        let start = Start { launch, limits: Limits::new(&launch.needs, ceiling), node, signals };
+        match launch.task.view() {
+            None => self.run_in_fresh_folder(start),
+            Some(terms) if self.project.is_some() => self.run_in_view(start, terms),
+            Some(terms) => self.run_in_real_folder(start, path(&terms.folder)),
+        }
+    }
 
-        let limits = Limits::new(&launch.needs, ceiling);
+    fn run_in_fresh_folder(&mut self, start: Start) -> io::Result<Option<Outcome>> {
+        let (task, outside) =
+            (&start.launch.task, self.home(start.launch).map_or(&[][..], |home| &home.outside));
+        let supply = Supply { blobs: &self.blobs, spares: &mut self.spares, buffer: &mut self.buffer };
+        let staged = Staged::new(&mut self.slot, task, outside, self.identity, supply)?;
+        let Some(mut ended) = self.execute(start, &staged.folder)? else { return Ok(None) };
+        if !ended.had_process
+            || task.inputs.is_empty()
+                && task.required.is_empty()
+                && self.slot.is_untouched(self.sandbox.is_some())
+        {
+            return Ok(Some(ended.outcome));
+        }
+        ended.outcome.missing_program = command::missing_program(&self.slot);
+        if !ended.has_files_worth_keeping {
+            return Ok(Some(ended.outcome));
+        }
+        let around = self.slot.around_task();
+        collect::unlock_folder(&around)?;
+        let describer = umask(task).map(|umask| Describer {
+            times: &staged.times,
+            // A task with no sandbox may have removed its folders, and then has no files to date.
+            end: times::file_clock(&around).unwrap_or_default(),
+            umask,
+            leftovers: ended.leftovers.as_ref(),
+            seen_folder: self
+                .sandbox
+                .as_ref()
+                .map_or_else(|| staged.folder.clone(), |it| it.seen(&staged.folder)),
+        });
+        let gathering = Gathering::new(&self.blobs, ended.room(), &mut self.buffer);
+        let files =
+            Collector { staged: &staged, describer, gathering, implied: Vec::new() }.collect(&self.slot);
+        let outcome = ended.with_files(files, task, |required, files| {
+            collect::fault_of_required(&staged.folder, required, task, files)
+        });
+        staged.leave_spares(&mut self.spares);
+        outcome.map(Some)
+    }
+
+    fn run_in_view(&mut self, start: Start, terms: &ViewTerms) -> io::Result<Option<Outcome>> {
+        let task = &start.launch.task;
+        self.project.iter_mut().try_for_each(|project| project.prepare(umask(task).unwrap_or_default()))?;
+        let Some(ended) = self.execute(start, path(&terms.folder))? else { return Ok(None) };
+        let Some(project) = self.project.as_ref().filter(|_| ended.has_files_worth_keeping) else {
+            return Ok(Some(ended.outcome));
+        };
+        let gathering = Gathering::new(&self.blobs, ended.room(), &mut self.buffer);
+        let files = project.effects(terms, ended.leftovers.as_ref(), gathering);
+        let is_there =
+            |required: &RelativePath| project.metadata(&path(&terms.folder).join(required)).is_ok();
+        ended
+            .with_files(files, task, |required, _| (!is_there(required)).then(|| collect::not_made(required)))
+            .map(Some)
+    }
+
+    /// On the submitter's own machine, if that can have no view.
+    fn run_in_real_folder(&mut self, start: Start, folder: &Path) -> io::Result<Option<Outcome>> {
+        let task = &start.launch.task;
+        let Some(ended) = self.execute(start, folder)? else { return Ok(None) };
+        let fault = |required: &RelativePath, _: &[OutputFile]| {
+            (!folder.join(required).exists()).then(|| collect::not_made(required))
+        };
+        ended.with_files(Ok(Vec::new()), task, fault).map(Some)
+    }
+
+    /// The caller's files are out of a sandbox's reach, and a shared project's tasks bring their own variables.
+    fn home<'l>(&self, launch: &'l Launch) -> Option<&'l HomeContext> {
+        launch.home.as_ref().filter(|_| self.sandbox.is_none() && launch.task.view().is_none())
+    }
+
+    fn execute(
+        &mut self,
+        Start { launch, limits, node, signals }: Start,
+        folder: &Path,
+    ) -> io::Result<Option<Ended>> {
+        let (task, home) = (&launch.task, self.home(launch));
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
         let (stdout, stdout_end) = Stream::open(&self.blobs, self.identity)?;
         let (stderr, stderr_end) = Stream::open(&self.blobs, self.identity)?;
         let channel = task.seat.as_ref().map(|_| fcntl_dupfd_cloexec(io::stdout(), CHANNEL_DESCRIPTOR + 1));
-        // The task itself must be able to use the files that it makes.
-        let umask = task.details.as_ref().map(|details| details.umask & 0o077);
         // These ends of the pipes stay open here too: their closing would only be one more wake-up.
         let spawner = Spawner {
             stdout: stdout_end,
@@ -125,31 +237,27 @@ impl Launcher {
             channel: channel.transpose()?,
             sandbox: self.sandbox.as_ref(),
             nice: self.priority.as_mut().map(Priority::begin_task),
-            umask,
+            project: self.project.as_ref(),
+            umask: umask(task),
             user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),
         };
         let mut env = self.env.clone();
         env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
         env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
-        // At home a task has what the caller's shell has.
-        if launch.home.is_none() {
+        if let Some(terms) = task.view() {
+            env.insert("PWD".into(), terms.folder.clone());
+            self.project.iter().for_each(|project| project.add_gpu_driver(&mut env));
+        } else if launch.home.is_none() {
+            // At home a task has what the caller's shell has.
             self.locales.adapt(&mut env, &spawner.stderr)?;
         }
-        let invocation = Invocation {
-            slot: &self.slot,
-            folder: &staged.folder,
-            env,
-            spawner: &spawner,
-            last_program: &self.last_program,
-        };
+        let invocation =
+            Invocation { slot: &self.slot, folder, env, spawner: &spawner, last_program: &self.last_program };
         let main = match invocation.start(task) {
             Ok(main) => main,
-            Err(StartError::NotFound { program, message }) => {
-                return Ok(Some(Outcome { missing_program: Some(program), ..refused(127, message) }));
+            Err(error) => {
+                return without_process(error, task).map(|outcome| Some(Ended::unstarted(outcome, limits)));
             }
-            Err(StartError::CannotRun { message }) => return Ok(Some(refused(126, message))),
-            Err(StartError::OverLimit(reason)) => return Ok(Some(Outcome::bare(Ending::OverLimit(reason)))),
-            Err(StartError::Host(error)) => return Err(error),
         };
 
         let (priority, cgroup) = (self.priority.as_mut(), self.cgroup.as_mut());
@@ -162,52 +270,34 @@ impl Launcher {
             [stdout, stderr],
             &mut self.buffer,
         );
-        let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
-        if task.inputs.is_empty()
-            && task.required.is_empty()
-            && self.slot.is_untouched(self.sandbox.is_some())
-        {
-            return Ok(Some(outcome));
-        }
-        outcome.missing_program = command::missing_program(&self.slot);
-        if outcome.ending == Ending::Stopped || enforcer.is_out_of_disk() {
-            return Ok(Some(outcome));
-        }
-
-        let printed = collect::inline_size(&outcome.stdout) + collect::inline_size(&outcome.stderr);
-        let room = Room { inline: limits::INLINE_BYTES_PER_RESULT - printed, disk: enforcer.disk_room() };
-        let around = self.slot.around_task();
-        collect::unlock_folder(&around)?;
-        let describer = umask.map(|umask| Describer {
-            times: &staged.times,
-            // A task with no sandbox may have removed its folders, and then has no files to date.
-            end: times::file_clock(&around).unwrap_or_default(),
-            umask,
-            leftovers: leftovers.as_ref(),
-            seen_folder: self
-                .sandbox
-                .as_ref()
-                .map_or_else(|| staged.folder.clone(), |it| it.seen(&staged.folder)),
-        });
-        let collector =
-            Collector { staged: &staged, describer, blobs: &self.blobs, room, buffer: &mut self.buffer };
-        let fault = match collector.collect(&self.slot) {
-            Ok(files) => {
-                outcome.files = files;
-                let mut required = task.required.iter();
-                required
-                    .find_map(|path| collect::fault_of_required(&staged.folder, path, task, &outcome.files))
-                    .map(Ending::BadOutput)
-            }
-            Err(CollectError::Host(error)) => return Err(error),
-            Err(CollectError::TooLarge(size)) => Some(Ending::OverLimit(enforcer.left_too_much(size))),
-            Err(fault) => Some(Ending::BadOutput(fault.to_string())),
-        };
-        if let Some(fault) = fault.filter(|_| outcome.succeeded()) {
-            outcome.ending = fault;
-        }
-        Ok(Some(outcome))
+        let Some((outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
+        let has_files_worth_keeping = outcome.ending != Ending::Stopped && !enforcer.is_out_of_disk();
+        Ok(Some(Ended {
+            outcome,
+            leftovers,
+            had_process: true,
+            has_files_worth_keeping,
+            limits,
+            printed: enforcer.printed(),
+        }))
     }
+}
+
+/// The task itself must be able to use the files that it makes.
+fn umask(task: &Task) -> Option<u32> {
+    task.details.as_ref().map(|details| details.umask & 0o077)
+}
+
+fn without_process(error: StartError, task: &Task) -> io::Result<Outcome> {
+    Ok(match error {
+        // Every host of a shared project has the same programs.
+        StartError::NotFound { program, message } => {
+            Outcome { missing_program: task.view().is_none().then_some(program), ..refused(127, message) }
+        }
+        StartError::CannotRun { message } => refused(126, message),
+        StartError::OverLimit(reason) => Outcome::bare(Ending::OverLimit(reason)),
+        StartError::Host(error) => return Err(error),
+    })
 }
 
 /// What a shell reports for a command that it cannot start.

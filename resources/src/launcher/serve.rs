@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::orders::{Order, Setup, Update};
 use super::paths::path;
+use super::project::Handover;
 use super::run::Launcher;
 use super::signals::Signals;
 use super::{folder, tree};
@@ -43,15 +44,21 @@ fn keep() -> io::Result<()> {
     tree::adopt_orphans()?;
     let terms = setup.role.sandbox.as_ref();
     let identity = terms.map_or(Identity::Unchanged, |_| Identity::of_guests());
-    let unshared =
-        terms.filter(|terms| terms.namespaces).map_or(Ok(()), |terms| sandbox::unshare(terms, identity));
+    let unshared = match terms {
+        Some(terms) if terms.namespaces => sandbox::unshare(terms, identity),
+        None if setup.role.view.is_some() => sandbox::unshare_to_mount(),
+        _ => Ok(()),
+    };
 
     // SAFETY: this process has one thread, so the child may do whatever the parent could.
     let served = match checked(unsafe { libc::fork() }).map(Pid::from_raw)? {
         None => {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
             tree::adopt_orphans()?;
-            work(unshared.and_then(|()| Launcher::new(&setup, identity)), &mut node, &signals)
+            let mut handover = setup.role.view.map(|_| Handover::to(&node));
+            let launcher = unshared.and_then(|()| Launcher::new(&setup, identity, handover.as_mut()));
+            drop(handover);
+            work(launcher, &mut node, &signals)
         }
         child => rustix::process::waitpid(child, WaitOptions::empty()).map(drop),
     };

@@ -11,6 +11,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::project::ProjectRoot;
 use crate::sandbox::{Sandbox, checked};
 
 const STACK_BYTES: usize = 64 << 10;
@@ -29,6 +30,8 @@ pub struct Spawner<'a> {
     pub stderr: OwnedFd,
     pub channel: Option<OwnedFd>,
     pub sandbox: Option<&'a Sandbox>,
+    /// It becomes the process's root.
+    pub project: Option<&'a ProjectRoot>,
     pub nice: Option<i32>,
     pub umask: Option<u32>,
     /// The kernel's limit on all the threads of the task's user.
@@ -115,6 +118,7 @@ impl Child<'_> {
         if let Some(mask) = self.spawner.umask {
             rustix::process::umask(Mode::from_raw_mode(mask));
         }
+        self.spawner.project.map_or(Ok(()), ProjectRoot::enter)?;
         self.spawner.sandbox.map_or(Ok(()), Sandbox::enter)?;
         if let Some(channel) = &self.spawner.channel {
             // SAFETY: this process has its own descriptors, and is done with whichever had that number.

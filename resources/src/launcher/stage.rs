@@ -5,18 +5,23 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use potluck_proto::{Attributes, Blob, CARRIED_MODE, Hash, InputKind, Outside, RelativePath, Task, limits};
+use potluck_proto::{
+    Attributes, Blob, CARRIED_MODE, FileTime, Hash, InputKind, Outside, RelativePath, Task, limits,
+};
 use walkdir::WalkDir;
 
 use super::folder::Slot;
 use super::paths::{cannot, path};
+use super::spares::{self, Spares};
 use super::times::{self, Times};
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
 
 /// A write shows in a time that is this many nanoseconds old, even where times move in steps of 2 s.
 const SETTLED: i64 = 3_000_000_000;
+const LONGEST_TICK: Duration = Duration::from_millis(12);
 
 /// A task's folder as it was at the start.
 pub struct Staged<'a> {
@@ -24,6 +29,8 @@ pub struct Staged<'a> {
     pub times: Times,
     /// By the files' clock.
     started: i64,
+    /// The files' clock has passed the change time of each large input, so any later change shows.
+    has_settled: bool,
     files: HashMap<&'a RelativePath, StagedFile>,
     /// The mode of each folder that is an input. Those that only lead to one have none to keep.
     folders: HashMap<&'a Path, Option<u32>>,
@@ -53,8 +60,7 @@ impl<'a> Staged<'a> {
         task: &'a Task,
         outside: &[Outside],
         identity: Identity,
-        blobs: &BlobStore,
-        buffer: &mut [u8],
+        mut supply: Supply,
     ) -> io::Result<Self> {
         // Where the user cannot write, the task could not either, and links serve for reading.
         let real = nearest_file_above(outside).filter(|(_, parent)| slot.visit(parent).is_ok());
@@ -68,20 +74,17 @@ impl<'a> Staged<'a> {
         let details = task.details.iter().flat_map(|details| &details.inputs);
         let times = Times::new(BTreeSet::from_iter(details.filter_map(|input| input.date())), started);
         let (files, folders, links) = Default::default();
-        let mut staged = Self { folder, times, started, files, folders, links };
-        staged.make_inputs(task, identity, blobs, buffer)?;
+        let mut staged = Self { folder, times, started, has_settled: false, files, folders, links };
+        let made = staged.make_inputs(task, identity, &mut supply);
+        supply.spares.drop_rest();
+        made?;
+        staged.has_settled = staged.settle(&slot.spares());
         // After the inputs, so that none is written through a link.
         staged.links = link_outside(&staged.folder, outside.iter().filter(|link| link.up <= depth))?;
         Ok(staged)
     }
 
-    fn make_inputs(
-        &mut self,
-        task: &'a Task,
-        identity: Identity,
-        blobs: &BlobStore,
-        buffer: &mut [u8],
-    ) -> io::Result<()> {
+    fn make_inputs(&mut self, task: &'a Task, identity: Identity, supply: &mut Supply) -> io::Result<()> {
         let details = task.details.as_ref();
         let attributes = |index: usize| {
             let given = details.and_then(|details| details.inputs.get(index).copied()).unwrap_or_default();
@@ -95,9 +98,9 @@ impl<'a> Staged<'a> {
             match input.kind {
                 InputKind::Folder => fs::create_dir_all(&target).map_err(cannot("make", &target))?,
                 InputKind::File { blob, executable } => {
-                    let metadata = create(&target, executable)
-                        .and_then(|mut file| {
-                            copy(blobs, blob, &mut file, buffer)?;
+                    let metadata = supply
+                        .place(blob, &target, executable, details.is_some())
+                        .and_then(|file| {
                             identity.give_open(&file)?;
                             self.apply(&file, attributes(index), 0o400)
                         })
@@ -137,6 +140,39 @@ impl<'a> Staged<'a> {
         }
     }
 
+    fn large_files(&self) -> impl Iterator<Item = (&RelativePath, &StagedFile)> {
+        self.files
+            .iter()
+            .filter(|(_, file)| file.blob.size > limits::COMPARED_INPUT_BYTES)
+            .map(|(name, file)| (*name, file))
+    }
+
+    /// Takes one tick of the clock at most, which it reads from `folder`.
+    fn settle(&self, folder: &Path) -> bool {
+        let changed =
+            |file: &Metadata| FileTime::nanoseconds(file.ctime(), file.ctime_nsec()).unwrap_or(i64::MAX);
+        let Some((latest, device)) =
+            self.large_files().map(|(_, it)| (changed(&it.metadata), it.metadata.dev())).max()
+        else {
+            return false;
+        };
+        let (deadline, mut pause) = (Instant::now() + LONGEST_TICK, Duration::ZERO);
+        while Instant::now() < deadline && folder.metadata().is_ok_and(|folder| folder.dev() == device) {
+            if times::file_clock(folder).is_ok_and(|now| now > latest) {
+                return true;
+            }
+            std::thread::sleep(std::mem::replace(&mut pause, LONGEST_TICK / 40));
+        }
+        false
+    }
+
+    /// Call it once the task's files have been collected.
+    pub fn leave_spares(&self, spares: &mut Spares) {
+        for (name, StagedFile { blob, metadata }) in self.large_files().filter(|_| self.has_settled) {
+            spares.keep(*blob, &self.folder.join(name), metadata);
+        }
+    }
+
     pub fn has_file(&self, name: &RelativePath) -> bool {
         self.files.contains_key(name)
     }
@@ -162,9 +198,9 @@ impl<'a> Staged<'a> {
         if now.len() != blob.size || is_executable(now) != is_executable(before) {
             return Ok(Change::Content);
         }
-        let stamp = |of: &Metadata| (of.ino(), of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec());
-        let write_would_show = times::modified(before).is_some_and(|time| time <= self.started - SETTLED);
-        if blob.size > limits::COMPARED_INPUT_BYTES && write_would_show && stamp(now) == stamp(before) {
+        let write_would_show =
+            self.has_settled || times::modified(before).is_some_and(|time| time <= self.started - SETTLED);
+        if blob.size > limits::COMPARED_INPUT_BYTES && write_would_show && spares::is_untouched(now, before) {
             return Ok(Change::None);
         }
         let attributes = |of: &Metadata| (of.mode(), of.mtime(), of.mtime_nsec());
@@ -173,6 +209,24 @@ impl<'a> Staged<'a> {
             true if attributes(now) == attributes(before) => Change::None,
             true => Change::Touched(*blob),
         })
+    }
+}
+
+/// Where inputs come from.
+pub struct Supply<'a> {
+    pub blobs: &'a BlobStore,
+    pub spares: &'a mut Spares,
+    pub buffer: &'a mut [u8],
+}
+
+impl Supply<'_> {
+    /// A spare has its last task's mode, and so serves only one that `gets_mode`.
+    fn place(&mut self, blob: Blob, target: &Path, executable: bool, gets_mode: bool) -> io::Result<File> {
+        if let Some(spare) = gets_mode.then(|| self.spares.take(blob, target)).flatten() {
+            return Ok(spare);
+        }
+        let mut file = create(target, executable)?;
+        copy(self.blobs, blob, &mut file, self.buffer).map(|()| file)
     }
 }
 

@@ -112,7 +112,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     ) -> io::Result<Option<(Outcome, Option<Leftovers>)>> {
         let ending = self.watch(node, signals);
         let wall = self.stopwatch.elapsed();
-        self.reaper.kill_all();
+        self.reaper.kill_all(|| _ = codec::write_frame(node, &Update::Stuck));
         let Some(ending) = ending? else { return Ok(None) };
         for stream in &mut self.streams {
             while let length @ 1.. = stream.take(self.buffer)? {

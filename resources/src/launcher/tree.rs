@@ -12,6 +12,7 @@ use std::{fs, io};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, kill_process_group, waitid};
 
 const SIGNAL_ROUNDS: usize = 8;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn adopt_orphans() -> io::Result<()> {
     if !fs::exists("/proc/thread-self/children")? {
@@ -84,7 +85,7 @@ pub fn is_busy() -> bool {
 }
 
 pub fn kill_all() {
-    Reaper::default().kill_all();
+    Reaper::default().kill_all(|| ());
 }
 
 /// Collects ended processes, and adds up what they used.
@@ -126,9 +127,11 @@ impl Reaper {
         }
     }
 
-    pub fn kill_all(&mut self) {
-        let mut pause = Duration::from_micros(100);
+    /// `when_slow` is called once, if they take long to go.
+    pub fn kill_all(&mut self, when_slow: impl FnOnce()) {
+        let (mut pause, mut when_slow) = (Duration::from_micros(100), Some(when_slow));
         while self.reap() {
+            when_slow.take_if(|_| pause == LONGEST_PAUSE).into_iter().for_each(|tell| tell());
             // Quicker than a fork bomb. While a child is in the group, its id cannot be another's.
             let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
             if let Some(group) = self.main.filter(|main| waitid(WaitId::Pgid(Some(*main)), look).is_ok()) {
@@ -136,7 +139,7 @@ impl Reaper {
             }
             signal_all(Signal::KILL);
             std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(100));
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 }

@@ -3,26 +3,21 @@
 //!
 //! A guest can rewrite a path after it was checked, so the broker makes a file call itself, on the
 //! very file that it checked. A process is named in a register, which the guest cannot change.
-#![allow(unsafe_code)]
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
-use libc::{c_long, seccomp_notif, seccomp_notif_resp};
-use potluck_proto::limits;
+use libc::{c_long, seccomp_notif};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgid, getpid};
 
-use super::errors::checked;
 use super::identity::Identity;
+use super::notifications::{self, Verdict, folder_of, read_name};
 use super::terms::Folders;
 
 const FCHMODAT2: c_long = 452;
@@ -54,7 +49,6 @@ pub const SIGNAL_CALLS: &[c_long] = &[
     libc::SYS_rt_tgsigqueueinfo,
 ];
 
-/// Starts the broker, and then installs the filter, so that the broker's thread is free of it.
 pub fn start(
     identity: Identity,
     folders: &Folders,
@@ -62,54 +56,17 @@ pub fn start(
 ) -> io::Result<()> {
     let root = folders.root.canonicalize()?;
     let scripts = folders.scripts.canonicalize()?;
-    let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || {
-        // If this thread ends, the listener closes, and every call that it would decide fails.
-        if let (Ok(Some(listener)), Ok(())) = (receiver.recv(), identity.assume()) {
-            Broker { listener, launcher: getpid().as_raw_pid(), root, scripts }.serve();
-        }
-    })?;
-    sender.send(install()?).map_err(io::Error::other)
+    let broker = Broker { launcher: getpid().as_raw_pid(), root, scripts };
+    notifications::start(Some(identity), install, move |call| broker.decide(call))
 }
 
 struct Broker {
-    listener: OwnedFd,
     launcher: i32,
     root: PathBuf,
     scripts: PathBuf,
 }
 
-enum Verdict {
-    Proceed,
-    Done,
-}
-
 impl Broker {
-    fn serve(&self) {
-        loop {
-            // SAFETY: all zeros are a valid notification, and this request fills one in.
-            let (received, call) = unsafe {
-                let mut call: seccomp_notif = std::mem::zeroed();
-                (libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call), call)
-            };
-            match checked(received) {
-                Ok(_) => {}
-                Err(Errno::INTR | Errno::NOENT) => continue,
-                Err(_) => return,
-            }
-            let mut answer = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
-            match self.decide(&call) {
-                Ok(Verdict::Proceed) => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-                Ok(Verdict::Done) => {}
-                Err(error) => answer.error = -error.raw_os_error().unwrap_or(libc::EPERM),
-            }
-            // SAFETY: this request reads one response. It fails if the caller has died meanwhile.
-            unsafe {
-                libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer)
-            };
-        }
-    }
-
     fn decide(&self, call: &seccomp_notif) -> io::Result<Verdict> {
         let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
         if caller == self.launcher {
@@ -180,18 +137,14 @@ impl Broker {
 
 /// The broker's path to what the caller named with a folder's descriptor and the address of a name.
 fn locate(caller: i32, memory: &File, folder: i32, name: u64) -> io::Result<PathBuf> {
-    let process = PathBuf::from(format!("/proc/{caller}"));
-    let folder = process.join(if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") });
+    let (process, folder) = (PathBuf::from(format!("/proc/{caller}")), folder_of(caller, folder));
     if name == 0 {
         return Ok(folder);
     }
-    let mut bytes = [0; limits::PATH_BYTES];
-    let length = memory.read_at(&mut bytes, name).map_err(|_| Errno::FAULT)?;
-    let end = bytes[..length].find_byte(0).ok_or(Errno::NAMETOOLONG)?;
-    let name = Path::new(OsStr::from_bytes(&bytes[..end]));
+    let name = read_name(memory, name)?;
     Ok(match name.strip_prefix("/proc/self") {
         Ok(own) => process.join(own),
-        Err(_) if end == 0 => folder,
+        Err(_) if name.as_os_str().is_empty() => folder,
         Err(_) => folder.join(name),
     })
 }

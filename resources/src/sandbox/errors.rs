@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::io::Errno;
 
-pub(super) fn failed<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> io::Error {
+pub(crate) fn failed<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> io::Error {
     move |error| {
         let error = error.into();
         io::Error::new(error.kind(), format!("cannot {action}: {error}"))

@@ -100,15 +100,16 @@ impl Program {
     const ARCHITECTURE: u32 = 4;
     const ARGUMENTS: u32 = 16;
 
-    fn new(architecture: u32) -> Self {
+    /// `otherwise` is the answer to a call of another.
+    fn for_this_processor(otherwise: u32) -> io::Result<Self> {
+        let architecture =
+            ARCHITECTURE.ok_or_else(|| io::Error::other("the sandbox does not know this processor"))?;
         let mut program = Self(Vec::new());
         program.load(Self::ARCHITECTURE);
         program.push(libc::BPF_JMP | libc::BPF_JEQ, architecture, [1, 0]);
-        program.answer(libc::SECCOMP_RET_KILL_PROCESS);
+        program.answer(otherwise);
         program.load(Self::NUMBER);
-        program.push(libc::BPF_JMP | libc::BPF_JGE, FIRST_UNKNOWN_CALL, [0, 1]);
-        program.answer(ABSENT);
-        program
+        Ok(program)
     }
 
     fn always(&mut self, calls: &[c_long], action: u32) {
@@ -148,9 +149,9 @@ impl Program {
 
 /// Binds the calling thread. Without namespaces, it gives the descriptor that the broker listens on.
 pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<Option<OwnedFd>> {
-    let architecture =
-        ARCHITECTURE.ok_or_else(|| io::Error::other("the sandbox does not know this processor"))?;
-    let mut program = Program::new(architecture);
+    let mut program = Program::for_this_processor(libc::SECCOMP_RET_KILL_PROCESS)?;
+    program.push(libc::BPF_JMP | libc::BPF_JGE, FIRST_UNKNOWN_CALL, [0, 1]);
+    program.answer(ABSENT);
     // MPI libraries try for huge pages. They take this refusal quietly, and print any other on stdout.
     program.when(libc::SYS_shmget, masked(2, libc::SHM_HUGETLB, libc::SHM_HUGETLB), fail(libc::ENOMEM));
     program.always(ABSENT_CALLS, ABSENT);
@@ -174,7 +175,26 @@ pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<O
     }
     program.answer(ALLOW);
 
-    let listen = if terms.namespaces { 0 } else { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER };
+    load(program, !terms.namespaces)
+}
+
+/// Binds the calling thread, and gives the descriptor that hears of each opening that appends or truncates.
+pub fn report_opens() -> io::Result<Option<OwnedFd>> {
+    // A program of another kind of processor goes unheard.
+    let mut program = Program::for_this_processor(ALLOW)?;
+    for flag in [libc::O_APPEND, libc::O_TRUNC] {
+        program.when(libc::SYS_openat, masked(2, flag, flag), ASK_BROKER);
+        #[cfg(target_arch = "x86_64")]
+        program.when(libc::SYS_open, masked(1, flag, flag), ASK_BROKER);
+    }
+    #[cfg(target_arch = "x86_64")]
+    program.always(&[libc::SYS_creat], ASK_BROKER);
+    program.answer(ALLOW);
+    load(program, true)
+}
+
+fn load(mut program: Program, listens: bool) -> io::Result<Option<OwnedFd>> {
+    let listen = if listens { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
     // Without this, older kernels slow every filtered process with a speculation barrier.
     let flags = listen | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     let filter = libc::sock_fprog { len: program.0.len() as u16, filter: program.0.as_mut_ptr() };

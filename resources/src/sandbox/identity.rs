@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::process::{Gid, Uid, geteuid};
+use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 const NOBODY: u32 = 65534;
@@ -27,6 +27,11 @@ impl Identity {
             })
         });
         if geteuid().is_root() && knows_nobody { Self::Nobody } else { Self::Unchanged }
+    }
+
+    /// A task's user and group.
+    pub fn ids(self) -> (u32, u32) {
+        if self == Self::Nobody { (NOBODY, NOBODY) } else { (geteuid().as_raw(), getegid().as_raw()) }
     }
 
     pub(super) fn leave_groups(self) -> Result<(), Errno> {

@@ -9,6 +9,8 @@ mod errors;
 mod filter;
 mod identity;
 mod namespaces;
+mod notifications;
+mod opens;
 mod readable;
 mod rules;
 mod terms;
@@ -23,9 +25,12 @@ use rustix::process::{Resource, Rlimit};
 use rustix::thread::LinkNameSpaceType;
 
 pub(crate) use errors::checked;
-use errors::failed;
+pub(crate) use errors::failed;
 pub(crate) use identity::Identity;
-pub(crate) use namespaces::unshare;
+pub(crate) use namespaces::{
+    SLOT, bind, link_descriptors, make_read_only, mount_empty, own_mounts, unshare, unshare_to_mount,
+};
+pub(crate) use opens::Opens;
 use readable::Readable;
 pub(crate) use rules::landlock_version;
 pub(crate) use terms::{Folders, Terms};
@@ -69,13 +74,8 @@ impl Sandbox {
     /// Binds the calling process for good, and so is for a launcher only. With namespaces, its parent
     /// must have called [`unshare`].
     pub fn build(terms: &Terms, identity: Identity, folders: &Folders) -> io::Result<Self> {
-        let landlock = landlock_version()?;
-        let readable = Readable::new(terms);
-        rustix::thread::set_no_new_privs(true).map_err(failed("give up new privileges"))?;
-        identity.leave_groups().map_err(failed("leave root's groups"))?;
-        for resource in [Resource::Core, Resource::Nice, Resource::Rtprio] {
-            rustix::process::setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
-        }
+        let (landlock, readable) = (landlock_version()?, Readable::new(terms));
+        give_up_privileges(identity)?;
         let (view, ruleset) = if terms.namespaces {
             let seen = |path: &Path| seen_in_view(folders.root, path);
             let writable: Vec<_> = folders.writable.iter().map(|folder| seen(folder)).collect();
@@ -89,6 +89,22 @@ impl Sandbox {
             (None, ruleset)
         };
         Ok(Self { identity, readable, ruleset, view, root: folders.root.into() })
+    }
+
+    /// The same, for guests whose root will lie beneath `stage`. They reach nothing of the host but what is
+    /// mounted there.
+    pub fn around_project(terms: &Terms, identity: Identity, stage: &Path) -> io::Result<Self> {
+        let (landlock, mut readable) = (landlock_version()?, Readable::new(terms));
+        readable.roots.clear();
+        give_up_privileges(identity)?;
+        let ruleset = rules::ruleset(terms, &readable, &[stage.into()], stage)?;
+        filter::install(terms, identity, landlock)?;
+        Ok(Self { identity, readable, ruleset, view: None, root: stage.into() })
+    }
+
+    /// Those that a guest may use.
+    pub fn devices(&self) -> &[PathBuf] {
+        &self.readable.devices
     }
 
     /// The name by which a guest knows one of the launcher's paths.
@@ -109,6 +125,15 @@ impl Sandbox {
         self.identity.assume()?;
         rules::restrict_self(&self.ruleset)
     }
+}
+
+fn give_up_privileges(identity: Identity) -> io::Result<()> {
+    rustix::thread::set_no_new_privs(true).map_err(failed("give up new privileges"))?;
+    identity.leave_groups().map_err(failed("leave root's groups"))?;
+    for resource in [Resource::Core, Resource::Nice, Resource::Rtprio] {
+        rustix::process::setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
+    }
+    Ok(())
 }
 
 fn seen_in_view(root: &Path, path: &Path) -> PathBuf {

@@ -15,7 +15,7 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change,
 };
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{getegid, geteuid, umask};
+use rustix::process::umask;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::errors::{checked, failed};
@@ -28,17 +28,51 @@ pub const SLOT: &str = "/potluck";
 
 /// Makes the caller's next child the first process of new namespaces.
 pub fn unshare(terms: &Terms, identity: Identity) -> io::Result<()> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let (user, group) = Identity::Unchanged.ids();
     let mut flags = UnshareFlags::NEWPID;
     flags.set(UnshareFlags::NEWUSER, identity == Identity::Unchanged);
     flags.set(UnshareFlags::NEWNET, !terms.network);
     unshare_now(flags)?;
     if identity == Identity::Unchanged {
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+        keep_ids(user, group)?;
     }
     if terms.network { Ok(()) } else { raise_loopback().map_err(failed("raise a private loopback")) }
+}
+
+/// Lets the caller's children mount, for tasks that have no sandbox.
+pub fn unshare_to_mount() -> io::Result<()> {
+    // Root may be allowed to as it is, and then keeps its power over other users' files.
+    if unshare_now(UnshareFlags::NEWNS).is_ok() {
+        return Ok(());
+    }
+    let (user, group) = Identity::Unchanged.ids();
+    unshare_now(UnshareFlags::NEWUSER).and_then(|()| keep_ids(user, group))
+}
+
+fn keep_ids(user: u32, group: u32) -> io::Result<()> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}
+
+/// From here on, no other process sees what the caller mounts. With `own_processes`, its `/proc` shows only its own.
+pub fn own_mounts(own_processes: bool) -> io::Result<()> {
+    unshare_now(UnshareFlags::NEWNS)?;
+    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .map_err(failed("change mounts"))?;
+    if own_processes {
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("proc", "/proc", "proc", flags, None).map_err(failed("mount a private /proc"))?;
+    }
+    Ok(())
+}
+
+/// Makes `fd`, `stdin` and their like in a guest's `dev`.
+pub fn link_descriptors(dev: &Path) -> io::Result<()> {
+    let links = [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")];
+    links
+        .into_iter()
+        .try_for_each(|(name, target)| symlink(Path::new("/proc/self").join(target), dev.join(name)))
 }
 
 fn unshare_now(flags: UnshareFlags) -> io::Result<()> {
@@ -65,12 +99,7 @@ pub fn build_view<T>(
     folders: &Folders,
     inside: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<(OwnedFd, T)> {
-    unshare_now(UnshareFlags::NEWNS)?;
-    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
-        .and_then(|()| {
-            mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)
-        })
-        .map_err(failed("mount a private /proc"))?;
+    own_mounts(true)?;
     let current = || File::open("/proc/self/ns/mnt").map(OwnedFd::from);
     let own = current()?;
     unshare_now(UnshareFlags::NEWNS)?;
@@ -101,9 +130,7 @@ fn furnish(root: &Path, readable: &Readable, folders: &Folders) -> io::Result<()
     for folder in [SLOT, "/tmp", "/dev/shm"] {
         fs::create_dir_all(within(folder.as_ref()))?;
     }
-    for (name, target) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
-        symlink(Path::new("/proc/self").join(target), root.join("dev").join(name))?;
-    }
+    link_descriptors(&root.join("dev"))?;
     // Links come first, while all of the view is still this one file system.
     for (named, real) in &readable.roots {
         let link = within(named);
@@ -144,11 +171,11 @@ fn furnish(root: &Path, readable: &Readable, folders: &Folders) -> io::Result<()
     Ok(rustix::mount::mount_move(root, "/")?)
 }
 
-fn mount_empty(target: &Path) -> io::Result<()> {
+pub fn mount_empty(target: &Path) -> io::Result<()> {
     Ok(mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?)
 }
 
-fn bind(source: &Path, target: &Path) -> io::Result<()> {
+pub fn bind(source: &Path, target: &Path) -> io::Result<()> {
     if source.is_dir() {
         fs::create_dir_all(target)?;
     } else {
@@ -158,7 +185,7 @@ fn bind(source: &Path, target: &Path) -> io::Result<()> {
     Ok(mount_bind_recursive(source, target)?)
 }
 
-fn make_read_only(tree: &Path) -> io::Result<()> {
+pub fn make_read_only(tree: &Path) -> io::Result<()> {
     let tree = CString::new(tree.as_os_str().as_bytes())?;
     let attr_set = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
     let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };

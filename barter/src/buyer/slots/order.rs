@@ -51,7 +51,10 @@ impl OpenOrder {
             deal.set_price(supply.price);
             (deal.capacity, deal.is_short) = (supply.capacity, is_fresh && supply.is_full);
             deal.signing.take_listings(machines);
-        } else if machines.iter().any(|it| it.site.is_none() && !it.has_features(&self.spec.required.of_release())) {
+        } else if machines
+            .iter()
+            .any(|it| it.site.is_none() && !it.has_features(&self.spec.required.of_release()))
+        {
             // The peer itself lacks one. It may be unable to read the request, and so to say that in a grant.
             self.deals.entry(seller).and_modify(|deal| (deal.capacity, deal.granted) = (0, 0));
         }

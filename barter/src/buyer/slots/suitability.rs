@@ -35,7 +35,10 @@ pub struct Supply {
 pub fn supply(spec: &OrderSpec, seller: NodeId, machines: &[Listing]) -> Option<Supply> {
     let order = &spec.order;
     let is_lone = machines.iter().all(|machine| machine.site.is_none());
-    if order.home || !spec.admits(seller) || (is_lone && order.avoid.contains(&Place { seller, machine: seller })) {
+    if order.home
+        || !spec.admits(seller)
+        || (is_lone && order.avoid.contains(&Place { seller, machine: seller }))
+    {
         return None;
     }
     let suitable = machines.iter().filter(|machine| mismatches(spec, machine).next().is_none());
@@ -69,7 +72,8 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
                 obstacles.extend((!is_at_home).then(|| printable(&lack_of_view(machine))));
             }
             Mismatch::Features => {
-                let (lacking, name) = (spec.required.of_release().without(&machine.features()), &machine.name);
+                let (lacking, name) =
+                    (spec.required.of_release().without(&machine.features()), &machine.name);
                 let peer = machine.site.as_ref().map(|peer| format!(", or on its site's peer {peer}"));
                 let peer = peer.unwrap_or_default();
                 obstacles.push(printable(&format!("it lacks {lacking}; upgrade Potluck on {name}{peer}")));
@@ -82,6 +86,9 @@ pub fn obstacles(spec: &OrderSpec, machine: &Listing, is_own: bool) -> Vec<Strin
 fn lack_of_view(machine: &Listing) -> String {
     match machine.features().iter().find_map(Feature::mounts_on) {
         Some(processor) => format!("its processor is {processor}, and cannot run this machine's software"),
-        None => format!("it cannot show a shared project; `potluck doctor` on {} says how to mend that", machine.name),
+        None => format!(
+            "it cannot show a shared project; `potluck doctor` on {} says how to mend that",
+            machine.name
+        ),
     }
 }

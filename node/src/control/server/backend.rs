@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use potluck_proto::JobId;
 use potluck_store::{Journal, Retention, Store};
+use potluck_view::ChunkCache;
 
 use super::followers::Followers;
 use super::progress::Progress;
@@ -13,6 +14,7 @@ use super::sweep::Sweeper;
 use crate::cache::Cache;
 use crate::driver::{DriverHandle, JobsHandle};
 use crate::loading::SharedLoader;
+use crate::projects::Projects;
 
 pub struct Backend {
     pub store: Arc<Store>,
@@ -23,6 +25,7 @@ pub struct Backend {
     pub submissions: Submissions,
     pub progress: Progress,
     pub steering: Arc<Steering>,
+    pub projects: Arc<Projects>,
     pub sweeper: Sweeper,
 }
 
@@ -33,10 +36,12 @@ impl Backend {
         journal: Journal,
         driver: DriverHandle,
         loader: SharedLoader,
+        (projects, chunks): (Arc<Projects>, Arc<ChunkCache>),
         first_job: Option<JobId>,
     ) -> Self {
         let cache = Cache::new(store.clone(), journal.clone(), driver.clone());
-        let submissions = Submissions::new(store.clone(), journal.clone(), driver.clone(), first_job);
+        let submissions =
+            Submissions::new(store.clone(), journal.clone(), driver.clone(), projects.clone(), first_job);
         let progress = Progress { store: store.clone(), journal: journal.clone(), engine: driver.jobs() };
         let steering = Arc::new(Steering {
             store: store.clone(),
@@ -47,7 +52,24 @@ impl Backend {
             followers: Followers::default(),
             retention: Retention::start(store.clone()).into(),
         });
-        let sweeper = Sweeper::new(cache.clone(), steering.clone(), driver.clone());
-        Self { store, journal, cache, jobs: driver.jobs(), driver, submissions, progress, steering, sweeper }
+        let sweeper = Sweeper {
+            cache: cache.clone(),
+            chunks,
+            projects: projects.clone(),
+            jobs: steering.clone(),
+            driver: driver.clone(),
+        };
+        Self {
+            store,
+            journal,
+            cache,
+            jobs: driver.jobs(),
+            driver,
+            submissions,
+            progress,
+            steering,
+            projects,
+            sweeper,
+        }
     }
 }

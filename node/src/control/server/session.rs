@@ -9,7 +9,7 @@ use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, 
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, codec};
-use potluck_store::{AccountTable, JobTable, ResultTable};
+use potluck_store::{AccountTable, JobTable, ProjectTable, ResultTable};
 use rustix::net::UCred;
 use rustix::process::Pid;
 use serde::Serialize;
@@ -72,7 +72,7 @@ pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
 
 impl Session<'_> {
     fn answer(&mut self, request: Request) -> io::Result<()> {
-        let Backend { driver, store, jobs, submissions, progress, steering, .. } = self.backend;
+        let Backend { driver, store, jobs, submissions, progress, steering, projects, .. } = self.backend;
         let user = self.user;
         match request {
             Request::Status => self.reply(self.status()),
@@ -140,6 +140,23 @@ impl Session<'_> {
             Request::Recipe(job) => {
                 self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
             }
+            Request::SharedSubmit(shared) => {
+                let (mut submission, details, sharing) = *shared;
+                submission.recipe.set_details(details);
+                let submitted = submissions.submit_shared(user, &mut self.uploads, submission, sharing);
+                self.reply(submitted)
+            }
+            Request::Sharing(job) => {
+                self.reply(jobs.check_owner(user, job).and_then(|_| ProjectTable(store).sharing(job)))
+            }
+            Request::Reads { job, after } => {
+                let is_current = jobs.check_owner(user, job).and_then(|_| projects.commit_reads());
+                self.reply(is_current.and_then(|()| ProjectTable(store).reads(job, &after)))
+            }
+            Request::Missed(job) => {
+                self.reply(jobs.check_owner(user, job).and_then(|_| ProjectTable(store).missed(job)))
+            }
+            Request::Fetched(job) => self.reply(jobs.check_owner(user, job).map(|_| projects.fetched(job))),
         }
     }
 

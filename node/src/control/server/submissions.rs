@@ -1,5 +1,6 @@
 //! Takes new jobs, and new tasks for open ones. Nothing is acknowledged before it is on disk.
 
+use std::ffi::CString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,12 +9,15 @@ use parking_lot::Mutex;
 use potluck_bag::{ExplicitSetup, ExplicitTask};
 use potluck_control::{Opening, Submission};
 use potluck_engine::jobs::{Added, Refusal};
+use potluck_project::{Reader, Sharing};
 use potluck_proto::message::trade::User;
+use potluck_proto::place::is_within;
 use potluck_proto::{Bag, Feature, Features, JobFeatures, JobId, JobTerms, STRANDED, TaskNumber, limits};
-use potluck_store::{JobTable, Journal, Proposal, ProposedTasks, Store};
+use potluck_store::{JobTable, Journal, ProjectTable, Proposal, ProposedTasks, Store};
 
 use crate::cache::Uploads;
 use crate::driver::{DriverHandle, JobsHandle};
+use crate::projects::Projects;
 
 /// How long a batch waits for room in its job before the client is told to send it again.
 const ROOM_PATIENCE: Duration = Duration::from_millis(200);
@@ -23,13 +27,20 @@ pub struct Submissions {
     journal: Journal,
     driver: DriverHandle,
     engine: JobsHandle,
+    projects: Arc<Projects>,
     /// The id that the next job must have, if any.
     next_id: Mutex<Option<JobId>>,
 }
 
 impl Submissions {
-    pub fn new(store: Arc<Store>, journal: Journal, driver: DriverHandle, first_id: Option<JobId>) -> Self {
-        Self { store, journal, engine: driver.jobs(), driver, next_id: Mutex::new(first_id) }
+    pub fn new(
+        store: Arc<Store>,
+        journal: Journal,
+        driver: DriverHandle,
+        projects: Arc<Projects>,
+        first_id: Option<JobId>,
+    ) -> Self {
+        Self { store, journal, engine: driver.jobs(), driver, projects, next_id: Mutex::new(first_id) }
     }
 
     pub fn submit(&self, user: User, uploads: &Uploads, submission: Submission) -> Result<JobId> {
@@ -47,6 +58,13 @@ impl Submissions {
         );
         ensure!(tasks <= most, "the job has {tasks} tasks, over the limit of {most}");
         ensure!(recipe.blobs().all(|blob| uploads.contains(blob.hash)), "an input was not uploaded");
+        for &earlier in after.iter().take(limits::EARLIER_JOBS).filter(|_| recipe.sharing().is_none()) {
+            ensure!(
+                self.engine.check_owner(user, earlier).is_err()
+                    || ProjectTable(&self.store).sharing(earlier)?.is_none(),
+                "--after: job {earlier} is in a shared project, and only a job in one can see what it did; add --share"
+            );
+        }
         self.accept(Proposal {
             user,
             name,
@@ -55,6 +73,28 @@ impl Submissions {
             after,
             tasks: ProposedTasks::Template(Box::new(recipe)),
         })
+    }
+
+    /// Also returns why this machine can have no view, if so.
+    pub fn submit_shared(
+        &self,
+        user: User,
+        uploads: &mut Uploads,
+        mut submission: Submission,
+        asked: Sharing,
+    ) -> Result<(JobId, Option<String>)> {
+        self.check_role()?;
+        asked.scope.check()?;
+        ensure!(
+            submission.folder == submission.recipe.folder()
+                && is_within(&submission.folder, &asked.scope.project),
+            "the job's folder is not in its project"
+        );
+        let lack = self.driver.lack_of_views()?.filter(|_| user == User::Owner);
+        let mut sharing = Sharing { reader: reader(user)?, has_no_view_here: lack.is_some(), ..asked };
+        self.projects.take_snapshot(&mut sharing, uploads)?;
+        submission.recipe.set_sharing(sharing);
+        Ok((self.submit(user, uploads, submission)?, lack))
     }
 
     pub fn open(&self, user: User, opening: Opening) -> Result<JobId> {
@@ -169,6 +209,15 @@ impl Submissions {
         }
         Ok(true)
     }
+}
+
+/// The node opens a project's files, and must do so with its user's rights alone.
+fn reader(user: User) -> Result<Reader> {
+    let User::Other(id) = user else { return Ok(Reader::Owner) };
+    let account =
+        nix::unistd::User::from_uid(id.into())?.with_context(|| format!("user {id} has no account here"))?;
+    let groups = nix::unistd::getgrouplist(&CString::new(account.name)?, account.gid)?;
+    Ok(Reader::User { id, groups: groups.into_iter().map(u32::from).collect() })
 }
 
 fn check_terms(terms: &JobTerms, has_home_tasks: bool) -> Result<()> {

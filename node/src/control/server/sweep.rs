@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use potluck_proto::units::count;
+use potluck_view::ChunkCache;
 
 use super::steering::Steering;
 use crate::cache::Cache;
 use crate::driver::DriverHandle;
+use crate::projects::Projects;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How soon a disk that has filled gets the cache's room.
@@ -16,20 +18,25 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Sweeper {
-    cache: Cache,
-    jobs: Arc<Steering>,
-    driver: DriverHandle,
+    pub(super) cache: Cache,
+    pub(super) chunks: Arc<ChunkCache>,
+    pub(super) projects: Arc<Projects>,
+    pub(super) jobs: Arc<Steering>,
+    pub(super) driver: DriverHandle,
 }
 
 impl Sweeper {
-    pub fn new(cache: Cache, jobs: Arc<Steering>, driver: DriverHandle) -> Self {
-        Self { cache, jobs, driver }
+    /// Chunks of shared projects may take half of the cache. Returns what they leave of it.
+    fn bound_chunks(&self, cache_bytes: u64) -> u64 {
+        self.chunks.set_limit(cache_bytes / 2);
+        cache_bytes.saturating_sub(self.chunks.bytes())
     }
 
     pub fn sweep(&self) -> Result<()> {
         let bounds = self.driver.storage_bounds()?;
         // First, since it needs no room on the disk.
-        self.cache.trim(bounds.cache_bytes)?;
+        self.cache.trim(self.bound_chunks(bounds.cache_bytes))?;
+        self.projects.free_unused();
         self.jobs.forget_expired(bounds.keep_jobs, |job, kept| match kept {
             0 => tracing::info!(%job, "forgot a job that is past [storage] keep_jobs"),
             _ => tracing::warn!(%job, "forgot a job that is past [storage] keep_jobs, and dropped {}", count(kept, "kept file")),
@@ -38,8 +45,15 @@ impl Sweeper {
 
     pub async fn keep_sweeping(self) {
         let mut swept = Instant::now();
+        let sweeper = self.clone();
+        tokio::task::spawn_blocking(move || {
+            sweeper.driver.storage_bounds().map(|bounds| sweeper.bound_chunks(bounds.cache_bytes))
+        });
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
+            let projects = self.projects.clone();
+            // They wait for the next turn if this fails.
+            let _ = tokio::task::spawn_blocking(move || projects.commit_reads()).await;
             let is_full = self.driver.is_disk_full().await.unwrap_or(false);
             if is_full || swept.elapsed() >= SWEEP_INTERVAL {
                 let sweeper = self.clone();

@@ -1,0 +1,174 @@
+//! Does to a shared project what its tasks did in their views, as far as the rules allow. Each step is first
+//! written in a `journal`, from which a delivery that was cut short goes on, and by which `undo` takes it back.
+
+mod applying;
+mod journal;
+mod missed;
+mod undo;
+
+use std::fs;
+
+use potluck_bag::Recipe;
+use potluck_control::Delivery;
+use potluck_control::views::{ProgressView, ReadView, ResultView};
+use potluck_project::{Hold, Rules, Ruling, Sharing, Snapshot};
+use potluck_proto::units::{count, show_size};
+use potluck_proto::{Content, FileKind, State, codec, limits};
+
+use self::applying::{Applier, Change};
+pub use self::journal::journals;
+use self::journal::{Journal, Totals};
+pub use self::undo::{Undone, originals, undo};
+use super::age::Micros;
+use super::outcomes::Outcomes;
+use super::routes::why_kept;
+use super::state::{StateFolder, is_of_temporary_node};
+use super::{Report, Round, UndeliveredReason};
+use crate::connection::{Connection, WHOLE};
+use crate::error::{Error, Result};
+
+/// Beside the journal of a temporary node's job, which takes its own list with it.
+const READS: &str = "reads-1";
+
+pub struct ProjectDelivery {
+    sharing: Sharing,
+    submitted: Micros,
+    /// From the first file on.
+    known: Option<(Recipe, Snapshot)>,
+    journal: Option<Journal>,
+}
+
+impl ProjectDelivery {
+    /// Nothing for a job that follows the plain rules.
+    pub fn of(connection: &Connection, progress: &ProgressView) -> Result<Option<Self>> {
+        let submitted = progress.job.submitted.as_microsecond();
+        Ok(connection.ask(|client, job| client.sharing(job))?.map(|sharing| Self {
+            sharing,
+            submitted,
+            known: None,
+            journal: None,
+        }))
+    }
+
+    pub fn deliver(&mut self, round: &mut Round, results: &[ResultView], report: &mut Report) -> Result<()> {
+        if self.known.is_none() {
+            let mut recipe = round
+                .connection
+                .ask(|client, job| client.recipe(job))?
+                .ok_or(Error::NoSuchJob(round.connection.job))?;
+            recipe.set_sharing(self.sharing.clone());
+            self.known = Some((recipe, snapshot(round.connection, &self.sharing)?));
+        }
+        let Some((recipe, snapshot)) = &self.known else { return Ok(()) };
+        let mut rules = Rules::new(&self.sharing.scope, snapshot, recipe.folder());
+        let (mut changes, mut outcomes) = (Vec::new(), Outcomes::new(results, Vec::new()));
+        for ResultView { task, files, .. } in results {
+            let effects = recipe.effects(task.task, files.iter().map(|view| &view.file));
+            let rulings = rules.of_task(&effects).map_err(Error::Local)?;
+            for ((effect, ruling), _) in effects
+                .into_iter()
+                .zip(rulings)
+                .zip(files)
+                .filter(|(_, view)| view.delivery != Delivery::Done)
+            {
+                let (file, has_failed) = (effect.file, task.state != State::Succeeded);
+                let reason = match ruling {
+                    Ruling::Drop => None,
+                    _ if has_failed => (file.kind() != FileKind::Deleted).then(|| why_kept(file)),
+                    Ruling::Hold(Hold::LeftOnHost | Hold::Unfinished) => Some(why_kept(file)),
+                    Ruling::Hold(hold) => Some(UndeliveredReason::Held(hold)),
+                    Ruling::Apply | Ruling::ReplaceDelivered => {
+                        changes.push(Change {
+                            task: task.task,
+                            effect,
+                            only_over_delivered: ruling == Ruling::ReplaceDelivered,
+                        });
+                        continue;
+                    }
+                };
+                outcomes.settle(task.task, file, reason);
+            }
+        }
+        if !changes.is_empty() {
+            let journal = match &mut self.journal {
+                Some(journal) => journal,
+                none => {
+                    let state = round.state.as_ref().map_err(|cause| {
+                        Error::Local(std::io::Error::other(format!("cannot keep originals in {cause}")))
+                    })?;
+                    none.insert(Journal::open(state, round.connection, self.submitted)?)
+                }
+            };
+            Applier::new(round, journal, &self.sharing, snapshot).apply(&changes, &mut outcomes, report)?;
+        }
+        round.mark(outcomes.take_marks())?;
+        outcomes.keep_rest(round.connection, round.destination.folder(), report);
+        Ok(())
+    }
+
+    /// What tasks missed, and what the job has done to the project.
+    pub fn closing_notices(&mut self, connection: &Connection) -> Result<Vec<String>> {
+        let missed = connection.ask(|client, job| client.missed(job))?;
+        let folder = || {
+            Ok(connection
+                .ask(|client, job| client.recipe(job))?
+                .map(|recipe| recipe.folder().to_vec())
+                .unwrap_or_default())
+        };
+        let snapshot = || snapshot(connection, &self.sharing);
+        let mut notices = Vec::from_iter(missed::notice(&self.sharing.scope, missed, folder, snapshot)?);
+        if connection.pool.is_temporary()
+            && let Ok(state) = StateFolder::open(connection.pool.user_home())
+            && let Ok(journal) = Journal::open(&state, connection, self.submitted)
+        {
+            let _ = fs::write(journal.folder().join(READS), codec::encode(&files_read(connection)?));
+        }
+        let Totals { made, changed, deleted, original_bytes } =
+            self.journal.as_ref().map(Journal::totals).unwrap_or_default();
+        if made + changed + deleted > 0 {
+            let originals = Some(original_bytes)
+                .filter(|bytes| *bytes > 0)
+                .map(|bytes| format!(", from {} of originals", show_size(bytes)));
+            notices.push(format!(
+                "made {}, changed {changed} and deleted {deleted}; `potluck undo {}` takes that back{}, for {} days or until you forget the job",
+                count(made, "file"),
+                connection.job,
+                originals.unwrap_or_default(),
+                limits::JOB_DAYS
+            ));
+        }
+        Ok(notices)
+    }
+}
+
+fn snapshot(connection: &Connection, sharing: &Sharing) -> Result<Snapshot> {
+    let mut bytes = Vec::new();
+    sharing
+        .blobs
+        .first()
+        .map_or(Ok(()), |blob| connection.download(&Content::Stored(*blob), WHOLE, &mut bytes))?;
+    codec::decode(&bytes).map_err(|cause| Error::Local(std::io::Error::other(cause)))
+}
+
+pub fn files_read(connection: &Connection) -> Result<Vec<ReadView>> {
+    let saved = journals(connection).into_iter().filter(|journal| is_of_temporary_node(journal));
+    if let Some(reads) =
+        saved.filter_map(|journal| codec::decode(&fs::read(journal.join(READS)).ok()?).ok()).next()
+    {
+        return Ok(reads);
+    } else if connection.ask(|client, job| client.sharing(job))?.is_none() {
+        return Err(Error::Refused(format!(
+            "job {} is in no shared project, so hosts got only the files that it named",
+            connection.job
+        )));
+    }
+    let mut reads: Vec<ReadView> = Vec::new();
+    loop {
+        let page = connection
+            .ask(|client, job| client.reads(job, reads.last().map_or(&[][..], |last| &last.path)))?;
+        if page.is_empty() {
+            return Ok(reads);
+        }
+        reads.extend(page);
+    }
+}

@@ -1,0 +1,154 @@
+//! The views of shared projects that this machine's tasks run in, and the streams on which others read them here.
+
+mod serving;
+mod upstream;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Weak};
+
+use potluck_network::Stream;
+use potluck_network::transfer::Transfers;
+use potluck_proto::message::site::Launch;
+use potluck_proto::{AttemptId, JobId, NodeId, RunId};
+use potluck_view::{ChunkCache, Upstream, View, ViewSetup};
+
+use self::serving::Server;
+use self::upstream::{Own, Remote, RunningAttempts};
+use super::requester::{Reply, Requester};
+use crate::projects::Projects;
+
+/// A task's users and network settings are its host's.
+const HOST_SETTINGS: [&str; 8] =
+    ["gai.conf", "group", "host.conf", "hostname", "hosts", "nsswitch.conf", "passwd", "resolv.conf"];
+
+pub enum ProjectRequest {
+    /// Why this machine can have no view, if so.
+    Try(Reply<Result<(), String>>),
+    /// The reply is the reader's name, if it may read.
+    MayRead {
+        reader: NodeId,
+        buyer: NodeId,
+        attempt: AttemptId,
+        reply: Reply<Option<String>>,
+    },
+    Find {
+        buyer: NodeId,
+        job: JobId,
+        reply: Reply<Option<Arc<View>>>,
+    },
+}
+
+pub struct ProjectViews {
+    me: NodeId,
+    projects: Arc<Projects>,
+    cache: Arc<ChunkCache>,
+    transfers: Option<Transfers>,
+    driver: Requester<ProjectRequest>,
+    /// By buyer, job, and the time of its submission. Each lives for as long as a launcher has it mounted.
+    views: BTreeMap<(NodeId, JobId, i64), Hosted>,
+    runs: HashMap<RunId, (AttemptId, RunningAttempts)>,
+    made: u64,
+}
+
+struct Hosted {
+    number: u64,
+    view: Weak<View>,
+    attempts: RunningAttempts,
+}
+
+impl ProjectViews {
+    pub fn new(
+        me: NodeId,
+        projects: Arc<Projects>,
+        cache: Arc<ChunkCache>,
+        transfers: Option<Transfers>,
+        driver: Requester<ProjectRequest>,
+    ) -> Self {
+        Self { me, projects, cache, transfers, driver, views: BTreeMap::new(), runs: HashMap::new(), made: 0 }
+    }
+
+    /// The view for a run, and a number that no other has. A worker reads through its `site_peer`.
+    pub fn enter(
+        &mut self,
+        run: RunId,
+        launch: &Launch,
+        own_name: &str,
+        site_peer: Option<NodeId>,
+    ) -> Option<(u64, Arc<View>)> {
+        let (buyer, job, taken) = (launch.buyer, launch.attempt.job, launch.task.view()?.taken);
+        let known = self.views.get(&(buyer, job, taken)).and_then(|hosted| hosted.view.upgrade());
+        let view = known.or_else(|| {
+            let (attempts, is_own) = (RunningAttempts::default(), buyer == self.me && site_peer.is_none());
+            let upstream: Box<dyn Upstream> = match is_own {
+                true => Box::new(Own { projects: self.projects.clone(), job, name: own_name.into() }),
+                false => Box::new(Remote::new(
+                    self.transfers.clone()?,
+                    buyer,
+                    site_peer.unwrap_or(buyer),
+                    attempts.clone(),
+                )),
+            };
+            let setup = ViewSetup {
+                buyer,
+                taken,
+                upstream,
+                cache: self.cache.clone(),
+                is_own,
+                host_settings: host_settings(),
+            };
+            let view = Arc::new(View::new(setup));
+            self.made += 1;
+            self.views.insert(
+                (buyer, job, taken),
+                Hosted { number: self.made, view: Arc::downgrade(&view), attempts },
+            );
+            Some(view)
+        })?;
+        let Hosted { number, attempts, .. } = &self.views[&(buyer, job, taken)];
+        attempts.add(launch.attempt);
+        self.runs.insert(run, (launch.attempt, attempts.clone()));
+        Some((*number, view))
+    }
+
+    pub fn leave(&mut self, run: RunId) {
+        if let Some((attempt, attempts)) = self.runs.remove(&run) {
+            attempts.remove(attempt);
+        }
+    }
+
+    pub fn find(&self, buyer: NodeId, job: JobId) -> Option<Arc<View>> {
+        self.views
+            .range((buyer, job, i64::MIN)..=(buyer, job, i64::MAX))
+            .rev()
+            .find_map(|(_, hosted)| hosted.view.upgrade())
+    }
+
+    pub fn free_unused(&mut self) {
+        let had_views = !self.views.is_empty();
+        self.views.retain(|_, hosted| hosted.view.strong_count() > 0);
+        if had_views && self.views.is_empty() {
+            self.cache.free_memory();
+        }
+    }
+
+    pub fn serve(&self, reader: NodeId, stream: Stream) {
+        if let Some(transfers) = self.transfers.clone() {
+            let (projects, driver) = (self.projects.clone(), self.driver.clone());
+            tokio::spawn(
+                Server { me: self.me, reader, projects, transfers, driver, onwards: Default::default() }
+                    .serve(stream),
+            );
+        }
+    }
+}
+
+fn host_settings() -> BTreeMap<String, Vec<u8>> {
+    let read = |name: &str| {
+        let path = format!("/etc/{name}");
+        fs::metadata(&path).ok().filter(|found| found.is_file() && found.mode() & 0o004 != 0)?;
+        Some((name.to_owned(), fs::read(path).ok()?))
+    };
+    HOST_SETTINGS.into_iter().filter_map(read).collect()
+}

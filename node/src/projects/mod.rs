@@ -1,0 +1,197 @@
+//! The projects that this node's jobs share: it takes their snapshots, and answers their hosts. Its methods block.
+
+mod referrals;
+mod snapshots;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bstr::BString;
+use parking_lot::Mutex;
+use potluck_network::Network;
+use potluck_project::{Sharing, Source};
+use potluck_proto::message::view::{Answer, Ask, Chunk, ChunkPass, chunk_hash};
+use potluck_proto::place::result_path;
+use potluck_proto::v1::Freeze;
+use potluck_proto::{Hash, JobId, Key, NodeId, limits};
+use potluck_store::{ChunkRead, JobTable, ProjectTable, Store};
+
+use self::referrals::Referrals;
+use self::snapshots::Snapshots;
+use crate::cache::Uploads;
+
+/// How long a job's listings stay in memory after its last request.
+const KEPT_FOR: Duration = Duration::from_secs(60);
+const READS_PER_COMMIT: usize = 10_000;
+
+pub struct Projects {
+    store: Arc<Store>,
+    key: Key,
+    snapshots: Snapshots,
+    jobs: Mutex<HashMap<JobId, (Arc<SharedJob>, Instant)>>,
+    /// Those that the database does not have yet.
+    reads: Mutex<HashSet<ChunkRead>>,
+}
+
+struct SharedJob {
+    id: JobId,
+    source: Source,
+    folder: BString,
+    referrals: Mutex<Referrals>,
+    fetched: AtomicU64,
+}
+
+/// A node that runs one of the job's attempts.
+pub struct Host {
+    pub name: String,
+    /// Nothing for this node itself.
+    pub remote: Option<(NodeId, Network)>,
+}
+
+impl Projects {
+    pub fn new(store: Arc<Store>, key: Key) -> Self {
+        Self {
+            snapshots: Snapshots::new(store.clone()),
+            store,
+            key,
+            jobs: Mutex::default(),
+            reads: Mutex::default(),
+        }
+    }
+
+    /// Gives `sharing` its snapshot, which `uploads` keeps until a job names it.
+    pub fn take_snapshot(&self, sharing: &mut Sharing, uploads: &mut Uploads) -> Result<()> {
+        self.snapshots.take(sharing, uploads)
+    }
+
+    fn job(&self, id: JobId) -> Result<Arc<SharedJob>> {
+        if let Some((job, asked)) = self.jobs.lock().get_mut(&id) {
+            *asked = Instant::now();
+            return Ok(job.clone());
+        }
+        let recipe = JobTable(&self.store).recipe(id)?.context("the job is gone")?;
+        let sharing = recipe.sharing().context("the job shares no project")?.clone();
+        let snapshot = self.snapshots.of(&sharing)?;
+        let secret = Hash::of(&[b"potluck view versions", &self.key.seed()[..]].concat()).0;
+        let source = Source::new(sharing, snapshot, self.store.blobs().folder().into(), secret);
+        let job = SharedJob {
+            id,
+            source,
+            folder: recipe.folder().into(),
+            referrals: Mutex::default(),
+            fetched: 0.into(),
+        };
+        Ok(self.jobs.lock().entry(id).or_insert((job.into(), Instant::now())).0.clone())
+    }
+
+    /// The caller has made sure that `host` may ask.
+    pub fn answer(&self, job: JobId, host: &Host, ask: Ask) -> Answer {
+        let job = match self.job(job) {
+            Ok(job) if job.source.sharing().has_ended() => {
+                return Answer::Never("the project is no longer shared".into());
+            }
+            Ok(job) => job,
+            Err(error) => return Answer::Never(format!("{error:#}")),
+        };
+        match ask {
+            Ask::List { path, ahead } => {
+                job.source.list(&path, ahead as usize).map_or_else(Answer::Never, Answer::Listings)
+            }
+            Ask::Read { chunks, .. } | Ask::Note(chunks) if chunks.len() > limits::CHUNKS_PER_READ => {
+                asks_too_much()
+            }
+            Ask::Read { chunks, insist } => {
+                let bytes: u64 =
+                    chunks.iter().filter_map(|(path, index)| job.source.chunk_length(path, *index)).sum();
+                if bytes > limits::BYTES_PER_READ {
+                    return asks_too_much();
+                }
+                self.note_reads(&job, host, &chunks);
+                Answer::Chunks(
+                    chunks
+                        .into_iter()
+                        .map(|(path, index)| self.chunk(&job, host, path, index, insist))
+                        .collect(),
+                )
+            }
+            Ask::Note(chunks) => {
+                self.note_reads(&job, host, &chunks);
+                Answer::Noted
+            }
+            Ask::Borrow { .. } => Answer::NotNow("the submitter lends nothing".into()),
+        }
+    }
+
+    fn chunk(&self, job: &SharedJob, host: &Host, path: BString, index: u64, insist: bool) -> Chunk {
+        let has_grown = || {
+            result_path(&job.folder, &path)
+                .is_some_and(|name| ProjectTable(&self.store).has_appended(job.id, &name).unwrap_or(false))
+        };
+        let served = match job.source.read(&path, index, has_grown) {
+            Ok(served) => served,
+            Err(cause) => return Chunk::Unreadable(cause),
+        };
+        let Some((reader, network)) = &host.remote else { return Chunk::Plain(served.bytes.into()) };
+        job.fetched.fetch_add(served.bytes.len() as u64, Ordering::Relaxed);
+        let can_be_dialled = !network.addresses_of(*reader).is_empty();
+        let holder = job.referrals.lock().refer((path, index), *reader, can_be_dialled, insist);
+        match holder {
+            None => served.into_chunk(),
+            Some(holder) => Chunk::Elsewhere {
+                holder: holder.freeze(),
+                addresses: network.addresses_of(holder),
+                pass: job
+                    .referrals
+                    .lock()
+                    .pass(*reader, || ChunkPass { job: job.id, reader: *reader }.sign(&self.key))
+                    .freeze(),
+                hash: chunk_hash(&served.bytes),
+            },
+        }
+    }
+
+    fn note_reads(&self, job: &SharedJob, host: &Host, chunks: &[(BString, u64)]) {
+        let read = |(path, chunk): &(BString, u64)| {
+            let bytes = job.source.chunk_length(path, *chunk)?;
+            Some(ChunkRead { job: job.id, path: path.clone(), chunk: *chunk, node: host.name.clone(), bytes })
+        };
+        let new = Vec::from_iter(chunks.iter().filter_map(read));
+        let waiting = {
+            let mut reads = self.reads.lock();
+            reads.extend(new);
+            reads.len()
+        };
+        if waiting >= READS_PER_COMMIT
+            && let Err(error) = self.commit_reads()
+        {
+            self.reads.lock().clear();
+            tracing::warn!("{error:#}; `potluck files` will leave some reads out");
+        }
+    }
+
+    pub fn commit_reads(&self) -> Result<()> {
+        let mut reads = self.reads.lock();
+        if !reads.is_empty() {
+            ProjectTable(&self.store).note_reads(reads.iter())?;
+            reads.clear();
+        }
+        Ok(())
+    }
+
+    /// The bytes that other machines have asked for lately.
+    pub fn fetched(&self, job: JobId) -> u64 {
+        self.jobs.lock().get(&job).map_or(0, |(job, _)| job.fetched.load(Ordering::Relaxed))
+    }
+
+    pub fn free_unused(&self) {
+        self.jobs.lock().retain(|_, (_, asked)| asked.elapsed() < KEPT_FOR);
+        self.snapshots.free_unused();
+    }
+}
+
+fn asks_too_much() -> Answer {
+    Answer::Never("its host asked for too much at once".into())
+}

@@ -1,0 +1,75 @@
+//! A thread of the launcher that hears of the system calls which a seccomp filter hands over.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+use bstr::ByteSlice;
+use libc::{seccomp_notif, seccomp_notif_resp};
+use potluck_proto::limits;
+use rustix::io::Errno;
+
+use super::errors::checked;
+use super::identity::Identity;
+
+pub enum Verdict {
+    Proceed,
+    Done,
+}
+
+/// Starts the thread, and then installs the filter, so that the thread is free of it. It takes on `identity`.
+pub fn start(
+    identity: Option<Identity>,
+    install: impl FnOnce() -> io::Result<Option<OwnedFd>>,
+    decide: impl Fn(&seccomp_notif) -> io::Result<Verdict> + Send + 'static,
+) -> io::Result<()> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        // If this thread ends, the listener closes, and every call that it would decide fails.
+        if let (Ok(Some(listener)), Ok(())) = (receiver.recv(), identity.map_or(Ok(()), Identity::assume)) {
+            serve(&listener, decide);
+        }
+    })?;
+    sender.send(install()?).map_err(io::Error::other)
+}
+
+fn serve(listener: &OwnedFd, decide: impl Fn(&seccomp_notif) -> io::Result<Verdict>) {
+    loop {
+        // SAFETY: all zeros are a valid notification, and this request fills one in.
+        let (received, call) = unsafe {
+            let mut call: seccomp_notif = std::mem::zeroed();
+            (libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call), call)
+        };
+        match checked(received) {
+            Ok(_) => {}
+            Err(Errno::INTR | Errno::NOENT) => continue,
+            Err(_) => return,
+        }
+        let mut answer = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        match decide(&call) {
+            Ok(Verdict::Proceed) => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ok(Verdict::Done) => {}
+            Err(error) => answer.error = -error.raw_os_error().unwrap_or(libc::EPERM),
+        }
+        // SAFETY: this request reads one response. It fails if the caller has died meanwhile.
+        unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
+    }
+}
+
+/// The link in `/proc` to the folder that the caller named by a descriptor.
+pub fn folder_of(caller: i32, folder: i32) -> PathBuf {
+    let name = if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") };
+    format!("/proc/{caller}/{name}").into()
+}
+
+/// The path at that address of the caller's `memory`.
+pub fn read_name(memory: &File, address: u64) -> io::Result<PathBuf> {
+    let mut bytes = [0; limits::PATH_BYTES];
+    let length = memory.read_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
+    let end = bytes[..length].find_byte(0).ok_or(Errno::NAMETOOLONG)?;
+    Ok(bytes[..end].to_path_lossy().into())
+}
