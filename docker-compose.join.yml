@@ -10,6 +10,9 @@ services:
     build:
       context: .
       args: [RUST_IMAGE, RUNTIME_IMAGE]
+    extends:
+      file: docker-compose.access.yml
+      service: ${POTLUCK_CONTAINERS:-projects}
     init: true
     restart: unless-stopped
     # The node has the host's name and addresses, so peers can dial it, and the dashboard is on its loopback.

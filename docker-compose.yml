@@ -22,6 +22,9 @@ x-node: &node
 
 x-peer: &peer
   <<: *node
+  extends:
+    file: docker-compose.access.yml
+    service: ${POTLUCK_CONTAINERS:-projects}
   environment: &peer-settings
     POTLUCK_GRID__SECRET_FILE: /grid/grid.secret
     POTLUCK_GRID__CONTACTS: contact:7450

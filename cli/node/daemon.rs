@@ -61,6 +61,8 @@ fn start_logging(format: LogFormat) -> anyhow::Result<()> {
     let written = std::env::var(FILTER_VARIABLE).ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(with_moved_modules(written.as_deref().unwrap_or(DEFAULT_FILTER)))
         .map_err(|cause| anyhow!("{FILTER_VARIABLE}: {cause}; write a filter like {DEFAULT_FILTER}"))?;
+    // It warns of each request that a view leaves to the kernel.
+    let filter = filter.add_directive("fuser=error".parse()?);
     // Reporting a failed write would panic, so a closed log would take the node down.
     let logs = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
     let logs = logs.with_env_filter(filter);

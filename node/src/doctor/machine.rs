@@ -64,7 +64,7 @@ pub fn check_views(findings: &mut Findings, home: &Path, config: &Config) {
     } else if cause.contains("the disk that holds") {
         "use a --home on a local disk, such as ext4 or XFS, or on a container's volume"
     } else {
-        "allow user namespaces (sysctl user.max_user_namespaces, and AppArmor on Ubuntu), or see docs/docker.md for a container"
+        "allow user namespaces (sysctl user.max_user_namespaces, and AppArmor on Ubuntu), or see docs/deploying.md for a container"
     };
     findings.add(
         "projects",

@@ -70,9 +70,6 @@ impl Policy {
             _ if !launch.guest => return Ok(Role { view, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
             Isolation::Off => None,
-            Isolation::Sandbox { namespaces: false, .. } if view.is_some() => {
-                return Err("cannot make namespaces for guests".into());
-            }
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
         };
         let software: Vec<_> = self.software.iter().map(bytes).collect();

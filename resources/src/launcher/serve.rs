@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::orders::{Order, Setup, Update};
 use super::paths::path;
-use super::project::Handover;
+use super::project::{self, Handover};
 use super::run::Launcher;
 use super::signals::Signals;
 use super::{folder, tree};
@@ -46,7 +46,7 @@ fn keep() -> io::Result<()> {
     let identity = terms.map_or(Identity::Unchanged, |_| Identity::of_guests());
     let unshared = match terms {
         Some(terms) if terms.namespaces => sandbox::unshare(terms, identity),
-        None if setup.role.view.is_some() => sandbox::unshare_to_mount(),
+        _ if setup.role.view.is_some() => sandbox::unshare_to_mount(),
         _ => Ok(()),
     };
 
@@ -58,7 +58,11 @@ fn keep() -> io::Result<()> {
             let mut handover = setup.role.view.map(|_| Handover::to(&node));
             let launcher = unshared.and_then(|()| Launcher::new(&setup, identity, handover.as_mut()));
             drop(handover);
-            work(launcher, &mut node, &signals)
+            let worked = work(launcher, &mut node, &signals);
+            if setup.role.view.is_some() {
+                project::unmount_all(path(&setup.slot));
+            }
+            worked
         }
         child => rustix::process::waitpid(child, WaitOptions::empty()).map(drop),
     };

@@ -69,42 +69,10 @@ struct Broker {
 impl Broker {
     fn decide(&self, call: &seccomp_notif) -> io::Result<Verdict> {
         let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
-        if caller == self.launcher {
-            return Ok(Verdict::Proceed);
-        }
-        if FILE_CALLS.contains(&number) {
+        if caller != self.launcher && FILE_CALLS.contains(&number) {
             return self.change_file(caller, number, arguments).map(|()| Verdict::Done);
         }
-        let argument = PROCESS_CALLS.iter().find(|(call, _)| *call == number).map_or(0, |(_, at)| *at);
-        match arguments[argument] as i32 {
-            target @ 1.. => self.check_process(target)?,
-            -1 => return Err(Errno::PERM.into()),
-            group => self.check_group(caller, group.saturating_neg())?,
-        }
-        Ok(Verdict::Proceed)
-    }
-
-    /// A guest's processes are the launcher's descendants.
-    fn check_process(&self, mut process: i32) -> io::Result<()> {
-        while process > 1 {
-            let status = fs::read(format!("/proc/{process}/status")).map_err(|_| Errno::SRCH)?;
-            let parent = status.lines().find_map(|line| line.strip_prefix(b"PPid:"));
-            process = parent.and_then(|parent| parent.to_str().ok()?.trim().parse().ok()).unwrap_or(0);
-            if process == self.launcher {
-                return Ok(());
-            }
-        }
-        Err(Errno::PERM.into())
-    }
-
-    /// The launcher leads a session that holds only itself and the guest.
-    fn check_group(&self, caller: i32, group: i32) -> io::Result<()> {
-        let own = getpgid(Pid::from_raw(caller))?.as_raw_pid();
-        match if group == 0 { own } else { group } {
-            group if group == self.launcher => Err(Errno::PERM.into()),
-            group if group == own => Ok(()),
-            group => self.check_process(group),
-        }
+        judge_process_call(self.launcher, call)
     }
 
     fn change_file(&self, caller: i32, number: c_long, [a, b, c, d, ..]: [u64; 6]) -> io::Result<()> {
@@ -132,6 +100,44 @@ impl Broker {
         } else {
             Ok(rustix::fs::chmod(handle, Mode::from_raw_mode(value as u32) - Mode::SUID - Mode::SGID)?)
         }
+    }
+}
+
+/// For one of [`PROCESS_CALLS`] or [`SIGNAL_CALLS`].
+pub fn judge_process_call(launcher: i32, call: &seccomp_notif) -> io::Result<Verdict> {
+    let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
+    if caller == launcher {
+        return Ok(Verdict::Proceed);
+    }
+    let argument = PROCESS_CALLS.iter().find(|(call, _)| *call == number).map_or(0, |(_, at)| *at);
+    match arguments[argument] as i32 {
+        target @ 1.. => check_process(launcher, target)?,
+        -1 => return Err(Errno::PERM.into()),
+        group => check_group(launcher, caller, group.saturating_neg())?,
+    }
+    Ok(Verdict::Proceed)
+}
+
+/// A guest's processes are the launcher's descendants.
+fn check_process(launcher: i32, mut process: i32) -> io::Result<()> {
+    while process > 1 {
+        let status = fs::read(format!("/proc/{process}/status")).map_err(|_| Errno::SRCH)?;
+        let parent = status.lines().find_map(|line| line.strip_prefix(b"PPid:"));
+        process = parent.and_then(|parent| parent.to_str().ok()?.trim().parse().ok()).unwrap_or(0);
+        if process == launcher {
+            return Ok(());
+        }
+    }
+    Err(Errno::PERM.into())
+}
+
+/// The launcher leads a session that holds only itself and the guest.
+fn check_group(launcher: i32, caller: i32, group: i32) -> io::Result<()> {
+    let own = getpgid(Pid::from_raw(caller))?.as_raw_pid();
+    match if group == 0 { own } else { group } {
+        group if group == launcher => Err(Errno::PERM.into()),
+        group if group == own => Ok(()),
+        group => check_process(launcher, group),
     }
 }
 

@@ -149,6 +149,20 @@ impl Program {
 
 /// Binds the calling thread. Without namespaces, it gives the descriptor that the broker listens on.
 pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<Option<OwnedFd>> {
+    let mut program = guard_all_but_files(terms, landlock)?;
+    if !terms.namespaces {
+        guard_files(&mut program, identity, landlock);
+    }
+    load(program, !terms.namespaces)
+}
+
+/// The same in a shared project, where all files are the guest's own or cannot be changed. The descriptor
+/// also hears what that of [`report_opens`] does.
+pub fn install_in_project(terms: &Terms, landlock: u32) -> io::Result<Option<OwnedFd>> {
+    load(with_opens(guard_all_but_files(terms, landlock)?), true)
+}
+
+fn guard_all_but_files(terms: &Terms, landlock: u32) -> io::Result<Program> {
     let mut program = Program::for_this_processor(libc::SECCOMP_RET_KILL_PROCESS)?;
     program.push(libc::BPF_JMP | libc::BPF_JGE, FIRST_UNKNOWN_CALL, [0, 1]);
     program.answer(ABSENT);
@@ -170,18 +184,18 @@ pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<O
             program.when(call, is(0, 1), REFUSE);
         }
     } else {
-        guard_files(&mut program, identity, landlock);
         guard_processes(&mut program, landlock);
     }
-    program.answer(ALLOW);
-
-    load(program, !terms.namespaces)
+    Ok(program)
 }
 
 /// Binds the calling thread, and gives the descriptor that hears of each opening that appends or truncates.
 pub fn report_opens() -> io::Result<Option<OwnedFd>> {
     // A program of another kind of processor goes unheard.
-    let mut program = Program::for_this_processor(ALLOW)?;
+    load(with_opens(Program::for_this_processor(ALLOW)?), true)
+}
+
+fn with_opens(mut program: Program) -> Program {
     for flag in [libc::O_APPEND, libc::O_TRUNC] {
         program.when(libc::SYS_openat, masked(2, flag, flag), ASK_BROKER);
         #[cfg(target_arch = "x86_64")]
@@ -189,11 +203,11 @@ pub fn report_opens() -> io::Result<Option<OwnedFd>> {
     }
     #[cfg(target_arch = "x86_64")]
     program.always(&[libc::SYS_creat], ASK_BROKER);
-    program.answer(ALLOW);
-    load(program, true)
+    program
 }
 
 fn load(mut program: Program, listens: bool) -> io::Result<Option<OwnedFd>> {
+    program.answer(ALLOW);
     let listen = if listens { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
     // Without this, older kernels slow every filtered process with a speculation barrier.
     let flags = listen | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;

@@ -30,6 +30,7 @@ pub(crate) use identity::Identity;
 pub(crate) use namespaces::{
     SLOT, bind, link_descriptors, make_read_only, mount_empty, own_mounts, unshare, unshare_to_mount,
 };
+use notifications::Verdict;
 pub(crate) use opens::Opens;
 use readable::Readable;
 pub(crate) use rules::landlock_version;
@@ -93,12 +94,17 @@ impl Sandbox {
 
     /// The same, for guests whose root will lie beneath `stage`. They reach nothing of the host but what is
     /// mounted there.
-    pub fn around_project(terms: &Terms, identity: Identity, stage: &Path) -> io::Result<Self> {
+    pub fn around_project(terms: &Terms, identity: Identity, stage: &Path, opens: Opens) -> io::Result<Self> {
         let (landlock, mut readable) = (landlock_version()?, Readable::new(terms));
         readable.roots.clear();
         give_up_privileges(identity)?;
         let ruleset = rules::ruleset(terms, &readable, &[stage.into()], stage)?;
-        filter::install(terms, identity, landlock)?;
+        // A process can have only one listener.
+        let launcher = rustix::process::getpid().as_raw_pid();
+        let decide = move |call: &_| {
+            if opens.note(call) { Ok(Verdict::Proceed) } else { broker::judge_process_call(launcher, call) }
+        };
+        notifications::start(Some(identity), || filter::install_in_project(terms, landlock), decide)?;
         Ok(Self { identity, readable, ruleset, view: None, root: stage.into() })
     }
 

@@ -13,10 +13,14 @@ use potluck_proto::limits;
 use rustix::process::getpid;
 
 use super::filter;
-use super::identity::Identity;
 use super::notifications::{self, Verdict, folder_of, read_name};
 
-pub struct Opens(Arc<Mutex<Opened>>);
+#[derive(Clone)]
+pub struct Opens {
+    root: PathBuf,
+    launcher: i32,
+    opened: Arc<Mutex<Opened>>,
+}
 
 /// Absolute paths as the task spelled them.
 #[derive(Default)]
@@ -33,44 +37,53 @@ impl Opened {
 }
 
 impl Opens {
-    /// For all later children of the calling thread, whose root is the real path `root`.
-    pub fn watch(identity: Option<Identity>, root: PathBuf) -> io::Result<Self> {
-        let (opened, launcher) = (Arc::<Mutex<Opened>>::default(), getpid().as_raw_pid());
-        let noted = opened.clone();
-        notifications::start(identity, filter::report_opens, move |call| {
-            if call.pid as i32 != launcher
-                && let Some((path, flags)) = opening(call, &root)
-                && let mut noted = noted.lock()
-                && !noted.is_full()
-            {
-                let length = path.as_os_str().len();
-                let paths =
-                    if flags & libc::O_TRUNC == 0 { &mut noted.appended } else { &mut noted.truncated };
-                noted.name_bytes += if paths.insert(path) { length } else { 0 };
-            }
+    /// For tasks whose root is the real path `root`.
+    pub fn under(root: PathBuf) -> Self {
+        Self { root, launcher: getpid().as_raw_pid(), opened: Arc::default() }
+    }
+
+    /// For all later children of the calling thread, if they have no sandbox to do it.
+    pub fn watch(self) -> io::Result<()> {
+        notifications::start(None, filter::report_opens, move |call| {
+            self.note(call);
             Ok(Verdict::Proceed)
-        })?;
-        Ok(Self(opened))
+        })
+    }
+
+    /// Returns whether the call is an opening.
+    pub(super) fn note(&self, call: &seccomp_notif) -> bool {
+        let (caller, [a, b, c, ..]) = (call.pid as i32, call.data.args);
+        let (folder, name, flags) = match c_long::from(call.data.nr) {
+            libc::SYS_openat => (a as i32, b, c as i32),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => (libc::AT_FDCWD, a, b as i32),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_creat => (libc::AT_FDCWD, a, libc::O_TRUNC),
+            _ => return false,
+        };
+        if caller != self.launcher
+            && let Some(path) = self.spelled(caller, folder, name)
+            && let mut noted = self.opened.lock()
+            && !noted.is_full()
+        {
+            let length = path.as_os_str().len();
+            let paths = if flags & libc::O_TRUNC == 0 { &mut noted.appended } else { &mut noted.truncated };
+            noted.name_bytes += if paths.insert(path) { length } else { 0 };
+        }
+        true
+    }
+
+    fn spelled(&self, caller: i32, folder: i32, name: u64) -> Option<PathBuf> {
+        let name = read_name(&File::open(format!("/proc/{caller}/mem")).ok()?, name).ok()?;
+        if name.is_absolute() {
+            return Some(name);
+        }
+        let folder = fs::read_link(folder_of(caller, folder)).ok()?;
+        Some(Path::new("/").join(folder.strip_prefix(&self.root).ok()?).join(name))
     }
 
     /// Those since the last call. If some went unnoted, no file counts as appended to.
     pub fn take(&self) -> Opened {
-        Some(std::mem::take(&mut *self.0.lock())).filter(|opened| !opened.is_full()).unwrap_or_default()
+        Some(std::mem::take(&mut *self.opened.lock())).filter(|opened| !opened.is_full()).unwrap_or_default()
     }
-}
-
-fn opening(call: &seccomp_notif, root: &Path) -> Option<(PathBuf, i32)> {
-    let (caller, [a, b, c, ..]) = (call.pid as i32, call.data.args);
-    let (folder, name, flags) = match c_long::from(call.data.nr) {
-        libc::SYS_openat => (a as i32, b, c as i32),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_creat => (libc::AT_FDCWD, a, libc::O_TRUNC),
-        _ => (libc::AT_FDCWD, a, b as i32),
-    };
-    let name = read_name(&File::open(format!("/proc/{caller}/mem")).ok()?, name).ok()?;
-    if name.is_absolute() {
-        return Some((name, flags));
-    }
-    let folder = fs::read_link(folder_of(caller, folder)).ok()?;
-    Some((Path::new("/").join(folder.strip_prefix(root).ok()?).join(name), flags))
 }

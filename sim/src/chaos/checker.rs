@@ -6,7 +6,7 @@ use potluck_engine::barter::Record;
 use potluck_engine::jobs::Refusal;
 use potluck_engine::{Engine, Peer};
 use potluck_proto::message::trade::Totals;
-use potluck_proto::{Amounts, Favours, JobId};
+use potluck_proto::{Amounts, Blob, Favours, JobId};
 
 use super::invariant::{Breaches, Invariant};
 use super::job_checks::JobChecks;
@@ -16,6 +16,7 @@ use crate::world::{Node, Notice, World};
 pub(super) struct Checker {
     pub breaches: Breaches,
     pub jobs: JobChecks,
+    ended: BTreeSet<JobId>,
 }
 
 impl Checker {
@@ -27,7 +28,24 @@ impl Checker {
         let breaches = &mut self.breaches;
         self.jobs.observe(node, notice, breaches);
         match notice {
-            Notice::Running(_) => check_machine(world, node, breaches),
+            Notice::Running(_) => {
+                check_machine(world, node, breaches);
+                check_files(
+                    world,
+                    node,
+                    world.processes(node).flat_map(|(_, it)| it.launch.task.blobs()),
+                    breaches,
+                );
+            }
+            Notice::Committed(Record::Result(result)) => {
+                check_files(world, node, result.outcome.blobs(), breaches)
+            }
+            Notice::Committed(Record::JobEnded { job, .. }) => _ = self.ended.insert(*job),
+            Notice::Read { buyer, job } if *buyer != node && world.spec(node).site != Some(*buyer) => {
+                breaches.require(!self.ended.contains(job), Invariant::NoLateRead, || {
+                    format!("n{} read job {job}", node.0)
+                });
+            }
             Notice::Committed(Record::Cost { job, cost }) => {
                 let budget = world.job(*job).terms.budget.unwrap_or(*cost);
                 breaches.require(*cost <= budget, Invariant::WithinBudget, || {
@@ -90,6 +108,12 @@ fn check_machine(world: &World, node: Node, breaches: &mut Breaches) {
     let is_shared = units.iter().collect::<BTreeSet<_>>().len() < units.len();
     breaches.require(!is_shared, Invariant::NoOversubscription, || {
         format!("two tasks on n{} share a GPU", node.0)
+    });
+}
+
+fn check_files(world: &World, node: Node, mut blobs: impl Iterator<Item = Blob>, breaches: &mut Breaches) {
+    breaches.require(blobs.all(|blob| world.has_file(node, blob)), Invariant::FilesArrive, || {
+        format!("n{} lacks one", node.0)
     });
 }
 

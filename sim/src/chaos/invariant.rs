@@ -16,6 +16,8 @@ pub enum Invariant {
     NoTaskLost,
     NoEarlyStart,
     NoStartAfterFailure,
+    FilesArrive,
+    NoLateRead,
 }
 
 impl fmt::Display for Invariant {
@@ -32,6 +34,8 @@ impl fmt::Display for Invariant {
             Self::NoTaskLost => "an acknowledged task is lost, or added twice",
             Self::NoEarlyStart => "a task starts before all that it follows has succeeded",
             Self::NoStartAfterFailure => "a task starts although what it follows has failed",
+            Self::FilesArrive => "a task starts, or a result counts, without its files",
+            Self::NoLateRead => "a host reads the project of a job that has ended",
         })
     }
 }

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::checker::Checker;
 use super::grid::MEMORY;
-use crate::world::{Job, JobOptions, Node, Notice, World};
+use crate::world::{FileUse, Job, JobOptions, Node, Notice, World};
 
 /// The chance that a user never gets an answer that the node has given, and so asks again.
 const LOST_ANSWER: f64 = 0.2;
@@ -64,10 +64,11 @@ impl Users {
             closes: rng.random_bool(0.8),
         });
         let idle_limit = growing.as_ref().map(|_| Duration::from_secs(rng.random_range(3..30)));
+        let files = [FileUse::None, FileUse::Input, FileUse::View][rng.random_range(0..3)];
         let id = world.submit_with(
             node,
             job,
-            JobOptions { after: after.clone(), idle_limit, ..JobOptions::default() },
+            JobOptions { after: after.clone(), idle_limit, files, ..JobOptions::default() },
         );
         checker.jobs.note_submission(id, after);
         self.growing.extend(growing.map(|growing| (id, growing)));

@@ -8,6 +8,7 @@ use potluck_engine::jobs::Load;
 use potluck_proto::{RunId, Time};
 
 use super::disk::Write;
+use super::files::Fetch;
 use super::kademlia::Routing;
 use super::loader::ForJobs;
 use super::node::Node;
@@ -21,6 +22,7 @@ pub(super) enum Event {
         writes: Vec<Write>,
     },
     Finish(RunId),
+    Fetch(Box<Fetch>),
     Routing(Routing),
     Load(Load),
     Jobs(Box<ForJobs>),

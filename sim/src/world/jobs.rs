@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use potluck_proto::message::trade::User;
 use potluck_proto::{
-    AttemptId, Bag, Command, Ending, Fate, JobFeatures, JobId, JobTerms, Outcome, RelativePath, Task,
-    TaskNumber, TaskSet,
+    AttemptId, Bag, Command, Content, Ending, Fate, JobFeatures, JobId, JobTerms, Outcome, RelativePath,
+    Task, TaskNumber, TaskSet,
 };
 use rand_chacha::ChaCha8Rng;
 
+use super::files::FileUse;
 use super::processes::Course;
 use crate::chance::{happens, up_to};
 
@@ -33,8 +34,8 @@ impl Job {
         Self { tasks, work, busy: 1.0, failure_rate: 0.0, terms: JobTerms::default() }
     }
 
-    pub(super) fn bag(&self, features: JobFeatures) -> Arc<dyn Bag> {
-        Arc::new(Tasks { count: self.tasks, features })
+    pub(super) fn bag(&self, id: JobId, features: JobFeatures, files: FileUse) -> Arc<dyn Bag> {
+        Arc::new(Tasks { id, count: self.tasks, features, files })
     }
 }
 
@@ -49,6 +50,8 @@ pub struct JobOptions {
     /// Takes the place of the job's `work`, `busy` and `failure_rate`.
     pub script: Option<Script>,
     pub features: JobFeatures,
+    /// Explicit tasks read nothing, whatever this says.
+    pub files: FileUse,
 }
 
 impl Default for JobOptions {
@@ -59,11 +62,14 @@ impl Default for JobOptions {
             idle_limit: None,
             script: None,
             features: JobFeatures::default(),
+            files: FileUse::None,
         }
     }
 }
 
 struct Tasks {
+    id: JobId,
+    files: FileUse,
     count: u64,
     features: JobFeatures,
 }
@@ -74,7 +80,7 @@ impl Bag for Tasks {
     }
 
     fn task(&self, _: TaskNumber, _: u32) -> Task {
-        Task::new(Command::Direct(Vec::new()))
+        self.files.equip(self.id, Task::new(Command::Direct(Vec::new())))
     }
 
     fn uses_slot(&self) -> bool {
@@ -121,6 +127,10 @@ impl Submissions {
         }
         let fails = happens(rng, job.failure_rate);
         let work = if fails { up_to(rng, job.work) } else { job.work };
-        Course { work, busy: job.busy, ending: Ending::Exited(fails.into()), outcome: None }
+        let (ending, printed) =
+            (Ending::Exited(fails.into()), self.options(attempt.job).files.output(attempt));
+        let outcome = printed
+            .map(|blob| Outcome { stdout: Content::Stored(blob), ..Outcome::bare(ending.clone()) }.into());
+        Course { work, busy: job.busy, ending, outcome }
     }
 }

@@ -86,7 +86,7 @@ impl Loader<'_> {
             (self.submissions.job(id), &self.disk.jobs[&id].past, &self.disk.details[&id]);
         let features = self.submissions.options(id).features.clone();
         let source = match self.submissions.options(id).idle_limit {
-            None => Source::Template(job.bag(features)),
+            None => Source::Template(job.bag(id, features, self.submissions.options(id).files)),
             Some(idle_limit) => {
                 let all = 1..details.tasks.len() as u64 + 1;
                 let tasks = self.disk.read_tasks(id, past.done.gaps(&all).flatten())?;

@@ -7,6 +7,7 @@
 
 mod agenda;
 mod disk;
+mod files;
 mod jobs;
 mod kademlia;
 mod loader;
@@ -25,6 +26,8 @@ use std::time::{Duration, Instant};
 
 use agenda::{Agenda, Entry, Event};
 pub use disk::{Disk, JobDetails, StoredJob, Write};
+pub use files::FileUse;
+use files::{Fetch, Peers, Stores};
 use jobs::Submissions;
 pub use jobs::{Job, JobOptions, Script};
 use loader::{ForJobs, Loader};
@@ -40,7 +43,7 @@ use potluck_engine::{Engine, Input, Output, Settings, barter};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Role;
 use potluck_proto::{
-    Card, Command, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time,
+    Blob, Card, Command, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time, limits,
 };
 pub use processes::Process;
 use program::Program;
@@ -103,6 +106,7 @@ pub struct World {
     endpoints: Endpoints,
     services: Services,
     submissions: Submissions,
+    stores: Stores,
 }
 
 /// Making a world, and looking at it.
@@ -131,6 +135,7 @@ impl World {
             endpoints: Endpoints::default(),
             services: Services::default(),
             submissions: Submissions::default(),
+            stores: Stores::default(),
         }
     }
 
@@ -193,6 +198,10 @@ impl World {
 
     pub fn processes(&self, node: Node) -> impl Iterator<Item = (RunId, &Process)> {
         self.machines[node.0].processes.iter().map(|(run, process)| (*run, process))
+    }
+
+    pub fn has_file(&self, node: Node, blob: Blob) -> bool {
+        self.stores.has(node, blob)
     }
 
     /// How many messages have come to it.
@@ -492,13 +501,8 @@ impl World {
             Event::Tick => self.give(node, Input::Tick),
             Event::Input(input) => self.give(node, input),
             Event::Commit { sequence, writes } => self.commit(node, sequence, writes),
-            Event::Finish(run) => {
-                if machine.processes.get(&run).is_some_and(|process| process.is_due(now))
-                    && let Some(exited) = self.exit(node, run)
-                {
-                    self.give(node, exited);
-                }
-            }
+            Event::Finish(run) => self.finish(node, run),
+            Event::Fetch(fetch) => self.fetch(node, fetch),
             Event::Routing(routing) => {
                 let (mut network, services) = self.network();
                 services.route(&mut network, node, routing);
@@ -581,9 +585,10 @@ impl World {
             }
             Output::Start { run, launch } => self.launch(node, run, launch),
             Output::Steer { run, wish } => self.steer(node, run, wish),
-            Output::Fetch { errand, .. } => {
-                let fetched = barter::Input::Fetched { errand, result: Ok(()) };
-                self.agenda.post(self.links.latency * 2, node, fetched);
+            Output::Fetch { errand, from, attempt, blobs } => {
+                let fetch = Fetch { purpose: errand, from, attempt, blobs, began: self.now() };
+                let at = self.now() + self.links.latency * 2 + up_to(&mut self.rng, self.links.jitter * 10);
+                self.agenda.schedule(at, node, Event::Fetch(fetch.into()));
             }
             Output::Append { sequence, records } => {
                 self.write(node, Some(sequence), records.into_iter().map(Write::Record).collect());
@@ -645,6 +650,7 @@ impl World {
     }
 
     fn take_up(&mut self, node: Node, id: JobId) {
+        self.stores.add(node, self.submissions.options(id).files.input(id));
         let job = self.loader(node).take_up(id);
         self.give_jobs(node, |jobs| job.tell(jobs));
     }
@@ -663,6 +669,39 @@ impl World {
 
     fn loader(&mut self, node: Node) -> Loader<'_> {
         Loader { disk: &mut self.machines[node.0].disk, submissions: &self.submissions }
+    }
+
+    fn fetch(&mut self, node: Node, fetch: Box<Fetch>) {
+        let (now, peers) = (self.now(), Peers { machines: &self.machines, endpoints: &self.endpoints });
+        match self.stores.try_fetch(node, &fetch, &peers, now) {
+            Some(result) => self.give(node, barter::Input::Fetched { errand: fetch.purpose, result }),
+            None => self.agenda.schedule(now + files::RETRY, node, Event::Fetch(fetch)),
+        }
+    }
+
+    /// A process in a shared project ends only once its last read is answered, or given up.
+    fn finish(&mut self, node: Node, run: RunId) {
+        let (now, peers) = (self.now(), Peers { machines: &self.machines, endpoints: &self.endpoints });
+        let Some(process) = self.machines[node.0].processes.get(&run).filter(|it| it.is_due(now)) else {
+            return;
+        };
+        let (launch, waited) = (&process.launch, process.overdue(now));
+        if launch.task.view().is_some() {
+            if peers.answer_read(node, launch) {
+                self.agenda
+                    .notify(node, Notice::Read { buyer: self.node(launch.buyer), job: launch.attempt.job });
+            } else if waited < limits::VIEW_PATIENCE {
+                return self.agenda.schedule(now + files::RETRY, node, Event::Finish(run));
+            } else {
+                self.machines[node.0]
+                    .processes
+                    .entry(run)
+                    .and_modify(|it| it.ending = Ending::HostFault("no answer".into()));
+            }
+        }
+        if let Some(exited) = self.exit(node, run) {
+            self.give(node, exited);
+        }
     }
 
     fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {
@@ -700,6 +739,7 @@ impl World {
     fn exit(&mut self, node: Node, run: RunId) -> Option<barter::Input> {
         let mut process = self.machines[node.0].processes.remove(&run)?;
         let outcome = process.exit(self.agenda.now());
+        self.stores.add(node, outcome.blobs());
         self.agenda.notify(node, Notice::Exited(process.into()));
         Some(barter::Input::Exited { run, outcome })
     }

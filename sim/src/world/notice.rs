@@ -5,6 +5,7 @@ use potluck_engine::barter::Record;
 use potluck_engine::discovery::SearchReport;
 use potluck_proto::{AttemptId, Hash, JobId, Message, Offer, RunId, TaskNumber, Time};
 
+use super::node::Node;
 use super::processes::Process;
 
 /// What an experiment can see a node do.
@@ -45,4 +46,9 @@ pub enum Notice {
         last: TaskNumber,
     },
     CloseAcknowledged(JobId),
+    /// A task has been answered from its job's shared project.
+    Read {
+        buyer: Node,
+        job: JobId,
+    },
 }

@@ -61,6 +61,11 @@ impl Process {
         self.due.is_some_and(|due| due <= now)
     }
 
+    /// How long it has waited since its work was done.
+    pub(super) fn overdue(&self, now: Time) -> Duration {
+        self.due.map_or(Duration::ZERO, |due| now - due)
+    }
+
     pub(super) fn exit(&mut self, now: Time) -> Box<Outcome> {
         self.catch_up(now);
         let scripted = self.scripted.take().filter(|outcome| outcome.ending == self.ending);

@@ -179,7 +179,7 @@ impl Grid {
         let id = self.world.submit_at_once(
             node,
             job,
-            JobOptions { user, features, after, idle_limit, script: Some(script) },
+            JobOptions { user, features, after, idle_limit, script: Some(script), ..JobOptions::default() },
         );
         self.histories.insert(id, History::default());
         self.read_notices();

@@ -214,3 +214,15 @@ fn a_follower_that_is_never_released_is_caught() {
         without(|output| matches!(output, Output::Jobs(ForDriver::Load(Load::Job { .. }))))
     });
 }
+
+#[test]
+fn files_that_were_never_fetched_are_caught() {
+    assert_caught(Invariant::FilesArrive, || {
+        Box::new(|output| match output {
+            Output::Fetch { errand, from, attempt, .. } => {
+                vec![Output::Fetch { errand, from, attempt, blobs: Vec::new() }]
+            }
+            other => vec![other],
+        })
+    });
+}

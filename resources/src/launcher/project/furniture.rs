@@ -15,7 +15,7 @@ use crate::launcher::command::Environment;
 use crate::launcher::folder::Slot;
 use crate::sandbox::{SLOT, Sandbox, bind, link_descriptors, make_read_only, mount_empty};
 
-const FOLDER: &str = "furniture";
+pub const FOLDER: &str = "furniture";
 const OF_THE_KERNEL: [&str; 3] = ["dev", "proc", "sys"];
 const DRIVER: &str = "driver";
 /// A driver's libraries must match the kernel's module, so the submitter's will not do.

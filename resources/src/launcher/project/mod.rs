@@ -67,6 +67,13 @@ fn reach(folder: &str) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// Call it before the launcher removes its slot.
+pub fn unmount_all(slot: &Path) {
+    [ROOT, furniture::FOLDER, LOWER]
+        .into_iter()
+        .for_each(|folder| _ = unmount(slot.join(folder), UnmountFlags::DETACH));
+}
+
 impl ProjectRoot {
     /// Binds the calling process for good. With `terms`, its tasks get the sandbox that it returns.
     pub fn build(
@@ -75,7 +82,7 @@ impl ProjectRoot {
         identity: Identity,
         handover: &mut Handover,
     ) -> io::Result<(Self, Option<Sandbox>)> {
-        sandbox::own_mounts(terms.is_some())?;
+        sandbox::own_mounts(terms.is_some_and(|terms| terms.namespaces))?;
         rustix::process::chdir(slot.root())?;
         [LOWER.as_ref(), ROOT.as_ref(), &*slot.layers()]
             .into_iter()
@@ -94,13 +101,17 @@ impl ProjectRoot {
             .map_err(failed("mount a FUSE file system"))?;
         handover.send(device.into(), (user, group))?;
 
-        let sandbox = terms
-            .map(|terms| Sandbox::around_project(terms, identity, &slot.root().join(STAGE)))
-            .transpose()?;
+        let opens = Opens::under(fs::canonicalize(ROOT)?);
+        let sandbox = match terms {
+            Some(terms) => {
+                Some(Sandbox::around_project(terms, identity, &slot.root().join(STAGE), opens.clone())?)
+            }
+            None => opens.clone().watch().map(|()| None)?,
+        };
         let furniture = Furniture::build(slot, sandbox.as_ref(), terms.is_some_and(|terms| terms.gpus));
         let root = Self {
             furniture: furniture.map_err(failed("mount a task's devices and folders"))?,
-            opens: Opens::watch(terms.map(|_| identity), fs::canonicalize(ROOT)?)?,
+            opens,
             lower: reach(LOWER)?,
             slot: slot.root().into(),
             layers: slot.layers(),
