@@ -13,6 +13,7 @@ mod limits;
 mod manual;
 mod network;
 mod parsers;
+mod projects;
 mod ranks;
 mod setup;
 mod simulation;
