@@ -58,5 +58,5 @@ fn an_optional_feature_is_left_behind_with_a_notice() {
     let job = submit(&buyer, &folder, |options| options.prefers(FEATURE));
     assert_runs_on(&job, &old);
     let waited = buyer.potluck(["wait", &job.id().to_string()]).ok();
-    waited.says("some tasks ran without the feature `signed-terms`, first on old");
+    waited.says("some tasks ran without the features `file-details`, `signed-terms`, first on old");
 }
