@@ -4,7 +4,7 @@ use super::*;
 
 const ACT: &str = "echo $RANDOM > data; potluck run --once 'echo $POTLUCK_NODE; rm -f copy; sh -c \"cp d*a copy\"'; cmp data copy";
 /// Starts a daemon that has no `/dev/fuse`.
-const WITHOUT_FUSE: &str = r#"exec unshare -rm bash -c 'mount --bind /dev/null /dev/fuse; exec "$@"' - "$@""#;
+const WITHOUT_FUSE: &str = r#"exec unshare -rm bash -c 'mount --bind /dev/null /dev/fuse; exec "$0" "$@"' "$0" "$@""#;
 
 #[test]
 #[ignore = "needs /dev/fuse"]
@@ -39,8 +39,8 @@ fn ranks_see_the_project_and_a_follower_sees_what_earlier_jobs_did() {
     lab.home.script("work/rank", "cat config > out-$RANK");
     assert_eq!(lab.says("echo c > config; potluck run --ranks 3 ./rank; cat out-* | xargs; rm out-*"), "c c c");
 
-    lab.home.script("work/first", "gzip -n config; mkdir made; echo $1 > made/$1; echo $1 >> log; echo changed >> rank");
-    let line = "echo 0 > log; a=$(potluck submit ./first ::: 1); b=$(potluck submit --after $a --once 'echo 2 >> log')
+    lab.home.script("work/first", "gzip -n config; mkdir made; echo $1 > made/$1; echo $1 >> log");
+    let line = "echo 0 > log; a=$(potluck submit ./first ::: 1); b=$(potluck submit --after $a --once 'echo 2 >> log; echo changed | tee -a r*k')
         potluck run --after $b --once 'ls . made; cat log; grep -c changed rank || true' | xargs";
     assert_eq!(lab.says(line), ".: config.gz first log made rank made: 1 0 1 2 0");
     lab.shell("potluck submit --no-share --after 2 --once true").fails("job 2 is in a shared project");
@@ -59,7 +59,7 @@ fn only_named_members_that_can_show_a_view_get_tasks_and_why_says_so() {
         let why = lab.says(&format!("potluck why {job}"));
         why.contains("the project is not shared with it") && why.contains("`potluck doctor` on nofuse says how")
     });
-    let doctor = Command::new("bash").args(["-c", WITHOUT_FUSE, "-", BUILT_BINARY, "doctor"]).home(old.home()).run();
+    let doctor = Command::new("bash").args(["-c", WITHOUT_FUSE, BUILT_BINARY, "doctor"]).home(old.home()).run();
     assert!(doctor.stdout.contains("hosts no shared projects"), "{doctor:?}");
     lab.bob.start();
     lab.shell(&format!("potluck wait {job}")).ok().says("bob ran 1");

@@ -31,7 +31,7 @@ impl Rogue {
         let (runtime, key, site) = (Runtime::new().unwrap(), Key::from_seed([9; 32]), lab.bob.id().parse().unwrap());
         let secret = potluck_config::Config::load(lab.bob.home()).unwrap().grid.secret.unwrap();
         let (listen, advertise, admission) = Default::default();
-        let settings = NetworkSettings { key: key.clone(), name: "rogue".into(), secret, listen, advertise, admission, serves: false, relays: false, versions: 1..=1 };
+        let settings = NetworkSettings { key: key.clone(), name: "rogue".into(), secret, listen, advertise, admission, serves: false, relays: false, versions: frame::VERSIONS };
         let (network, mut events) = runtime.block_on(Network::start(settings)).unwrap();
         let transfers = runtime.block_on(async { Transfers::new(network.clone(), BlobStore::at("/nowhere"), key) });
         [&lab.bob, &lab.ada].into_iter().for_each(|node| network.reach(node.address()));

@@ -101,8 +101,12 @@ impl ChunkCache {
         }
     }
 
+    pub(crate) fn is_in_memory(&self, id: ChunkId) -> bool {
+        self.memory.lock().entries.contains_key(&id)
+    }
+
     pub(crate) fn has(&self, id: ChunkId) -> bool {
-        self.memory.lock().entries.contains_key(&id) || self.disk().entries.contains_key(&self.path(id))
+        self.is_in_memory(id) || self.disk().entries.contains_key(&self.path(id))
     }
 
     pub(crate) fn get(&self, id: ChunkId) -> Option<Bytes> {

@@ -61,22 +61,24 @@ impl Claim {
     /// One for each chunk.
     pub fn fetch(&self, patience: &Patience) -> Result<Vec<Fetched>, Fault> {
         let Self { chunks, wanted } = self;
-        let mut answers = chunks.ask_buyer(wanted.iter(), false, patience)?;
-        chunks.borrow(wanted, &mut answers, patience);
-        let lacking: Vec<usize> =
-            (0..wanted.len()).filter(|at| matches!(answers[*at], Chunk::Elsewhere { .. })).collect();
+        let (mut fetched, mut referred) = (BTreeMap::new(), Vec::new());
+        for (at, answer) in chunks.ask_buyer(wanted.iter(), false, patience)?.into_iter().enumerate() {
+            match answer {
+                Chunk::Elsewhere { .. } => referred.push((at, answer)),
+                // At once, since the host that is to lend the others may itself be waiting for this one.
+                _ => _ = fetched.insert(at, chunks.accept(&wanted[at], answer)),
+            }
+        }
+        for (at, chunk) in chunks.borrow(wanted, referred, patience) {
+            fetched.insert(at, chunks.accept(&wanted[at], chunk));
+        }
+        let lacking = Vec::from_iter((0..wanted.len()).filter(|at| !fetched.contains_key(at)));
         if !lacking.is_empty() {
             let insisted = chunks.ask_buyer(lacking.iter().map(|at| &wanted[*at]), true, patience)?;
-            lacking.into_iter().zip(insisted).for_each(|(at, chunk)| answers[at] = chunk);
+            let accept = |(at, chunk)| (at, chunks.accept(&wanted[at], chunk));
+            fetched.extend(lacking.into_iter().zip(insisted).map(accept));
         }
-        let take = |(wanted, chunk): (&Wanted, Chunk)| {
-            let bytes = chunks.cache.remember(wanted.id, unpack(chunk, wanted.length)?);
-            if chunks.keeps {
-                chunks.cache.keep(wanted.id, &bytes);
-            }
-            Ok(bytes)
-        };
-        Ok(wanted.iter().zip(answers).map(take).collect())
+        Ok(fetched.into_values().collect())
     }
 }
 
@@ -98,10 +100,10 @@ impl Chunks {
         self.on_their_way.lock().contains(&id) || self.cache.has(id)
     }
 
-    /// Returns once nobody is fetching it.
+    /// Returns once it is here, or nobody is fetching it.
     pub fn wait_for(&self, id: ChunkId, patience: &Patience) -> Option<Bytes> {
         let mut on_their_way = self.on_their_way.lock();
-        while on_their_way.contains(&id) && !patience.is_over() {
+        while on_their_way.contains(&id) && !self.cache.is_in_memory(id) && !patience.is_over() {
             self.arrived.wait_for(&mut on_their_way, LOOK_PERIOD);
         }
         drop(on_their_way);
@@ -145,19 +147,26 @@ impl Chunks {
         }
     }
 
-    /// Replaces each referral whose holder sends the right bytes.
-    fn borrow(&self, wanted: &[Wanted], answers: &mut [Chunk], patience: &Patience) {
-        let mut by_holder = BTreeMap::new();
-        for (at, answer) in answers.iter().enumerate() {
+    fn accept(&self, wanted: &Wanted, chunk: Chunk) -> Fetched {
+        let bytes = self.cache.remember(wanted.id, unpack(chunk, wanted.length)?);
+        // A waiter that has just looked is asleep once the lock is free.
+        drop(self.on_their_way.lock());
+        self.arrived.notify_all();
+        if self.keeps {
+            self.cache.keep(wanted.id, &bytes);
+        }
+        Ok(bytes)
+    }
+
+    /// Follows referrals, each with its place in `wanted`. Returns those whose holders sent the right bytes.
+    fn borrow(&self, wanted: &[Wanted], referred: Vec<(usize, Chunk)>, patience: &Patience) -> Vec<(usize, Chunk)> {
+        let (mut by_holder, mut borrowed) = (BTreeMap::new(), Vec::new());
+        for (at, answer) in referred {
             if let Chunk::Elsewhere { holder, addresses, pass, hash } = answer
-                && let Ok(holder) = NodeId::thaw(holder.clone())
+                && let Ok(holder) = NodeId::thaw(holder)
                 && !self.useless.lock().contains(&holder)
             {
-                by_holder
-                    .entry(holder)
-                    .or_insert_with(|| (addresses.clone(), pass.clone(), Vec::new()))
-                    .2
-                    .push((at, *hash));
+                by_holder.entry(holder).or_insert_with(|| (addresses, pass, Vec::new())).2.push((at, hash));
             }
         }
         for (holder, (addresses, pass, places)) in by_holder {
@@ -171,13 +180,11 @@ impl Chunks {
                 continue;
             };
             for ((at, hash), chunk) in places.into_iter().zip(lent) {
-                if let Some(bytes) =
-                    unpack(chunk, wanted[at].length).ok().filter(|bytes| chunk_hash(bytes) == hash)
-                {
-                    answers[at] = Chunk::Plain(bytes.into());
-                }
+                let bytes = unpack(chunk, wanted[at].length).ok().filter(|bytes| chunk_hash(bytes) == hash);
+                borrowed.extend(bytes.map(|bytes| (at, Chunk::Plain(bytes.into()))));
             }
         }
+        borrowed
     }
 }
 

@@ -211,7 +211,10 @@ impl<'a> Effects<'a> {
         let (mut file, before) = (File::open(upper)?, before.as_ref().filter(|before| before.is_file()));
         let old_length = before.map_or(0, Metadata::len);
         let seems_same = !found.has_new_mode() && !found.has_new_time() && old_length == metadata.len();
-        let may_be_appended = self.appended.contains(path) && metadata.len() >= old_length && flaw.is_none();
+        // With an older time, it is another file that took the name, or the task has set its time.
+        let is_just_written = matches!(self.time_of(metadata), Some(FileTime::BeforeEnd(_)));
+        let may_be_appended =
+            self.appended.contains(path) && is_just_written && metadata.len() >= old_length && flaw.is_none();
         let begins_as_before = (seems_same || may_be_appended)
             && (old_length == 0 || self.begins_with_old(path, &file, old_length)?);
         let (kind, start) = match before {
