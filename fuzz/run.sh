@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:-60}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(messages expression template arguments token hours channel trace)
+((${#targets[@]})) || targets=(messages view expression template arguments token hours channel trace)
 
 host=$(rustc --print host-tuple)
 coverage=(-Cpasses=sancov-module)
@@ -15,7 +15,7 @@ done
 # Naming the target keeps the flags off build scripts.
 RUSTFLAGS=${coverage[*]} CARGO_BUILD_BUILD_DIR=target cargo build --target "$host" --target-dir target
 
-# Every released frame is a starting point for the target `messages`.
+# Every released frame is a starting point for the targets `messages` and `view`.
 mkdir -p target/corpus/messages
 shopt -s nullglob
 {
@@ -24,6 +24,7 @@ shopt -s nullglob
 } | while read -r hex; do
     basenc --base16 --decode <<<"${hex^^}" >"target/corpus/messages/$(cksum <<<"$hex" | cut -d' ' -f1)"
 done
+cp -rT target/corpus/messages target/corpus/view
 
 status=0
 for target in "${targets[@]}"; do

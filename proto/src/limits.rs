@@ -484,6 +484,8 @@ pub const VIEW_PATIENCE: std::time::Duration = std::time::Duration::from_secs(12
 pub const VIEW_ANSWERS_PER_PEER: usize = 16;
 /// Chunks of one job for which the buyer remembers who holds them.
 pub const REFERRED_CHUNKS: usize = 200_000;
+/// How long after a job's last task a host still passes its chunks on.
+pub const CHUNKS_LENT_FOR: std::time::Duration = std::time::Duration::from_secs(60);
 /// Names that were looked for in vain, as one result reports them and as a job keeps them.
 pub const MISSED_PER_TASK: usize = 2000;
 pub const MISSED_PER_JOB: usize = 100_000;

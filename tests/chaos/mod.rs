@@ -35,11 +35,11 @@ impl Drop for Stop<'_> {
 }
 
 #[test]
-#[ignore = "needs Docker, root and nftables"]
+#[ignore = "needs Docker, root, nftables and /dev/fuse"]
 fn jobs_and_ledgers_come_through_kills_freezes_and_partitions() {
     let (seconds, seed) = (setting("POTLUCK_CHAOS_SECONDS", 20), setting("POTLUCK_CHAOS_SEED", 1));
     assert!(seconds <= LONGEST_SECONDS, "a run lasts at most {LONGEST_SECONDS} seconds");
-    let grid = Containers::new();
+    let grid = Containers::with_views();
     let settings = ["POTLUCK_GRID__CONTACTS=n1:7450,n3:7450", "POTLUCK_RESOURCES__CPUS=1"];
     let nodes: Vec<Container> = (0..NODES).map(|at| grid.node(&format!("n{at}"), &settings)).collect();
     nodes[0].wait_to_find(NODES);
@@ -59,7 +59,7 @@ fn jobs_and_ledgers_come_through_kills_freezes_and_partitions() {
         drop(stop);
         (buyers.map(|buyer| buyer.join().unwrap()), samples.join().unwrap())
     });
-    assert!(jobs.iter().all(|jobs| *jobs > 0));
+    assert!(jobs.iter().all(|jobs| *jobs >= 2));
 
     nodes.iter().for_each(|node| node.wait_to_find(NODES));
     audit::nothing_is_left_behind(&nodes);

@@ -12,7 +12,7 @@ const SUBMIT: &str = r#"
     rm -rf job; mkdir job; cd job
     head -c 400000 /dev/urandom >shared
     for task in $(seq -w $TASKS); do echo "$task $RANDOM" >$task.in; done
-    potluck submit 'sleep 2; cat {} shared | head -c 30000 >{}.out; cat {} >>log; cat {} shared | cksum' ::: *.in
+    potluck submit $SHARE 'sleep 2; cat {} shared | head -c 30000 >{}.out; cat {} >>log; cat {} shared | cksum' ::: *.in
 "#;
 
 const CHECK: &str = r#"
@@ -22,11 +22,12 @@ const CHECK: &str = r#"
     diff <(potluck logs $JOB) <(for input in *.in; do cat $input shared | cksum; done)
 "#;
 
-/// Returns how many jobs it has seen through.
+/// Every other job shares its folder, and there is one of each kind at least. Returns how many it has seen through.
 pub fn keep_busy(node: &Container, going: impl Fn() -> bool) -> usize {
     let mut jobs = 0;
-    while going() {
-        let job = insist(node, &format!("TASKS={TASKS}; {SUBMIT}")).stdout;
+    while going() || jobs < 2 {
+        let share = ["--share", ""][jobs % 2];
+        let job = insist(node, &format!("TASKS={TASKS} SHARE={share}; {SUBMIT}")).stdout;
         insist(node, &format!("potluck wait {job}"));
         insist(node, &format!("JOB={job}{CHECK}"));
         // The node may be killed just after it has forgotten the job, so this is not repeated.

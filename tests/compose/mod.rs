@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 
 use project::{Image, Project};
 
-use crate::harness::{Grid, Port, Website, column, eventually, names};
+use crate::harness::{Command, Folder, Grid, Port, Website, column, eventually, names};
 
 const PEERS: [&str; 4] = ["peer1", "peer2", "peer3", "peer4"];
 const FILES: usize = 300;
@@ -14,11 +14,12 @@ const FILES: usize = 300;
 const USER: u32 = 61001;
 
 #[test]
-#[ignore = "needs Docker and root"]
+#[ignore = "needs Docker, root and /dev/fuse"]
 fn the_image_serves_as_a_whole_grid_and_as_one_more_member() {
     let image = Image::build();
     a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(&image);
-    one_host_joins_a_grid(&image);
+    one_host_joins_a_grid(&image, "", "boxed 4\n");
+    one_host_joins_a_grid(&image, "plain", "");
 }
 
 fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Image) {
@@ -50,6 +51,9 @@ fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Im
     assert_eq!(hosts.lines(), column(&json(&format!("tasks {job}")), "node"));
     assert!(PEERS[1..].iter().all(|peer| hosts.lines().contains(peer)) && !hosts.lines().contains(&PEERS[0]));
 
+    let shared = "mkdir p; cd p; echo text > unnamed; potluck run --share --once 'cat un* > copy'; cat copy";
+    assert_eq!(shell(shared).ok().stdout, "text\n");
+
     let dashboard = Website { address: port.address(), ..Website::of(&json("status")) };
     assert_eq!(dashboard.json(&format!("/api/jobs/{job}"))["state"], "succeeded");
 
@@ -68,14 +72,32 @@ fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Im
     assert!(PEERS[1..].iter().all(|peer| ledger.contains(&peer.to_string())), "{ledger:?}");
 }
 
-fn one_host_joins_a_grid(image: &Image) {
+/// It has no Python. `from_python` is what it makes of a script in a shared project, if it hosts one.
+fn one_host_joins_a_grid(image: &Image, access: &'static str, from_python: &str) {
     let (ada, port) = (Grid::new().node("ada").cpus(0).start(), Port::free());
     let settings = "{POTLUCK_HTTP__LISTEN: '127.0.0.1:0', POTLUCK_LEND__ON_BATTERY: 'true'}";
     let changes = format!("services: {{node: {{environment: {settings}}}}}");
-    let project = Project::new(image, "docker-compose.join.yml", &changes, "");
+    let mut project = Project::new(image, "docker-compose.join.yml", &changes, "");
+    project.access = access;
     let token = ada.potluck(["invite"]).ok().stdout;
     let join = ["join", "--name", "boxed", "--listen", &port.address(), token.trim()];
     project.compose(&["run", "-T", "--rm", "node"]).args(join).ok();
     project.compose(&["up", "--detach"]).ok();
     assert_eq!(ada.potluck(["run", "--once", "echo $POTLUCK_NODE"]).ok().stdout, "boxed\n");
+
+    assert_eq!(project.shell("node", "command -v python3 || true").ok().stdout, "");
+    let sweep = Folder::new();
+    sweep.write("helper.py", "import os\nanswer = os.environ['POTLUCK_NODE'], 2 + 2");
+    sweep.write("main.py", "import helper\nprint(*helper.answer)");
+    Command::new("/usr/bin/python3").args(["-m", "venv", "--without-pip", ".venv"]).dir(&sweep).ok();
+    let job =
+        ada.potluck(["submit", "--share", "--once", ".venv/bin/python", "main.py"]).dir(&sweep).ok().stdout;
+    if from_python.is_empty() {
+        eventually("the obstacle", || {
+            ada.potluck(["why", job.trim()]).run().stdout.contains("`potluck doctor` on boxed")
+        });
+    } else {
+        ada.potluck(["wait", job.trim()]).ok();
+        assert_eq!(ada.potluck(["logs", job.trim()]).ok().stdout, from_python);
+    }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::harness::{Command, Folder, base_image, docker};
+use crate::harness::{Command, Folder, base_image, docker, open_fuse_device};
 
 const WORKSPACE: &str = env!("CARGO_MANIFEST_DIR");
 const BUILD_TIME: Duration = Duration::from_secs(40 * 60);
@@ -76,6 +76,9 @@ pub struct Project<'a> {
     program: &'static [&'static str],
     file: String,
     dashboard: String,
+    fuse: String,
+    /// One of the services in `docker-compose.access.yml`. If it is empty, the default is used.
+    pub access: &'static str,
     /// Where commands are run from.
     pub folder: Folder,
 }
@@ -93,6 +96,8 @@ impl<'a> Project<'a> {
             program,
             file: format!("{WORKSPACE}/{file}"),
             dashboard: dashboard.into(),
+            fuse: open_fuse_device(&folder),
+            access: "",
             folder,
         }
     }
@@ -106,6 +111,8 @@ impl<'a> Project<'a> {
             .env("PWD", &*self.folder)
             .env("POTLUCK_IMAGE", &self.image.name)
             .env("POTLUCK_DASHBOARD", &self.dashboard)
+            .env("POTLUCK_FUSE", &self.fuse)
+            .env("POTLUCK_CONTAINERS", self.access)
             .timeout(JOB_TIME)
     }
 

@@ -20,6 +20,12 @@ pub fn base_image() -> String {
     Command::new(BASE_IMAGE).timeout(Duration::from_secs(20 * 60)).ok().stdout.trim().into()
 }
 
+/// A `/dev/fuse` that every user may open, as most systems have it. Docker gives a device its source's mode.
+pub fn open_fuse_device(folder: &Folder) -> String {
+    Command::new("mknod").args(["--mode=666", "fuse", "c", "10", "229"]).dir(folder).ok();
+    folder.join("fuse").display().to_string()
+}
+
 /// One grid. Drop its containers before it, as locals declared after it are.
 pub struct Containers {
     pub network: String,
@@ -27,6 +33,8 @@ pub struct Containers {
     secret: String,
     /// Holds a copy of the binary, so that a container that starts again does not pick up a later build.
     folder: Folder,
+    /// Further options for `docker run`.
+    access: Vec<String>,
 }
 
 impl Containers {
@@ -38,7 +46,21 @@ impl Containers {
         docker(["network", "create", "--internal", &network]).ok();
         let folder = Folder::new();
         std::fs::copy(env!("CARGO_BIN_EXE_potluck"), folder.join("potluck")).unwrap();
-        Self { network, image, secret, folder }
+        Self { network, image, secret, folder, access: Vec::new() }
+    }
+
+    /// With what the compose files give, so that its nodes can host shared projects.
+    pub fn with_views() -> Self {
+        let mut grid = Self::new();
+        let device = format!("--device={}:/dev/fuse", open_fuse_device(&grid.folder));
+        let options = [
+            "--security-opt=seccomp=unconfined",
+            "--security-opt=apparmor=unconfined",
+            "--volume=/tmp",
+            &device,
+        ];
+        grid.access = options.map(String::from).into();
+        grid
     }
 
     /// Starts a peer whose host name is `name`, and returns once it serves. Each of `settings` is a
@@ -52,6 +74,7 @@ impl Containers {
         docker(["run", "--detach", "--init", "--name", &container.id, "--hostname", name, "--user", USER])
             .args(["--network", &self.network, "--network-alias", name, "--volume", &binary])
             .args(usual.iter().chain(settings).flat_map(|setting| ["--env", setting]))
+            .args(&self.access)
             .args(["--workdir", "/var/tmp", &self.image, "potluck", "node"])
             .ok();
         eventually(&format!("{name} to serve"), || container.shell("potluck status").run().code == Some(0));
@@ -112,6 +135,6 @@ impl Drop for Container {
                 docker(["logs", "--tail", "100", &self.id]).run().stderr
             );
         }
-        docker(["rm", "--force", &self.id]).run();
+        docker(["rm", "--force", "--volumes", &self.id]).run();
     }
 }

@@ -26,7 +26,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use command::{BUILT_BINARY, Command, Output, Running, potluck};
-pub use containers::{Container, Containers, base_image, docker};
+pub use containers::{Container, Containers, base_image, docker, open_fuse_device};
 pub use folder::Folder;
 pub use grid::{Grid, NodeBuilder};
 pub use http::Website;

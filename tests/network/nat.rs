@@ -34,7 +34,7 @@ fn nodes_behind_separate_nats_punch_through_and_outlast_their_relay() {
 }
 
 #[test]
-#[ignore = "needs root and nftables"]
+#[ignore = "needs root, nftables and /dev/fuse"]
 fn where_no_hole_can_be_punched_any_reachable_peer_carries_whole_jobs_behind_the_gate() {
     let (grid, internet) = (Grid::new(), Host::switch());
     let public = ["198.51.100.1/24", "198.51.100.4/24"].map(|address| internet.plug(address));
@@ -50,6 +50,10 @@ fn where_no_hole_can_be_punched_any_reachable_peer_carries_whole_jobs_behind_the
     wait_until_one_grid([&ada, &bob, &cy]);
     trade(&ada, &bob, 8 << 20);
     trade(&bob, &ada, 100);
+    let (project, content) = (Folder::new(), noise("project", 3 << 20));
+    project.write("unnamed", &content);
+    ada.potluck(["run", "--share", "--once", "--require", "name = bob", "cat un* > copy"]).dir(&project).ok();
+    assert!(std::fs::read(project.join("copy")).unwrap() == content);
     assert_eq!((&peer(&ada, &bob)["relayed"], &peer(&ada, &cy)["relayed"]), (&json!(true), &json!(false)));
     assert_eq!(relayed_address(&cy), None);
     assert!(!addresses(&bob).concat().contains("127.0.0.1"));

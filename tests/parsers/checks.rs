@@ -14,6 +14,7 @@ use potluck_proto::frame::{self, Frame};
 use potluck_proto::message::connection::RankGreeting;
 use potluck_proto::message::discovery::Leased;
 use potluck_proto::message::files::{FileRequest, Referral};
+use potluck_proto::message::view::{Answer, ViewRequest};
 use potluck_proto::settings::Workers;
 use potluck_proto::v1::Freeze;
 use potluck_proto::{
@@ -22,6 +23,8 @@ use potluck_proto::{
 };
 use potluck_sim::barter::Trace;
 use potluck_sim::index::Top500;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub const SENDER: NodeId = NodeId([1; 32]);
 
@@ -49,6 +52,9 @@ pub fn read_and_written(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
     fn again<T: Freeze>(bytes: &[u8]) -> Option<Vec<u8>> {
         codec::decode_frozen::<T>(bytes).ok().map(|value| codec::encode_frozen(&value).unwrap())
     }
+    fn as_it_is<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<Vec<u8>> {
+        codec::decode_from_peer::<T>(bytes).ok().map(|value| codec::encode_for_peer(&value).unwrap())
+    }
     let hello = frame::decode_hello(bytes).ok();
     let frame = Frame::decode(bytes).ok();
     let kinds = [
@@ -60,6 +66,8 @@ pub fn read_and_written(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
         ("greeting", again::<RankGreeting>(bytes)),
         ("file-request", again::<FileRequest>(bytes)),
         ("referral", again::<Referral>(bytes)),
+        ("view-request", as_it_is::<ViewRequest>(bytes)),
+        ("view-answer", as_it_is::<Answer>(bytes)),
         ("gossip", again::<Leased>(bytes)),
     ];
     kinds.into_iter().filter_map(|(kind, written)| Some((kind, written?))).collect()

@@ -2,11 +2,13 @@
 
 pub mod checks;
 pub mod sampler;
+mod view;
 
+use potluck_proto::message::view::{Answer, Chunk, Entry, EntryKind};
 use potluck_proto::{Message, codec};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 use sampler::Sampler;
 
 /// Text made of a parser's own words, which are the lines of its fuzzing dictionary.
@@ -24,6 +26,48 @@ fn frames(seed: u64, count: usize) -> Vec<Vec<u8>> {
     sampler.extremes = true;
     let messages = std::iter::repeat_with(|| sampler.sample::<Message>()).flatten();
     messages.take(count).map(|message| codec::encode_for_peer(&message).unwrap()).collect()
+}
+
+/// Mostly sound ones, so that a view gets beyond its root.
+fn view_answer() -> impl Strategy<Value = Answer> {
+    let name = select(vec!["a", "b", "etc", "hosts", "proc", "tmp", "x.py", "y.py", "..", "a/b"]);
+    let file = (select(vec![0, 2, 2, 2, 1 << 21, i64::MAX as u64]), 0..2u8);
+    let kind = prop_oneof![
+        3 => Just(EntryKind::Folder),
+        4 => file.prop_map(|(size, version)| EntryKind::File { size, version: [version; 16] }),
+        1 => Just(EntryKind::Link("/".into())),
+    ];
+    let entries = prop::collection::btree_map(name, kind, 0..4).prop_map(|entries| {
+        let entry = |(name, kind): (&str, _)| Entry {
+            name: name.into(),
+            kind,
+            mode: u32::MAX,
+            times: Default::default(),
+            is_software: true,
+        };
+        Vec::from_iter(entries.into_iter().map(entry))
+    });
+    let listing = (select(vec!["", "/a", "/etc", "/a/a", "/proc", "a"]).prop_map(Into::into), entries);
+    let bytes = || prop::collection::vec(any::<u8>(), 1..4).prop_map(Into::into);
+    let chunk = prop_oneof![3 => bytes().prop_map(Chunk::Plain), 1 => bytes().prop_map(Chunk::Deflated)];
+    let drawn = any::<u64>().prop_filter_map("refused", |seed| Sampler::new(seed).sample());
+    prop_oneof![
+        3 => prop::collection::vec(listing, 1..4).prop_map(Answer::Listings),
+        3 => chunk.prop_map(|chunk| Answer::Chunks(vec![chunk])),
+        1 => drawn,
+    ]
+}
+
+#[test]
+fn no_series_of_a_buyers_answers_upsets_a_view() {
+    let read = std::cell::Cell::new(0);
+    let check = |answers: Vec<Answer>| {
+        let frames = Vec::from_iter(answers.iter().map(|answer| codec::encode_for_peer(answer).unwrap()));
+        read.set(read.get() + view::answers(frames.iter().map(Vec::as_slice)));
+        Ok(())
+    };
+    TestRunner::new(seeded(1500)).run(&prop::collection::vec(view_answer(), 1..12), check).unwrap();
+    assert!(read.get() > 0, "no case came as far as a file's content");
 }
 
 pub fn seeded(cases: u32) -> ProptestConfig {

@@ -18,7 +18,8 @@ impl Lab {
 
     fn wait_until_the_host_is_clear(&self) {
         eventually("the host to be clear", || {
-            self.bob.json(["reservations"]) == json!([]) && std::fs::read_dir(self.bob.home().join("work")).unwrap().next().is_none()
+            self.bob.json(["reservations"]) == json!([])
+                && std::fs::read_dir(self.bob.home().join("work")).unwrap().next().is_none()
         });
     }
 }
@@ -60,7 +61,9 @@ fn a_host_can_always_be_rid_of_a_task_that_waits_for_its_buyer() {
     lab.start_reading();
     lab.ada.freeze();
     lab.bob.kill();
-    eventually("the launchers to clean up", || std::fs::read_dir(lab.bob.home().join("work")).unwrap().next().is_none());
+    eventually("the launchers to clean up", || {
+        std::fs::read_dir(lab.bob.home().join("work")).unwrap().next().is_none()
+    });
 }
 
 #[test]
@@ -69,7 +72,10 @@ fn unsharing_ends_a_running_job_and_one_whose_node_was_down() {
     let mut lab = Lab::new();
     let (job, _) = lab.start_reading();
     lab.shell("potluck unshare").ok().says(&format!("cancelled job {job}"));
-    lab.shell(&format!("potluck share; potluck retry {job}; potluck wait {job}")).run().exits(1).says("the project is no longer shared");
+    lab.shell(&format!("potluck share; potluck retry {job}; potluck wait {job}"))
+        .run()
+        .exits(1)
+        .says("the project is no longer shared");
 
     lab.bob.stop();
     let job = lab.says("potluck submit --once cat read");

@@ -68,6 +68,13 @@ impl Lab {
 pub fn shell_in(home: &Folder, node: &Node, line: &str) -> Command {
     let script = format!("set -e; potluck() {{ \"$POTLUCK\" \"$@\"; }}; {line}");
     let command = Command::new("env").args(["-i", "PATH=/usr/bin:/bin"]);
-    let variables = [("HOME", home.to_str().unwrap()), ("POTLUCK", BUILT_BINARY), ("POTLUCK_HOME", node.home().to_str().unwrap())];
-    command.args(variables.map(|(name, value)| format!("{name}={value}"))).args(["bash", "-c", &script]).dir(home.join("work"))
+    let variables = [
+        ("HOME", home.to_str().unwrap()),
+        ("POTLUCK", BUILT_BINARY),
+        ("POTLUCK_HOME", node.home().to_str().unwrap()),
+    ];
+    command
+        .args(variables.map(|(name, value)| format!("{name}={value}")))
+        .args(["bash", "-c", &script])
+        .dir(home.join("work"))
 }

@@ -4,7 +4,8 @@ use super::*;
 
 const ACT: &str = "echo $RANDOM > data; potluck run --once 'echo $POTLUCK_NODE; rm -f copy; sh -c \"cp d*a copy\"'; cmp data copy";
 /// Starts a daemon that has no `/dev/fuse`.
-const WITHOUT_FUSE: &str = r#"exec unshare -rm bash -c 'mount --bind /dev/null /dev/fuse; exec "$0" "$@"' "$0" "$@""#;
+const WITHOUT_FUSE: &str =
+    r#"exec unshare -rm bash -c 'mount --bind /dev/null /dev/fuse; exec "$0" "$@"' "$0" "$@""#;
 
 #[test]
 #[ignore = "needs /dev/fuse"]
@@ -37,7 +38,10 @@ fn tasks_run_with_no_node_at_home_and_on_workers_of_either_site() {
 fn ranks_see_the_project_and_a_follower_sees_what_earlier_jobs_did() {
     let lab = Lab::new();
     lab.home.script("work/rank", "cat config > out-$RANK");
-    assert_eq!(lab.says("echo c > config; potluck run --ranks 3 ./rank; cat out-* | xargs; rm out-*"), "c c c");
+    assert_eq!(
+        lab.says("echo c > config; potluck run --ranks 3 ./rank; cat out-* | xargs; rm out-*"),
+        "c c c"
+    );
 
     lab.home.script("work/first", "gzip -n config; mkdir made; echo $1 > made/$1; echo $1 >> log");
     let line = "echo 0 > log; a=$(potluck submit ./first ::: 1); b=$(potluck submit --after $a --once 'echo 2 >> log; echo changed | tee -a r*k')
@@ -54,12 +58,15 @@ fn only_named_members_that_can_show_a_view_get_tasks_and_why_says_so() {
     let eve = lab.grid.node("eve").contact(&lab.ada).start();
     let old = lab.grid.node("nofuse").contact(&lab.ada).through(WITHOUT_FUSE).start();
     lab.ada.wait_to_find(&["eve", "nofuse"]);
-    let job = lab.says(&format!("potluck share --with nofuse,{} >&2; potluck submit --once true", lab.bob.id()));
+    let job =
+        lab.says(&format!("potluck share --with nofuse,{} >&2; potluck submit --once true", lab.bob.id()));
     eventually("both obstacles", || {
         let why = lab.says(&format!("potluck why {job}"));
-        why.contains("the project is not shared with it") && why.contains("`potluck doctor` on nofuse says how")
+        why.contains("the project is not shared with it")
+            && why.contains("`potluck doctor` on nofuse says how")
     });
-    let doctor = Command::new("bash").args(["-c", WITHOUT_FUSE, BUILT_BINARY, "doctor"]).home(old.home()).run();
+    let doctor =
+        Command::new("bash").args(["-c", WITHOUT_FUSE, BUILT_BINARY, "doctor"]).home(old.home()).run();
     assert!(doctor.stdout.contains("hosts no shared projects"), "{doctor:?}");
     lab.bob.start();
     lab.shell(&format!("potluck wait {job}")).ok().says("bob ran 1");
@@ -71,7 +78,8 @@ fn only_named_members_that_can_show_a_view_get_tasks_and_why_says_so() {
 fn on_a_machine_of_ones_own_with_no_view_tasks_run_in_the_real_folder_with_a_notice() {
     let mut lab = Lab::stopped();
     lab.ada = lab.grid.node("ada").through(WITHOUT_FUSE).start();
-    let run = lab.shell("potluck share >&2; echo hidden > .h; potluck run --once 'cat .[h] > seen; pwd'").ok();
+    let run =
+        lab.shell("potluck share >&2; echo hidden > .h; potluck run --once 'cat .[h] > seen; pwd'").ok();
     assert_eq!(run.says("tasks here run in the real folder").stdout.trim_end(), lab.says("pwd"));
     assert_eq!(lab.says("cat seen"), "hidden");
     lab.shell("potluck undo 1").ok().says("cannot be taken back");
@@ -98,11 +106,16 @@ fn another_users_job_reads_with_that_users_rights_alone() {
     lab.ada.configure("node.users = 'users'\nresources.cpus = 1");
     lab.ada.start();
     lab.shell("cp $POTLUCK ..; chown -R nobody ~; echo open > open; mkdir shut; umask 077; echo secret | tee private > shut/in; chmod 700 shut").ok();
-    let as_nobody = |line: &str| lab.shell(&format!("setpriv --reuid=nobody --regid=users --clear-groups ../potluck {line}"));
+    let as_nobody = |line: &str| {
+        lab.shell(&format!("setpriv --reuid=nobody --regid=users --clear-groups ../potluck {line}"))
+    };
     as_nobody("share").ok();
     assert_eq!(as_nobody("run --once 'cat open > copy; cat copy'").ok().stdout, "open\n");
     assert_eq!(lab.says("stat -c %U copy"), "nobody");
     for file in ["private", "shut/in"] {
-        assert_eq!(as_nobody(&format!("run --once cat {file}")).run().exits(1).says("ermission denied").stdout, "");
+        assert_eq!(
+            as_nobody(&format!("run --once cat {file}")).run().exits(1).says("ermission denied").stdout,
+            ""
+        );
     }
 }

@@ -28,16 +28,34 @@ impl Rogue {
     fn join(lab: &mut Lab) -> Self {
         lab.bob.configure("node.workers = 'any'\nresources.cpus = 0");
         lab.bob.restart();
-        let (runtime, key, site) = (Runtime::new().unwrap(), Key::from_seed([9; 32]), lab.bob.id().parse().unwrap());
+        let (runtime, key, site) =
+            (Runtime::new().unwrap(), Key::from_seed([9; 32]), lab.bob.id().parse().unwrap());
         let secret = potluck_config::Config::load(lab.bob.home()).unwrap().grid.secret.unwrap();
         let (listen, advertise, admission) = Default::default();
-        let settings = NetworkSettings { key: key.clone(), name: "rogue".into(), secret, listen, advertise, admission, serves: false, relays: false, versions: frame::VERSIONS };
+        let settings = NetworkSettings {
+            key: key.clone(),
+            name: "rogue".into(),
+            secret,
+            listen,
+            advertise,
+            admission,
+            serves: false,
+            relays: false,
+            versions: frame::VERSIONS,
+        };
         let (network, mut events) = runtime.block_on(Network::start(settings)).unwrap();
-        let transfers = runtime.block_on(async { Transfers::new(network.clone(), BlobStore::at("/nowhere"), key) });
+        let transfers =
+            runtime.block_on(async { Transfers::new(network.clone(), BlobStore::at("/nowhere"), key) });
         [&lab.bob, &lab.ada].into_iter().for_each(|node| network.reach(node.address()));
 
         let amounts = Amounts { memory: 1 << 30, disk: 1 << 30, ..Amounts::cpus(1) };
-        let mut listing = Listing { name: "rogue".into(), total: amounts.clone(), free: amounts.clone(), lendable: amounts, ..Listing::default() };
+        let mut listing = Listing {
+            name: "rogue".into(),
+            total: amounts.clone(),
+            free: amounts.clone(),
+            lendable: amounts,
+            ..Listing::default()
+        };
         listing.set_features(&Features::built_in().with(Feature::view_mounts()));
         let ((started, starts), sender, mut runs) = (mpsc::channel(), network.clone(), Vec::new());
         runtime.spawn(async move {
@@ -81,7 +99,9 @@ impl Rogue {
     }
 
     fn report(&self, run: RunId, files: &[(&str, FileKind, &str)]) {
-        let file = |(path, kind, content): &(&str, FileKind, &str)| OutputFile::note(RelativePath::tidy(path.as_bytes()).unwrap(), *kind, content);
+        let file = |(path, kind, content): &(&str, FileKind, &str)| {
+            OutputFile::note(RelativePath::tidy(path.as_bytes()).unwrap(), *kind, content)
+        };
         let outcome = Outcome { files: files.iter().map(file).collect(), ..Outcome::bare(Ending::Exited(0)) };
         self.network.send(self.site, Message::Site(SiteMessage::Exited { run, outcome: outcome.into() }));
     }
@@ -103,19 +123,40 @@ fn a_host_reads_nothing_beyond_what_was_shared_for_its_own_running_attempt() {
     lab.shell("mv d old; ln -s ../other d; ln -sf ../private large").ok();
     let key = lab.ada.home().join("node.key");
     for path in [
-        "~/private", "~/work/../private", "~/work/./.env", "~/work//.env", "~/work/.env", "~/work/pip.conf", "~/work/up/private", "~/work/link",
-        "~/work/d/large", "~/work/large", "~/other", "~/other/large", "work/open", "/usr/../etc/passwd", "/etc/shadow", "/proc/self/environ",
-        "/bin/../root", "~/work/open\0", key.to_str().unwrap(),
+        "~/private",
+        "~/work/../private",
+        "~/work/./.env",
+        "~/work//.env",
+        "~/work/.env",
+        "~/work/pip.conf",
+        "~/work/up/private",
+        "~/work/link",
+        "~/work/d/large",
+        "~/work/large",
+        "~/other",
+        "~/other/large",
+        "work/open",
+        "/usr/../etc/passwd",
+        "/etc/shadow",
+        "/proc/self/environ",
+        "/bin/../root",
+        "~/work/open\0",
+        key.to_str().unwrap(),
     ] {
         assert!(!gets(path), "{path}");
     }
     let list = || Ask::List { path: home.to_string().into(), ahead: u32::MAX };
-    let Answer::Listings(listings) = rogue.ask(rogue.site, launch.buyer, launch.attempt, list()) else { panic!() };
-    let names = Vec::from_iter(listings.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name.to_string()));
+    let Answer::Listings(listings) = rogue.ask(rogue.site, launch.buyer, launch.attempt, list()) else {
+        panic!()
+    };
+    let names =
+        Vec::from_iter(listings.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name.to_string()));
     assert_eq!(names, ["work", "d", "large", "link", "open", "up", "large"]);
 
     let of_other_job = AttemptId { job: other.parse().unwrap(), ..launch.attempt };
-    for (asked, attempt) in [(rogue.site, of_other_job), (launch.buyer, of_other_job), (launch.buyer, launch.attempt)] {
+    for (asked, attempt) in
+        [(rogue.site, of_other_job), (launch.buyer, of_other_job), (launch.buyer, launch.attempt)]
+    {
         assert!(matches!(rogue.ask(asked, launch.buyer, attempt, list()), Answer::NotNow(_)));
     }
     let greedy = Ask::Read { chunks: vec![("/usr/bin/bash".into(), 0); 100], insist: true };
@@ -130,18 +171,63 @@ fn a_host_changes_nothing_beyond_the_rules() {
     let mut lab = Lab::new();
     let rogue = Rogue::join(&mut lab);
     lab.shell("mkdir ../other .git; echo mine | tee .env tool.py ignored .git/config ../private ../other/x; ln -s ../other out; echo ignored > .potluckignore").ok();
-    let listing = || lab.says("cd ..; find . ! -type d -printf '%p %m %l\\n' | sort; find . -type f | sort | xargs cat");
+    let listing = || {
+        lab.says("cd ..; find . ! -type d -printf '%p %m %l\\n' | sort; find . -type f | sort | xargs cat")
+    };
     let before = listing();
     let attacks: [&[_]; 9] = [
-        &[("potluck-above/private", FileKind::Changed, "x"), ("potluck-above/new", FileKind::File, "x"), ("potluck-above/private", FileKind::Appended, "x")],
-        &[("potluck-above/private", FileKind::Deleted, ""), ("potluck-above/other", FileKind::Deleted, ""), ("potluck-above/work", FileKind::Deleted, "")],
-        &[(".env", FileKind::Deleted, ""), ("ignored", FileKind::Deleted, ""), ("tool.py", FileKind::Deleted, ""), ("out/x", FileKind::Deleted, "")],
-        &[(".env", FileKind::File, "x"), (".git/hooks/pre-commit", FileKind::File, "x"), (".potluckignore", FileKind::Changed, ""), ("ignored", FileKind::Changed, "x")],
-        &[("tool.py", FileKind::File, "x"), ("os.py", FileKind::Changed, "x"), ("json/__init__.py", FileKind::File, "x"), ("__pycache__/tool.pyc", FileKind::File, "x")],
-        &[("tool.py", FileKind::Appended, "x"), ("sitecustomize.py", FileKind::Appended, "x"), ("GNUmakefile", FileKind::File, "x")],
-        &[("out/x", FileKind::Changed, "x"), ("out/new", FileKind::File, "x"), ("out/x2", FileKind::Appended, "x"), ("out/d/e", FileKind::Folder, "")],
-        &[("a", LINK, "../private"), ("b", LINK, ".env"), ("c", LINK, "out/x"), ("d", LINK, "out/../private"), ("e", LINK, "/etc/shadow"), ("f", LINK, "ignored")],
-        &[("tool.py", LINK, "data"), ("a", LINK, ".."), ("potluck-above/potluck-above/potluck-above/potluck-above/x", FileKind::File, "x")],
+        &[
+            ("potluck-above/private", FileKind::Changed, "x"),
+            ("potluck-above/new", FileKind::File, "x"),
+            ("potluck-above/private", FileKind::Appended, "x"),
+        ],
+        &[
+            ("potluck-above/private", FileKind::Deleted, ""),
+            ("potluck-above/other", FileKind::Deleted, ""),
+            ("potluck-above/work", FileKind::Deleted, ""),
+        ],
+        &[
+            (".env", FileKind::Deleted, ""),
+            ("ignored", FileKind::Deleted, ""),
+            ("tool.py", FileKind::Deleted, ""),
+            ("out/x", FileKind::Deleted, ""),
+        ],
+        &[
+            (".env", FileKind::File, "x"),
+            (".git/hooks/pre-commit", FileKind::File, "x"),
+            (".potluckignore", FileKind::Changed, ""),
+            ("ignored", FileKind::Changed, "x"),
+        ],
+        &[
+            ("tool.py", FileKind::File, "x"),
+            ("os.py", FileKind::Changed, "x"),
+            ("json/__init__.py", FileKind::File, "x"),
+            ("__pycache__/tool.pyc", FileKind::File, "x"),
+        ],
+        &[
+            ("tool.py", FileKind::Appended, "x"),
+            ("sitecustomize.py", FileKind::Appended, "x"),
+            ("GNUmakefile", FileKind::File, "x"),
+        ],
+        &[
+            ("out/x", FileKind::Changed, "x"),
+            ("out/new", FileKind::File, "x"),
+            ("out/x2", FileKind::Appended, "x"),
+            ("out/d/e", FileKind::Folder, ""),
+        ],
+        &[
+            ("a", LINK, "../private"),
+            ("b", LINK, ".env"),
+            ("c", LINK, "out/x"),
+            ("d", LINK, "out/../private"),
+            ("e", LINK, "/etc/shadow"),
+            ("f", LINK, "ignored"),
+        ],
+        &[
+            ("tool.py", LINK, "data"),
+            ("a", LINK, ".."),
+            ("potluck-above/potluck-above/potluck-above/potluck-above/x", FileKind::File, "x"),
+        ],
     ];
     for attack in attacks {
         let mut run = lab.shell("potluck run --once true").spawn();

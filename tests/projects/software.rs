@@ -38,7 +38,9 @@ fn a_program_in_the_home_finds_its_own_library_and_cannot_change_it() {
     .ok();
     let with_path = |line| lab.shell(&format!("PATH=$HOME/tool/bin:$PATH; {line}"));
     with_path("potluck run --once ask").run().exits(1).says("~/tool: run `potluck share ~/tool`");
-    with_path("potluck share; potluck run --once 'ask || echo $? > got; echo > ~/tool/bin/ask'").ok().says("changes to software are dropped");
+    with_path("potluck share; potluck run --once 'ask || echo $? > got; echo > ~/tool/bin/ask'")
+        .ok()
+        .says("changes to software are dropped");
     assert_eq!(with_path("cat got; ask || echo $?").ok().stdout, "42\n42\n");
 }
 
@@ -47,10 +49,12 @@ fn a_program_in_the_home_finds_its_own_library_and_cannot_change_it() {
 fn make_compiles_on_the_grid_and_rebuilds_after_a_header_changes() {
     let lab = Lab::new();
     lab.home.write("work/Makefile", "CFLAGS = -MMD\nmain: main.o a.o b.o\n-include *.d\n");
-    lab.home.write("work/main.c", "#include <stdio.h>\nint a(), b();\nint main() { printf(\"%d\", a() + b()); }");
+    lab.home
+        .write("work/main.c", "#include <stdio.h>\nint a(), b();\nint main() { printf(\"%d\", a() + b()); }");
     lab.home.write("work/a.c", "#include \"value.h\"\nint a() { return VALUE; }");
     lab.home.write("work/b.c", "int b() { return 1; }");
-    let make = || lab.shell("make -j4 CC=\"$POTLUCK run --once gcc\" | grep -c gcc || true; ./main").ok().stdout;
+    let make =
+        || lab.shell("make -j4 CC=\"$POTLUCK run --once gcc\" | grep -c gcc || true; ./main").ok().stdout;
     lab.home.write("work/value.h", "#define VALUE 10");
     assert_eq!([make(), make()], ["4\n11", "0\n11"]);
     lab.home.write("work/value.h", "#define VALUE 20");

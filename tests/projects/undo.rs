@@ -8,7 +8,8 @@ const LISTING: &str = r"find . -mindepth 1 \( -type d -printf '%p %m\n' -o -prin
 #[ignore = "needs /dev/fuse"]
 fn undo_brings_back_the_very_files_and_names_those_touched_since() {
     let lab = Lab::new();
-    lab.shell("mkdir -p d/e; chmod 750 d; for f in a b log mode d/e/f; do echo $f > $f; done; ln -s a l").ok();
+    lab.shell("mkdir -p d/e; chmod 750 d; for f in a b log mode d/e/f; do echo $f > $f; done; ln -s a l")
+        .ok();
     let before = lab.says(LISTING);
     let act = "potluck run --once 'gzip a; echo new > b; echo more | tee -a log newlog; chmod 600 mode; rm -r d l; mkdir -p x/y; ln -s b l'";
     lab.shell(act).ok().says("made 2 files, changed 4 and deleted 2; `potluck undo 1`").says("for 30 days");
@@ -30,7 +31,9 @@ fn a_delivery_that_is_killed_can_be_undone_or_finished() {
     lab.shell("mkdir d; cd d; for n in $(seq 1000 2999); do echo old > $n; done").ok();
     let before = lab.says(LISTING);
     for is_undone in [true, false] {
-        let job = lab.says("potluck submit --once 'cd d; for n in [12]*; do echo new > $n; done; rm 2*; echo once >> log'");
+        let job = lab.says(
+            "potluck submit --once 'cd d; for n in [12]*; do echo new > $n; done; rm 2*; echo once >> log'",
+        );
         let mut waiting = lab.shell(&format!("exec \"$POTLUCK\" wait {job}")).spawn();
         let start = std::time::Instant::now();
         while std::fs::read(lab.home.join("work/d/1003")).is_ok_and(|text| text == b"old\n") {
@@ -42,7 +45,12 @@ fn a_delivery_that_is_killed_can_be_undone_or_finished() {
             assert_eq!(lab.says(LISTING), before);
         } else {
             lab.shell(&format!("potluck wait {job}")).ok();
-            assert_eq!(lab.says("cat d/* | sort | uniq -c | xargs; potluck undo 2; cat d/* | sort | uniq -c | xargs"), "1000 new 1 once\n2000 old");
+            assert_eq!(
+                lab.says(
+                    "cat d/* | sort | uniq -c | xargs; potluck undo 2; cat d/* | sort | uniq -c | xargs"
+                ),
+                "1000 new 1 once\n2000 old"
+            );
         }
     }
 }

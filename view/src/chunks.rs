@@ -159,7 +159,12 @@ impl Chunks {
     }
 
     /// Follows referrals, each with its place in `wanted`. Returns those whose holders sent the right bytes.
-    fn borrow(&self, wanted: &[Wanted], referred: Vec<(usize, Chunk)>, patience: &Patience) -> Vec<(usize, Chunk)> {
+    fn borrow(
+        &self,
+        wanted: &[Wanted],
+        referred: Vec<(usize, Chunk)>,
+        patience: &Patience,
+    ) -> Vec<(usize, Chunk)> {
         let (mut by_holder, mut borrowed) = (BTreeMap::new(), Vec::new());
         for (at, answer) in referred {
             if let Chunk::Elsewhere { holder, addresses, pass, hash } = answer

@@ -5,6 +5,7 @@ mod ahead;
 mod cache;
 mod chunks;
 mod files;
+mod lender;
 mod mount;
 mod tree;
 mod trial;
@@ -12,6 +13,7 @@ mod upstream;
 mod view;
 
 pub use cache::ChunkCache;
+pub use lender::Lender;
 pub use mount::{Mount, Owner};
 pub use trial::empty_view;
 pub use upstream::{Fault, Patience, Upstream};

@@ -1,26 +1,26 @@
 //! One job's view on one host, which all its tasks there share.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bstr::BString;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use potluck_proto::message::view::{Answer, Ask, Chunk, Entry, EntryKind, Version};
+use potluck_proto::message::view::{Answer, Ask, Entry, EntryKind, Version};
 use potluck_proto::{NodeId, limits};
 
 use crate::ahead::{self, Streaks};
 use crate::cache::{ChunkCache, ChunkId};
 use crate::chunks::{Chunks, Wanted};
+use crate::lender::Lender;
 use crate::tree::{self, Inode, ROOT, Tree};
 use crate::upstream::{Buyer, Fault, Patience, Upstream};
 
 /// The launcher mounts the host's own on these.
 const MOUNT_POINTS: [&str; 4] = ["dev", "potluck", "proc", "sys"];
 const TEMPORARY: &str = "tmp";
-/// Another host asks for a chunk as soon as the buyer has sent it here.
-const LENDING_PATIENCE: Duration = Duration::from_secs(3);
 const NOTE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct ViewSetup {
@@ -94,6 +94,12 @@ impl View {
         if (0..self.lag).contains(&age) { self.taken.saturating_sub(age.saturating_mul(2)) } else { time }
     }
 
+    /// The inodes in a folder, which it lists if need be. The root's is 1.
+    pub fn entries(&self, folder: Inode, patience: &Patience) -> Result<Range<Inode>, Fault> {
+        self.list(folder, patience)?;
+        Ok(self.tree().get(folder).and_then(|node| node.children.clone()).unwrap_or_default())
+    }
+
     /// Makes sure that the folder has been listed.
     pub(crate) fn list(&self, folder: Inode, patience: &Patience) -> Result<(), Fault> {
         let tree = self.tree();
@@ -150,13 +156,7 @@ impl View {
     }
 
     /// Fewer than `size` bytes only at the file's end.
-    pub(crate) fn read(
-        &self,
-        file: Inode,
-        offset: u64,
-        size: usize,
-        patience: &Patience,
-    ) -> Result<Vec<u8>, Fault> {
+    pub fn read(&self, file: Inode, offset: u64, size: usize, patience: &Patience) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::with_capacity(size);
         while bytes.len() < size {
             let at = offset.saturating_add(bytes.len() as u64);
@@ -240,15 +240,7 @@ impl View {
         }
     }
 
-    /// The chunks that it has, for another host of the job. It blocks.
-    pub fn lend(&self, chunks: &[(Version, u64)]) -> Answer {
-        let (patience, mut room) = (Patience::new(&self.is_closed, LENDING_PATIENCE), limits::BYTES_PER_READ);
-        let lend = |&(version, index): &(Version, u64)| {
-            let held = self.chunks.wait_for(ChunkId { buyer: self.buyer, version, index }, &patience)?;
-            room = room.checked_sub(held.len() as u64)?;
-            Some(Chunk::Plain(held.as_slice().into()))
-        };
-        let lent = chunks.iter().take(limits::CHUNKS_PER_READ).map(lend);
-        Answer::Chunks(lent.map(|chunk| chunk.unwrap_or(Chunk::Unreadable(String::new()))).collect())
+    pub fn lender(&self) -> Lender {
+        Lender { buyer: self.buyer, chunks: self.chunks.clone() }
     }
 }

@@ -264,7 +264,7 @@ impl Driver {
                     self.engine.barter().is_some_and(|barter| barter.may_read_view(reader, buyer, attempt));
                 reply.send(may_read.then(|| self.connections.name_of(reader)));
             }
-            ProjectRequest::Find { buyer, job, reply } => reply.send(self.project_views.find(buyer, job)),
+            ProjectRequest::Lender { buyer, job, reply } => reply.send(self.project_views.lender(buyer, job)),
         }
     }
 

@@ -15,6 +15,9 @@ use potluck_proto::message::terms::SignedTerms;
 use potluck_proto::message::trade::{
     Contract, Grant, Order, OrderId, OrderScope, Place, Receipt, Request, Serial, Ticket, Totals, User,
 };
+use potluck_proto::message::view::{
+    Answer, Ask, Chunk, ChunkPass, Entry, EntryKind, EntryTimes, ViewRequest, ViewTerms,
+};
 use potluck_proto::message::{DiscoveryMessage, SignedRequest, SiteMessage, TradeMessage};
 use potluck_proto::v1::{Freeze, GateKey, GateTerms};
 use potluck_proto::{
@@ -36,7 +39,7 @@ pub fn keys() -> [Key; 3] {
 
 /// By name. A name's first word is the kind of frame.
 pub fn all() -> BTreeMap<&'static str, Vec<u8>> {
-    [connection(), file_transfer(), search(), trade(), details()].into_iter().flatten().collect()
+    [connection(), file_transfer(), search(), trade(), details(), views()].into_iter().flatten().collect()
 }
 
 type Samples = Vec<(&'static str, Vec<u8>)>;
@@ -227,5 +230,52 @@ fn details() -> Samples {
             "message with files' details",
             frozen(&Message::Site(SiteMessage::Exited { run: RunId(4), outcome })),
         ),
+    ]
+}
+
+fn views() -> Samples {
+    let [ada, bob, cy] = keys();
+    let pass = || ChunkPass { job: ATTEMPT.job, reader: cy.id() }.sign(&ada).freeze();
+    let request = |ask| {
+        codec::encode_for_peer(&ViewRequest { buyer: ada.id().freeze(), attempt: ATTEMPT.freeze(), ask })
+            .unwrap()
+    };
+    let answer = |answer| codec::encode_for_peer(&answer).unwrap();
+    let times = EntryTimes { modified: -1, changed: 2, created: Some(3) };
+    let entry =
+        |(name, kind): (&str, _)| Entry { name: name.into(), kind, mode: 0o640, times, is_software: true };
+    let file = EntryKind::File { size: 2, version: [4; 16] };
+    let entries = [("a", file), ("b", EntryKind::Folder), ("c", EntryKind::Link("a".into()))].map(entry);
+    let (holder, addresses) = (bob.id().freeze(), card(&bob).addresses);
+    let chunks = vec![
+        Chunk::Plain("ab".into()),
+        Chunk::Deflated("cd".into()),
+        Chunk::Elsewhere { holder, addresses, pass: pass(), hash: [5; 32] },
+        Chunk::Unreadable("changed".into()),
+    ];
+    let (folder, project, software) = ("/h/p/d".into(), vec!["/h/p".into()], vec!["/h/p/.venv".into()]);
+    let view = Some(Arc::new(ViewTerms { taken: 6, folder, project, software, user_home: "/h".into() }));
+    let mut task = Task::new(Command::Shell("true".into()));
+    task.details = Some(TaskDetails { umask: 0o027, inputs: Vec::new(), view });
+    let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
+    let run = Message::Trade(TradeMessage::Run { ticket, time: None, task: task.into() });
+    let kinds = [FileKind::Changed, FileKind::Appended, FileKind::Deleted, FileKind::Missed];
+    let files = kinds.map(|kind| OutputFile::note(RelativePath::tidy(b"out").unwrap(), kind, "")).into();
+    let outcome = Outcome { files, ..Outcome::bare(Ending::Exited(0)) }.into();
+    vec![
+        ("message with a task in a view", frozen(&run)),
+        (
+            "message with a task's effects",
+            frozen(&Message::Site(SiteMessage::Exited { run: RunId(4), outcome })),
+        ),
+        ("view-request to list", request(Ask::List { path: "/h".into(), ahead: 7 })),
+        ("view-request to read", request(Ask::Read { chunks: vec![("/h/a".into(), 8)], insist: true })),
+        ("view-request to borrow", request(Ask::Borrow { chunks: vec![([4; 16], 8)], pass: pass() })),
+        ("view-request to note", request(Ask::Note(vec![("/h/a".into(), 8)]))),
+        ("view-answer with listings", answer(Answer::Listings(vec![("/h".into(), entries.into())]))),
+        ("view-answer with chunks", answer(Answer::Chunks(chunks))),
+        ("view-answer that notes", answer(Answer::Noted)),
+        ("view-answer for now", answer(Answer::NotNow("restarting".into()))),
+        ("view-answer for good", answer(Answer::Never("unshared".into()))),
     ]
 }

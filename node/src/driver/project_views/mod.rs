@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use potluck_network::Stream;
 use potluck_network::transfer::Transfers;
 use potluck_proto::message::site::Launch;
-use potluck_proto::{AttemptId, JobId, NodeId, RunId};
-use potluck_view::{ChunkCache, Upstream, View, ViewSetup};
+use potluck_proto::{AttemptId, JobId, NodeId, RunId, limits};
+use potluck_view::{ChunkCache, Lender, Upstream, View, ViewSetup};
 
 use self::serving::Server;
 use self::upstream::{Own, Remote, RunningAttempts};
@@ -33,10 +34,10 @@ pub enum ProjectRequest {
         attempt: AttemptId,
         reply: Reply<Option<String>>,
     },
-    Find {
+    Lender {
         buyer: NodeId,
         job: JobId,
-        reply: Reply<Option<Arc<View>>>,
+        reply: Reply<Option<Lender>>,
     },
 }
 
@@ -46,7 +47,7 @@ pub struct ProjectViews {
     cache: Arc<ChunkCache>,
     transfers: Option<Transfers>,
     driver: Requester<ProjectRequest>,
-    /// By buyer, job, and the time of its submission. Each lives for as long as a launcher has it mounted.
+    /// By buyer, job, and the time of its submission. A view lives for as long as a launcher has it mounted.
     views: BTreeMap<(NodeId, JobId, i64), Hosted>,
     runs: HashMap<RunId, (AttemptId, RunningAttempts)>,
     made: u64,
@@ -55,6 +56,8 @@ pub struct ProjectViews {
 struct Hosted {
     number: u64,
     view: Weak<View>,
+    lender: Lender,
+    last_mounted: Instant,
     attempts: RunningAttempts,
 }
 
@@ -102,7 +105,13 @@ impl ProjectViews {
             self.made += 1;
             self.views.insert(
                 (buyer, job, taken),
-                Hosted { number: self.made, view: Arc::downgrade(&view), attempts },
+                Hosted {
+                    number: self.made,
+                    view: Arc::downgrade(&view),
+                    lender: view.lender(),
+                    last_mounted: Instant::now(),
+                    attempts,
+                },
             );
             Some(view)
         })?;
@@ -118,16 +127,21 @@ impl ProjectViews {
         }
     }
 
-    pub fn find(&self, buyer: NodeId, job: JobId) -> Option<Arc<View>> {
+    pub fn lender(&self, buyer: NodeId, job: JobId) -> Option<Lender> {
         self.views
             .range((buyer, job, i64::MIN)..=(buyer, job, i64::MAX))
-            .rev()
-            .find_map(|(_, hosted)| hosted.view.upgrade())
+            .next_back()
+            .map(|(_, hosted)| hosted.lender.clone())
     }
 
     pub fn free_unused(&mut self) {
         let had_views = !self.views.is_empty();
-        self.views.retain(|_, hosted| hosted.view.strong_count() > 0);
+        self.views.retain(|_, hosted| {
+            if hosted.view.strong_count() > 0 {
+                hosted.last_mounted = Instant::now();
+            }
+            hosted.last_mounted.elapsed() < limits::CHUNKS_LENT_FOR
+        });
         if had_views && self.views.is_empty() {
             self.cache.free_memory();
         }

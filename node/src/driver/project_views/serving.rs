@@ -45,10 +45,11 @@ impl Server {
             (NodeId::thaw(request.buyer.clone()).ok()?, AttemptId::thaw(request.attempt.clone()).ok()?);
         if let Ask::Borrow { chunks, pass } = request.ask {
             let job = attempt.job;
-            let view = self.driver.ask(|reply| ProjectRequest::Find { buyer, job, reply }).await.ok()??;
+            let lender =
+                self.driver.ask(|reply| ProjectRequest::Lender { buyer, job, reply }).await.ok()??;
             let pass = Signature::thaw(pass).ok()?;
             return spawn_blocking(move || {
-                ChunkPass { job, reader }.is_signed(buyer, pass).then(|| view.lend(&chunks))
+                ChunkPass { job, reader }.is_signed(buyer, pass).then(|| lender.lend(&chunks))
             })
             .await
             .ok()?;

@@ -213,8 +213,10 @@ impl<'a> Effects<'a> {
         let seems_same = !found.has_new_mode() && !found.has_new_time() && old_length == metadata.len();
         // With an older time, it is another file that took the name, or the task has set its time.
         let is_just_written = matches!(self.time_of(metadata), Some(FileTime::BeforeEnd(_)));
-        let may_be_appended =
-            self.appended.contains(path) && is_just_written && metadata.len() >= old_length && flaw.is_none();
+        let may_be_appended = self.appended.contains(path)
+            && is_just_written
+            && found.before.as_ref().is_none_or(|old| old.is_file() && old.len() <= metadata.len())
+            && flaw.is_none();
         let begins_as_before = (seems_same || may_be_appended)
             && (old_length == 0 || self.begins_with_old(path, &file, old_length)?);
         let (kind, start) = match before {
