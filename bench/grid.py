@@ -82,8 +82,14 @@ class Node:
 
     def bytes_written(self) -> int:
         """To files and pipes. Hashing an input means writing a copy of it."""
+        return self.io_counter("wchar")
+
+    def bytes_read(self) -> int:
+        return self.io_counter("rchar")
+
+    def io_counter(self, name: str) -> int:
         lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("wchar"))
+        return next(int(line.split()[1]) for line in lines if line.startswith(name))
 
 
 class Grid:

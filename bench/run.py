@@ -11,6 +11,7 @@ from pathlib import Path
 
 import files
 import graphs
+import projects
 import scale
 import tasks
 from measure import Bench, Row
@@ -29,6 +30,12 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "small": files.small,
     "outputs": files.outputs,
     "shared": files.shared,
+    "imports": projects.imports,
+    "project-overhead": projects.overhead,
+    "project-files": projects.many_files,
+    "project-large": projects.large_files,
+    "project-hosts": projects.many_hosts,
+    "common-input": projects.common_input,
     "idle": scale.idle,
     "growth": scale.growth,
     "followers": graphs.followers,

@@ -90,6 +90,17 @@ fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Res
     if ["raise --", "over the limit of", "already made"].iter().any(|cause| reason.contains(cause)) {
         return Ok(Some("a job keeps its command and its limits; mend them, and submit it anew".into()));
     }
+    if reason.contains("has changed since the job was submitted") {
+        return Ok(Some(OF_THE_JOB.into()));
+    } else if job.is_shared()? {
+        let lacked_file = stderr_tail(job, task)?.to_lowercase().lines().any(tells_of_missing_file);
+        return Ok(lacked_file.then(|| {
+            format!(
+                "task {} lacked a file, and {NEW_FILES}; submit it anew once the file is here and shared",
+                task.task
+            )
+        }));
+    }
     if let Some(result) = job.result(task.task)?
         && !job.missed_files(&result)?.is_empty()
     {
@@ -116,6 +127,10 @@ fn stderr_tail(job: &Job, task: &TaskView) -> anyhow::Result<String> {
     Ok(tail.to_str_lossy().into())
 }
 
+fn tells_of_missing_file(small_letters: &str) -> bool {
+    MISSING.iter().any(|text| small_letters.contains(text))
+}
+
 /// A file outside the job's folder is no input. A task looks for the real one each time that it runs.
 fn tells_of_missing_input(line: &str) -> bool {
     let is_outside = |word: &str| {
@@ -125,6 +140,5 @@ fn tells_of_missing_input(line: &str) -> bool {
     // The first word is the program. Python shows a script by its whole path in the task's folder.
     let mut words = line.split([' ', ':', '\'', '"', '‘', '’']).skip(1);
     let small = line.to_lowercase();
-    MISSING.iter().any(|text| small.contains(text))
-        && (small.contains("can't open file") || !words.any(is_outside))
+    tells_of_missing_file(&small) && (small.contains("can't open file") || !words.any(is_outside))
 }

@@ -89,7 +89,7 @@ impl<'a> Rules<'a> {
         if effects
             .iter()
             .zip(&rulings)
-            .any(|(effect, ruling)| !is_deletion(effect) && matches!(ruling, Ruling::Hold(_)))
+            .any(|(effect, ruling)| effect.file.guards_deletions() && matches!(ruling, Ruling::Hold(_)))
         {
             let deletions = effects
                 .iter()

@@ -127,6 +127,11 @@ impl OutputFile {
         self.details.unwrap_or_default().kind
     }
 
+    /// Whether its task's deletions must wait if it is not delivered. A program's own state is not worth that.
+    pub fn guards_deletions(&self) -> bool {
+        !matches!((self.kind(), self.flaw()), (FileKind::Deleted, _) | (FileKind::LeftBehind, None))
+    }
+
     pub fn attributes(&self) -> Attributes {
         self.details.unwrap_or_default().attributes
     }

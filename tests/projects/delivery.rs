@@ -87,3 +87,29 @@ fn a_read_only_project_gets_only_outputs() {
     }
     assert_eq!((lab.files(), lab.says("cat log")), ("a a.out act log unnamed".into(), "x\nx".into()));
 }
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn a_programs_own_state_holds_no_deletion_back_and_a_move_to_its_folder_does() {
+    let lab = Lab::new();
+    lab.shell("touch a b; potluck run --once 'rm a; mkdir ~/.tool; echo > ~/.tool/state'")
+        .ok()
+        .says("deleted 1");
+    lab.shell("potluck run --once 'mkdir ~/.tool; echo > ~/.tool/a; mv b ~/.tool'")
+        .ok()
+        .says("did not delete b");
+    assert_eq!(lab.files(), "b");
+}
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn no_retry_is_advised_where_it_would_see_the_same_project() {
+    let mut lab = Lab::new();
+    let lacking =
+        lab.shell("potluck run --once cat absent").run().exits(1).says("once the file is here and shared");
+    lab.bob.stop();
+    let job = lab.says("head -c 2000000 /dev/zero > big; potluck submit --once cksum big; echo >> big");
+    lab.bob.start();
+    let changed = lab.shell(&format!("potluck wait {job}")).run().exits(1).says("big has changed");
+    assert!(!(lacking.stderr + &changed.stderr).contains("potluck retry"));
+}

@@ -68,11 +68,7 @@ impl<'a> Outcomes<'a> {
 
     /// The tasks that have had a write held back.
     pub fn tasks_with_held_writes(&self) -> HashSet<TaskNumber> {
-        self.left
-            .iter()
-            .filter(|(_, file, _)| file.kind() != FileKind::Deleted)
-            .map(|(task, ..)| *task)
-            .collect()
+        self.left.iter().filter(|(_, file, _)| file.guards_deletions()).map(|(task, ..)| *task).collect()
     }
 
     pub fn note_appends(&mut self, pieces: &[Piece<'a>], failed: Vec<(Piece<'a>, UndeliveredReason)>) {

@@ -83,7 +83,7 @@ fn why_held(hold: Hold) -> &'static str {
     match hold {
         Hold::Hidden => "it is hidden",
         Hold::Credentials => "it is named like a file of credentials",
-        Hold::Code => "a host may not change a script or source that the command does not name",
+        Hold::Code => "a script or source is changed only if {}, > or --out names it",
         Hold::ShadowsImport => "it could take the place of a module or a program",
         Hold::Outside => "it lies outside what is shared",
         Hold::ReadOnly => "the project is read-only",

@@ -44,7 +44,7 @@ impl Project {
         }
         lines.push(match scope.read_only {
             true => "only a task's outputs come back, as outside a project; they are still their host's work".into(),
-            false => "changes to scripts, sources and hidden files are kept apart unless a command names them, but all else \
+            false => "changes to scripts, sources and hidden files are kept apart unless you ask for them, as with --out, but all else \
                       that hosts send back, built programs included, is still theirs".to_owned(),
         });
         Ok(lines.join("\n"))

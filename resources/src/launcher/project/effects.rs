@@ -39,7 +39,7 @@ pub struct Effects<'a> {
     appended: HashSet<BString>,
     end: i64,
     /// What has been said to stay on the host.
-    remarked: BTreeSet<BString>,
+    remarked: BTreeSet<(bool, BString)>,
     /// The files that have been taken from outside the project, and their bytes.
     outside: (usize, u64),
 }
@@ -163,7 +163,7 @@ impl<'a> Effects<'a> {
             _ if metadata.is_dir() => Ok(()),
             // Installers leave empty lock files.
             Place::Software if is_cache() || metadata.is_file() && metadata.len() == 0 => Ok(()),
-            Place::Software => self.remark(path, "changes to software are dropped"),
+            Place::Software => self.remark(path, "changes to software are dropped", self.is_moved(found)),
             Place::Outside => self.take_outside(found),
         }
     }
@@ -177,10 +177,11 @@ impl<'a> Effects<'a> {
             _ if !metadata.is_file() && !metadata.is_symlink() => Ok(()),
             Some((b".cache", _)) => Ok(()),
             Some((hidden @ [b'.', ..], _)) => {
-                self.remark(&join(home, hidden), "it is a hidden folder, where programs keep their own state")
+                let why = "it is a hidden folder, where programs keep their own state";
+                self.remark(&join(home, hidden), why, self.is_moved(found))
             }
             _ if files > limits::OUTSIDE_FILES || bytes > limits::OUTSIDE_BYTES => {
-                self.remark(path, "it is too much to come back from outside the project")
+                self.remark(path, "it is too much to come back from outside the project", true)
             }
             _ => {
                 self.outside = (files, bytes);
@@ -206,7 +207,7 @@ impl<'a> Effects<'a> {
             let target = Content::Inline(as_bytes(&fs::read_link(upper)?).into());
             return self.add(found, FileKind::Link { leads_to_input: false }, target, flaw);
         } else if !metadata.is_file() {
-            return self.remark(path, "it is a pipe or a socket");
+            return self.remark(path, "it is a pipe or a socket", false);
         }
         let (mut file, before) = (File::open(upper)?, before.as_ref().filter(|before| before.is_file()));
         let old_length = before.map_or(0, Metadata::len);
@@ -239,6 +240,11 @@ impl<'a> Effects<'a> {
             |file: &File| io::Result::Ok(blake3::Hasher::new().update_reader(file.take(length))?.finalize());
         let Some(old) = self.in_view(path, OFlags::RDONLY)? else { return Ok(false) };
         Ok(hash(&old)? == hash(file)?)
+    }
+
+    /// Whether it is older than the task, and so may be the only copy of a file that left the project.
+    fn is_moved(&self, found: &Found) -> bool {
+        !found.is_removal() && matches!(self.time_of(&found.metadata), Some(FileTime::At(_)))
     }
 
     /// A time that the task chose or copied, as `tar` and `gzip` do, stays as it is.
@@ -285,9 +291,16 @@ impl<'a> Effects<'a> {
         self.gathering.add(OutputFile::note(path, kind, text))
     }
 
-    fn remark(&mut self, path: &[u8], why: &str) -> Result<(), CollectError> {
-        let is_new = self.remarked.len() < REMARKS && self.remarked.insert(path.into());
-        if is_new { self.note(path, FileKind::LeftBehind, why) } else { Ok(()) }
+    /// What `may_be_missed` holds the task's deletions back, so the first such is always reported.
+    fn remark(&mut self, path: &[u8], why: &str, may_be_missed: bool) -> Result<(), CollectError> {
+        let is_first = may_be_missed && self.remarked.last().is_none_or(|(any, _)| !any);
+        if (is_first || self.remarked.len() < REMARKS) && self.remarked.insert((may_be_missed, path.into())) {
+            let path = result_path(&self.terms.folder, path).ok_or(CollectError::TooDeep)?;
+            let mut note = OutputFile::note(path, FileKind::LeftBehind, why);
+            note.details.iter_mut().for_each(|details| details.flaw = may_be_missed.then_some(Flaw::Outside));
+            self.gathering.add(note)?;
+        }
+        Ok(())
     }
 }
 
