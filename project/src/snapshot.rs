@@ -154,3 +154,27 @@ impl Snapshot {
         items.splice(at..at + replaced, item);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::{Hash, codec};
+
+    use super::*;
+
+    /// Jobs keep their snapshots, so another layout needs a migration, and not another number here.
+    #[test]
+    fn the_stored_layout_is_that_of_release_0_1_1() {
+        let times = EntryTimes { modified: 1, changed: 2, created: Some(3) };
+        let contents = [
+            Content::Packed { pack: 4, offset: 5, hash: [6; 16] },
+            Content::Live,
+            Content::Lost("why".into()),
+        ];
+        let files = contents.map(|content| Kind::File { size: 7, inode: 8, content });
+        let kinds = [Kind::Folder, Kind::Link("to".into())].into_iter().chain(files);
+        let items = kinds.map(|kind| Item { name: "a".into(), mode: 0o640, times, kind }).collect();
+        let folders = [("/p".into(), Ok(items)), ("/p/a".into(), Err("shut".into()))].into();
+        let snapshot = Snapshot { folders, packs: vec![Blob { hash: Hash([9; 32]), size: 10 }] };
+        assert_eq!(codec::digest(&snapshot), 8_736_712_660_998_821_868);
+    }
+}

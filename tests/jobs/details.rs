@@ -186,10 +186,10 @@ fn a_failure_over_a_file_that_did_not_travel_names_it() {
     }
     user.folder.script("src/fail", "echo \"$SAYS\" >&2; exit 1");
     for (says, flags) in [
-        ("ModuleNotFoundError: No module named 'helper'", "--in src/helper.py\n"),
-        ("src/main.c:1:10: fatal error: util.h: No such file or directory", "--in src/util.h\n"),
-        ("[E::bwa_idx_load_from_disk] fail to locate the index files", "--in ref.fa.bwt\n"),
-        ("cat: 'my notes': No such file or directory", "--in 'my notes'\n"),
+        ("ModuleNotFoundError: No module named 'helper'", "--in src/helper.py,"),
+        ("src/main.c:1:10: fatal error: util.h: No such file or directory", "--in src/util.h,"),
+        ("[E::bwa_idx_load_from_disk] fail to locate the index files", "--in ref.fa.bwt,"),
+        ("cat: 'my notes': No such file or directory", "--in 'my notes',"),
     ] {
         let job = user
             .potluck(["submit", "--once", "--env", &format!("SAYS={says}"), "src/fail ref.fa"])

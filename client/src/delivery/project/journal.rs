@@ -271,3 +271,26 @@ fn trim(all: &Path) {
             .for_each(|journal| _ = fs::remove_dir_all(journal));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use potluck_proto::{FileTime, Hash};
+
+    use super::*;
+
+    /// `undo` must go on reading these, so another layout needs another file, and not another number here.
+    #[test]
+    fn steps_are_stored_as_release_0_1_1_stored_them() {
+        let attributes = Attributes { mode: Some(0o640), modified: Some(FileTime::At(1)) };
+        let blob = Blob { hash: Hash([2; 32]), size: 3 };
+        let steps = [
+            (Before::Nothing, After::File(blob, attributes)),
+            (Before::Original { bytes: 4 }, After::Nothing),
+            (Before::Nothing, After::Link("to".into())),
+            (Before::Folder(attributes), After::Folder),
+            (Before::File { size: 5, attributes }, After::Longer(blob)),
+        ];
+        let steps = steps.map(|(before, after)| Step { task: 6, path: "/p".into(), before, after });
+        assert_eq!(codec::digest(&steps), 6_894_620_964_170_174_448);
+    }
+}
