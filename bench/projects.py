@@ -138,7 +138,7 @@ def many_hosts(bench: Bench) -> Iterator[Row]:
 
 
 def common_input(bench: Bench) -> Iterator[Row]:
-    """The host has the input already, so this is what each task pays for it."""
+    """The host has the input in its cache already, but no slot has a copy left from an earlier task."""
     project, size = new_project(bench), bench.size(256)
     write_noise(project / "large", size * MIB)
     write_noise(project / "small", 0)
@@ -150,6 +150,7 @@ def common_input(bench: Bench) -> Iterator[Row]:
 
         for how, place in ("--share", "in a shared project"), ("--no-share", "outside one"):
             run(how, "large")
-            times = bench.interleave({name: partial(run, how, name) for name in ("large", "small")}, repeat=3)
+            # The first of the three removes the copies.
+            times = [[run(how, name) for name in ("small", "small", "large")] for _ in range(3 * bench.rounds)]
             work = f"20 tasks that read a little of one {size} MiB input, {place}"
-            yield Row(work, "times the job without", ratios(times["large"], times["small"]))
+            yield Row(work, "times the job without", [large / small for _, small, large in times])

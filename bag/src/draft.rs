@@ -15,6 +15,7 @@ use crate::remaining::Remaining;
 use crate::snapshot::Snapshot;
 use crate::source::Sources;
 use crate::survey::{Findings, Upload, survey};
+use crate::unseen;
 
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
@@ -95,6 +96,9 @@ impl Draft {
             survey(&recipe, placement, inherits, upload)?;
         (recipe.snapshot, recipe.links, recipe.named_links) = (snapshot, links, named_links);
         recipe.details = Some(details);
+        if let Some(script) = recipe.templates().script.as_ref().filter(|_| recipe.inputs.is_empty()) {
+            notices.extend(unseen::notices(script.words()));
+        }
         notices.extend(environments.iter().map(|environment| {
             format!(
                 "{} is a virtual environment, and does not travel; only tasks on this node have it, unless you run `potluck share`",

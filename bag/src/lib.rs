@@ -29,6 +29,7 @@ mod snapshot;
 mod source;
 mod survey;
 mod table;
+mod unseen;
 mod v1;
 mod v2;
 mod word;

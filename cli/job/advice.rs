@@ -47,7 +47,9 @@ pub fn after_failure_without_node(has_joblog: bool) -> String {
 pub fn when_hopeless(notice: &JobNotice) -> &'static str {
     match notice.text == STRANDED {
         true => "give this node more in [resources], or submit the job anew and ask for less",
-        false => "ask for less, or join a grid with `potluck join`",
+        false => {
+            "ask for less, or join a grid with `potluck join`; on the machine that started the grid, run `potluck node`"
+        }
     }
 }
 
@@ -93,12 +95,13 @@ fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Res
     if reason.contains("has changed since the job was submitted") {
         return Ok(Some(OF_THE_JOB.into()));
     } else if job.is_shared()? {
+        let (id, anew) = (job.id(), "submit it anew after any edit or `potluck share`");
         let lacked_file = stderr_tail(job, task)?.to_lowercase().lines().any(tells_of_missing_file);
-        return Ok(lacked_file.then(|| {
-            format!(
-                "task {} lacked a file, and {NEW_FILES}; submit it anew once the file is here and shared",
-                task.task
-            )
+        return Ok(Some(match lacked_file {
+            true => format!("task {} lacked a file, and {NEW_FILES}; {anew}", task.task),
+            false => format!(
+                "{anew}; to run the failed tasks again as they were: potluck retry {id} && potluck wait {id}"
+            ),
         }));
     }
     if let Some(result) = job.result(task.task)?

@@ -55,6 +55,8 @@ struct Example {
     remark: Option<String>,
     /// `--out` would deliver it.
     could_be_output: bool,
+    /// The task could not see the file that has its name here.
+    is_name_taken: bool,
     /// Several tasks made it.
     is_shared: bool,
 }
@@ -71,10 +73,6 @@ impl Tally {
         if self.examples.len() < EXAMPLES && !self.examples.contains(&example) {
             self.examples.push(example);
         }
-    }
-
-    fn extend(&mut self, example: Option<String>) {
-        example.into_iter().for_each(|example| self.add(example));
     }
 
     fn has_more(&self) -> bool {
@@ -95,9 +93,16 @@ impl UndeliveredFiles {
                     self.left_on_host.add(format!("{} ({why})", as_the_task_knew(path)));
                     continue;
                 }
+                _ if file.is_deletion && file.is_error() => {
+                    self.errors.add(format!("did not delete {}: {reason}", shown()));
+                    self.not_deleted.total += 1;
+                    continue;
+                }
+                _ if file.is_deletion && !self.is_shared => {
+                    self.not_deleted.add(path.to_string());
+                    continue;
+                }
                 _ if file.is_deletion => {
-                    self.errors
-                        .extend(file.is_error().then(|| format!("did not delete {}: {reason}", shown())));
                     self.not_deleted.add(format!("{} ({reason})", as_the_task_knew(path)));
                     continue;
                 }
@@ -139,7 +144,17 @@ impl UndeliveredFiles {
                 }
             };
             let (task, path, could_be_output) = (*task, path.clone(), !is_for_good(reason));
-            self.add(Example { weight, task, path, shown, remark, could_be_output, is_shared: false });
+            let is_name_taken = matches!(reason, UndeliveredReason::NameTaken);
+            self.add(Example {
+                weight,
+                task,
+                path,
+                shown,
+                remark,
+                could_be_output,
+                is_name_taken,
+                is_shared: false,
+            });
         }
         for file in update.replaced.iter().filter(|file| !is_cache(file.path.as_bytes())) {
             self.replaced.add(file.path.to_string());
@@ -179,9 +194,11 @@ impl UndeliveredFiles {
             let names = self.left_on_host.examples.iter().cloned();
             notices.push(format!("did not bring back {}", list(names, self.left_on_host.has_more())));
         }
-        if self.not_deleted.total > 0 {
-            let names = self.not_deleted.examples.iter().cloned();
-            notices.push(format!("did not delete {}", list(names, self.not_deleted.has_more())));
+        if !self.not_deleted.examples.is_empty() {
+            let names = list(self.not_deleted.examples.iter().cloned(), self.not_deleted.has_more());
+            let offer =
+                if self.is_shared { "" } else { "; what tasks remove goes only after `potluck share`" };
+            notices.push(format!("did not delete {names}{offer}"));
         }
         if self.kept > 0 {
             let names = self.examples.iter().map(|Example { shown, remark, .. }| match remark {
@@ -235,6 +252,14 @@ impl UndeliveredFiles {
             }
             _ => format!("; {} would deliver {them}", flags.join(" ")),
         };
+        let replaces =
+            advice.contains("--out") && !self.is_shared && missed.iter().any(|file| file.is_name_taken);
+        let advice = advice
+            + if replaces {
+                " in place of yours; if the command adds to a file, name it with --in too"
+            } else {
+                ""
+            };
         Some(format!("but {} {were} not delivered: {names}{advice}", count(self.missed, "file")))
     }
 }

@@ -71,10 +71,11 @@ impl Source {
         let (mut open, mut room) = (VecDeque::from([0]), ahead.min(limits::ENTRIES_AHEAD));
         while let Some(at) = open.pop_front() {
             let (parent, entries) = &listings[at];
-            // Beneath the system's own folders lies far more than any task uses.
-            let goes_ahead = |folder: &BString| {
-                folder.find_iter("/").count() > 2
-                    || matches!(self.sharing.scope.zone(folder), Zone::Project(_))
+            // In folders such as /usr/share, and in packages' tests, lies far more than any task uses.
+            let goes_ahead = |folder: &BString| match self.sharing.scope.zone(folder) {
+                Zone::Project(_) => true,
+                _ if folder.ends_with(b"/test") || folder.ends_with(b"/tests") => false,
+                zone => folder.find_iter("/").count() > if zone == Zone::System { 3 } else { 2 },
             };
             let inner = entries.iter().filter(|entry| entry.kind == EntryKind::Folder);
             for folder in Vec::from_iter(inner.map(|entry| join(parent, &entry.name)).filter(goes_ahead)) {

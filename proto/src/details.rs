@@ -102,7 +102,7 @@ pub enum FileKind {
     Changed,
     /// Its content is what the task added to the end of the file.
     Appended,
-    /// Whatever the view showed there, with all beneath it.
+    /// Whatever the view showed there, with all beneath it. A plain task's has a text, and is only reported.
     Deleted,
     /// The task looked for it in vain. Its path begins with [`MISSED_FOLDER`](crate::place::MISSED_FOLDER).
     Missed,

@@ -211,3 +211,34 @@ fn a_pattern_with_a_replacement_string_finds_each_tasks_own_files() {
     let files = dry_run(&["--json", "x *_{}.fq *.cfg */f", ":::", "a"]).dir(&folder).ok().json();
     assert_eq!(files["files"], crate::harness::json!(["d-e/f", "k.cfg", "x_a.fq", "y_a.fq"]));
 }
+
+#[test]
+fn what_a_plain_task_removes_stays_and_is_named() {
+    let user = User::at_home();
+    user.shell("mkdir d; touch a d/b d/c kept").ok();
+    let run = user.shell("potluck run --once 'rm -r d; mv a moved; cat kept'").ok();
+    run.says("did not delete a, d; what tasks remove goes only after").says("but 2 deletions not applied");
+    assert_eq!(user.folder.list(), ["a", "d", "kept", "moved"]);
+}
+
+#[test]
+fn a_command_that_counts_on_files_which_it_does_not_send_gets_a_warning() {
+    let user = User::at_home();
+    let warnings = |words: &str| user.shell(&format!("potluck run --dry-run --once {words}")).ok().stderr;
+    for words in ["'tar cf - . > b.tar'", "'true; find ./ | wc -l'", "cp -r . to"] {
+        assert!(warnings(words).contains("send the folder with --in ."), "{words}");
+    }
+    assert!(warnings("'set -eC; echo > p'").contains("noclobber does not protect yours"));
+    for words in ["--in . find .", "jq . a", "cp a .", "tar xf a -C .", "'. ./a'", "'set -e; ls -C'"] {
+        assert!(!warnings(words).contains("warning"), "{words}");
+    }
+}
+
+#[test]
+fn the_advice_to_replace_a_file_says_how_to_add_to_it_instead() {
+    let user = User::at_home();
+    user.folder.script("add", "echo $1 >> log");
+    user.shell("echo old > log; potluck run ./add ::: 5").ok().says("in place of yours; if the command adds");
+    user.shell("potluck run --in log --out log ./add ::: 6").ok();
+    assert_eq!(user.folder.read("log"), "old\n6\n");
+}

@@ -106,7 +106,7 @@ fn a_programs_own_state_holds_no_deletion_back_and_a_move_to_its_folder_does() {
 fn no_retry_is_advised_where_it_would_see_the_same_project() {
     let mut lab = Lab::new();
     let lacking =
-        lab.shell("potluck run --once cat absent").run().exits(1).says("once the file is here and shared");
+        lab.shell("potluck run --once cat absent").run().exits(1).says("submit it anew after any edit");
     lab.bob.stop();
     let job = lab.says("head -c 2000000 /dev/zero > big; potluck submit --once cksum big; echo >> big");
     lab.bob.start();

@@ -117,3 +117,13 @@ fn reading_a_little_of_a_huge_file_sends_little() {
         rows.as_array().unwrap().iter().find(|row| row["path"].as_str().unwrap().ends_with("/huge")).unwrap();
     assert!(huge["bytes"].as_u64().unwrap() <= 16 << 20, "{huge}");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn a_user_whose_home_is_the_root_can_share() {
+    let lab = Lab::new();
+    assert_eq!(
+        lab.says("mkdir ../other; cd ../other; echo a > a; HOME=/ potluck run --share --once 'cat ?'"),
+        "a"
+    );
+}

@@ -18,6 +18,9 @@ print(n, file=open('all.log', 'a'))",
     );
     lab.shell("mkdir data; touch data/{a,b}; python3 -m venv --without-pip .venv; echo $HOME/library > $(echo .venv/lib/*/site-packages)/e.pth").ok();
     assert!(lab.says("potluck share").contains("  ~/work/.venv\n  ~/library\n"));
+    lab.shell("cd .venv/lib/*/site-packages; mkdir package; touch package/__init__.py").ok();
+    assert!(lab.says("potluck share").contains("~/work/.venv has no bytecode"));
+    assert!(!lab.says("python3 -m compileall -q .venv; potluck share").contains("bytecode"));
     for (offset, scores) in [(100, "104 106"), (200, "204 206")] {
         lab.home.write("work/config.json", format!(r#"{{"offset": {offset}}}"#));
         let run = lab.shell(". .venv/bin/activate; potluck run python train.py ::: 1 2").ok();

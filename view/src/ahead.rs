@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 use potluck_proto::limits;
-use potluck_proto::message::view::EntryKind;
+use potluck_proto::message::view::{Entry, EntryKind};
 
 use crate::tree::{Inode, ROOT, Tree};
 
 /// In chunks.
 pub const BATCH: u64 = 4;
 const MOST_AHEAD: u64 = 4 * BATCH;
+const LARGEST_PROGRAM: u64 = 32;
 const FILES_FOLLOWED: usize = 1024;
 /// How many folders above a file its neighbours may lie.
 const LEVELS: usize = 4;
@@ -51,6 +52,14 @@ impl Streaks {
         streak.asked = end;
         start..end
     }
+}
+
+/// All the chunks of a program or a library, whose pages are read in no order.
+pub fn whole_program(tree: &Tree, file: Inode) -> Option<Range<u64>> {
+    let Entry { kind: EntryKind::File { size, .. }, is_software: true, .. } = tree.node(file).entry else {
+        return None;
+    };
+    Some(0..size.div_ceil(limits::CHUNK_BYTES)).filter(|all| all.end <= LARGEST_PROGRAM)
 }
 
 /// The files of the same kind that lie nearest to `file`, as a package's modules do. `is_lacking` picks among them.

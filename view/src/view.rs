@@ -205,8 +205,12 @@ impl View {
     }
 
     fn read_ahead(&self, file: Inode, index: u64) {
-        let ahead = self.streaks.lock().note(file, index);
-        let wanted: Vec<_> = ahead.map_while(|index| self.wanted(&self.tree(), file, index)).collect();
+        let mut ahead = self.streaks.lock().note(file, index);
+        if self.chunks.buyer.is_far() && !self.read.lock().all.contains(&(file, index)) {
+            ahead = ahead::whole_program(&self.tree(), file).unwrap_or(ahead);
+        }
+        let others = ahead.filter(|other| *other != index);
+        let wanted: Vec<_> = others.map_while(|index| self.wanted(&self.tree(), file, index)).collect();
         for batch in wanted.chunks(ahead::BATCH as usize) {
             let (claim, is_closed) = (self.chunks.claim(batch.to_vec()), self.is_closed.clone());
             if !claim.is_empty() {

@@ -1,5 +1,7 @@
 //! Says what sharing a project lets hosts do.
 
+use std::path::{Path, PathBuf};
+
 use potluck_project::{IGNORE_FILE, Overview, shown, system_folders};
 use potluck_proto::place::{as_bytes, as_path};
 
@@ -44,9 +46,25 @@ impl Project {
         }
         lines.push(match scope.read_only {
             true => "only a task's outputs come back, as outside a project; they are still their host's work".into(),
-            false => "changes to scripts, sources and hidden files are kept apart unless you ask for them, as with --out, but all else \
-                      that hosts send back, built programs included, is still theirs".to_owned(),
+            false => "changes to scripts, sources and hidden files are kept apart unless you ask for them, as with --out\n\
+                      all else that hosts send back is used as it is, so a program that a task builds is only as safe as its host".to_owned(),
         });
+        lines.extend(self.software().filter(|folder| lacks_bytecode(folder)).map(|folder| {
+            let folder = short(scope, as_bytes(folder));
+            format!("note: {folder} has no bytecode, so every task compiles what it imports; `python -m compileall -q {folder}` spares them that")
+        }));
         Ok(lines.join("\n"))
     }
+}
+
+/// Whether it is a Python environment whose packages are mostly not compiled, as `uv` leaves them.
+fn lacks_bytecode(environment: &Path) -> bool {
+    let inside =
+        |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let packages = inside(environment.join("lib"))
+        .flat_map(|version| inside(version.join("site-packages")))
+        .filter(|package| package.join("__init__.py").exists());
+    let (compiled, bare): (Vec<_>, Vec<_>) =
+        packages.partition(|package| package.join("__pycache__").exists());
+    bare.len() > compiled.len()
 }

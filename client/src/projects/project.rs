@@ -67,7 +67,8 @@ impl Project {
             BString::from(as_bytes(existing.unwrap_or_else(|| path.into()).components().as_path()))
         };
         self.scope.potluck_home = resolve(potluck_home);
-        if let Some(home) = std::env::home_dir().filter(|home| home.is_absolute()) {
+        // A user with no home of its own, as in a container, has the root.
+        if let Some(home) = std::env::home_dir().filter(|home| home.is_absolute() && resolve(home) != "/") {
             self.scope.user_home = resolve(&home);
             self.add_way_to(&home);
             let common = COMMON_FOLDERS.map(|name| as_path(&self.scope.user_home).join(name));

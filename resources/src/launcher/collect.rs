@@ -43,8 +43,13 @@ impl Collector<'_> {
                 file.details.get_or_insert_default().flaw = Some(Flaw::Outside);
             }
         }
-        let _while_there_is_room =
-            std::mem::take(&mut self.implied).into_iter().try_for_each(|it| self.gathering.add(it));
+        let mut notes = std::mem::take(&mut self.implied);
+        if self.describer.is_some() {
+            for removed in self.staged.removed() {
+                notes.push(OutputFile::note(relative(removed)?, FileKind::Deleted, "not applied"));
+            }
+        }
+        let _while_there_is_room = notes.into_iter().try_for_each(|it| self.gathering.add(it));
         Ok(self.gathering.finish())
     }
 

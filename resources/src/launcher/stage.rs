@@ -173,6 +173,17 @@ impl<'a> Staged<'a> {
         }
     }
 
+    /// The input files that are gone, or else the outermost folder that went with them.
+    pub fn removed(&self) -> BTreeSet<&Path> {
+        let is_gone = |path: &&Path| self.folder.join(path).symlink_metadata().is_err();
+        self.files
+            .keys()
+            .filter_map(|name| {
+                name.as_path().ancestors().take_while(|it| *it != Path::new("")).take_while(is_gone).last()
+            })
+            .collect()
+    }
+
     pub fn has_file(&self, name: &RelativePath) -> bool {
         self.files.contains_key(name)
     }

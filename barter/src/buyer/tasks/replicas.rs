@@ -164,7 +164,8 @@ fn difference(a: &Outcome, b: &Outcome) -> Option<String> {
     let are_detailed = a.files.iter().chain(&b.files).all(|file| file.details.is_some());
     let counts = |file: &&OutputFile| match file.kind() {
         _ if file.flaw().is_some() => false,
-        FileKind::File | FileKind::Changed | FileKind::Appended | FileKind::Deleted => true,
+        FileKind::File | FileKind::Changed | FileKind::Appended => true,
+        FileKind::Deleted => file.text().is_empty(),
         FileKind::Link { .. } | FileKind::Folder => are_detailed,
         FileKind::Touched | FileKind::LeftBehind | FileKind::Missed => false,
     };

@@ -12,6 +12,7 @@ const NAMED: usize = 6;
 /// The state of a running system, which would mean nothing on another machine.
 const OF_THE_MACHINE: [&str; 7] =
     ["/etc/machine-id", "/etc/mtab", "/etc/selinux", "/run", "/var/cache", "/var/lock", "/var/run"];
+const JAVA_COUNTERS: &[u8] = b"/tmp/hsperfdata_";
 
 /// `folder` gives the job's, and neither it nor `snapshot` is called unless there is something to say.
 pub fn notice(
@@ -22,7 +23,13 @@ pub fn notice(
 ) -> Result<Option<String>> {
     let mut sights = Sights::new(scope);
     let withheld = |path: BString| {
-        let is_noise = is_cache(&path) || OF_THE_MACHINE.iter().any(|own| is_within(&path, own.as_bytes()));
+        let is_unused_state = path.contains_str("/.")
+            && !is_within(&path, &scope.project)
+            && as_path(&path).read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let is_noise = is_cache(&path)
+            || is_unused_state
+            || path.starts_with(JAVA_COUNTERS)
+            || OF_THE_MACHINE.iter().any(|own| is_within(&path, own.as_bytes()));
         let found = as_path(&path).symlink_metadata().ok().filter(|_| !is_noise)?;
         if let Ok(Sight::Withheld(why)) = sights.of(&path, found.is_dir()) { Some((path, why)) } else { None }
     };
