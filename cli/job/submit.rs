@@ -159,7 +159,7 @@ fn already_done(run: &RunOptions, recipe: &Recipe) -> anyhow::Result<Option<Task
 
 /// The names of those that go with a job in a shared project, and of this process's others.
 fn variables(recipe: &Recipe) -> [Vec<String>; 2] {
-    let of_task = (recipe.task_count() > 0).then(|| recipe.task(1, 1).env).unwrap_or_default();
+    let of_task = if recipe.task_count() > 0 { recipe.task(1, 1).env } else { Vec::new() };
     let passed: BTreeSet<String> = of_task.iter().map(|(name, _)| shown(name)).collect();
     let own: BTreeSet<String> = std::env::vars_os().map(|(name, _)| shown(name.as_bytes())).collect();
     [passed.iter().cloned().collect(), own.difference(&passed).cloned().collect()]

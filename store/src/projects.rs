@@ -78,7 +78,9 @@ impl ProjectTable<'_> {
 
     /// One page, in the order of their paths.
     pub fn reads(&self, job: JobId, after: &[u8]) -> Result<Vec<ReadView>> {
-        let mut files: BTreeMap<Vec<u8>, (BTreeMap<u64, u64>, BTreeSet<String>)> = BTreeMap::new();
+        /// The bytes of each chunk, and the nodes that read any.
+        type Read = (BTreeMap<u64, u64>, BTreeSet<String>);
+        let mut files: BTreeMap<Vec<u8>, Read> = BTreeMap::new();
         self.0.read(|db| {
             let mut query = db.prepare(
                 "SELECT path, chunk, node, bytes FROM reads WHERE job = ? AND path > ? ORDER BY path",
@@ -95,7 +97,7 @@ impl ProjectTable<'_> {
             }
             Ok(())
         })?;
-        let view = |(path, (chunks, nodes)): (Vec<u8>, (BTreeMap<u64, u64>, BTreeSet<String>))| ReadView {
+        let view = |(path, (chunks, nodes)): (Vec<u8>, Read)| ReadView {
             path: path.into(),
             bytes: chunks.values().sum(),
             nodes: nodes.into_iter().collect(),

@@ -12,8 +12,11 @@ use tokio::sync::watch;
 
 pub struct Claims {
     blobs: Mutex<HashMap<Blob, watch::Sender<()>>>,
-    beginnings: Mutex<LruCache<Blob, (BlobWriter, Option<NodeId>, Instant)>>,
+    beginnings: Mutex<LruCache<Blob, Beginning>>,
 }
+
+/// What has arrived of a blob, the buyer that sent it if it is an input, and when it was put aside.
+type Beginning = (BlobWriter, Option<NodeId>, Instant);
 
 /// The right to fetch a blob. Dropping it, with or without the blob stored, wakes those who wait.
 pub struct Claim<'a> {

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use super::context::Context;
 use super::disk::{is_large, on_disk, pieces};
-use super::window::{Slice, Window};
+use super::window::{Slice, Window, await_confirmations};
 use crate::connections::{Stream, frame};
 
 pub async fn serve(
@@ -58,18 +58,11 @@ async fn answer(
     };
 
     let window = context.state.windows.get(reader, Window::new);
-    let (mut confirmations, stream) = stream.split();
-    let (unconfirmed, mut slices) = mpsc::unbounded_channel::<Slice>();
+    let (confirmations, stream) = stream.split();
+    let (unconfirmed, slices) = mpsc::unbounded_channel::<Slice>();
     let stream = BufWriter::with_capacity(limits::LINK_BUFFER_BYTES, stream);
     let sending = Answer { context, reader, stream, window: &window, unconfirmed }.give(request, allowed);
-    let confirming = async {
-        while let Some(slice) = slices.recv().await {
-            frame::unless_stalled(confirmations.read_exact(&mut [0])).await?;
-            slice.confirm();
-        }
-        Ok(())
-    };
-    futures::future::try_join(sending, confirming).await.map(drop)
+    futures::future::try_join(sending, await_confirmations(slices, confirmations)).await.map(drop)
 }
 
 fn refer(context: &Context, job: JobId, blob: Blob, reader: NodeId, tried: &[NodeId]) -> Option<Referral> {

@@ -13,7 +13,7 @@ use potluck_proto::{NodeId, codec, limits, printable};
 use tokio::sync::mpsc;
 
 use super::context::Context;
-use super::window::{Slice, Window};
+use super::window::{Slice, Window, await_confirmations};
 use crate::connections::{Stream, frame};
 
 /// The other side closes a stream after `STALL_SECONDS` of silence.
@@ -107,8 +107,8 @@ async fn send(stream: &mut Stream, window: &Window, answer: &[u8]) -> io::Result
         frame::write(stream, &frame::of(answer)).await?;
         return frame::unless_stalled(stream.flush()).await;
     }
-    let (mut confirmations, mut stream) = stream.split();
-    let (unconfirmed, mut slices) = mpsc::unbounded_channel::<Slice>();
+    let (confirmations, mut stream) = stream.split();
+    let (unconfirmed, slices) = mpsc::unbounded_channel::<Slice>();
     let sending = async move {
         frame::write(&mut stream, &(answer.len() as u32).to_be_bytes()).await?;
         for slice in answer.chunks(limits::SLICE_BYTES) {
@@ -118,12 +118,5 @@ async fn send(stream: &mut Stream, window: &Window, answer: &[u8]) -> io::Result
         }
         Ok(())
     };
-    let confirming = async {
-        while let Some(slice) = slices.recv().await {
-            frame::unless_stalled(confirmations.read_exact(&mut [0])).await?;
-            slice.confirm();
-        }
-        Ok(())
-    };
-    futures::future::try_join(sending, confirming).await.map(drop)
+    futures::future::try_join(sending, await_confirmations(slices, confirmations)).await.map(drop)
 }

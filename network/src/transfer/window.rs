@@ -4,11 +4,16 @@
 //! so many slices may be on their way to a peer: more while they arrive as fast as on an idle link, and
 //! fewer once they start to wait.
 
+use std::io;
 use std::time::{Duration, Instant};
 
+use futures::{AsyncRead, AsyncReadExt};
 use parking_lot::Mutex;
 use potluck_proto::limits;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::connections::frame;
 
 const FIRST_SIZE: usize = 2;
 
@@ -42,8 +47,20 @@ impl Window {
     }
 }
 
+/// The reader sends one byte for each slice.
+pub async fn await_confirmations(
+    mut slices: UnboundedReceiver<Slice<'_>>,
+    mut confirmations: impl AsyncRead + Unpin,
+) -> io::Result<()> {
+    while let Some(slice) = slices.recv().await {
+        frame::unless_stalled(confirmations.read_exact(&mut [0])).await?;
+        slice.confirm();
+    }
+    Ok(())
+}
+
 impl Slice<'_> {
-    pub fn confirm(self) {
+    fn confirm(self) {
         let (mut state, took) = (self.window.state.lock(), self.sent.elapsed());
         state.quickest = state.quickest.min(took);
         // A long path has more jitter.

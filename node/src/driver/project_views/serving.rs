@@ -42,7 +42,7 @@ impl Server {
     async fn answer(&self, mut request: ViewRequest) -> Option<Answer> {
         let reader = self.reader;
         let (buyer, attempt) =
-            (NodeId::thaw(request.buyer.clone()).ok()?, AttemptId::thaw(request.attempt.clone()).ok()?);
+            (NodeId::thaw(request.buyer).ok()?, AttemptId::thaw(request.attempt.clone()).ok()?);
         if let Ask::Borrow { chunks, pass } = request.ask {
             let job = attempt.job;
             let lender =
