@@ -55,8 +55,6 @@ struct Example {
     remark: Option<String>,
     /// `--out` would deliver it.
     could_be_output: bool,
-    /// The task could not see the file that has its name here.
-    is_name_taken: bool,
     /// Several tasks made it.
     is_shared: bool,
 }
@@ -144,17 +142,7 @@ impl UndeliveredFiles {
                 }
             };
             let (task, path, could_be_output) = (*task, path.clone(), !is_for_good(reason));
-            let is_name_taken = matches!(reason, UndeliveredReason::NameTaken);
-            self.add(Example {
-                weight,
-                task,
-                path,
-                shown,
-                remark,
-                could_be_output,
-                is_name_taken,
-                is_shared: false,
-            });
+            self.add(Example { weight, task, path, shown, remark, could_be_output, is_shared: false });
         }
         for file in update.replaced.iter().filter(|file| !is_cache(file.path.as_bytes())) {
             self.replaced.add(file.path.to_string());
@@ -253,7 +241,7 @@ impl UndeliveredFiles {
             _ => format!("; {} would deliver {them}", flags.join(" ")),
         };
         let replaces =
-            advice.contains("--out") && !self.is_shared && missed.iter().any(|file| file.is_name_taken);
+            advice.contains("--out") && !self.is_shared && missed.iter().any(|file| file.was_unseen(recipe));
         let advice = advice
             + if replaces {
                 " in place of yours; if the command adds to a file, name it with --in too"
@@ -265,6 +253,12 @@ impl UndeliveredFiles {
 }
 
 impl Example {
+    /// Whether a file of its name is here, and did not go with the task.
+    fn was_unseen(&self, recipe: Option<&Recipe>) -> bool {
+        let was_sent = |recipe: &Recipe| recipe.mentions(self.task, &[&self.path])[0].sent.is_some();
+        self.weight == Weight::Changed && !recipe.is_some_and(was_sent)
+    }
+
     /// A word of shell for `--out`. One with no wildcard fails every task that does not make that very file.
     fn pattern(&self, job: &JobView, recipe: Option<&Recipe>) -> String {
         let path = as_the_task_knew(&self.path);

@@ -13,7 +13,7 @@ fn sharing_prints_its_terms_adds_to_them_and_writes_nothing_in_the_folder() {
         "  ~/tools\n",
         "  .env\n  pip.conf\n",
         "~/other/big, where big leads",
-        "still theirs",
+        "only as safe as its host",
     ] {
         assert!(printed.contains(part), "{part}\n{printed}");
     }
