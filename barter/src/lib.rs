@@ -43,7 +43,14 @@ pub struct Barter {
     workers: WorkerPool,
     /// Inputs have come in that no decision has been made on.
     undecided: bool,
+    /// When to go on with decisions that were broken off.
+    resumes: Option<Time>,
 }
+
+/// A node's own buyer and seller can pass a slot back and forth until a task ends, and time stands still while
+/// they talk. So they get this many rounds at once, and then pause.
+const ROUNDS_AT_ONCE: usize = 256;
+const PAUSE_AFTER_ROUNDS: std::time::Duration = std::time::Duration::from_millis(50);
 
 impl Barter {
     /// `seed` must differ each time that a node starts.
@@ -62,7 +69,7 @@ impl Barter {
             site_features: BTreeMap::new(),
         };
         let buyer = Buyer::new(&mut context, origin.networked, origin.transient);
-        Self { context, buyer, seller, workers: WorkerPool::default(), undecided: true }
+        Self { context, buyer, seller, workers: WorkerPool::default(), undecided: true, resumes: None }
     }
 
     pub fn handle(&mut self, now: Time, input: Input) {
@@ -197,13 +204,15 @@ impl Barter {
         for worker in self.workers.check_heartbeats(&self.context) {
             self.seller.remove_machine(&mut self.context, worker);
         }
-        loop {
+        self.resumes = Some(self.context.now + PAUSE_AFTER_ROUNDS);
+        for _ in 0..ROUNDS_AT_ONCE {
             self.seller.decide(&mut self.context);
             if self.talk_to_self() {
                 continue;
             }
             self.buyer.decide(&mut self.context, self.workers.has_workers());
             if !self.talk_to_self() && !self.buyer.is_undecided() {
+                self.resumes = None;
                 break;
             }
         }
@@ -226,6 +235,7 @@ impl Barter {
     pub fn next_deadline(&self) -> Option<Time> {
         let Self { context, buyer, seller, workers, .. } = self;
         Time::earliest([
+            self.resumes,
             buyer.next_deadline(),
             seller.next_deadline(),
             workers.next_deadline(),

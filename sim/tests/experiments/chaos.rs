@@ -35,6 +35,12 @@ fn no_invariant_breaks_in_the_third_hundred_seeds() {
     assert_sound(201);
 }
 
+/// Asking for a slot for a retry moves another job's slot, and using that slot withdraws the request.
+#[test]
+fn a_node_whose_own_orders_keep_taking_a_slot_from_each_other_lets_time_pass() {
+    assert_eq!(Chaos { runs: 1, ..SOUND }.run(&Setting::seeded(5_037_860)).violations, []);
+}
+
 #[test]
 fn a_lying_disk_is_caught_and_its_seed_replays_exactly() {
     let lying = Chaos { runs: 3, lying_disk: true, bug: None };
