@@ -47,8 +47,10 @@ pub struct Barter {
     resumes: Option<Time>,
 }
 
-/// A node's own buyer and seller can pass a slot back and forth until a task ends, and time stands still while
-/// they talk. So they get this many rounds at once, and then pause.
+/// Time stands still while a node's own buyer and seller talk. After so many rounds they are passing a slot back and
+/// forth, and whoever holds it gets to use it.
+const ROUNDS_TO_SETTLE: usize = 64;
+/// If even that does not settle them, they pause, so that the node goes on serving.
 const ROUNDS_AT_ONCE: usize = 256;
 const PAUSE_AFTER_ROUNDS: std::time::Duration = std::time::Duration::from_millis(50);
 
@@ -205,7 +207,10 @@ impl Barter {
             self.seller.remove_machine(&mut self.context, worker);
         }
         self.resumes = Some(self.context.now + PAUSE_AFTER_ROUNDS);
-        for _ in 0..ROUNDS_AT_ONCE {
+        for round in 0..ROUNDS_AT_ONCE {
+            if round >= ROUNDS_TO_SETTLE {
+                self.seller.fill_held_slots(&mut self.context);
+            }
             self.seller.decide(&mut self.context);
             if self.talk_to_self() {
                 continue;

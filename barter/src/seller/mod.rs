@@ -312,6 +312,12 @@ impl Seller {
         }
     }
 
+    /// Starts waiting attempts in the slots that their contracts hold, before those are dealt again.
+    pub fn fill_held_slots(&mut self, context: &mut Context) {
+        let Self { machines, contracts, attempts, runs, .. } = self;
+        contracts.iter_mut().for_each(|contract| attempts.start_queued(context, contract, machines, runs));
+    }
+
     fn heartbeat(&mut self, context: &mut Context) {
         self.contracts.expire_leases(context.now);
         for gone in self.attempts.check_on_buyers(context) {

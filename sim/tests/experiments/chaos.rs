@@ -37,7 +37,7 @@ fn no_invariant_breaks_in_the_third_hundred_seeds() {
 
 /// Asking for a slot for a retry moves another job's slot, and using that slot withdraws the request.
 #[test]
-fn a_node_whose_own_orders_keep_taking_a_slot_from_each_other_lets_time_pass() {
+fn a_node_whose_own_orders_keep_taking_a_slot_from_each_other_settles() {
     assert_eq!(Chaos { runs: 1, ..SOUND }.run(&Setting::seeded(5_037_860)).violations, []);
 }
 
