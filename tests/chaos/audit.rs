@@ -10,7 +10,7 @@ use crate::harness::*;
 const LEFTOVERS: &str = r#"
     grep -lxE 'sleep|cat|head|cksum' /proc/[0-9]*/comm || true
     find $POTLUCK_HOME/work -ignore_readdir_race -name '*.in' -o -name '*.out' -o -name shared
-    grep -ls ' - fuse' /proc/[0-9]*/mountinfo || true
+    grep -ls ' - fuse potluck ' /proc/[0-9]*/mountinfo || true
     find $POTLUCK_HOME/files/incoming -type f -size -256k
 "#;
 
