@@ -12,6 +12,8 @@ coverage=(-Cpasses=sancov-module)
 for option in level=4 inline-8bit-counters pc-table trace-compares; do
     coverage+=("-Cllvm-args=-sanitizer-coverage-$option")
 done
+# The product's own versions of its dependencies are the ones to test.
+cp ../Cargo.lock .
 # Naming the target keeps the flags off build scripts.
 RUSTFLAGS=${coverage[*]} CARGO_BUILD_BUILD_DIR=target cargo build --target "$host" --target-dir target
 

@@ -57,6 +57,8 @@ pub fn ledgers_agree(nodes: &[Container]) -> f64 {
 pub struct Samples(BTreeMap<String, Vec<[u64; 2]>>);
 
 const WARM_SECONDS: u64 = 300;
+/// A node's own, and the pieces of shared files that a host may hold.
+const MOST_KIB: u64 = (64 << 10) + (potluck_proto::limits::VIEW_MEMORY_BYTES >> 10);
 
 const MEASURE: &str = r#"
     node=/proc/$(<$POTLUCK_HOME/node.lock)
@@ -97,7 +99,7 @@ impl Samples {
     pub fn assert_flat(&self, run_seconds: u64) {
         for (name, samples) in &self.0 {
             for (measure, what, slack, ceiling) in
-                [(0, "memory", 4 << 10, 64 << 10), (1, "descriptors", 16, 128)]
+                [(0, "memory", 4 << 10, MOST_KIB), (1, "descriptors", 16, 128)]
             {
                 let medians @ [_, early, _, late] = Self::medians(samples, measure);
                 let most = if run_seconds < WARM_SECONDS * 4 { ceiling } else { ceiling.min(early + slack) };
