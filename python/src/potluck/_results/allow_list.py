@@ -1,6 +1,6 @@
 """Finds the rule for a name: among those the caller allowed, then the listed ones, then the caller's own classes."""
 
-import dataclasses
+import contextlib
 import enum
 import pkgutil
 import sys
@@ -9,8 +9,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import definitions, listed, own
-from .errors import never_allowed, not_allowed
+from .errors import UntrustedResult, is_dotted_name, never_allowed, not_allowed
 from .rules import Rule, held, name_of
+
+# Honest pickles use these, but allowing one would let a host reach anything, so no message advises it.
+_GADGETS = {
+    "builtins.getattr": "a bound method",
+    "cloudpickle.cloudpickle.subimport": "a module",
+    "cloudpickle.cloudpickle.dynamic_subimport": "a module",
+    "cloudpickle.cloudpickle._builtin_type": "code",
+    "_operator.getitem": "a type annotation or an operator",
+    "operator.attrgetter": "an attribute look-up",
+    "operator.methodcaller": "a method call",
+}
 
 
 class AllowList:
@@ -35,10 +46,13 @@ class AllowList:
             return rule
         if (cls := own.find_class(module, name)) is not None:
             return self._rule_for_class(cls)
-        if self._names and (found := own.find_imported(module, name)) is not None and self._has_alias(found):
-            return _allowed(found)
+        for target in self._named_targets():
+            if (getattr(target, "__module__", None), getattr(target, "__qualname__", None)) == (module, name):
+                return _allowed(target)
         if (function := definitions.sent_function(dotted)) is not None:
             return held(function)
+        if dotted in _GADGETS:
+            raise never_allowed(f"holds {_GADGETS[dotted]} ({dotted})")
         raise not_allowed(dotted)
 
     def rule_for_definition(self, name: str, line: int, token: str | None, _code: object) -> Rule:
@@ -50,8 +64,10 @@ class AllowList:
         for entry in self._objects.get(name, ()):
             if definitions.line_of(entry) == line:
                 return _allowed(entry)
+        if name in ("builtins.method", "builtins.code"):
+            raise never_allowed("holds a bound method or code")
         if "<" in name:
-            raise never_allowed(f"holds the code of {name}")
+            raise never_allowed(f"holds the code of {name}, a lambda or a definition inside a function")
         if name in self._names:
             return _allowed(_resolve(name))
         raise not_allowed(name)
@@ -61,24 +77,27 @@ class AllowList:
 
     def _admits(self, cls: type) -> bool:
         name = name_of(cls)
-        return name in self._names or any(entry is cls for entry in self._objects.get(name, ())) or self._has_alias(cls)
+        entries = [*self._objects.get(name, ()), *self._named_targets()]
+        return name in self._names or any(entry is cls for entry in entries)
 
-    def _has_alias(self, target: object) -> bool:
-        """Whether the caller allowed it under a public name, which often differs from the one in pickles."""
-        return any(own.find_imported(*name.rsplit(".", 1)) is target for name in self._names)
+    def _named_targets(self) -> list[Any]:
+        """The caller may have used a public name, which often differs from the one in pickles."""
+        targets = []
+        for name in self._names:
+            with contextlib.suppress(UntrustedResult):
+                targets.append(_resolve(name))
+        return targets
 
 
 def _allowed(target: Any) -> Rule:
     if not callable(target):
         return held(target)
-    known = listed.rule_of(target)
-    if known is not None and (known.call or known.new):
-        return dataclasses.replace(known, held=True)
 
     def new(*args: Any, **keywords: Any) -> Any:
         return target.__new__(target, *args, **keywords)
 
-    return Rule(target, held=True, call=target, new=new if isinstance(target, type) else None, fresh=True, allowed=True)
+    known = listed.rule_of(target)
+    return Rule(target, held=True, call=target, new=new, fresh=True, check=known and known.check, allowed=True)
 
 
 def _resolve(name: str) -> Any:
@@ -86,15 +105,14 @@ def _resolve(name: str) -> Any:
     try:
         target = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise not_allowed(name, f"which was allowed by name but cannot be imported ({error})") from error
+        raise not_allowed(name, why=f"which was allowed by name but cannot be imported ({error})") from error
     if isinstance(target, types.ModuleType):
         raise never_allowed(f"holds the module {name}")
     return target
 
 
 def _checked_name(name: str) -> str:
-    words = name.split(".")
-    if name in sys.modules or len(words) < 2 or not all(word.isidentifier() or word == "<locals>" for word in words):
+    if name in sys.modules or not is_dotted_name(name):
         raise ValueError(
             f"allow takes the full name of one type or function, such as 'package.module.Class', "
             f"and never a module or a pattern: got {name!r}"

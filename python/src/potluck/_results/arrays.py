@@ -12,9 +12,8 @@ import numpy as np
 
 from . import generators
 from .errors import never_allowed
-from .plain import load_plain
+from .plain import SCALARS, load_plain
 
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _STRING_DTYPE: Any = getattr(getattr(np, "dtypes", None), "StringDType", ())
 _NUMPY_TYPES = (np.ndarray, np.generic, np.dtype, np.ufunc)
 
@@ -55,7 +54,7 @@ def _reduce_array(array: Any) -> Any:
     if array.dtype.hasobject:
         items = flat.tolist()
         # As a pickle of their own, a column's strings are loaded at the speed of built-in data.
-        packed = pickle.dumps(items, 5) if set(map(type, items)) <= _SCALARS else items
+        packed = pickle.dumps(items, 5) if set(map(type, items)) <= SCALARS else items
         return array_of_items, (packed, array.dtype, array.shape, order)
     data = pickle.PickleBuffer(flat.view(np.uint8)) if flat.nbytes else b""
     return array_of_bytes, (data, array.dtype, array.shape, order)
@@ -92,7 +91,7 @@ def dtype(layout: Any, is_record: bool, metadata: dict[Any, Any] | None) -> Any:
     if type(layout) not in (str, tuple, dict) or not all(isinstance(part, np.dtype) for part in parts):
         raise never_allowed("holds a dtype that is not made of dtypes")
     made = np.dtype(layout)
-    if is_record:
+    if is_record and made.names is not None:
         made = np.dtype((np.record, made))
     return made if metadata is None else np.dtype(made, metadata=metadata)
 
@@ -112,6 +111,8 @@ def array_of_bytes(data: Any, dtype: Any, shape: tuple[int, ...], order: Any) ->
 def array_of_items(items: Any, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
     if type(items) is bytes:
         items = load_plain(items)
+        if not set(map(type, items)) <= SCALARS:
+            raise TypeError("an array's packed items are not scalars")
     if type(items) is not list or not (isinstance(dtype, np.dtype) and dtype.kind in "OT"):
         raise TypeError("an array of objects has the wrong items or dtype")
     flat = np.fromiter(items, object, len(items))

@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from typing import Any
 
-from . import definitions, state
+from . import definitions, exceptions, state
 from .allow_list import AllowList
 from .errors import UntrustedResult, never_allowed, not_allowed
 from .rules import Rule, name_of
@@ -37,8 +37,10 @@ class Builder:
             raise TypeError("arguments are not a tuple")
         if rule.target is definitions.find:
             return self._stand_in(self._allow_list.rule_for_definition(*args))
+        if rule.target is exceptions.set_fields:
+            return self.set_state(*args)
         if rule.call is None:
-            raise not_allowed(name_of(rule.target), "which would have to be called with arguments from the host")
+            raise not_allowed(name_of(rule.target), why="which would have to be called with arguments from the host")
         if rule.takes_class is None:
             value = rule.call(*self._without_seals(args))
         else:
@@ -46,6 +48,7 @@ class Builder:
             if not (isinstance(made.target, type) and issubclass(made.target, rule.takes_class)):
                 raise never_allowed(f"passes {name_of(made.target)} to {name_of(rule.target)}")
             value = rule.call(made.target, *self._without_seals(args[1:]))
+        _refuse_array_interface(value)
         if rule.fresh:
             self._note_fresh(value, made)
         return value
@@ -53,7 +56,7 @@ class Builder:
     def new(self, cls: Any, args: Any, keywords: Any = None) -> Any:
         rule = self._use(cls)
         if rule.new is None:
-            raise not_allowed(name_of(rule.target), "which is not on the allow-list in this form")
+            raise not_allowed(name_of(rule.target), why="which is not on the allow-list in this form")
         value = rule.new(*self._without_seals(args), **(keywords or {}))
         self._note_fresh(value, rule)
         return value
@@ -80,12 +83,13 @@ class Builder:
         pairs = zip(items[::2], items[1::2], strict=True)
         if type(target) is dict:
             target.update(pairs)
-            return
-        base: Any = OrderedDict if isinstance(target, OrderedDict) else dict
-        if self._rule_of_fresh(target).allowed:
-            base = type(target)
-        for key, value in pairs:
-            base.__setitem__(target, key, value)
+        else:
+            base: Any = OrderedDict if isinstance(target, OrderedDict) else dict
+            if self._rule_of_fresh(target).allowed:
+                base = type(target)
+            for key, value in pairs:
+                base.__setitem__(target, key, value)
+        _refuse_array_interface(target)
 
     def finish(self) -> None:
         for stand_in, _ in self._names.values():
@@ -115,13 +119,24 @@ class Builder:
 
     def _held_refusal(self, sealed: Sealed) -> UntrustedResult:
         target = self._names[id(sealed)][1].target
-        return not_allowed(name_of(target), "as a value that other code could be led to call")
+        return not_allowed(name_of(target), why="as a value that other code could be led to call")
 
     def _note_fresh(self, value: Any, rule: Rule) -> None:
-        if not state.is_shared(value):
+        if not state.is_shared(value) and id(value) not in self._names:
             self._fresh.setdefault(id(value), (value, rule))
 
     def _rule_of_fresh(self, target: Any) -> Rule:
         if id(target) not in self._fresh:
             raise never_allowed("alters an object that it did not make")
         return self._fresh[id(target)][1]
+
+
+def _refuse_array_interface(value: object) -> None:
+    """NumPy reads and writes at the address in such a dict, if any object serves it as `__array_interface__`.
+
+    Whatever turns keys into attributes can be made to, as a Series does.
+    """
+    if isinstance(value, dict):
+        keys = dict.keys(value)
+        if "typestr" in keys and ("data" in keys or "shape" in keys):
+            raise never_allowed("holds a dict that NumPy would take for the address of an array")

@@ -4,6 +4,7 @@ Classes are named by cloudpickle's tracking ids, and functions by tokens that `n
 """
 
 import collections
+import functools
 import os
 import pickle
 import sys
@@ -38,6 +39,10 @@ def note_sent(value: object, reduction: Any) -> Any:
         if reduction is not NotImplemented and (token := _sent_tokens.get(value)):
             make, args, *rest = reduction
             return (_receive, (token, make, args), *rest)
+    elif type(value) is functools.partial:
+        if token := _sent_tokens.get(value):
+            make, args, *rest = value.__reduce__()
+            return (_receive, (token, make, args), *rest)
     elif isinstance(value, collections.defaultdict):
         _record(value.default_factory)
     elif _is_estimator_or_scorer(value):
@@ -55,6 +60,14 @@ def sent_function(token: str) -> Any:
     return _sent.get(token)
 
 
+def is_importable(definition: object) -> bool:
+    return bool(cloudpickle.cloudpickle._should_pickle_by_reference(definition))
+
+
+def was_received(function: object) -> bool:
+    return function in _received_tokens
+
+
 def line_of(definition: Any) -> int:
     """Tells apart the lambdas of one scope, which share a name."""
     return definition.__code__.co_firstlineno if isinstance(definition, types.FunctionType) else 0
@@ -66,9 +79,12 @@ def reduce(definition: Any) -> tuple[Any, ...]:
     code = None
     if token is None or token in _ids_made_here:
         known = set(_CLASS_OF_ID)
-        code = cloudpickle.dumps(definition, protocol=5)
-        _ids_made_here.update(set(_CLASS_OF_ID) - known)
-    return find, (name_of(definition), line_of(definition), token, code)
+        try:
+            code = cloudpickle.dumps(definition, protocol=5)
+        finally:
+            _ids_made_here.update(set(_CLASS_OF_ID) - known)
+    name = name_of(type(definition) if type(definition) is functools.partial else definition)
+    return find, (name, line_of(definition), token, code)
 
 
 def find(name: str, line: int, token: str | None, code: bytes | None) -> Any:
@@ -89,9 +105,10 @@ def _receive(token: str, make: Callable[..., Any], args: tuple[Any, ...]) -> Any
 
 
 def _record(value: object) -> None:
+    if type(value) in (types.FunctionType, functools.partial):
+        _sent[_sent_tokens.setdefault(value, os.urandom(16).hex())] = value
     if type(value) is types.FunctionType:
-        token = _sent_tokens.setdefault(value, os.urandom(16).hex())
-        _sent[token] = _sent[name_of(value)] = value
+        _sent[name_of(value)] = value
 
 
 def _is_estimator_or_scorer(value: object) -> bool:

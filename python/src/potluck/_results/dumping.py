@@ -7,26 +7,27 @@ import io
 import pickle
 import sys
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
-from . import definitions, exceptions, values
+from . import definitions, exceptions, libraries, values
+from .plain import SCALARS
 
 SMALLEST_BUFFER = 64 * 1024
 
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_SINGLETON_TYPES = (type(None), type(...), type(NotImplemented))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
         if cls is types.FunctionType or issubclass(cls, type):
-            reduction = super().reducer_override(obj)
-            if reduction is NotImplemented or (cls is type and obj.__module__ == "builtins"):
-                return reduction
-            return definitions.reduce(obj)
+            if definitions.is_importable(obj):
+                return NotImplemented
+            return super().reducer_override(obj) if obj in _SINGLETON_TYPES else definitions.reduce(obj)
         if issubclass(cls, BaseException):
             return exceptions.reduce(obj)
         if issubclass(cls, enum.Enum):
@@ -35,14 +36,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return values.reduce_defaultdict(obj)
         if cls.__module__ == "zoneinfo" and getattr(obj, "key", None):
             return cls, (obj.key,)
-        if "numpy" in sys.modules:
+        if issubclass(cls, typing.Generic) and "__orig_class__" in getattr(obj, "__dict__", ()):  # type: ignore[arg-type]
+            return values.without_attribute(obj, "__orig_class__")
+        if cls is functools.partial and definitions.was_received(obj):
+            return definitions.reduce(obj)
+        reduction = libraries.reduce(obj)
+        if reduction is NotImplemented and "numpy" in sys.modules:
             return _numpy_reducer()(obj)
-        return NotImplemented
+        return reduction
 
 
 def dump(value: object) -> list[bytes | memoryview]:
     """Returns the pickle, and then its large buffers, which are views of the value's own memory."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return [pickle.dumps(value, 5)]
     buffers: list[memoryview] = []
 

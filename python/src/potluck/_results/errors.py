@@ -25,22 +25,30 @@ class DamagedResult(pickle.UnpicklingError):
     __module__ = "potluck"
 
 
-def not_allowed(name: str, why: str = "which is not on the allow-list") -> UntrustedResult:
-    """The refusal of a type or function that `allow=[...]` can admit."""
-    name = printable(name)
-    quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+def not_allowed(*names: str, why: str = "which is not on the allow-list") -> UntrustedResult:
+    """The refusal of types or functions that `allow=[...]` can admit."""
+    # The message is there to be pasted into code, so it quotes nothing but well-formed names.
+    for name in names:
+        if len(name) > _LONGEST_NAME or not is_dotted_name(name):
+            return never_allowed(f"holds something named {name!r}")
+    quoted = ", ".join(f'"{name}"' for name in names)
     return UntrustedResult(
-        f"the result holds {name}, {why}. "
-        f'If any host may make or call it on this machine, pass allow=["{quoted}"]. '
+        f"the result holds {', '.join(names)}, {why}. "
+        f"Pass allow=[{quoted}] if it is safe for any host to have that called on this machine, with any arguments. "
         "Or pass trust=[...] with the members whose results may hold anything; calls then run only on their machines.",
-        [name],
+        names,
     )
+
+
+def is_dotted_name(name: str) -> bool:
+    words = name.split(".")
+    return len(words) > 1 and all(word.isidentifier() or word == "<locals>" for word in words)
 
 
 def never_allowed(what: str) -> UntrustedResult:
     """The refusal of something that has no name to allow."""
     return UntrustedResult(
-        f"the result {printable(what, 500)}, which allow=[...] cannot admit. Return plain data instead, or pass "
+        f"the result {printable(what, 500)}, which allow=[...] cannot safely admit. Return plain data instead, or pass "
         "trust=[...] with the members whose results may hold anything; calls then run only on their machines."
     )
 

@@ -8,6 +8,8 @@ import contextlib
 import types
 from typing import Any
 
+from . import state
+
 GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 # Their text is formatted from fields that only the constructor checks.
 _CHECKED_BY_INIT = (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
@@ -19,7 +21,11 @@ def reduce(error: BaseException) -> Any:
     except TypeError:
         # An extension type with a layout of its own knows best how to pickle itself.
         return NotImplemented
-    return rebuild, (type(error), args_of(error)), (attributes_of(error), slots_of(error))
+    return rebuild, (type(error), args_of(error)), (attributes_of(error), slots_of(error)), None, None, set_fields
+
+
+def set_fields(error: BaseException, fields: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    state.restore(error, fields, allowed=False)
 
 
 def rebuild(cls: type[BaseException], args: tuple[Any, ...]) -> BaseException:
@@ -49,9 +55,9 @@ def slots_of(error: BaseException) -> dict[str, Any]:
         if base is GROUP or base in _CHECKED_BY_INIT:
             continue
         for name, slot in vars(base).items():
-            # An AttributeError's `obj` is the whole object that lacked the attribute.
             if type(slot) is not types.MemberDescriptorType or name.endswith("__"):
                 continue
+            # This one is the whole object that lacked the attribute.
             if (base, name) == (AttributeError, "obj"):
                 continue
             with contextlib.suppress(AttributeError):

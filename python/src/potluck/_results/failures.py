@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from . import exceptions, state
+from . import exceptions
 from .dumping import dump_whole
 from .errors import UntrustedResult, printable
 from .rules import name_of
@@ -104,7 +104,7 @@ def _assemble(contents: Any, load: _Load) -> BaseException:
     earlier = attributes.pop("__notes__", None)
     if notes := [*(earlier if type(earlier) is list else ()), *notes]:
         attributes["__notes__"] = notes
-    state.restore(error, (attributes, slots), allowed=False)
+    exceptions.set_fields(error, (attributes, slots))
     return error
 
 

@@ -14,7 +14,7 @@ _PHILOX_WORDS = 4
 
 
 def reduce(value: Any) -> Any:
-    module, name = type(value).__module__, type(value).__name__
+    module, name = str(type(value).__module__), type(value).__name__
     if module.startswith("numpy.random"):
         if name == "Generator":
             return generator, (value.bit_generator,)

@@ -30,7 +30,11 @@ class Loader:
             if is_plain(parts[0]):
                 return pickle.loads(parts[0])
             return read(parts[0], parts[1:], Builder(self._allow_list))
-        except (UntrustedResult, DamagedResult):
+        except UntrustedResult as refusal:
+            from .refusals import with_other_names
+
+            raise with_other_names(refusal, parts[0], self._allow_list) from None
+        except DamagedResult:
             raise
         except Exception as error:
             raise _damaged(error) from error

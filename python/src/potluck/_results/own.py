@@ -19,7 +19,7 @@ _INTERFACE_MODULES = frozenset({"abc", "collections.abc", "enum", "numbers", "ty
 _DATACLASS_SETSTATE = getattr(dataclasses, "_dataclass_setstate", None)
 
 
-def find_imported(module: str, name: str) -> Any:
+def _find_imported(module: str, name: str) -> Any:
     """Looks a name up without importing anything or running any `__getattr__`."""
     found: Any = sys.modules.get(module)
     for word in name.split("."):
@@ -34,7 +34,7 @@ def find_imported(module: str, name: str) -> Any:
 def find_class(module: str, name: str) -> type | None:
     if not _is_own_module(module):
         return None
-    found = find_imported(module, name)
+    found = _find_imported(module, name)
     return found if isinstance(found, type) and name_of(found) == f"{module}.{name}" else None
 
 
@@ -45,7 +45,7 @@ def rule_for(cls: type) -> Rule:
     for base in own_bases:
         for method in ("__del__", "__setstate__"):
             if vars(base).get(method, _DATACLASS_SETSTATE) is not _DATACLASS_SETSTATE:
-                raise not_allowed(name_of(cls), f"whose {method} would run on data from the host")
+                raise not_allowed(name_of(cls), why=f"whose {method} would run on data from the host")
     inherited = _listed_bases(cls, own_bases)
     check = next((rule.check for rule in inherited if rule.check), None)
     native: Any = next((base for base in cls.__mro__ if base in _IMMUTABLE or base in _MUTABLE), object)
@@ -64,7 +64,7 @@ def _listed_bases(cls: type, own_bases: list[type]) -> list[Rule]:
             continue
         rule = listed.rule_of(base)
         if rule is None:
-            raise not_allowed(name_of(cls), f"which derives from {name_of(base)}")
+            raise not_allowed(name_of(cls), why=f"which derives from {name_of(base)}")
         rules.append(rule)
     return rules
 

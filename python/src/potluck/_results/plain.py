@@ -8,6 +8,7 @@ from typing import Any
 from .errors import DamagedResult
 
 Buffer = bytes | bytearray | memoryview
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 # None of these opcodes names, calls or alters anything outside the pickle, or picks its own place in the memo.
 _BY_ARGUMENT_WIDTH = {

@@ -36,7 +36,8 @@ _SIZED: dict[int, tuple[struct.Struct, Callable[[memoryview], object]]] = {
     pickle.LONG4[0]: (_U32, _integer),
 }
 _RECALLS = {pickle.BINGET[0]: _U8, pickle.LONG_BINGET[0]: _U32}
-_SKIPPED = {pickle.PROTO[0]: 1, pickle.FRAME[0]: 8}
+# A buffer is the caller's own copy, so it stays writable even if the host's was not.
+_SKIPPED = {pickle.READONLY_BUFFER[0]: 0, pickle.PROTO[0]: 1, pickle.FRAME[0]: 8}
 _MEMOIZE, _STOP = pickle.MEMOIZE[0], pickle.STOP[0]
 
 
@@ -85,7 +86,6 @@ _PUSHES: dict[bytes, Callable[[_Stack], object]] = {
     pickle.TUPLE: lambda s: tuple(s.take_marked()),
     pickle.FROZENSET: lambda s: frozenset(s.take_marked()),
     pickle.NEXT_BUFFER: _Stack.next_buffer,
-    pickle.READONLY_BUFFER: lambda s: memoryview(s.items.pop()).toreadonly(),
     pickle.STACK_GLOBAL: lambda s: s.builder.find(*s.take(2)),
     pickle.REDUCE: lambda s: s.builder.call(*s.take(2)),
     pickle.NEWOBJ: lambda s: s.builder.new(*s.take(2)),

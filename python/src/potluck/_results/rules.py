@@ -1,7 +1,7 @@
 """What a result may do with a name. Holding, calling and instantiating are separate permissions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .errors import never_allowed
@@ -46,9 +46,31 @@ def named(target: Any) -> Rule:
     return Rule(target)
 
 
-def instance(target: Any, check: Callable[[Any], None] | None = None) -> Rule:
+def instance(target: Any) -> Rule:
     """A class whose instances are made blank and then given their state."""
-    return Rule(target, new=lambda: target.__new__(target), check=check)
+    return Rule(target, new=lambda: target.__new__(target))
+
+
+def named_tuple(target: Any) -> Rule:
+    return Rule(target, new=lambda *fields: target._make(fields))
+
+
+def compiled_maker(base: type | tuple[type, ...]) -> Kind:
+    """One of Cython's unpickling functions. It may set numeric fields, but it would set attributes unchecked."""
+
+    def kind(target: Any) -> Rule:
+        def call(cls: type, checksum: int, state: Any) -> Any:
+            if state is not None and not (type(state) is tuple and all(type(field) is float for field in state)):
+                raise never_allowed(f"passes attributes to {name_of(target)}")
+            return target(cls, checksum, state)
+
+        return Rule(target, call=call, takes_class=base, fresh=True)
+
+    return kind
+
+
+def checked(check: Callable[[Any], None], kind: Kind = instance) -> Kind:
+    return lambda target: replace(kind(target), check=check)
 
 
 def called(*types: type, fresh: bool = False, held: bool = False) -> Kind:

@@ -4,13 +4,25 @@ import enum
 import types
 from typing import Any
 
-from .errors import never_allowed
+from .errors import never_allowed, not_allowed, printable
+from .rules import name_of
 
 # `pickle` and `copy` look these up on the instance, so an attribute of the same name would steer them.
 _STEERING = frozenset(
-    f"__{word}__" for word in "class copy deepcopy getnewargs getnewargs_ex getstate reduce reduce_ex setstate".split()
+    f"__{word}__"
+    for word in [
+        "class",
+        "copy",
+        "deepcopy",
+        "getnewargs",
+        "getnewargs_ex",
+        "getstate",
+        "reduce",
+        "reduce_ex",
+        "setstate",
+    ]
 )
-_HARMLESS = frozenset({"__notes__"})
+_HARMLESS = frozenset({"__doc__", "__name__", "__notes__", "__version__"})
 
 
 def is_shared(value: object) -> bool:
@@ -38,6 +50,9 @@ def restore(target: Any, state: Any, allowed: bool) -> None:
 
 def _slot(cls: type, name: str) -> types.MemberDescriptorType:
     for base in cls.__mro__:
+        # Printing one of these reads its fields without checking their types.
+        if base in (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError):
+            continue
         if isinstance(slot := vars(base).get(name), types.MemberDescriptorType):
             return slot
     raise never_allowed(f"sets {name!r}, which is not a slot of {cls.__name__}")
@@ -52,6 +67,8 @@ def _checked(state: Any, cls: type, allowed: bool) -> Any:
     else:
         state = dict(dict.items(state))
         refused = [name for name in state if type(name) is not str or (_is_special(name) and name not in _HARMLESS)]
+    if refused and type(refused[0]) is str and refused[0] not in _STEERING:
+        raise not_allowed(name_of(cls), why=f"with the special attribute {printable(refused[0])}")
     if refused:
         raise never_allowed(f"gives a {cls.__name__} the attribute {refused[0]!r}")
     return state.copy()

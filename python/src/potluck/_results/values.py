@@ -19,6 +19,14 @@ def enum_member(cls: type[enum.Enum], key: str | int) -> enum.Enum:
     return cls.__members__[key]
 
 
+def without_attribute(value: object, name: str) -> Any:
+    """The usual reduction, less an attribute that holds classes and that the value works without."""
+    reduction = value.__reduce_ex__(5)
+    if len(reduction) < 3 or type(state := reduction[2]) is not dict:
+        return reduction
+    return *reduction[:2], {key: state[key] for key in state if key != name} or None, *reduction[3:]
+
+
 class Constant:
     """Takes the place of a `defaultdict` factory such as `lambda: 0`, whose code may not come back."""
 

@@ -15,10 +15,16 @@ _TABLE_OF_PACKAGE = {
     f"{_RESULTS}.arrays": "of_numpy",
     f"{_RESULTS}.generators": "of_numpy",
     "pandas": "of_pandas",
-    "pyarrow": "of_pandas",
-    "pytz": "of_pandas",
-    "dateutil": "of_pandas",
-    "scipy": "of_scipy",
+    "pyarrow": "of_pyarrow",
+    "pytz": "of_time_zones",
+    "dateutil": "of_time_zones",
+    "scipy.sparse": "of_scipy",
+    "copyreg": "of_scipy",
+    "scipy.interpolate": "of_sklearn",
+    "scipy._external": "of_sklearn",
+    "scipy._lib": "of_sklearn",
+    "dask.bag": "of_dask",
+    "dask.typing": "of_dask",
     "sklearn": "of_sklearn",
     # Some releases of scikit-learn compile their loss functions under this name.
     "_loss": "of_sklearn",
@@ -26,16 +32,17 @@ _TABLE_OF_PACKAGE = {
 
 
 def rule_for(module: str, name: str) -> Rule | None:
-    package = module if module in _TABLE_OF_PACKAGE else module.partition(".")[0]
-    if package in _TABLE_OF_PACKAGE:
-        return _library_rules(_TABLE_OF_PACKAGE[package]).get((module, name))
+    package, *inner = module.split(".", 2)
+    for prefix in (module, ".".join([package, *inner[:1]]), package):
+        if prefix in _TABLE_OF_PACKAGE:
+            return _library_rules(_TABLE_OF_PACKAGE[prefix]).get((module, name))
     if package in sys.stdlib_module_names:
         return _standard_rules(package).get((module, name))
     return _potluck_rules().get((module, name))
 
 
 def rule_of(target: Any) -> Rule | None:
-    rule = rule_for(getattr(target, "__module__", None) or "", getattr(target, "__qualname__", ""))
+    rule = rule_for(str(getattr(target, "__module__", "")), getattr(target, "__qualname__", ""))
     return rule if rule is not None and rule.target is target else None
 
 

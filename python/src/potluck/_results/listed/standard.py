@@ -6,9 +6,9 @@ import enum
 import re
 from typing import Any
 
-from .. import definitions, exceptions, values
+from .. import definitions, exceptions, libraries, values
 from ..errors import DamagedResult, UntrustedResult, never_allowed
-from ..rules import Rule, called, held, instance, maker_of, name_of, named
+from ..rules import Rule, called, held, instance, maker_of, name_of, named, named_tuple
 from .tables import Listing, Row, exceptions_in, resolve
 
 _NONE = type(None)
@@ -37,16 +37,13 @@ def _factory_dict(target: Any) -> Rule:
     return Rule(target, held=True, call=call, fresh=True)
 
 
-def _named_tuple(target: Any) -> Rule:
-    return Rule(target, new=lambda *fields: target._make(fields))
-
-
 def _bare_object(target: Any) -> Rule:
     return Rule(target, held=True, new=object)
 
 
 _VALUES: list[Row] = [
-    (held, "builtins", "bool bytearray bytes dict float frozenset int list set str tuple Ellipsis NotImplemented"),
+    (held, "builtins", "bool bytearray bytes dict float frozenset int set str tuple Ellipsis NotImplemented"),
+    (called(fresh=True, held=True), "builtins", "list"),
     (_bare_object, "builtins", "object"),
     (_type_of_constant, "builtins", "type"),
     (called(float, held=True), "builtins", "complex"),
@@ -63,7 +60,7 @@ _VALUES: list[Row] = [
     (called(bytes, int, datetime.tzinfo, held=True), "datetime", "date datetime time timedelta"),
     (called(datetime.timedelta, str), "datetime", "timezone"),
     (called(str, held=True), "decimal", "Decimal"),
-    (_named_tuple, "decimal", "DecimalTuple"),
+    (named_tuple, "decimal", "DecimalTuple"),
     (called(int, str, held=True), "fractions", "Fraction"),
     (named, "http", "HTTPMethod HTTPStatus"),
     (called(int, str), "ipaddress", "IPv4Address IPv4Interface IPv4Network IPv6Address IPv6Interface IPv6Network"),
@@ -79,7 +76,7 @@ _VALUES: list[Row] = [
     (instance, "subprocess", "CompletedProcess"),
     (_fields, "time", "struct_time"),
     (called(fresh=True), "types", "SimpleNamespace"),
-    (_named_tuple, "urllib.parse", "DefragResult ParseResult ParseResultBytes SplitResult SplitResultBytes"),
+    (named_tuple, "urllib.parse", "DefragResult ParseResult ParseResultBytes SplitResult SplitResultBytes"),
     (instance, "uuid", "UUID"),
     (named, "uuid", "SafeUUID"),
     (called(str), "zoneinfo", "ZoneInfo"),
@@ -153,10 +150,12 @@ def rules(package: str) -> Listing:
 def potluck_rules() -> Listing:
     for rule in (
         named(definitions.find),
+        named(exceptions.set_fields),
         named(DamagedResult),
         named(UntrustedResult),
         maker_of(BaseException)(exceptions.rebuild),
         maker_of(enum.Enum, fresh=False)(values.enum_member),
+        called(dict)(libraries.array_check),
         called(_NONE, int, float, complex, str, bytes, tuple)(values.Constant),
     ):
         module, _, name = name_of(rule.target).rpartition(".")
