@@ -97,7 +97,8 @@ def _allowed(target: Any) -> Rule:
         return target.__new__(target, *args, **keywords)
 
     known = listed.rule_of(target)
-    return Rule(target, held=True, call=target, new=new, fresh=True, check=known and known.check, allowed=True)
+    check = None if known is None else known.check
+    return Rule(target, held=True, call=target, new=new, fresh=True, check=check, allowed=True)
 
 
 def _resolve(name: str) -> Any:

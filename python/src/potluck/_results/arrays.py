@@ -24,7 +24,8 @@ def reduce(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return _reduce_dtype(value)
     if isinstance(value, np.ufunc):
-        return (ufunc, (value.__name__,)) if vars(np).get(value.__name__) is value else NotImplemented
+        name = value.__name__
+        return (ufunc, (name,)) if vars(np).get(name) is value else NotImplemented
     if isinstance(value, np.generic):
         return _reduce_scalar(value)
     if type(value) in (np.ndarray, np.memmap):

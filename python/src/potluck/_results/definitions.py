@@ -37,12 +37,10 @@ def note_sent(value: object, reduction: Any) -> Any:
     """
     if type(value) is types.FunctionType:
         if reduction is not NotImplemented and (token := _sent_tokens.get(value)):
-            make, args, *rest = reduction
-            return (_receive, (token, make, args), *rest)
+            return _with_token(token, reduction)
     elif type(value) is functools.partial:
         if token := _sent_tokens.get(value):
-            make, args, *rest = value.__reduce__()
-            return (_receive, (token, make, args), *rest)
+            return _with_token(token, value.__reduce__())
     elif isinstance(value, collections.defaultdict):
         _record(value.default_factory)
     elif _is_estimator_or_scorer(value):
@@ -96,6 +94,11 @@ def find(name: str, line: int, token: str | None, code: bytes | None) -> Any:
     if code is None:
         raise pickle.UnpicklingError(f"the result refers to {name}, which no longer exists in this process")
     return pickle.loads(code)
+
+
+def _with_token(token: str, reduction: Any) -> tuple[Any, ...]:
+    make, args, *rest = reduction
+    return _receive, (token, make, args), *rest
 
 
 def _receive(token: str, make: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -36,7 +36,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return values.reduce_defaultdict(obj)
         if cls.__module__ == "zoneinfo" and getattr(obj, "key", None):
             return cls, (obj.key,)
-        if issubclass(cls, typing.Generic) and "__orig_class__" in getattr(obj, "__dict__", ()):  # type: ignore[arg-type]
+        if issubclass(cls, typing.Generic) and "__orig_class__" in getattr(obj, "__dict__", ()):
             return values.without_attribute(obj, "__orig_class__")
         if cls is functools.partial and definitions.was_received(obj):
             return definitions.reduce(obj)

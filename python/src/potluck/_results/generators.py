@@ -25,8 +25,8 @@ def reduce(value: Any) -> Any:
         if name in _BIT_GENERATORS:
             return bit_generator, (value.state, value._seed_seq)
     elif module.startswith("scipy.stats") and name in ("rv_continuous_frozen", "rv_discrete_frozen"):
-        stats = sys.modules["scipy.stats"]
-        if type(vars(stats).get(value.dist.name)) is type(value.dist):
+        family: Any = vars(sys.modules["scipy.stats"]).get(value.dist.name)
+        if family is not None and type(family) is type(value.dist):
             shares_global_state = value.random_state is sys.modules["numpy.random"].mtrand._rand
             seed = None if shares_global_state else value.random_state
             return distribution, (value.dist.name, value.args, value.kwds, seed)

@@ -28,7 +28,8 @@ def _globals_in(pickled: Buffer) -> list[tuple[str, str]]:
     """An honest pickle pushes a module and a name just before each global. Nothing is lost if another misleads this."""
     found: dict[tuple[str, str], None] = {}
     memo: list[object] = []
-    module = name = None
+    module: object = None
+    name: object = None
     try:
         for _, (opcode, argument, _) in zip(range(_MOST_OPCODES), pickletools.genops(bytes(pickled)), strict=False):
             if opcode.name == "MEMOIZE":

@@ -9,18 +9,8 @@ from .rules import name_of
 
 # `pickle` and `copy` look these up on the instance, so an attribute of the same name would steer them.
 _STEERING = frozenset(
-    f"__{word}__"
-    for word in [
-        "class",
-        "copy",
-        "deepcopy",
-        "getnewargs",
-        "getnewargs_ex",
-        "getstate",
-        "reduce",
-        "reduce_ex",
-        "setstate",
-    ]
+    {"__class__", "__copy__", "__deepcopy__", "__getstate__", "__setstate__"}
+    | {"__getnewargs__", "__getnewargs_ex__", "__reduce__", "__reduce_ex__"}
 )
 _HARMLESS = frozenset({"__doc__", "__name__", "__notes__", "__version__"})
 

@@ -22,7 +22,7 @@ _LEAF = -1
 def _check_methods(estimator: Any) -> None:
     for attribute in _METHOD_ATTRIBUTES:
         value = vars(estimator).get(attribute)
-        for method in value if type(value) in (list, tuple) else [value]:  # type: ignore[union-attr]
+        for method in value if isinstance(value, list | tuple) else [value]:
             if not isinstance(method, str | None) or method not in _METHODS:
                 raise never_allowed(f"tells a {type(estimator).__name__} to call the method {method!r}")
 
@@ -56,30 +56,11 @@ def _classes(module: str, names: str) -> tuple[type, ...]:
 
 
 _estimator = checked(_check_methods)
-_DISTANCES = " ".join(
-    f"{name}Distance{bits}"
-    for name in [
-        "BrayCurtis",
-        "Canberra",
-        "Chebyshev",
-        "Dice",
-        "Euclidean",
-        "Hamming",
-        "Haversine",
-        "Jaccard",
-        "Kulsinski",
-        "Mahalanobis",
-        "Manhattan",
-        "Matching",
-        "Minkowski",
-        "RogersTanimoto",
-        "RussellRao",
-        "SEuclidean",
-        "SokalMichener",
-        "SokalSneath",
-    ]
-    for bits in ("", "32", "64")
+_METRICS = (
+    "BrayCurtis Canberra Chebyshev Dice Euclidean Hamming Haversine Jaccard Kulsinski Mahalanobis Manhattan Matching "
+    "Minkowski RogersTanimoto RussellRao SEuclidean SokalMichener SokalSneath"
 )
+_DISTANCES = " ".join(f"{name}Distance{bits}" for name in _METRICS.split() for bits in ("", "32", "64"))
 _LOSSES = (
     "AbsoluteError ExponentialLoss HalfBinomialLoss HalfGammaLoss HalfMultinomialLoss HalfPoissonLoss HalfSquaredError "
     "HalfTweedieLoss HalfTweedieLossIdentity HuberLoss PinballLoss"
