@@ -1,13 +1,12 @@
 //! `share`, `unshare`, `files` and `undo`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use bstr::ByteSlice;
 use clap::{Args, Subcommand};
-use potluck_client::{Client, Error, Find, Node, Project, Projects};
+use potluck_client::{Error, Node, Project, Projects};
 use potluck_proto::units::{count, show_size};
 use potluck_proto::{JobId, NodeId, printable};
 use serde::Serialize;
@@ -146,29 +145,12 @@ fn share(context: &Context, projects: &Projects, options: ShareOptions) -> anyho
 /// A name is only what a member calls itself, so it is looked up once, and the id is kept.
 fn members(context: &Context, names: &[String]) -> anyhow::Result<Vec<(NodeId, String)>> {
     let names = Vec::from_iter(names.iter().map(|name| name.trim()));
-    let mut known = BTreeMap::new();
-    if names.iter().any(|name| name.parse::<NodeId>().is_err()) {
-        let node = context.node_options().connect_or_start_with(|home| InProcess::start(home, None))?;
-        known.extend(node.find(Find::default())?.nodes.into_iter().map(|found| (found.id, found.name)));
-        known.extend(Client::connect(node.home())?.peers()?.into_iter().map(|peer| (peer.id, peer.name)));
-    }
-    let member = |name: &str| {
-        let ids = name
-            .parse()
-            .map(|id| vec![id])
-            .unwrap_or_else(|_| known.iter().filter(|(_, it)| *it == name).map(|(id, _)| *id).collect());
-        match ids[..] {
-            [id] => Ok((id, name.to_owned())),
-            [] => bail!(
-                "--with: no member called {name:?} is known or can be found; give its id, which `potluck status` shows there"
-            ),
-            _ => bail!(
-                "--with: several members are called {name}; give one of their ids: {}",
-                Vec::from_iter(ids.iter().map(NodeId::to_string)).join(" ")
-            ),
-        }
+    let node = match names.iter().all(|name| name.parse::<NodeId>().is_ok()) {
+        true => Node::at(&context.home),
+        false => context.node_options().connect_or_start_with(|home| InProcess::start(home, None))?,
     };
-    names.into_iter().map(member).collect()
+    let ids = node.members(&names).context("--with")?;
+    Ok(ids.into_iter().zip(names.into_iter().map(String::from)).collect())
 }
 
 fn unshare(context: &Context, projects: &Projects, folder: &Path) -> anyhow::Result<()> {

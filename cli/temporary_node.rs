@@ -27,7 +27,8 @@ impl TemporaryNode for InProcess {
 pub fn serve() -> anyhow::Result<ExitCode> {
     let home =
         std::env::args_os().nth(2).with_context(|| format!("{TEMPORARY_NODE_COMMAND} needs a home"))?;
-    let node = InProcess::start(home.as_ref(), None)?;
+    let cpus = std::env::args_os().nth(3).map(|cpus| cpus.to_string_lossy().parse()).transpose();
+    let node = InProcess::start(home.as_ref(), cpus.context("cannot read the number of CPUs")?)?;
     let folder = std::path::absolute(node.home())?;
     let mut stdout = io::stdout();
     stdout.write_all(&[folder.as_os_str().as_bytes(), b"\0"].concat())?;

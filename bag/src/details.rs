@@ -40,7 +40,7 @@ impl InputDetails {
 
     pub(crate) fn for_task(&self, inputs: &[Input]) -> TaskDetails {
         let inputs = inputs.iter().map(|input| self.get(input.path.as_bytes())).collect();
-        TaskDetails { umask: self.umask, inputs, view: None }
+        TaskDetails { umask: self.umask, inputs, ..TaskDetails::default() }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::BString;
 use potluck_project::{Effect, Naming, Sharing};
 use potluck_proto::message::view::ViewTerms;
-use potluck_proto::place::{absolute_path, as_bytes, as_path, join, split};
+use potluck_proto::place::{as_bytes, as_path, join, split};
 use potluck_proto::{OutputFile, TaskNumber};
 
 use crate::details::InputDetails;
@@ -116,9 +116,7 @@ impl Recipe {
         }
         let outputs = Vec::from_iter(self.patterns(&self.templates().outputs, values).iter().map(rooted));
         let effect = |file: &'a OutputFile| {
-            // One that climbs above the root is no more shared than the root.
-            let path =
-                absolute_path(&self.folder, &file.path).filter(|path| !path.is_empty()).unwrap_or("/".into());
+            let path = Effect::unnamed(&self.folder, file).path;
             let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(&path[1..]));
             let naming = Naming {
                 by_out: among(&outputs),

@@ -278,6 +278,11 @@ impl Barter {
         self.buyer.seat(attempt)
     }
 
+    /// The same for a turn, while it may yet count.
+    pub fn turn(&self, attempt: AttemptId) -> Option<&potluck_proto::calls::Turn> {
+        self.buyer.turn(attempt)
+    }
+
     /// Whether the job is still in the run that a [`Seat`] names.
     pub fn is_under_way(&self, job: JobId, run: u64) -> bool {
         self.buyer.is_under_way(job, run)

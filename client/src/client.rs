@@ -9,6 +9,7 @@ use std::path::Path;
 
 use bstr::BString;
 use potluck_bag::{ExplicitTask, Recipe};
+use potluck_control::calls::{CallsOpening, Generation};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
     CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
@@ -234,6 +235,24 @@ impl Client {
     /// Says that the job gets no more tasks, and returns once that is on disk.
     pub fn close(&mut self, job: JobId) -> Result<()> {
         self.ask(Request::Close(job))
+    }
+
+    /// Returns the job, why this machine can have no view if so, and the socket on which its turns arrive.
+    pub(crate) fn open_calls(mut self, opening: CallsOpening) -> Result<(JobId, Option<String>, UnixStream)> {
+        let (job, lack) = self.ask(Request::OpenCalls(Box::new(opening)))?;
+        Ok((job, lack, self.socket.into_inner()))
+    }
+
+    pub(crate) fn renew(&mut self, job: JobId, generation: Generation) -> Result<Option<Sharing>> {
+        self.ask(Request::Renew { job, generation })
+    }
+
+    pub(crate) fn add_turns(&mut self, job: JobId, turns: u64, oldest: u64) -> Result<()> {
+        self.ask(Request::AddTurns { job, turns, oldest })
+    }
+
+    pub(crate) fn end_calls(&mut self, job: JobId) -> Result<()> {
+        self.ask(Request::EndCalls(job))
     }
 
     /// This user's jobs.

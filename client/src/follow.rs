@@ -73,6 +73,26 @@ impl JobNotice {
     fn new(text: String) -> Self {
         Self { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false }
     }
+
+    /// Adds why no node can run the job, if that is so.
+    pub(crate) fn explain(connection: &Connection, text: String, state: State) -> Result<JobNotice> {
+        let mut notice = JobNotice::new(text);
+        if let Some(home) = stranded::home_that_is_too_small(connection, &notice.text)? {
+            return Ok(JobNotice { nearest: vec![home], is_hopeless: true, ..notice });
+        }
+        if state != State::Queued {
+            return Ok(notice);
+        }
+        let why = connection.ask(|client, job| client.why(job))?;
+        notice.warnings = why.warnings;
+        // The job may have ended since the notice, and then `why` lists no node.
+        if !why.state.has_ended() && why.nearest.iter().all(|node| !node.obstacles.is_empty()) {
+            notice.nearest = why.nearest;
+            notice.is_hopeless = connection.pool.is_temporary()
+                && connection.ask(|client, _| client.status())?.contacts.is_empty();
+        }
+        Ok(notice)
+    }
 }
 
 impl fmt::Display for JobNotice {
@@ -144,7 +164,7 @@ impl Updates {
         let mut notices: Vec<JobNotice> = Vec::new();
         for text in progress.notices {
             if !self.notices_given.contains(&text) && notices.iter().all(|notice| notice.text != text) {
-                notices.push(self.explain(text, progress.job.state)?);
+                notices.push(JobNotice::explain(&self.connection, text, progress.job.state)?);
             }
         }
         self.notices_given.extend(notices.iter().map(|notice| notice.text.clone()));
@@ -154,26 +174,6 @@ impl Updates {
         self.has_ended = progress.job.state.has_ended();
         let folder = OsString::from_vec(progress.folder.into()).into();
         Ok(Update { job: progress.job, folder, results: progress.results, undelivered, replaced, notices })
-    }
-
-    /// Adds why no node can run the job, if that is so.
-    fn explain(&self, text: String, state: State) -> Result<JobNotice> {
-        let mut notice = JobNotice::new(text);
-        if let Some(home) = stranded::home_that_is_too_small(&self.connection, &notice.text)? {
-            return Ok(JobNotice { nearest: vec![home], is_hopeless: true, ..notice });
-        }
-        if state != State::Queued {
-            return Ok(notice);
-        }
-        let why = self.connection.ask(|client, job| client.why(job))?;
-        notice.warnings = why.warnings;
-        // The job may have ended since the notice, and then `why` lists no node.
-        if !why.state.has_ended() && why.nearest.iter().all(|node| !node.obstacles.is_empty()) {
-            notice.nearest = why.nearest;
-            notice.is_hopeless = self.connection.pool.is_temporary()
-                && self.connection.ask(|client, _| client.status())?.contacts.is_empty();
-        }
-        Ok(notice)
     }
 }
 

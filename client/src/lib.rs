@@ -4,6 +4,7 @@
 //! - A [`Node`] is the node on this machine: the running one, or a temporary one that it starts.
 //! - [`Node::submit`] takes a [`Template`], which is one command over lists of arguments.
 //! - [`Node::open`] starts a job that grows. [`Task`]s are added to the [`OpenJob`] until it is closed.
+//! - [`Node::calls`] starts a job of [`Calls`] to warm interpreters, which is what the Python package is built on.
 //! - [`Projects`] are the folders that the user shares. A template's job in one sees it whole, on any host.
 //! - A [`Job`] of either kind is followed, waited for, cancelled and retried. Following it delivers its files.
 //!
@@ -18,6 +19,7 @@
 
 #![warn(missing_docs)]
 
+mod calls;
 mod changed_inputs;
 mod client;
 mod connection;
@@ -42,6 +44,7 @@ mod task;
 mod template;
 mod temporary;
 
+pub use calls::{Answer, Call, CallEvent, CallOptions, Calls, Interpreter, Object};
 pub use client::Client;
 pub use connection::Pages;
 pub use delivery::{Replaced, Undelivered, UndeliveredReason, Undone};
@@ -59,8 +62,8 @@ pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
 pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, views};
 pub use potluck_project::Hold;
 pub use potluck_proto::{
-    Amounts, Content, Favours, FileKind, Flaw, Halt, JobId, JobTerms, RelativePath, Requirement, State,
-    TaskNumber,
+    Amounts, Content, Favours, FileKind, Flaw, Halt, JobId, JobTerms, NodeId, RelativePath, Requirement,
+    State, TaskNumber,
 };
 pub use projects::{Project, Projects};
 pub use tail::{Tail, TailEvent};

@@ -1,13 +1,15 @@
 //! A handle to a node, and the ways to get one.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use potluck_control::Find;
 use potluck_control::views::{FindView, JobView};
-use potluck_proto::{JobId, limits};
+use potluck_proto::{JobId, NodeId, limits};
 
+use crate::calls::{CallOptions, Calls};
 use crate::client::Client;
 use crate::connection::Connection;
 use crate::error::{Error, Result};
@@ -37,7 +39,7 @@ pub fn default_home() -> Option<PathBuf> {
 /// dies. Its jobs end with it.
 #[derive(Clone)]
 pub struct Node {
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
 }
 
 impl Node {
@@ -101,6 +103,38 @@ impl Node {
         OpenJob::new(self.job(id), folder, idle_limit)
     }
 
+    /// Starts a job of calls. It lasts until the [`Calls`] are finished or dropped, or this process dies.
+    pub fn calls(&self, options: CallOptions) -> Result<Calls> {
+        Calls::open(self, options)
+    }
+
+    /// The ids of the members that have these names or ids. A name is only what a member calls itself.
+    pub fn members(&self, names: &[impl AsRef<str>]) -> Result<Vec<NodeId>> {
+        let names = Vec::from_iter(names.iter().map(AsRef::as_ref));
+        let mut known = BTreeMap::new();
+        if names.iter().any(|name| name.parse::<NodeId>().is_err()) {
+            known.extend([self.pool.ask(Client::status).map(|own| (own.id, own.name))?]);
+            known.extend(self.find(Find::default())?.nodes.into_iter().map(|found| (found.id, found.name)));
+            known.extend(self.pool.ask(Client::peers)?.into_iter().map(|peer| (peer.id, peer.name)));
+        }
+        let member = |name: &&str| {
+            let called = || known.iter().filter(|(_, it)| it == name).map(|(id, _)| *id).collect();
+            let ids: Vec<NodeId> = name.parse().map_or_else(|_| called(), |id| vec![id]);
+            let text = match ids[..] {
+                [id] => return Ok(id),
+                [] => format!(
+                    "no member called {name:?} is known or can be found; give its id, which `potluck status` shows there"
+                ),
+                _ => format!(
+                    "several members are called {name}; give one of their ids: {}",
+                    Vec::from_iter(ids.iter().map(NodeId::to_string)).join(" ")
+                ),
+            };
+            Err(Error::Refused(text))
+        };
+        names.iter().map(member).collect()
+    }
+
     /// A handle to a job that was submitted earlier. If there is none of this id, its calls fail with
     /// [`Error::NoSuchJob`].
     pub fn job(&self, id: JobId) -> Job {
@@ -133,6 +167,7 @@ impl fmt::Debug for Node {
 pub struct NodeOptions {
     home: Option<PathBuf>,
     program: Option<PathBuf>,
+    cpus: Option<u32>,
     callbacks: Callbacks,
 }
 
@@ -146,6 +181,11 @@ impl NodeOptions {
     /// on `PATH`.
     pub fn program(self, program: impl Into<PathBuf>) -> Self {
         Self { program: Some(program.into()), ..self }
+    }
+
+    /// The CPUs of a temporary node that is in no grid, unless its settings give a number. The default is the machine's.
+    pub fn temporary_cpus(self, cpus: u32) -> Self {
+        Self { cpus: Some(cpus), ..self }
     }
 
     /// Gets each [`Notice`], on the thread whose call has it. Without this they are dropped.
@@ -173,7 +213,8 @@ impl NodeOptions {
     /// which borrows from the home's grid and never lends.
     pub fn connect_or_start(mut self) -> Result<Node> {
         let program = self.program.take().unwrap_or_else(|| PROGRAM.into());
-        self.connect_or_start_with(|home| NodeProcess::start(&program, home))
+        let cpus = self.cpus;
+        self.connect_or_start_with(|home| NodeProcess::start(&program, home, cpus))
     }
 
     /// The same, for a program that holds a node of its own and so need not run another. `start` is given

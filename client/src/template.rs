@@ -127,7 +127,7 @@ impl Template {
         };
         let mut notices = Vec::new();
         let sharing =
-            projects.map(|projects| projects.for_job(&mut draft.folder, options.share, &mut notices));
+            projects.map(|projects| projects.for_job(&mut draft.folder, options.share, None, &mut notices));
         let sealed = match sharing.transpose()?.flatten() {
             Some(sharing) => {
                 notices.extend(environment.add_all_to(&mut draft, terms.ranks.is_some()));

@@ -26,12 +26,12 @@ pub struct NodeProcess {
 
 impl NodeProcess {
     /// Returns once the node serves. It takes its settings from `user_home`.
-    pub fn start(program: &Path, user_home: &Path) -> Result<Self> {
+    pub fn start(program: &Path, user_home: &Path, cpus: Option<u32>) -> Result<Self> {
         let failed = |cause: io::Error| {
             Error::CannotStart(format!("cannot run {} to start a node: {cause}", program.display()))
         };
         let mut command = Command::new(program);
-        command.arg(TEMPORARY_NODE_COMMAND).arg(user_home);
+        command.arg(TEMPORARY_NODE_COMMAND).arg(user_home).args(cpus.map(|cpus| cpus.to_string()));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C at the terminal is for the caller, who may still want the node.
         let mut child = command.process_group(0).spawn().map_err(failed)?;

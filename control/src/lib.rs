@@ -19,6 +19,7 @@
 //! answering the old request with the old type. The client uses the old one whenever that can say what is
 //! wanted, so that only the new feature needs a new node.
 
+pub mod calls;
 pub mod detailed;
 pub mod protocol;
 mod stamp;

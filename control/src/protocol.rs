@@ -16,11 +16,12 @@ use potluck_proto::settings::Method;
 use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
 use serde::{Deserialize, Serialize};
 
+use crate::calls::{CallsOpening, Generation};
 use crate::stamp::Stamp;
 
 /// This release's version. A node answers a greeting of version 2 or more with a `Reply<u32>` that holds
 /// its own version, whether that is higher or lower.
-pub const CONTROL_VERSION: u32 = 2;
+pub const CONTROL_VERSION: u32 = 3;
 /// That of release 0.1.0. Every node answers a greeting of this version with a `Reply<()>`.
 pub const FIRST_VERSION: u32 = 1;
 /// How a node of the first version refuses any other. The client then connects again with that one.
@@ -29,8 +30,9 @@ pub const VERSION_REFUSAL: &str = "the node runs another version of Potluck; res
 /// How the refusal to forget a job ends, while another process follows it. The client then asks again.
 pub const FOLLOWED_REFUSAL: &str = "is still reading its results";
 
-/// `potluck temporary-node HOME` runs a node with that home's settings, in a folder of its own. Once it
-/// serves, it prints that folder and a NUL. It stops at the first byte on its stdin, or at the end of it.
+/// `potluck temporary-node HOME [CPUS]` runs a node with that home's settings, in a folder of its own. Outside a
+/// grid it has that many CPUs, unless the settings say otherwise. Once it serves, it prints that folder and a
+/// NUL. It stops at the first byte on its stdin, or at the end of it.
 pub const TEMPORARY_NODE_COMMAND: &str = "temporary-node";
 
 /// An error is a sentence for the user.
@@ -139,6 +141,23 @@ pub enum Request {
     Missed(JobId),
     /// How many bytes of its project other machines have fetched since the node started, as a `u64`.
     Fetched(JobId),
+    /// Starts a job of calls. The reply is its `JobId`, and why this machine can have no view, if so. From then on
+    /// the connection carries only [`Arrival`](crate::calls::Arrival)s, and the job is cancelled when it closes.
+    OpenCalls(Box<CallsOpening>),
+    /// The turns that are sent out from now on belong to this generation. The reply is an `Option<Sharing>`, with
+    /// the snapshot that the node has taken for it.
+    Renew {
+        job: JobId,
+        generation: Generation,
+    },
+    /// The reply is `()`. Generations below `oldest` are no longer needed.
+    AddTurns {
+        job: JobId,
+        turns: u64,
+        oldest: u64,
+    },
+    /// Ends a job of calls. The reply is `()`.
+    EndCalls(JobId),
 }
 
 impl Request {
@@ -185,6 +204,7 @@ impl Request {
             | Self::Reads { .. }
             | Self::Missed(_)
             | Self::Fetched(_) => 2,
+            Self::OpenCalls(_) | Self::Renew { .. } | Self::AddTurns { .. } | Self::EndCalls(_) => 3,
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn check_batch(
     }
     match (intake, progress.end_state()) {
         (Intake::Abandoned, _) => return Err(Refusal::Abandoned(job)),
-        (Intake::Closed, _) => return Err(Refusal::Closed(job)),
+        (Intake::Closed | Intake::Turns, _) => return Err(Refusal::Closed(job)),
         (_, Some(state)) => return Err(Refusal::Ended { job, state }),
         _ if first != next => return Err(Refusal::OutOfTurn { job, first, next }),
         _ if progress.total + count > limits::TASKS_PER_JOB => return Err(Refusal::TooManyTasks),

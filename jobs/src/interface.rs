@@ -34,6 +34,8 @@ pub enum Intake {
     Closed,
     /// The node closed it, so it may lack tasks that its client meant to add.
     Abandoned,
+    /// It is a job of calls, whose caller asks for turns. None is stored, so it ends with the node's process.
+    Turns,
 }
 
 /// A job that is on disk: a new one, or one from before this start.
@@ -67,6 +69,8 @@ pub enum Source {
         setup: ExplicitSetup,
         tasks: Vec<(TaskNumber, LoadedTask)>,
     },
+    /// The bag gives a turn for any number.
+    Turns(Arc<dyn Bag>),
 }
 
 #[derive(Clone, Debug)]
@@ -120,6 +124,11 @@ pub enum Change {
         job: JobId,
         first: TaskNumber,
         tasks: Vec<Arc<ExplicitTask>>,
+    },
+    /// A job of calls has this many more turns.
+    Grown {
+        job: JobId,
+        turns: u64,
     },
     Closed {
         job: JobId,
@@ -184,4 +193,10 @@ pub enum Refusal {
     NotEarlier { task: TaskNumber, earlier: TaskNumber },
     #[error("task {0} has no command")]
     NoCommand(TaskNumber),
+    #[error("job {0} ran the calls of a program, which were not stored; run that program again")]
+    CallsAreGone(JobId),
+    #[error(
+        "job {0} runs the calls of a program, so nothing can follow it; submit once that program has ended"
+    )]
+    FollowsCalls(JobId),
 }

@@ -71,6 +71,10 @@ impl Job {
         if !standing.state.has_ended() && self.end_state().is_some() && !self.is_held {
             standing.state = State::Running;
         }
+        // Turns are asked for ahead of need, and those that never came have not failed.
+        if self.intake == Intake::Turns && standing.state.has_ended() {
+            (standing.failed, standing.cancelled) = (self.committed.failed, self.committed.unfinished());
+        }
         standing
     }
 
@@ -147,6 +151,10 @@ impl Job {
                 out.tell_market(barter::Input::Submit(Box::new(NewJob { id, user, terms, bag, past })));
                 None
             }
+            Source::Turns(bag) => {
+                out.tell_market(barter::Input::Open(Box::new(NewJob { id, user, terms, bag, past })));
+                None
+            }
             Source::Explicit { setup, tasks } => {
                 let mut graph = TaskGraph::new(setup, self.committed.total, &past.done, &failed);
                 graph.take_read(tasks, &mut failed);
@@ -188,6 +196,31 @@ impl Job {
         self.write(out, vec![Change::Added { job, first, tasks: tasks.clone() }]);
         out.once_durable(Sequel::Admit { job, first, tasks });
         Ok(Added::Taken)
+    }
+
+    pub(crate) fn add_turns(&mut self, out: &mut Outbox, turns: u64) -> Result<(), Refusal> {
+        let (job, first) = (self.id(), self.progress.total + 1);
+        match self.end_state() {
+            _ if self.intake != Intake::Turns => return Err(Refusal::Closed(job)),
+            Some(state) => return Err(Refusal::Ended { job, state }),
+            None if turns > limits::TASKS_PER_BATCH as u64 => return Err(Refusal::BatchTooLarge),
+            None if self.progress.total + turns > limits::TASKS_PER_JOB => return Err(Refusal::TooManyTasks),
+            None if turns == 0 => return Ok(()),
+            None => {}
+        }
+        self.progress.total += turns;
+        self.write(out, vec![Change::Grown { job, turns }]);
+        // No restart takes them up, so they need not wait for the disk.
+        out.tell_market(barter::Input::Ready { job, tasks: std::iter::once(first..first + turns).collect() });
+        Ok(())
+    }
+
+    /// The caller has all its answers.
+    pub(crate) fn end_turns(&mut self, out: &mut Outbox) {
+        if self.intake == Intake::Turns && self.is_in_market() {
+            let state = if self.progress.failed > 0 { State::Failed } else { State::Succeeded };
+            out.tell_market(barter::Input::End { job: self.id(), state, reason: None });
+        }
     }
 
     pub(crate) fn admit(&mut self, out: &mut Outbox, first: TaskNumber, tasks: Vec<Arc<ExplicitTask>>) {
@@ -314,7 +347,7 @@ impl Job {
         }
         let (state, reason) = match self.intake {
             _ if self.progress.unfinished() > 0 => return,
-            Intake::Open { .. } => return,
+            Intake::Open { .. } | Intake::Turns => return,
             Intake::Abandoned => (State::Failed, Some(ABANDONED.into())),
             Intake::Closed if self.progress.failed > 0 => (State::Failed, None),
             Intake::Closed => (State::Succeeded, None),

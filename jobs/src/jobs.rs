@@ -23,6 +23,7 @@ const READ_AGAIN: Duration = Duration::from_secs(1);
 
 const OWN_INPUTS: &str =
     "its tasks get their inputs as they were when added, and no outputs of the jobs that it follows";
+const CALLS_LOST: &str = "the node stopped, and calls do not outlast that";
 
 /// A driver sets the time, calls any method, and then drains [`Self::poll_output`]. A request's
 /// effect is on disk once the writes that have come out by then are.
@@ -116,6 +117,7 @@ impl Jobs {
         let job = self.of_user(user, earlier)?;
         match job.end_state() {
             _ if job.intake() == Intake::Abandoned => Err(Refusal::FollowsAbandoned(earlier)),
+            _ if job.intake() == Intake::Turns => Err(Refusal::FollowsCalls(earlier)),
             Some(State::Failed) => Err(Refusal::FollowsFailed(earlier)),
             Some(State::Cancelled) => Err(Refusal::FollowsCancelled(earlier)),
             _ => Ok(()),
@@ -134,6 +136,7 @@ impl Jobs {
         match work {
             _ if job.end_state().is_some() => return,
             Some(work) if !job.is_held() => job.start(&mut self.out, work, Some(id) > self.last_unmarked),
+            _ if job.intake() == Intake::Turns => self.end(id, State::Cancelled, Some(CALLS_LOST.into())),
             _ => self.queue(id),
         }
         self.attend(id);
@@ -152,6 +155,15 @@ impl Jobs {
     pub fn add(&mut self, id: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<Added, Refusal> {
         self.attend(id);
         self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?.add(&mut self.out, first, tasks)
+    }
+
+    pub fn add_turns(&mut self, id: JobId, turns: u64) -> Result<(), Refusal> {
+        self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?.add_turns(&mut self.out, turns)
+    }
+
+    /// Ends a job of calls, and any turn that it still has.
+    pub fn end_turns(&mut self, id: JobId) {
+        self.jobs.entry(id).and_modify(|job| job.end_turns(&mut self.out));
     }
 
     pub fn close(&mut self, id: JobId) -> Result<(), Refusal> {
@@ -175,7 +187,9 @@ impl Jobs {
     pub fn retry(&mut self, id: JobId) -> Result<u64, Refusal> {
         let obstacle = self.obstacle(id);
         let job = self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?;
-        if job.end_state().is_none() {
+        if job.intake() == Intake::Turns {
+            return Err(Refusal::CallsAreGone(id));
+        } else if job.end_state().is_none() {
             return Ok(job.retry_failed(&mut self.out));
         }
         let tasks = job.unsuccessful();

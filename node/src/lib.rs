@@ -7,6 +7,7 @@ pub mod ranks;
 pub mod settings;
 
 mod cache;
+mod calls;
 mod daemon;
 mod dashboard;
 mod dialling;

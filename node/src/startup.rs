@@ -114,7 +114,7 @@ impl Node {
             only_job,
         );
         let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
-        let sweeper = backend.sweeper.clone();
+        let (sweeper, calls) = (backend.sweeper.clone(), backend.calls.clone());
         server::start(backend, listener)?;
         if let Some(dashboard) = dashboard {
             tokio::spawn(dashboard.serve(NodeSource {
@@ -129,7 +129,7 @@ impl Node {
             profile,
             engine,
             host,
-            Storage { journal, loads, projects: projects.clone(), chunks },
+            Storage { journal, loads, projects: projects.clone(), chunks, calls },
             grid,
             &handle,
         );

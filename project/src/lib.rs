@@ -15,7 +15,7 @@ mod source;
 mod system;
 mod taking;
 
-pub use overview::Overview;
+pub use overview::{Overview, visit_folders};
 pub use reader::Reader;
 pub use rules::{Effect, Hold, Naming, Rules, Ruling};
 pub use scope::{Scope, ScopeError, Withheld, Zone, shown};

@@ -19,6 +19,26 @@ pub struct Overview {
     pub dead_links: Vec<(BString, BString)>,
 }
 
+/// The project's folders that tasks see, less its software. `visit` gets each before it is listed.
+pub fn visit_folders(scope: &Scope, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let mut sights = Sights::new(scope);
+    let mut open = Vec::from_iter(scope.project_folders().map(|folder| (folder.clone(), Sight::Project)));
+    while let Some((folder, sight)) = open.pop() {
+        visit(&folder)?;
+        let entries = fs::read_dir(as_path(&folder)).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let path = join(&folder, entry.file_name().as_encoded_bytes());
+            match sights.of_entry(sight, &path, true)? {
+                Sight::Withheld(_) | Sight::Software => {}
+                sight => {
+                    open.extend((!is_cache(entry.file_name().as_encoded_bytes())).then_some((path, sight)))
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Overview {
     pub fn of(scope: &Scope) -> io::Result<Self> {
         let (mut overview, mut sights, mut looked_at) = (Self::default(), Sights::new(scope), 0);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::place::{as_bytes, as_path, is_cache, is_within, join, split, upwards};
+use potluck_proto::place::{absolute_path, as_bytes, as_path, is_cache, is_within, join, split, upwards};
 use potluck_proto::{FileKind, Flaw, OutputFile};
 
 use crate::code::{is_code, is_module, opens_package};
@@ -37,6 +37,15 @@ pub struct Effect<'a> {
     pub path: BString,
     pub file: &'a OutputFile,
     pub naming: Naming,
+}
+
+impl<'a> Effect<'a> {
+    /// Of a task in `folder` whose command does not name it.
+    pub fn unnamed(folder: &[u8], file: &'a OutputFile) -> Self {
+        // One that climbs above the root is no more shared than the root.
+        let path = absolute_path(folder, &file.path).filter(|path| !path.is_empty()).unwrap_or("/".into());
+        Self { path, file, naming: Naming::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -281,6 +281,17 @@ impl Source {
         Ok(Served { bytes, may_shrink: is_software || size <= limits::CHUNK_BYTES })
     }
 
+    /// Whether its file at `path` is also that of a snapshot which was `taken` at another time.
+    pub fn check_same_at(&self, path: &[u8], taken: i64) -> Result<(), String> {
+        let is_older = |item: Item| {
+            item.times.modified <= taken && (item.times.changed <= taken || self.is_software(path))
+        };
+        if taken == self.sharing.taken || self.item(path).is_ok_and(is_older) {
+            return Ok(());
+        }
+        Err(format!("{} has changed since an earlier call opened it", shown(path)))
+    }
+
     /// The length of a chunk, without reading it.
     pub fn chunk_length(&self, path: &[u8], index: u64) -> Option<u64> {
         let Kind::File { size, .. } = self.item(path).ok()?.kind else { return None };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+use crate::calls::Turn;
 use crate::message::view::ViewTerms;
 use crate::{Content, OutputFile, RelativePath, Task};
 
@@ -70,6 +71,8 @@ pub struct TaskDetails {
     pub inputs: Vec<Attributes>,
     /// Only in a shared project. The task then has no inputs.
     pub view: Option<Arc<ViewTerms>>,
+    /// Only in a job of calls.
+    pub turn: Option<Turn>,
 }
 
 impl Task {

@@ -37,6 +37,9 @@ impl Feature {
     /// Tasks in shared projects, and the stream on which hosts read them.
     pub const VIEWS: Self = Self(Cow::Borrowed("views"));
 
+    /// Tasks that are the turns of an interpreter, their streams, and views that follow a project's changes.
+    pub const CALLS: Self = Self(Cow::Borrowed("calls"));
+
     /// A machine that can mount a view, and has this build's kind of processor.
     pub fn view_mounts() -> Self {
         Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
@@ -94,7 +97,7 @@ pub struct Features(BTreeSet<Feature>);
 impl Features {
     /// Those that every node of this build has.
     pub fn built_in() -> Self {
-        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS, Feature::VIEWS].into())
+        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS, Feature::VIEWS, Feature::CALLS].into())
     }
 
     pub fn from_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, FeatureError> {
@@ -182,7 +185,7 @@ mod tests {
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
         let features =
-            decoded(&["later", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
+            decoded(&["later", "calls", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());
         assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `later`");
     }

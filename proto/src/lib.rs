@@ -1,6 +1,7 @@
 //! The words that every other crate shares: ids, units, listings, tasks, messages, the codec and
 //! every limit. Nothing here does I/O.
 
+pub mod calls;
 pub mod codec;
 mod crowding;
 pub mod frame;

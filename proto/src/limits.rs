@@ -491,3 +491,19 @@ pub const MISSED_PER_TASK: usize = 2000;
 pub const MISSED_PER_JOB: usize = 100_000;
 /// Pairs of a peer and a file that it has shown itself to have. One that is forgotten is sent again.
 pub const KNOWN_HOLDINGS: usize = 4 * FILES_PER_TASK;
+
+// Calls
+
+/// A larger call travels as an object, and objects and answers in pieces of this size.
+pub const CALL_FRAME_BYTES: usize = 256 * KIB;
+/// Short calls that wait at one interpreter, and their bytes.
+pub const CALLS_AHEAD: usize = 512;
+pub const CALL_BYTES_AHEAD: usize = MIB;
+/// The interpreters of one job at once. Each takes one of its caller's descriptors.
+pub const INTERPRETERS: usize = 512;
+/// A turn ends after the first call that finishes later than this, so that its host is paid and others get a chance.
+pub const TURN_TIME: std::time::Duration = std::time::Duration::from_secs(10);
+/// How long a turn holds its slot for a next call.
+pub const TURN_LINGER: std::time::Duration = std::time::Duration::from_millis(500);
+/// How long a guest's interpreter keeps its memory without a turn.
+pub const INTERPRETER_IDLE: std::time::Duration = std::time::Duration::from_secs(60);

@@ -27,6 +27,7 @@ frozen! {
         umask: u32,
         inputs: Vec<Attributes>,
         view: Option<Arc<ViewTerms>>,
+        ; local turn
     }
 
     struct FileDetails = crate::FileDetails {

@@ -45,6 +45,7 @@ impl<'a> Commit<'a> {
         match change {
             Change::Record(record) => self.write_record(record, clock, date),
             Change::Added { job, first, tasks } => self.add_tasks(*job, *first, tasks),
+            Change::Grown { job, turns } => self.add_to_total(*job, *turns),
             Change::Closed { job, is_abandoned } => {
                 self.execute("UPDATE setups SET abandoned = ? WHERE job = ?", (is_abandoned, integer(job.0)))
             }
@@ -97,10 +98,11 @@ impl<'a> Commit<'a> {
             )?;
             task.blobs().try_for_each(|blob| keep_blob(self.db, job, blob.hash))?;
         }
-        self.execute(
-            "UPDATE jobs SET total = total + ? WHERE id = ?",
-            [tasks.len() as u64, job.0].map(integer),
-        )
+        self.add_to_total(job, tasks.len() as u64)
+    }
+
+    fn add_to_total(&self, job: JobId, tasks: u64) -> Result<()> {
+        self.execute("UPDATE jobs SET total = total + ? WHERE id = ?", [tasks, job.0].map(integer))
     }
 
     fn reopen(&mut self, job: JobId, task: TaskNumber, attempts: u32) -> Result<()> {

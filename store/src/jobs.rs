@@ -12,6 +12,7 @@ use potluck_engine::barter::JobPast;
 use potluck_engine::jobs::{
     Date, Description, Edge, End, FailedTasks, Intake, Progress, Source, StoredJob, Work,
 };
+use potluck_project::Sharing;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
@@ -34,6 +35,8 @@ pub enum ProposedTasks {
     Template(Box<Recipe>),
     /// They are added later.
     Explicit(ExplicitSetup),
+    /// Of a job of calls, only what it shares is stored.
+    Turns(Arc<dyn Bag>, Option<Box<Sharing>>),
 }
 
 pub struct JobTable<'a>(pub &'a Store);
@@ -50,6 +53,7 @@ impl JobTable<'_> {
             ProposedTasks::Explicit(setup) => {
                 (0, Vec::new(), Vec::new(), Intake::Open { idle_limit: setup.idle_limit })
             }
+            ProposedTasks::Turns(..) => (0, Vec::new(), Vec::new(), Intake::Turns),
         };
         self.0.sync_blobs(&hashes)?;
         let submitted = Date(Timestamp::now().as_microsecond());
@@ -70,6 +74,7 @@ impl JobTable<'_> {
         let source = match tasks {
             ProposedTasks::Template(recipe) => Source::Template(Arc::new(*recipe)),
             ProposedTasks::Explicit(setup) => Source::Explicit { setup, tasks: Vec::new() },
+            ProposedTasks::Turns(bag, _) => Source::Turns(bag),
         };
         let work = Work { terms, source, past: JobPast::default(), failed: FailedTasks::new() };
         Ok((StoredJob { description, progress, intake, is_held: !after.is_empty(), after }, work))
@@ -140,7 +145,8 @@ impl JobTable<'_> {
 }
 
 const SELECT_JOBS: &str = "SELECT id, user, name, folder, links, submitted, total, succeeded, failed, cost, round, \
-                           ended, state, reason, setup, abandoned FROM jobs LEFT JOIN setups ON job = id";
+                           ended, state, reason, setup, abandoned, id IN call_jobs \
+                           FROM jobs LEFT JOIN setups ON job = id";
 
 fn stored_job(db: &Connection, row: &Row) -> rusqlite::Result<StoredJob> {
     let description = Description {
@@ -163,6 +169,7 @@ fn stored_job(db: &Connection, row: &Row) -> rusqlite::Result<StoredJob> {
     };
     let is_explicit = row.get_ref(14)?.as_blob_or_null()?.is_some();
     let intake = match row.get(15)? {
+        None if row.get(16)? => Intake::Turns,
         None if is_explicit => Intake::Open { idle_limit: decoded::<ExplicitSetup>(row, 14)?.idle_limit },
         None | Some(false) => Intake::Closed,
         Some(true) => Intake::Abandoned,
@@ -188,9 +195,12 @@ fn insert_tasks(
     terms: &JobTerms,
     tasks: &ProposedTasks,
 ) -> rusqlite::Result<()> {
-    if let ProposedTasks::Template(recipe) = tasks {
-        crate::projects::set_sharing(db, job, recipe.sharing())?;
-    }
+    let sharing = match tasks {
+        ProposedTasks::Template(recipe) => recipe.sharing(),
+        ProposedTasks::Explicit(_) => None,
+        ProposedTasks::Turns(_, sharing) => sharing.as_deref(),
+    };
+    crate::projects::set_sharing(db, job, sharing)?;
     let (job, terms) = (integer(job.0), Coded(terms));
     match tasks {
         ProposedTasks::Template(recipe) => {
@@ -199,6 +209,7 @@ fn insert_tasks(
         ProposedTasks::Explicit(setup) => db
             .prepare_cached("INSERT INTO setups VALUES (?, ?, ?, NULL)")?
             .execute((job, terms, Coded(setup))),
+        ProposedTasks::Turns(..) => db.prepare_cached("INSERT INTO call_jobs VALUES (?)")?.execute([job]),
     }
     .map(drop)
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
 use potluck_engine::barter::{JobPast, Tries};
-use potluck_engine::jobs::{FailedTasks, LoadedTask, NotLoaded, Source, StoredJob, Work};
+use potluck_engine::jobs::{FailedTasks, Intake, LoadedTask, NotLoaded, Source, StoredJob, Work};
 use potluck_proto::{
     Attributes, Blob, Fate, Hash, Input, JobId, JobTerms, OutputFile, RelativePath, TaskNumber, codec, limits,
 };
@@ -43,7 +43,8 @@ impl Loader {
     /// be read: the engine then asks for it, and tells the job's user why it waits.
     pub fn at_start(&mut self, with_work: bool) -> Result<Vec<(StoredJob, Option<Work>)>> {
         let jobs = JobTable(&self.store).all()?.into_iter().map(|job| {
-            let was_running = with_work && job.progress.end.is_none() && !job.is_held;
+            let was_running =
+                with_work && job.progress.end.is_none() && !job.is_held && job.intake != Intake::Turns;
             // The cache is not yet being trimmed.
             let work = was_running.then(|| self.work(job.description.id, &mut |_| ()));
             (job, work.and_then(Result::ok))

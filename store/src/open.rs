@@ -16,6 +16,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("open_jobs.sql")),
     M::up(include_str!("gaps.sql")),
     M::up(include_str!("projects.sql")),
+    M::up(include_str!("calls.sql")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -69,11 +69,17 @@ pub struct Mount {
 impl Mount {
     /// `device` is the `/dev/fuse` that the launcher has mounted.
     pub fn serve(view: Arc<View>, device: OwnedFd, owner: Owner) -> io::Result<Self> {
-        let experience = Arc::<Experience>::default();
-        let files = Files { view: view.clone(), experience: experience.clone(), owner };
+        let mut mount = Self { view: view.clone(), experience: Arc::default() };
+        mount.serve_next(view, device, owner).map(|()| mount)
+    }
+
+    /// The launcher has mounted a later view for the same process. The earlier one is served for as long as that
+    /// has files of it open.
+    pub fn serve_next(&mut self, view: Arc<View>, device: OwnedFd, owner: Owner) -> io::Result<()> {
+        let files = Files { view: view.clone(), experience: self.experience.clone(), owner };
         let mut config = Config::default();
         (config.acl, config.n_threads) = (SessionACL::All, Some(THREADS));
-        let watcher = experience.clone();
+        let watcher = self.experience.clone();
         std::thread::Builder::new().name("view".into()).spawn(move || {
             if let Err(error) =
                 Session::from_fd(files, device, SessionACL::All, config).and_then(Session::run)
@@ -81,7 +87,8 @@ impl Mount {
                 watcher.note_fault(Fault::Host(format!("the project's file system failed: {error}")));
             }
         })?;
-        Ok(Self { view, experience })
+        self.view = view;
+        Ok(())
     }
 
     pub fn view(&self) -> &Arc<View> {

@@ -31,6 +31,8 @@ pub struct Job {
     pub user: User,
     pub terms: JobTerms,
     pub bag: Arc<dyn Bag>,
+    /// Its tasks are turns, which last for as long as their caller likes.
+    pub takes_calls: bool,
     pub omissions: Omissions,
     pub remarks: Remarks,
     sample: Option<Sample>,
@@ -53,9 +55,13 @@ impl Job {
         let &NewJob { id, user, ref terms, ref bag, ref past } = new;
         let mut results = Results::new(id, source, terms, past);
         results.is_shared = bag.features().required.contains(&Feature::VIEWS);
+        let takes_calls = bag.features().required.contains(&Feature::CALLS);
+        let mut spending = Spending::new(id, terms, past.cost);
+        spending.are_tasks_alike = !takes_calls;
         Self {
             id,
             user,
+            takes_calls,
             terms: terms.clone(),
             bag: bag.clone(),
             omissions: Omissions::new(bag.features().optional),
@@ -63,7 +69,7 @@ impl Job {
             sample: None,
             queues: Queues::default(),
             results,
-            spending: Spending::new(id, terms, past.cost),
+            spending,
             deadline: terms.deadline.map(|whole| Deadline::new(now, whole, past.age)),
         }
     }

@@ -455,6 +455,10 @@ impl Buyer {
         ranks::seat(&self.attempts, id)
     }
 
+    pub fn turn(&self, id: AttemptId) -> Option<&potluck_proto::calls::Turn> {
+        self.attempts.get(id).filter(|attempt| !attempt.withdrawn)?.task.as_ref()?.turn()
+    }
+
     pub fn is_under_way(&self, id: JobId, run: u64) -> bool {
         self.jobs.get(id).is_some_and(|job| !job.results.has_ended())
             && self.runners.ranks.is_under_way(id, run)

@@ -38,7 +38,7 @@ use potluck_control::Delivery;
 use potluck_control::views::{ProgressView, ResultView};
 use potluck_proto::{RelativePath, TaskNumber, printable};
 
-use self::age::Micros;
+pub use self::age::{Micros, now};
 use self::append::append;
 use self::baseline::Baseline;
 use self::destination::Destination;
@@ -46,7 +46,7 @@ use self::mentions::Mentions;
 pub use self::origin::{Origin, Start};
 use self::outcomes::Outcomes;
 use self::project::ProjectDelivery;
-pub use self::project::{Undone, files_read, originals, undo};
+pub use self::project::{TurnView, Undone, files_read, originals, undo};
 use self::record::Record;
 pub use self::report::{Replaced, Report, Undelivered, UndeliveredReason};
 use self::routes::Routes;
@@ -71,7 +71,7 @@ pub struct Deliverer {
 }
 
 /// The delivery of one page of results.
-struct Round<'d> {
+pub(crate) struct Round<'d> {
     connection: &'d Connection,
     submitted: Micros,
     destination: Destination,
@@ -129,6 +129,19 @@ impl Deliverer {
             report.notices.extend(self.changed_inputs(connection)?);
         }
         Ok(())
+    }
+
+    /// The results that it is given next are of turns that had this view.
+    pub fn expect_turns(
+        &mut self,
+        connection: &Connection,
+        progress: &ProgressView,
+        view: &TurnView,
+    ) -> Result<&mut ProjectDelivery> {
+        connection.origin.set_all_added(view.began);
+        let project = self.project.get_or_insert_default();
+        let project = project.get_or_insert_with(|| ProjectDelivery::new(view.sharing.clone(), progress));
+        project.take_view(connection, view).map(|()| project)
     }
 
     /// Says so if the files that were delivered are already out of date.

@@ -49,6 +49,11 @@ impl Origin {
         self.batches.lock().unwrap_or_else(PoisonError::into_inner).push((first, age::now()));
     }
 
+    /// For a job of calls, whose turns are delivered a snapshot at a time.
+    pub fn set_all_added(&self, time: Micros) {
+        *self.batches.lock().unwrap_or_else(PoisonError::into_inner) = vec![(0, time)];
+    }
+
     pub fn time_added(&self, task: TaskNumber) -> Option<Micros> {
         let batches = self.batches.lock().unwrap_or_else(PoisonError::into_inner);
         batches[..batches.partition_point(|(first, _)| *first <= task)].last().map(|(_, time)| *time)

@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use potluck_bag::Draft;
 use potluck_proto::printable;
 
-use crate::options::bytes;
+use crate::options::{bytes, caller_environment};
 
 /// How bash hands an exported function to its children.
 const FUNCTION: (&str, &str) = ("BASH_FUNC_", "%%");
@@ -116,6 +116,16 @@ impl Environment {
             .into_iter()
             .for_each(|names| names.retain(|name| needs.variables.contains(name)));
         choice.notices()
+    }
+
+    /// For the interpreters of a job of calls. Those that may run elsewhere get what a shared project's tasks do.
+    pub fn for_calls(self, may_leave_machine: bool) -> Vec<(BString, BString)> {
+        if !may_leave_machine {
+            return self.0.into_iter().collect();
+        }
+        let names =
+            self.0.keys().filter(|name| function_name(name).is_none() && !is_among(OF_THE_SESSION, name));
+        [caller_environment(), self.choose(names, false).passed].concat()
     }
 }
 

@@ -113,8 +113,24 @@ impl Project {
     }
 
     pub(super) fn add_software(&mut self) {
-        let Software { environments, folders } =
-            software::find(self.folder(), as_path(&self.scope.user_home));
+        self.add_found(software::find(self.folder(), as_path(&self.scope.user_home)));
+    }
+
+    /// Returns a notice if that shares more than before.
+    pub(super) fn add_interpreter(&mut self, prefix: &Path) -> Option<String> {
+        let before = Vec::from_iter(self.software().map(Path::to_owned));
+        self.add_found(software::of_interpreter(prefix, as_path(&self.scope.user_home)));
+        let added = self.software().filter(|folder| before.iter().all(|known| known != folder));
+        let added = Vec::from_iter(added.map(|folder| short(&self.scope, as_bytes(folder))));
+        (!added.is_empty()).then(|| {
+            format!(
+                "hosts may also read this interpreter's {}; `potluck share` with its environment active records that",
+                added.join(", ")
+            )
+        })
+    }
+
+    fn add_found(&mut self, Software { environments, folders }: Software) {
         let all =
             environments.iter().map(|path| (path, true)).chain(folders.iter().map(|path| (path, false)));
         for (path, is_environment) in all {

@@ -70,6 +70,16 @@ pub fn find(project: &Path, home: &Path) -> Software {
     found
 }
 
+/// What an interpreter of that installation or environment needs.
+pub fn of_interpreter(prefix: &Path, home: &Path) -> Software {
+    let mut found = Software::default();
+    match is_environment(prefix) {
+        true => found.add_environment(prefix.into(), home),
+        false => found.add_installation(&prefix.join("bin/python"), home),
+    }
+    found
+}
+
 fn package_folders(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(&prefix.join("lib")).map(|python| python.join("site-packages")).filter(|folder| folder.is_dir())
 }

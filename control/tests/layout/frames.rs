@@ -71,6 +71,15 @@ pub fn version_2() -> Frames {
     frames
 }
 
+pub fn version_3() -> Frames {
+    let mut frames = Frames { listed: version_2().listed, ..Frames::default() };
+    frames.request::<(JobId, Option<String>)>("OpenCalls");
+    frames.request::<Option<potluck_project::Sharing>>("Renew");
+    frames.request::<()>("AddTurns");
+    frames.request::<()>("EndCalls");
+    frames
+}
+
 impl Frames {
     fn request<T: Serialize + DeserializeOwned>(&mut self, name: &str) {
         let request: Request = self.sample(name, Some(self.listed));

@@ -14,7 +14,8 @@ use serde::Deserialize;
 use self::frames::Frames;
 use self::tracer::Tracer;
 
-const VERSIONS: [fn() -> Frames; CONTROL_VERSION as usize] = [frames::version_1, frames::version_2];
+const VERSIONS: [fn() -> Frames; CONTROL_VERSION as usize] =
+    [frames::version_1, frames::version_2, frames::version_3];
 
 #[test]
 fn every_frame_has_its_frozen_bytes_and_layout() {

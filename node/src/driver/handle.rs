@@ -17,6 +17,7 @@ use super::ranks::RankRequest;
 use super::requester::{Envelope, Reply, Requester};
 use super::searches::{SearchHandle, SearchRequest};
 use super::tails::TailRequest;
+use super::turns::Admission;
 use super::views::{Question, StorageBounds};
 
 pub enum Request {
@@ -27,6 +28,7 @@ pub enum Request {
     Files(FileRequest),
     Project(ProjectRequest),
     Rank(RankRequest),
+    Turn(Admission),
     /// The journal has committed the appends up to this one.
     Durable(u64),
     Pause(bool, Reply<()>),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::settings::Role;
-use potluck_proto::{Amounts, GPUS, Listing, Outcome, RunId};
-use potluck_resources::launcher::{self, Pool};
+use potluck_proto::{Amounts, GPUS, Hash, Listing, Outcome, RunId, codec};
+use potluck_resources::launcher::{self, Pool, TurnKeys};
 use potluck_resources::sandbox::Isolation;
 use potluck_view::View;
 use tokio::sync::oneshot;
@@ -44,7 +44,7 @@ impl Host {
         listing
     }
 
-    /// A rank is given its `channel`.
+    /// A rank or a turn is given its `channel`.
     pub fn start(
         &mut self,
         profile: &Profile,
@@ -56,15 +56,29 @@ impl Host {
         let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
         let mut env = variables(&launch, &profile.card.name);
         env.extend(unit_variables(&launch.units, hands_out_gpus && launch.needs.cpus > 0));
+        let keys = launch.task.turn().map(|turn| TurnKeys {
+            // An interpreter has learnt its GPUs from its variables.
+            interpreter: Hash::of(&codec::encode(&(
+                launch.buyer,
+                launch.attempt.job,
+                turn.interpreter,
+                &launch.units,
+            ))),
+            job: Hash::of(&codec::encode(&(launch.buyer, launch.attempt.job))),
+            host: profile.card.name.clone(),
+        });
         let Launch { task, needs, time, network, guest, at_home, .. } = launch;
         let home = (at_home && !guest).then(|| task.home.clone());
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
         let launch = launcher::Launch { task, home, env, needs, time, guest, network };
-        match (view, channel) {
-            (Some(view), channel) => self.pool.start_in_view(run, launch, view, channel),
-            (None, Some(channel)) => self.pool.start_rank(run, launch, channel),
-            (None, None) => self.pool.start(run, launch),
+        match (keys, view, channel) {
+            (Some(keys), view, Some(channel)) => {
+                self.pool.start_turn(run, launch, keys, view.map(|(_, view)| view), channel)
+            }
+            (_, Some(view), channel) => self.pool.start_in_view(run, launch, view, channel),
+            (_, None, Some(channel)) => self.pool.start_rank(run, launch, channel),
+            (_, None, None) => self.pool.start(run, launch),
         }
     }
 

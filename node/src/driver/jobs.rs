@@ -26,6 +26,8 @@ pub enum JobRequest {
     CheckCanFollow(User, Vec<JobId>, Answer<()>),
     Add { job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>, reply: Answer<Added> },
     Close(JobId, Answer<()>),
+    AddTurns(JobId, u64, Answer<()>),
+    EndTurns(JobId, Reply<()>),
     Cancel(JobId, Reply<()>),
     Retry(JobId, Answer<u64>),
     PlanToForget(JobId, Answer<Vec<Edge>>),
@@ -68,6 +70,11 @@ pub fn take_request(engine: &mut ClockedEngine, troubles: &[String], request: Jo
         }
         JobRequest::Add { job, first, tasks, reply } => reply.send(engine.jobs_mut().add(job, first, tasks)),
         JobRequest::Close(job, reply) => reply.send(engine.jobs_mut().close(job)),
+        JobRequest::AddTurns(job, turns, reply) => reply.send(engine.jobs_mut().add_turns(job, turns)),
+        JobRequest::EndTurns(job, reply) => {
+            engine.jobs_mut().end_turns(job);
+            reply.send(());
+        }
         JobRequest::Cancel(job, reply) => {
             engine.jobs_mut().cancel(job);
             reply.send(());
@@ -183,6 +190,14 @@ impl JobsHandle {
 
     pub fn close(&self, job: JobId) -> Result<()> {
         Ok(self.0.ask_blocking(|reply| JobRequest::Close(job, reply))??)
+    }
+
+    pub fn add_turns(&self, job: JobId, turns: u64) -> Result<()> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::AddTurns(job, turns, reply))??)
+    }
+
+    pub fn end_turns(&self, job: JobId) -> Result<()> {
+        self.0.ask_blocking(|reply| JobRequest::EndTurns(job, reply))
     }
 
     pub fn cancel(&self, job: JobId) -> Result<()> {

@@ -20,6 +20,7 @@ mod requester;
 mod room;
 mod searches;
 mod tails;
+mod turns;
 mod views;
 
 use std::sync::Arc;
@@ -41,6 +42,7 @@ use potluck_view::ChunkCache;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
 use tokio::time::Instant;
 
+use crate::calls::CallJobs;
 use crate::projects::Projects;
 use crate::settings;
 use activity::Activity;
@@ -62,6 +64,7 @@ use room::DiskRoom;
 pub use searches::Feed;
 use searches::Searches;
 use tails::Tails;
+use turns::Turns;
 use views::Views;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
@@ -80,6 +83,7 @@ pub struct Storage {
     pub loads: Sender<Load>,
     pub projects: Arc<Projects>,
     pub chunks: Arc<ChunkCache>,
+    pub calls: Arc<CallJobs>,
 }
 
 pub struct Driver {
@@ -93,6 +97,7 @@ pub struct Driver {
     searches: Searches,
     tails: Tails,
     ranks: Ranks,
+    turns: Turns,
     project_views: ProjectViews,
     room: DiskRoom,
     activity: Activity,
@@ -105,7 +110,7 @@ impl Driver {
         profile: Profile,
         engine: ClockedEngine,
         host: Host,
-        Storage { journal, loads, projects, chunks }: Storage,
+        Storage { journal, loads, projects, chunks, calls }: Storage,
         grid: Option<(Network, Transfers)>,
         handle: &DriverHandle,
     ) -> Self {
@@ -119,6 +124,12 @@ impl Driver {
             connections: Connections::default(),
             searches: Searches::default(),
             tails: Tails::new(me, network.clone()),
+            turns: Turns {
+                me,
+                network: network.clone(),
+                jobs: calls,
+                driver: handle.requester(Request::Turn),
+            },
             ranks: Ranks::new(me, network, handle.requester(Request::Rank)),
             project_views: ProjectViews::new(
                 me,
@@ -222,6 +233,7 @@ impl Driver {
             Request::Files(request) => self.take_file_request(request),
             Request::Project(request) => self.take_project_request(request),
             Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
+            Request::Turn(admission) => self.turns.admit(self.engine.barter(), admission),
             Request::Durable(sequence) => self.engine.handle(barter::Input::Durable(sequence)),
             Request::Pause(paused, reply) => {
                 self.engine.handle(barter::Input::Pause(paused));
@@ -305,7 +317,7 @@ impl Driver {
             Event::Parcel(files) => grid.files.take_parcel(files),
             Event::Files { from, stream } => grid.files.serve(from, stream),
             Event::View { from, stream } => self.project_views.serve(from, stream),
-            Event::Rank { from, stream } => self.ranks.take_stream(from, stream),
+            Event::Rank { from, stream } => self.ranks.take_stream(from, stream, self.turns.driver.clone()),
         }
     }
 
@@ -365,7 +377,11 @@ impl Driver {
     }
 
     fn start(&mut self, run: RunId, launch: Launch) {
-        match self.ranks.connect(&self.engine.inner, run, &launch) {
+        let channel = match launch.task.turn() {
+            Some(turn) => self.turns.connect(&self.engine.inner, &launch, turn).map(Some),
+            None => self.ranks.connect(&self.engine.inner, run, &launch),
+        };
+        match channel {
             Ok(channel) => {
                 let site_peer =
                     if let Engine::Worker(worker) = &self.engine.inner { worker.site().peer() } else { None };

@@ -18,6 +18,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use super::engine::ClockedEngine;
 use super::host::Host;
 use super::requester::{Reply, Requester};
+use super::turns::{self, Admission};
 use crate::ranks::{Hub, News, Rank};
 
 /// From the tasks that carry ranks' streams.
@@ -62,11 +63,7 @@ impl Ranks {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let mut socket = BufReader::new(tokio::net::UnixStream::from_std(ours)?);
-        let next = match engine {
-            Engine::Peer(_) => Some(greeting.buyer).filter(|buyer| *buyer != self.me),
-            Engine::Worker(worker) => worker.site().peer(),
-        };
-        let next = next.zip(self.network.clone());
+        let next = next_hop(engine, self.me, greeting.buyer).zip(self.network.clone());
         let driver = self.driver.clone();
         tokio::spawn(async move {
             // A rank that never speaks needs no stream, and does not depend on one.
@@ -94,14 +91,21 @@ impl Ranks {
         Ok(Some(theirs.into()))
     }
 
-    pub fn take_stream(&self, from: NodeId, mut stream: Stream) {
+    /// It may be a turn's, which `turns` then admits.
+    pub fn take_stream(&self, from: NodeId, mut stream: Stream, turns: Requester<Admission>) {
         let Some(network) = self.network.clone() else { return };
         let (me, driver) = (self.me, self.driver.clone());
         tokio::spawn(async move {
             let greeting = frame::unless_stalled(frame::read(&mut stream, limits::HELLO_BYTES)).await.ok()?;
             let greeting @ RankGreeting { buyer, attempt, .. } = codec::decode_frozen(&greeting).ok()?;
             if buyer == me {
-                return serve(&driver, greeting, stream.compat()).await;
+                return match turns.ask(|reply| Admission { attempt, reply }).await.ok()? {
+                    Some(caller) => {
+                        turns::carry(caller, stream.compat()).await;
+                        Some(())
+                    }
+                    None => serve(&driver, greeting, stream.compat()).await,
+                };
             }
             let machine = driver.ask(|reply| RankRequest::Locate { buyer, attempt, reply }).await.ok()?;
             machine.filter(|machine| *machine == from)?;
@@ -139,7 +143,15 @@ impl Ranks {
     }
 }
 
-async fn open(network: &Network, peer: NodeId, greeting: RankGreeting) -> io::Result<Compat<Stream>> {
+/// The node that a stream to the buyer goes to, unless that is this one.
+pub fn next_hop(engine: &Engine, me: NodeId, buyer: NodeId) -> Option<NodeId> {
+    match engine {
+        Engine::Peer(_) => Some(buyer).filter(|buyer| *buyer != me),
+        Engine::Worker(worker) => worker.site().peer(),
+    }
+}
+
+pub async fn open(network: &Network, peer: NodeId, greeting: RankGreeting) -> io::Result<Compat<Stream>> {
     let greeting = codec::encode_frozen(&greeting).map_err(io::Error::other)?;
     let mut stream = network.open_rank(peer).await?;
     frame::write(&mut stream, &frame::of(&greeting)).await?;

@@ -1,5 +1,6 @@
 //! The projects that this node's jobs share: it takes their snapshots, and answers their hosts. Its methods block.
 
+mod generations;
 mod referrals;
 mod snapshots;
 
@@ -19,6 +20,7 @@ use potluck_proto::v1::Freeze;
 use potluck_proto::{Hash, JobId, Key, NodeId, limits};
 use potluck_store::{ChunkRead, JobTable, ProjectTable, Store};
 
+use self::generations::Generations;
 use self::referrals::Referrals;
 use self::snapshots::Snapshots;
 use crate::cache::Uploads;
@@ -32,6 +34,7 @@ pub struct Projects {
     key: Key,
     snapshots: Snapshots,
     jobs: Mutex<HashMap<JobId, (Arc<SharedJob>, Instant)>>,
+    pub generations: Generations,
     /// Those that the database does not have yet.
     reads: Mutex<HashSet<ChunkRead>>,
 }
@@ -58,6 +61,7 @@ impl Projects {
             store,
             key,
             jobs: Mutex::default(),
+            generations: Generations::default(),
             reads: Mutex::default(),
         }
     }
@@ -74,22 +78,35 @@ impl Projects {
         }
         let recipe = JobTable(&self.store).recipe(id)?.context("the job is gone")?;
         let sharing = recipe.sharing().context("the job shares no project")?.clone();
+        let job = self.open(id, sharing, recipe.folder())?;
+        Ok(self.jobs.lock().entry(id).or_insert((job, Instant::now())).0.clone())
+    }
+
+    fn open(&self, id: JobId, sharing: Sharing, folder: &[u8]) -> Result<Arc<SharedJob>> {
         let snapshot = self.snapshots.of(&sharing)?;
         let secret = Hash::of(&[b"potluck view versions", &self.key.seed()[..]].concat()).0;
         let source = Source::new(sharing, snapshot, self.store.blobs().folder().into(), secret);
-        let job = SharedJob {
-            id,
-            source,
-            folder: recipe.folder().into(),
-            referrals: Mutex::default(),
-            fetched: 0.into(),
-        };
-        Ok(self.jobs.lock().entry(id).or_insert((job.into(), Instant::now())).0.clone())
+        Ok(SharedJob { id, source, folder: folder.into(), referrals: Mutex::default(), fetched: 0.into() }
+            .into())
+    }
+
+    /// Takes another snapshot for a job of calls, which `uploads` keeps.
+    pub fn add_generation(
+        &self,
+        id: JobId,
+        number: u64,
+        (mut sharing, folder): (Sharing, &[u8]),
+        mut uploads: Uploads,
+    ) -> Result<Sharing> {
+        self.take_snapshot(&mut sharing, &mut uploads)?;
+        self.generations.add(number, self.open(id, sharing.clone(), folder)?, uploads);
+        Ok(sharing)
     }
 
     /// The caller has made sure that `host` may ask.
     pub fn answer(&self, job: JobId, host: &Host, ask: Ask) -> Answer {
-        let job = match self.job(job) {
+        let taken = ask.taken();
+        let job = match self.generations.find(job, taken).map_or_else(|| self.job(job), Ok) {
             Ok(job) if job.source.sharing().has_ended() => {
                 return Answer::Never("the project is no longer shared".into());
             }
@@ -97,25 +114,26 @@ impl Projects {
             Err(error) => return Answer::Never(format!("{error:#}")),
         };
         match ask {
-            Ask::List { path, ahead } => {
+            Ask::List { path, ahead } | Ask::ListAt { path, ahead, .. } => {
                 job.source.list(&path, ahead as usize).map_or_else(Answer::Never, Answer::Listings)
             }
-            Ask::Read { chunks, .. } | Ask::Note(chunks) if chunks.len() > limits::CHUNKS_PER_READ => {
+            Ask::Read { chunks, .. } | Ask::ReadAt { chunks, .. } | Ask::Note(chunks)
+                if chunks.len() > limits::CHUNKS_PER_READ =>
+            {
                 asks_too_much()
             }
-            Ask::Read { chunks, insist } => {
+            Ask::Read { chunks, insist } | Ask::ReadAt { chunks, insist, .. } => {
                 let bytes: u64 =
                     chunks.iter().filter_map(|(path, index)| job.source.chunk_length(path, *index)).sum();
                 if bytes > limits::BYTES_PER_READ {
                     return asks_too_much();
                 }
                 self.note_reads(&job, host, &chunks);
-                Answer::Chunks(
-                    chunks
-                        .into_iter()
-                        .map(|(path, index)| self.chunk(&job, host, path, index, insist))
-                        .collect(),
-                )
+                let chunk = |(path, index): (BString, u64)| {
+                    let is_same = taken.map_or(Ok(()), |taken| job.source.check_same_at(&path, taken));
+                    is_same.map_or_else(Chunk::Unreadable, |()| self.chunk(&job, host, path, index, insist))
+                };
+                Answer::Chunks(chunks.into_iter().map(chunk).collect())
             }
             Ask::Note(chunks) => {
                 self.note_reads(&job, host, &chunks);

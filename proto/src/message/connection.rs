@@ -28,7 +28,7 @@ pub enum Aside {
     SmallInputs(Vec<BString>),
 }
 
-/// Opens a rank's stream. The attempt's seal is known only where the rank was sent, and so admits it.
+/// Opens the stream of a rank or of a turn. The attempt's seal is known only where it was sent, and so admits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankGreeting {
     pub buyer: NodeId,

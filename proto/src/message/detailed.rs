@@ -5,20 +5,26 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Message, SiteMessage, TradeMessage};
+use crate::calls::Turn;
 use crate::v1::{Freeze, ThawError};
-use crate::{Outcome, Task, v2};
+use crate::{Feature, Outcome, Task, TaskDetails, v2};
 
 #[derive(Serialize, Deserialize)]
 pub enum FrozenDetails {
     OfTask(v2::TaskDetails),
     /// In the order of an outcome's files.
     OfFiles(Vec<Option<v2::FileDetails>>),
+    OfTurn(v2::TaskDetails, Turn),
 }
 
 impl FrozenDetails {
     pub(super) fn of(message: &Message) -> Option<Self> {
         if let Some(task) = task_in(message) {
-            return task.details.as_ref().map(|details| Self::OfTask(details.freeze()));
+            let details = task.details.as_ref()?;
+            return Some(match details.turn.clone() {
+                None => Self::OfTask(details.freeze()),
+                Some(turn) => Self::OfTurn(details.freeze(), turn),
+            });
         }
         let files = &outcome_in(message).filter(|outcome| is_detailed(outcome))?.files;
         Some(Self::OfFiles(files.iter().map(|file| file.details.freeze()).collect()))
@@ -32,6 +38,11 @@ impl FrozenDetails {
                     task.details = Some(Freeze::thaw(details)?);
                 }
             }
+            Self::OfTurn(details, turn) => {
+                if let Some(task) = task_to_edit(&mut message) {
+                    task.details = Some(TaskDetails { turn: Some(turn), ..Freeze::thaw(details)? });
+                }
+            }
             Self::OfFiles(details) => {
                 let files = outcome_to_edit(&mut message).into_iter().flat_map(|outcome| &mut outcome.files);
                 for (file, details) in files.zip(details) {
@@ -43,14 +54,18 @@ impl FrozenDetails {
     }
 }
 
-pub(super) fn has_details(message: &Message) -> bool {
-    task_in(message).is_some_and(|task| task.details.is_some())
-        || outcome_in(message).is_some_and(is_detailed)
+/// The one that its details call for, if it has any.
+pub(super) fn feature(message: &Message) -> Option<Feature> {
+    match task_in(message) {
+        Some(task) if task.turn().is_some() => Some(Feature::CALLS),
+        Some(task) => task.details.is_some().then_some(Feature::FILE_DETAILS),
+        None => outcome_in(message).is_some_and(is_detailed).then_some(Feature::FILE_DETAILS),
+    }
 }
 
-/// A task can do without its details, but not without its view. An outcome has none unless its task had.
+/// A task can do without its details, but not without its view or its turn. An outcome has none unless its task had.
 pub(super) fn without_details(mut message: Message) -> Option<Message> {
-    task_to_edit(&mut message).filter(|task| task.view().is_none())?.details = None;
+    task_to_edit(&mut message).filter(|task| task.view().is_none() && task.turn().is_none())?.details = None;
     Some(message)
 }
 

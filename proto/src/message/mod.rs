@@ -40,7 +40,7 @@ impl Message {
     pub fn feature(&self) -> Option<Feature> {
         match self {
             Self::Discovery(_) | Self::Tail(_) => None,
-            Self::Trade(_) | Self::Site(_) => detailed::has_details(self).then_some(Feature::FILE_DETAILS),
+            Self::Trade(_) | Self::Site(_) => detailed::feature(self),
             Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
         }
     }

@@ -22,13 +22,49 @@ pub struct ViewRequest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ask {
     /// The folder's entries, and up to `ahead` more of the folders beneath it.
-    List { path: BString, ahead: u32 },
+    List {
+        path: BString,
+        ahead: u32,
+    },
     /// Each is a path and a chunk's number. Unless the host will `insist`, it may be sent to another host.
-    Read { chunks: Vec<(BString, u64)>, insist: bool },
+    Read {
+        chunks: Vec<(BString, u64)>,
+        insist: bool,
+    },
     /// Of another host, for chunks that it holds.
-    Borrow { chunks: Vec<(Version, u64)>, pass: v1::Signature },
+    Borrow {
+        chunks: Vec<(Version, u64)>,
+        pass: v1::Signature,
+    },
     /// The chunks that tasks have read from the host's cache.
     Note(Vec<(BString, u64)>),
+    /// A job of calls has many snapshots, so its hosts name theirs by [`ViewTerms::taken`].
+    ListAt {
+        taken: i64,
+        path: BString,
+        ahead: u32,
+    },
+    ReadAt {
+        taken: i64,
+        chunks: Vec<(BString, u64)>,
+        insist: bool,
+    },
+}
+
+impl Ask {
+    /// The same question about that snapshot.
+    pub fn at(self, taken: i64) -> Self {
+        match self {
+            Self::List { path, ahead } => Self::ListAt { taken, path, ahead },
+            Self::Read { chunks, insist } => Self::ReadAt { taken, chunks, insist },
+            other => other,
+        }
+    }
+
+    /// The snapshot that it names, if any.
+    pub fn taken(&self) -> Option<i64> {
+        if let Self::ListAt { taken, .. } | Self::ReadAt { taken, .. } = self { Some(*taken) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -89,7 +89,7 @@ pub struct Invocation<'a> {
 
 impl Invocation<'_> {
     pub fn start(mut self, task: &Task) -> Result<Pid, StartError> {
-        if self.spawner.channel.is_some() {
+        if task.seat.is_some() {
             self.preload_finalize()?;
         }
         // A `BASH_ENV` of the user's own takes the place of ours. In a project, no host has other programs.

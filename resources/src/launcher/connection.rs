@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use potluck_proto::{Blob, Ending, Outcome, Task, codec, limits};
 use potluck_view::{Mount, View};
@@ -13,7 +14,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::orders::{Order, SUBCOMMAND, Setup, Update};
+use super::calls::{ObjectFolder, TurnFeed};
+use super::orders::{CallsSetup, Order, SUBCOMMAND, Setup, Update};
 use super::paths::cannot;
 use super::project::receive_mount;
 use super::roster::SharedRoster;
@@ -25,14 +27,24 @@ pub struct Connection {
     /// As the launcher sees the store.
     pub blobs: BlobStore,
     pub inbox: UnboundedReceiver<Order>,
-    pub channel: Option<OwnedFd>,
     pub view: Option<Arc<View>>,
+}
+
+/// What a launcher is started for.
+pub enum Purpose {
+    Tasks,
+    /// One rank, with its socket.
+    Rank(OwnedFd),
+    Turns {
+        host: String,
+        objects: Arc<ObjectFolder>,
+    },
 }
 
 impl Connection {
     /// Starts the launcher, and carries its orders and updates until it is retired or dies.
-    pub async fn run(mut self, program: PathBuf, setup: Setup) {
-        let last = self.run_launcher(&program, &setup).await;
+    pub async fn run(mut self, program: PathBuf, setup: Setup, purpose: Purpose) {
+        let last = self.run_launcher(&program, setup, purpose).await;
         let fault = |error: io::Error| Some(Outcome::bare(Ending::HostFault(error.to_string())));
         if let Some(outcome) = last.unwrap_or_else(fault) {
             self.finish(outcome, false).await;
@@ -61,11 +73,24 @@ impl Connection {
     }
 
     /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
-    async fn run_launcher(&mut self, program: &Path, setup: &Setup) -> io::Result<Option<Outcome>> {
-        let (mut child, socket) = spawn_launcher(program, self.channel.take())?;
+    async fn run_launcher(
+        &mut self,
+        program: &Path,
+        mut setup: Setup,
+        purpose: Purpose,
+    ) -> io::Result<Option<Outcome>> {
+        let (turns, channel) = match purpose {
+            Purpose::Tasks => (None, None),
+            Purpose::Rank(channel) => (None, Some(channel)),
+            Purpose::Turns { host, objects } => {
+                setup.calls = Some(CallsSetup { host, objects: objects.name() });
+                TurnFeed::new(objects).map(|(feed, theirs)| (Some(feed), Some(theirs)))?
+            }
+        };
+        let (mut child, socket) = spawn_launcher(program, channel)?;
         socket.set_nonblocking(true)?;
         let mut socket = BufReader::new(UnixStream::from_std(socket)?);
-        let relayed = self.relay(&mut socket, setup).await;
+        let relayed = self.relay(&mut socket, &setup, turns.as_ref()).await;
         self.roster.lock().retire_if_idle(self.number);
         let _ = socket.shutdown().await;
         let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
@@ -83,9 +108,16 @@ impl Connection {
         &mut self,
         socket: &mut BufReader<UnixStream>,
         setup: &Setup,
+        turns: Option<&TurnFeed>,
     ) -> io::Result<Option<Outcome>> {
         socket.write_all(&codec::frame(setup)?).await?;
-        let (mount, mut task) = (self.serve_view(socket.get_ref()).await?, None);
+        let (mut mount, mut task) = (self.serve_view(socket.get_ref()).await?, None);
+        // The owner's own interpreter stays for as long as its caller does.
+        let idle_limit = match turns {
+            Some(_) if setup.role.yields => limits::INTERPRETER_IDLE,
+            Some(_) => Duration::MAX,
+            None => limits::LAUNCHER_IDLE,
+        };
         loop {
             tokio::select! {
                 order = self.inbox.recv() => match order {
@@ -97,6 +129,9 @@ impl Connection {
                             _ => {}
                         }
                         let _ = socket.write_all(&codec::frame(&order)?).await;
+                        if let (Order::Start { turn: Some(parts), .. }, Some(turns)) = (order, turns) {
+                            turns.hand_over(parts, mount.as_mut()).await?;
+                        }
                     }
                     None => return Ok(None),
                 },
@@ -108,6 +143,7 @@ impl Connection {
                         Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
                         Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
                         Update::Stuck => mount.iter().for_each(Mount::abandon),
+                        Update::Dismissed => self.roster.lock().retire_if_idle(self.number),
                         Update::Ended { mut outcome, reusable } => {
                             if let Some((mount, terms)) = mount.as_ref().zip(task.take().as_deref().and_then(Task::view)) {
                                 complete(mount, &mut outcome, &terms.folder).await;
@@ -124,7 +160,7 @@ impl Connection {
                     Some(_) => drop(socket.write_all(&codec::frame(&Order::Stop)?).await),
                     None => self.roster.lock().retire_if_idle(self.number),
                 },
-                () = tokio::time::sleep(limits::LAUNCHER_IDLE) => self.roster.lock().retire_if_idle(self.number),
+                () = tokio::time::sleep(idle_limit) => self.roster.lock().retire_if_idle(self.number),
             }
         }
     }

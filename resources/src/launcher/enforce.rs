@@ -1,16 +1,19 @@
 //! Holds a task's whole tree to what it reserved, by measuring it several times a second. A task
 //! that ends before its first measurement costs nothing here.
 
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use potluck_proto::units::show_size;
-use potluck_proto::{Ending, limits};
+use potluck_proto::{Ending, codec, limits};
+use rustix::net::{SendFlags, send};
 use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use super::folder::Slot;
 use super::measure::{self, BLOCK, MachineTime, ProcessSample};
-use super::orders::{Eviction, Launch, Space, Store};
+use super::orders::{Eviction, Launch, Space, Store, Update};
 use super::priority::Priority;
 use super::task_limits::{Limits, name};
 use crate::sandbox::Identity;
@@ -123,11 +126,15 @@ impl<'a> Enforcer<'a> {
         Space { memory: self.process_memory.max(self.files.memory), disk: self.files.disk + self.printed }
     }
 
-    /// What the task holds, if the node has not been told of nearly that.
-    pub fn news(&mut self) -> Option<Space> {
+    /// Tells the node what the task holds, unless it has been told of nearly that.
+    pub fn tell_news(&mut self, node: &UnixStream) -> io::Result<()> {
         let (held, told) = (self.held(), self.reported);
-        let changed = held.memory.abs_diff(told.memory).max(held.disk.abs_diff(told.disk)) >= NEWS_BYTES;
-        changed.then(|| self.reported = held).map(|()| held)
+        if held.memory.abs_diff(told.memory).max(held.disk.abs_diff(told.disk)) >= NEWS_BYTES {
+            self.reported = held;
+            // A frozen node must not hold up the measuring. So small a frame goes whole or not at all.
+            let _ = send(node, &codec::frame(&Update::Holding(held))?, SendFlags::DONTWAIT);
+        }
+        Ok(())
     }
 
     /// The exact figure is costly, so it is taken only before a kill, or when the rough one has moved.

@@ -45,6 +45,8 @@ pub struct Slot {
     identity: Identity,
     is_clean: Cell<bool>,
     pub has_long_script: Cell<bool>,
+    /// For a job of calls: the folder that all its launchers here keep objects in.
+    pub objects: Option<PathBuf>,
 }
 
 impl Slot {
@@ -64,6 +66,7 @@ impl Slot {
             identity,
             is_clean,
             has_long_script,
+            objects: None,
         };
         make(&slot.scripts(), PASSABLE)?;
         make(&slot.spares(), OWNER_ONLY)?;
@@ -142,7 +145,7 @@ impl Slot {
 
     /// The folders that count against a task's disk.
     pub fn measured(&self) -> Vec<PathBuf> {
-        self.writable().into_iter().chain([self.layers()]).collect()
+        self.writable().into_iter().chain([self.layers()]).chain(self.objects.clone()).collect()
     }
 
     /// The folders that a task may write in.
@@ -195,7 +198,7 @@ impl Slot {
 }
 
 /// Fails if it exists, since the folder may be in a place that other users can write to.
-fn make(folder: &Path, mode: u32) -> io::Result<()> {
+pub fn make(folder: &Path, mode: u32) -> io::Result<()> {
     let made = DirBuilder::new().mode(mode).create(folder);
     made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(mode)))
         .map_err(cannot("make", folder))

@@ -2,6 +2,7 @@
 //! that start a task far more cheaply than the node could, hold it to its limits, and clean up after
 //! it even if the node is killed.
 
+mod calls;
 mod capture;
 mod cgroup;
 mod collect;
@@ -9,6 +10,7 @@ mod command;
 mod complaints;
 mod connection;
 mod describe;
+mod descriptors;
 mod ended;
 mod enforce;
 mod folder;
@@ -18,6 +20,7 @@ mod locale;
 mod measure;
 mod orders;
 mod outside;
+mod pace;
 mod paths;
 mod policy;
 mod pool;
@@ -41,5 +44,5 @@ mod untouched;
 pub use measure::cpu_with_tasks;
 pub use orders::{CHANNEL_DESCRIPTOR, Launch, SUBCOMMAND};
 pub use policy::{Hosting, Policy, PoolSettings};
-pub use pool::Pool;
+pub use pool::{Pool, TurnKeys};
 pub use serve::serve;

@@ -1,11 +1,13 @@
 //! What the node and a launcher tell each other. Each `Start` is answered by one `Ended`.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
 use potluck_proto::message::tail::{Offsets, Printed};
-use potluck_proto::{Amounts, HomeContext, Outcome, Task};
+use potluck_proto::{Amounts, Hash, HomeContext, Outcome, Task};
+use potluck_view::View;
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::Terms;
@@ -13,7 +15,7 @@ use crate::sandbox::Terms;
 /// The first argument with which the node's binary must call [`super::serve`].
 pub const SUBCOMMAND: &str = "__launcher";
 
-/// Where a rank finds the socket of [`super::Pool::start_rank`]. Plain `sh` knows no descriptor above 9.
+/// Where a rank or an interpreter finds its socket. Plain `sh` knows no descriptor above 9.
 pub const CHANNEL_DESCRIPTOR: i32 = 7;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +43,15 @@ pub struct Setup {
     /// The launcher's own cgroup, which it also makes and removes.
     pub cgroup: Option<BString>,
     pub role: Role,
+    /// Only for one that runs turns. Its standard output is then a socket to the node, for descriptors.
+    pub calls: Option<CallsSetup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallsSetup {
+    pub host: String,
+    /// The job's folder of objects, and a number that no other has.
+    pub objects: (BString, u64),
 }
 
 /// Whose tasks a launcher runs. It cannot leave a sandbox, so its role is for life.
@@ -53,6 +64,8 @@ pub struct Role {
     pub sandbox: Option<Terms>,
     /// Stands for the one view that its tasks run in. It sends the node its mount before any update.
     pub view: Option<u64>,
+    /// Stands for the interpreter whose turns it runs. Its view may then change from turn to turn.
+    pub interpreter: Option<Hash>,
 }
 
 /// What a task may take more of than it said.
@@ -92,13 +105,22 @@ pub struct Eviction {
     pub is_for_owner: bool,
 }
 
+/// What a turn has besides its launch. The node hands these over apart from the order.
+pub struct TurnParts {
+    /// Leads to the caller.
+    pub channel: OwnedFd,
+    pub view: Option<Arc<View>>,
+}
+
 /// Orders name no task: one that comes too late finds the launcher idle, and is ignored.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Order {
     /// `ceiling` bounds a task that stated no need.
     Start {
         launch: Box<Launch>,
         ceiling: Space,
+        #[serde(skip)]
+        turn: Option<TurnParts>,
     },
     Stop,
     Suspend,
@@ -115,6 +137,8 @@ pub enum Update {
     Printed(Printed),
     /// Its processes have been killed and are still there, as they are while they wait for a view's buyer.
     Stuck,
+    /// Between two turns: its caller has gone, so it is of no more use.
+    Dismissed,
     /// A launcher that is not `reusable` quits after this.
     Ended {
         outcome: Box<Outcome>,

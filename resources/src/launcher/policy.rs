@@ -66,6 +66,9 @@ impl Policy {
         if launch.task.view().is_some() && view.is_none() && (launch.guest || launch.home.is_none()) {
             return Err("this machine cannot show a shared project".into());
         }
+        if launch.task.turn().is_some() && view.is_none() && (launch.guest || launch.home.is_none()) {
+            return Err("outside a shared project, calls run only for this machine's owner".into());
+        }
         let namespaces = match isolation {
             _ if !launch.guest => return Ok(Role { view, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
@@ -81,7 +84,7 @@ impl Policy {
             software: software.clone(),
             private: self.private.iter().map(bytes).chain(own).collect(),
         });
-        Ok(Role { yields: true, software, sandbox, view })
+        Ok(Role { yields: true, software, sandbox, view, interpreter: None })
     }
 
     /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a
@@ -164,7 +167,7 @@ pub(super) fn setup(settings: &PoolSettings, role: Role, number: u64) -> Setup {
     } else {
         settings.work.join(&name)
     };
-    Setup { name, slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role }
+    Setup { name, slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role, calls: None }
 }
 
 fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Result<Outcome> {
@@ -175,7 +178,10 @@ fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Resul
         let mounted = setup.role.view.map(|_| receive_mount(&socket)).transpose()?.flatten();
         let _mount = mounted.map(|(device, owner)| Mount::serve(empty_view(), device, owner)).transpose()?;
         // A launcher that could not be set up still answers this.
-        codec::write_frame(&mut socket, &Order::Start { launch: launch.into(), ceiling: Space::UNLIMITED })?;
+        codec::write_frame(
+            &mut socket,
+            &Order::Start { launch: launch.into(), ceiling: Space::UNLIMITED, turn: None },
+        )?;
         loop {
             if let Update::Ended { outcome, .. } = codec::read_frame(&mut socket)? {
                 return Ok(*outcome);

@@ -5,22 +5,27 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use potluck_proto::message::tail::{Offsets, Printed};
-use potluck_proto::{Amounts, Ending, Outcome, RunId, limits};
+use potluck_proto::{Amounts, Ending, Hash, Outcome, RunId, limits};
 use potluck_view::View;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::connection::Connection;
-use super::orders::{Launch, Order, Role, Space};
+use super::calls::ObjectFolders;
+use super::connection::{Connection, Purpose};
+use super::orders::{Launch, Order, Role, Space, TurnParts};
 use super::paths::bytes;
 use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
 use super::roster::{Handle, Roster, SharedRoster};
 use super::{cgroup, folder};
 use crate::sandbox::Isolation;
+
+/// An interpreter that has been idle for longer is not merely between two turns.
+const BETWEEN_TURNS: Duration = Duration::from_secs(2);
 
 /// Reports exactly one outcome for each start. It lives in a tokio runtime, and only its trials block.
 pub struct Pool {
@@ -34,6 +39,17 @@ pub struct Pool {
     roster: SharedRoster,
     connections: JoinSet<()>,
     launched: u64,
+    objects: ObjectFolders,
+}
+
+/// Which turns belong together.
+pub struct TurnKeys {
+    /// Those with the same key may follow each other in one process.
+    pub interpreter: Hash,
+    /// Those with the same key share their objects.
+    pub job: Hash,
+    /// This machine's name, for the caller.
+    pub host: String,
 }
 
 impl Pool {
@@ -51,6 +67,7 @@ impl Pool {
             roster: SharedRoster::new(roster.into()),
             connections: JoinSet::new(),
             launched: 0,
+            objects: ObjectFolders::default(),
         };
         Ok((pool, receiver))
     }
@@ -117,6 +134,32 @@ impl Pool {
         self.assign(run, launch, Some((number, view)), channel);
     }
 
+    /// Runs a turn, in the interpreter of an earlier one if that is idle. `channel` leads to the caller.
+    pub fn start_turn(
+        &mut self,
+        run: RunId,
+        launch: Launch,
+        keys: TurnKeys,
+        view: Option<Arc<View>>,
+        channel: OwnedFd,
+    ) {
+        let Some(role) = self.role(run, &launch, view.as_ref().map(|_| 0)) else { return };
+        let role = Role { interpreter: Some(keys.interpreter), ..role };
+        let mut handle = match self.take_idle(&role) {
+            Some(handle) => handle,
+            None => match self.objects.of(keys.job, &self.settings.work) {
+                Ok(objects) => {
+                    self.add_launcher(role, view.clone(), Purpose::Turns { host: keys.host, objects })
+                }
+                Err(error) => return self.refuse(run, error.to_string()),
+            },
+        };
+        // A GPU's memory must be free for the next task that is handed it.
+        let holds_units = !launch.needs.counted.is_empty();
+        handle.grace = holds_units.then_some(Duration::ZERO).or(launch.guest.then_some(BETWEEN_TURNS));
+        self.begin(run, launch, handle, Some(TurnParts { channel, view }));
+    }
+
     fn assign(
         &mut self,
         run: RunId,
@@ -125,24 +168,36 @@ impl Pool {
         channel: Option<OwnedFd>,
     ) {
         let (number, view) = view.unzip();
-        let roster = self.roster.clone();
-        let mut roster = roster.lock();
-        let role = match self.policy.role(&launch, number, &self.hosting.isolation, &self.settings) {
-            Ok(role) => role,
-            Err(cause) => return roster.report(run, Outcome::bare(Ending::HostFault(cause))),
-        };
-        let handle = match roster.idle.iter().rposition(|handle| handle.role == role && channel.is_none()) {
-            Some(at) => roster.idle.remove(at),
-            None => {
-                let surplus = roster.idle.len().saturating_sub(limits::UNSUITED_LAUNCHERS);
-                roster.idle.drain(..surplus);
-                self.add_launcher(role, view, channel)
-            }
-        };
+        let Some(role) = self.role(run, &launch, number) else { return };
+        let idle = channel.is_none().then(|| self.take_idle(&role)).flatten();
+        let handle = idle
+            .unwrap_or_else(|| self.add_launcher(role, view, channel.map_or(Purpose::Tasks, Purpose::Rank)));
+        self.begin(run, launch, handle, None);
+    }
+
+    /// With none, the run has been reported as a fault.
+    fn role(&self, run: RunId, launch: &Launch, view: Option<u64>) -> Option<Role> {
+        let role = self.policy.role(launch, view, &self.hosting.isolation, &self.settings);
+        role.map_err(|cause| self.refuse(run, cause)).ok()
+    }
+
+    fn refuse(&self, run: RunId, cause: String) {
+        self.roster.lock().report(run, Outcome::bare(Ending::HostFault(cause)));
+    }
+
+    /// The launcher is on no list until its task begins. Its connection runs on this thread, and so cannot miss it.
+    fn take_idle(&self, role: &Role) -> Option<Handle> {
+        let idle = &mut self.roster.lock().idle;
+        idle.iter().rposition(|handle| handle.role == *role).map(|at| idle.remove(at))
+    }
+
+    fn begin(&self, run: RunId, launch: Launch, handle: Handle, turn: Option<TurnParts>) {
+        let mut roster = self.roster.lock();
+        roster.retire_interpreters_other_than(&handle.role);
         let ceiling = roster.pressure.admit(run, &launch.needs, launch.guest);
         let reserves = Space::of(&launch.needs) != Space::default();
         // A connection takes its handle off the roster before it stops listening.
-        let _ = handle.orders.send(Order::Start { launch: launch.into(), ceiling });
+        let _ = handle.orders.send(Order::Start { launch: launch.into(), ceiling, turn });
         roster.busy.insert(run, handle);
         if reserves {
             roster.relieve(Space::UNLIMITED);
@@ -186,7 +241,11 @@ impl Pool {
         }
     }
 
-    fn add_launcher(&mut self, role: Role, view: Option<Arc<View>>, channel: Option<OwnedFd>) -> Handle {
+    fn add_launcher(&mut self, role: Role, view: Option<Arc<View>>, purpose: Purpose) -> Handle {
+        let mut roster = self.roster.lock();
+        let surplus = roster.idle.len().saturating_sub(limits::UNSUITED_LAUNCHERS);
+        roster.idle.drain(..surplus);
+        drop(roster);
         while self.connections.try_join_next().is_some() {}
         self.launched += 1;
         let number = self.launched;
@@ -194,9 +253,9 @@ impl Pool {
         setup.cgroup = self.cgroup.as_ref().map(|own| bytes(own.join(format!("launcher-{number}"))));
         let (orders, inbox) = unbounded_channel();
         let blobs = self.settings.blobs.setting_aside(&setup.name);
-        let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, channel, view };
-        self.connections.spawn(connection.run(self.settings.program.clone(), setup));
-        Handle { number, role, orders, readers: VecDeque::new() }
+        let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, view };
+        self.connections.spawn(connection.run(self.settings.program.clone(), setup, purpose));
+        Handle { number, role, orders, readers: VecDeque::new(), last_used: Instant::now(), grace: None }
     }
 }
 

@@ -26,6 +26,10 @@ pub struct Handle {
     pub orders: UnboundedSender<Order>,
     /// Those who wait for its task's output, in the order in which they asked.
     pub readers: VecDeque<oneshot::Sender<Printed>>,
+    /// When its last task ended.
+    pub last_used: Instant,
+    /// How long its idle interpreter may keep its memory from other tasks. With nothing, there is no limit.
+    pub grace: Option<Duration>,
 }
 
 pub type SharedRoster = Arc<Mutex<Roster>>;
@@ -56,7 +60,11 @@ impl Roster {
 
     pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
         let Some(run) = self.run_of(launcher) else { return };
-        let handle = self.busy.remove(&run).map(|handle| Handle { readers: VecDeque::new(), ..handle });
+        let handle = self.busy.remove(&run).map(|handle| Handle {
+            readers: VecDeque::new(),
+            last_used: Instant::now(),
+            ..handle
+        });
         self.idle.extend(handle.filter(|_| reusable));
         self.report(run, outcome);
     }
@@ -71,6 +79,12 @@ impl Roster {
 
     pub fn retire_if_idle(&mut self, launcher: u64) {
         self.idle.retain(|handle| handle.number != launcher);
+    }
+
+    /// A task of this role is about to start, and needs the room that others' idle interpreters take.
+    pub fn retire_interpreters_other_than(&mut self, role: &Role) {
+        self.idle
+            .retain(|it| it.role == *role || it.grace.is_none_or(|grace| it.last_used.elapsed() < grace));
     }
 
     pub fn note_holding(&mut self, launcher: u64, held: Space) {

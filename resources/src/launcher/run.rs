@@ -2,12 +2,15 @@
 
 use std::cell::Cell;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use potluck_proto::calls::OBJECTS_VARIABLE;
 use potluck_proto::message::view::ViewTerms;
 use potluck_proto::{Content, Ending, HomeContext, Outcome, OutputFile, RelativePath, Task, limits};
 use rustix::io::fcntl_dupfd_cloexec;
+use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use super::collect::{self, Collector};
@@ -19,10 +22,10 @@ use super::enforce::Enforcer;
 use super::folder::Slot;
 use super::gather::Gathering;
 use super::locale::Locales;
-use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
-use super::paths::path;
+use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup};
+use super::paths::{bytes, path};
 use super::priority::{Priority, ThreadCount};
-use super::project::{Handover, ProjectRoot};
+use super::project::{Handover, OBJECTS, ProjectRoot};
 use super::sight::Sight;
 use super::signals::Signals;
 use super::spares::Spares;
@@ -54,11 +57,18 @@ pub struct Launcher {
     buffer: Vec<u8>,
 }
 
-struct Start<'a> {
-    launch: &'a Launch,
-    limits: Limits,
-    node: &'a mut UnixStream,
-    signals: &'a Signals,
+pub struct Start<'a> {
+    pub launch: &'a Launch,
+    pub limits: Limits,
+    pub node: &'a mut UnixStream,
+    pub signals: &'a Signals,
+}
+
+/// A task's own ends of its pipes and its socket.
+pub struct Ends {
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+    pub channel: Option<OwnedFd>,
 }
 
 impl Launcher {
@@ -67,7 +77,8 @@ impl Launcher {
         let cgroup =
             setup.cgroup.as_ref().map(|cgroup| Cgroup::join(path(cgroup), role.yields)).transpose()?;
         let priority = role.yields.then(Priority::lower).transpose()?;
-        let slot = Slot::create(path(&setup.slot), identity)?;
+        let mut slot = Slot::create(path(&setup.slot), identity)?;
+        slot.objects = setup.calls.as_ref().map(|calls| path(&calls.objects.0).into());
         let (sandbox, project) = match handover {
             Some(handover) => {
                 let (project, sandbox) =
@@ -134,15 +145,8 @@ impl Launcher {
     }
 
     /// Leaves no process behind. With no outcome, the launcher must quit.
-    pub fn run(
-        &mut self,
-        launch: &Launch,
-        ceiling: Space,
-        node: &mut UnixStream,
-        signals: &Signals,
-    ) -> io::Result<Option<Outcome>> {
-        let start = Start { launch, limits: Limits::new(&launch.needs, ceiling), node, signals };
-        match launch.task.view() {
+    pub fn run(&mut self, start: Start) -> io::Result<Option<Outcome>> {
+        match start.launch.task.view() {
             None => self.run_in_fresh_folder(start),
             Some(terms) if self.project.is_some() => self.run_in_view(start, terms),
             Some(terms) => self.run_in_real_folder(start, path(&terms.folder)),
@@ -193,16 +197,7 @@ impl Launcher {
         let task = &start.launch.task;
         self.project.iter_mut().try_for_each(|project| project.prepare(umask(task).unwrap_or_default()))?;
         let Some(ended) = self.execute(start, path(&terms.folder))? else { return Ok(None) };
-        let Some(project) = self.project.as_ref().filter(|_| ended.has_files_worth_keeping) else {
-            return Ok(Some(ended.outcome));
-        };
-        let gathering = Gathering::new(&self.blobs, ended.room(), &mut self.buffer);
-        let files = project.effects(terms, ended.leftovers.as_ref(), gathering);
-        let is_there =
-            |required: &RelativePath| project.metadata(&path(&terms.folder).join(required)).is_ok();
-        ended
-            .with_files(files, task, |required, _| (!is_there(required)).then(|| collect::not_made(required)))
-            .map(Some)
+        self.with_effects(ended, task).map(Some)
     }
 
     /// On the submitter's own machine, if that can have no view.
@@ -220,21 +215,54 @@ impl Launcher {
         launch.home.as_ref().filter(|_| self.sandbox.is_none() && launch.task.view().is_none())
     }
 
-    fn execute(
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub fn project(&mut self) -> Option<&mut ProjectRoot> {
+        self.project.as_mut()
+    }
+
+    /// What holds processes that have started to their limits, and their root.
+    pub fn enforcer<'a>(
+        &'a mut self,
+        limits: Limits,
+        launch: &'a Launch,
+    ) -> (Enforcer<'a>, Option<&'a ProjectRoot>) {
+        let (priority, cgroup) = (self.priority.as_mut(), self.cgroup.as_mut());
+        (Enforcer::new(limits, launch, &self.slot, self.identity, priority, cgroup), self.project.as_ref())
+    }
+
+    /// Adds what has been done in the view, if there is one, to the outcome.
+    pub fn with_effects(&mut self, ended: Ended, task: &Task) -> io::Result<Outcome> {
+        let Some((project, terms)) =
+            self.project.as_ref().zip(task.view()).filter(|_| ended.has_files_worth_keeping)
+        else {
+            return Ok(ended.outcome);
+        };
+        let gathering = Gathering::new(&self.blobs, ended.room(), &mut self.buffer);
+        let files = project.effects(terms, ended.leftovers.as_ref(), gathering);
+        let is_there =
+            |required: &RelativePath| project.metadata(&path(&terms.folder).join(required)).is_ok();
+        ended
+            .with_files(files, task, |required, _| (!is_there(required)).then(|| collect::not_made(required)))
+    }
+
+    /// Starts the task's first process, or gives the outcome of a task that can have none. The `ends` come back,
+    /// since closing them here would only be one more wake-up.
+    pub fn start_process(
         &mut self,
-        Start { launch, limits, node, signals }: Start,
+        launch: &Launch,
+        limits: Limits,
         folder: &Path,
-    ) -> io::Result<Option<Ended>> {
+        Ends { stdout, stderr, channel }: Ends,
+    ) -> io::Result<Result<(Pid, Ends), Outcome>> {
         let (task, home) = (&launch.task, self.home(launch));
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
-        let (stdout, stdout_end) = Stream::open(&self.blobs, self.identity)?;
-        let (stderr, stderr_end) = Stream::open(&self.blobs, self.identity)?;
-        let channel = task.seat.as_ref().map(|_| fcntl_dupfd_cloexec(io::stdout(), CHANNEL_DESCRIPTOR + 1));
-        // These ends of the pipes stay open here too: their closing would only be one more wake-up.
         let spawner = Spawner {
-            stdout: stdout_end,
-            stderr: stderr_end,
-            channel: channel.transpose()?,
+            stdout,
+            stderr,
+            channel: channel.map(|it| fcntl_dupfd_cloexec(it, CHANNEL_DESCRIPTOR + 1)).transpose()?,
             sandbox: self.sandbox.as_ref(),
             nice: self.priority.as_mut().map(Priority::begin_task),
             project: self.project.as_ref(),
@@ -242,6 +270,12 @@ impl Launcher {
             user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),
         };
         let mut env = self.env.clone();
+        if let Some(objects) = &self.slot.objects {
+            // In the real folder, an interpreter's temporary files are its caller's to use.
+            env.retain(|name, _| name == "PATH" || self.project.is_some());
+            let seen = if self.project.is_some() { OBJECTS.into() } else { bytes(objects) };
+            env.insert(OBJECTS_VARIABLE.into(), seen);
+        }
         env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
         env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
         if let Some(terms) = task.view() {
@@ -253,11 +287,25 @@ impl Launcher {
         }
         let invocation =
             Invocation { slot: &self.slot, folder, env, spawner: &spawner, last_program: &self.last_program };
-        let main = match invocation.start(task) {
-            Ok(main) => main,
-            Err(error) => {
-                return without_process(error, task).map(|outcome| Some(Ended::unstarted(outcome, limits)));
-            }
+        Ok(match invocation.start(task) {
+            Ok(main) => Ok((main, Ends { stdout: spawner.stdout, stderr: spawner.stderr, channel: None })),
+            Err(error) => Err(without_process(error, task)?),
+        })
+    }
+
+    fn execute(
+        &mut self,
+        Start { launch, limits, node, signals }: Start,
+        folder: &Path,
+    ) -> io::Result<Option<Ended>> {
+        let blobs = self.blobs.clone();
+        let (stdout, stdout_end) = Stream::open(&blobs, self.identity)?;
+        let (stderr, stderr_end) = Stream::open(&blobs, self.identity)?;
+        let channel = launch.task.seat.as_ref().map(|_| io::stdout().as_fd().try_clone_to_owned());
+        let ends = Ends { stdout: stdout_end, stderr: stderr_end, channel: channel.transpose()? };
+        let (main, _ends) = match self.start_process(launch, limits, folder, ends)? {
+            Ok(started) => started,
+            Err(outcome) => return Ok(Some(Ended::unstarted(outcome, limits))),
         };
 
         let (priority, cgroup) = (self.priority.as_mut(), self.cgroup.as_mut());
@@ -284,7 +332,7 @@ impl Launcher {
 }
 
 /// The task itself must be able to use the files that it makes.
-fn umask(task: &Task) -> Option<u32> {
+pub fn umask(task: &Task) -> Option<u32> {
     task.details.as_ref().map(|details| details.umask & 0o077)
 }
 

@@ -10,14 +10,15 @@ use std::process::ExitCode;
 
 use potluck_proto::{Ending, Outcome, codec};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use super::calls::Turns;
 use super::orders::{Order, Setup, Update};
 use super::paths::path;
 use super::project::{self, Handover};
-use super::run::Launcher;
+use super::run::{Launcher, Start};
 use super::signals::Signals;
+use super::task_limits::Limits;
 use super::{folder, tree};
 use crate::sandbox::{self, Identity, checked};
 
@@ -58,13 +59,13 @@ fn keep() -> io::Result<()> {
             let mut handover = setup.role.view.map(|_| Handover::to(&node));
             let launcher = unshared.and_then(|()| Launcher::new(&setup, identity, handover.as_mut()));
             drop(handover);
-            let worked = work(launcher, &mut node, &signals);
+            let worked = work(launcher, Turns::of(&setup)?, &mut node, &signals);
             if setup.role.view.is_some() {
                 project::unmount_all(path(&setup.slot));
             }
             worked
         }
-        child => rustix::process::waitpid(child, WaitOptions::empty()).map(drop),
+        child => rustix::process::waitpid(child, WaitOptions::empty()).map(drop).map_err(Into::into),
     };
     tree::kill_all();
     if let Some(cgroup) = &setup.cgroup {
@@ -72,12 +73,18 @@ fn keep() -> io::Result<()> {
         let _ = fs::remove_dir(path(cgroup));
     }
     folder::remove(path(&setup.slot))?;
-    Ok(served?)
+    served
 }
 
 /// A launcher that could not be set up gives that as the outcome of its first task.
-fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Signals) -> Result<(), Errno> {
+fn work(
+    mut launcher: io::Result<Launcher>,
+    mut turns: Option<Turns>,
+    node: &mut UnixStream,
+    signals: &Signals,
+) -> io::Result<()> {
     loop {
+        turns.iter_mut().try_for_each(|turns| turns.idle(node, signals))?;
         let mut waits = [PollFd::new(node, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
         let [ordered, signalled] = waits.map(|wait| !wait.revents().is_empty());
@@ -88,8 +95,17 @@ fn work(mut launcher: io::Result<Launcher>, node: &mut UnixStream, signals: &Sig
             continue;
         }
         let (outcome, reusable) = match (codec::read_frame(node), &mut launcher) {
-            (Ok(Order::Start { launch, ceiling }), Ok(launcher)) => {
-                match launcher.run(&launch, ceiling, node, signals) {
+            (Ok(Order::Start { launch, ceiling, .. }), Ok(launcher)) => {
+                let start =
+                    Start { launch: &launch, limits: Limits::new(&launch.needs, ceiling), node, signals };
+                let outcome = match &mut turns {
+                    Some(turns) => turns.run(launcher, start),
+                    None => launcher.run(start),
+                };
+                match outcome {
+                    Ok(Some(outcome)) if turns.is_some() => {
+                        (outcome, turns.as_ref().is_some_and(Turns::has_caller))
+                    }
                     Ok(Some(mut outcome)) => {
                         launcher.note_complaints(&launch, &mut outcome);
                         (outcome, launcher.clear() && launch.task.seat.is_none())

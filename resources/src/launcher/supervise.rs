@@ -5,28 +5,33 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use potluck_proto::units::show_duration;
 use potluck_proto::{Ending, Outcome, Usage, codec, limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::net::{SendFlags, send};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
 use super::capture::Capture;
 use super::enforce::Enforcer;
 use super::leftovers::{self, Leftovers};
 use super::orders::{Order, Update};
+use super::pace::Pace;
 use super::signals::Signals;
-use super::tree::{self, Reaper};
+use super::tree::Reaper;
 use crate::blobs::BlobStore;
 use crate::sandbox::Identity;
 
-/// A task can set a timer that wakes it, so a suspended one is stopped again this often.
-const STOP_AGAIN: Duration = Duration::from_secs(1);
+/// The launcher's end, which does not block, and the task's.
+pub fn output_pipe(identity: Identity) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (pipe, task_end) = pipe_with(PipeFlags::CLOEXEC)?;
+    identity.give_open(&task_end)?;
+    rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
+    Ok((pipe, task_end))
+}
 
 /// A task's stdout or stderr.
 pub struct Stream<'a> {
@@ -37,9 +42,7 @@ pub struct Stream<'a> {
 impl<'a> Stream<'a> {
     /// Also gives the end that the task writes to.
     pub fn open(blobs: &'a BlobStore, identity: Identity) -> io::Result<(Self, OwnedFd)> {
-        let (pipe, task_end) = pipe_with(PipeFlags::CLOEXEC)?;
-        identity.give_open(&task_end)?;
-        rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
+        let (pipe, task_end) = output_pipe(identity)?;
         Ok((Self { pipe, capture: Capture::new(blobs, limits::INLINE_BYTES) }, task_end))
     }
 
@@ -53,27 +56,13 @@ impl<'a> Stream<'a> {
     }
 }
 
-/// A task's wall time, which stands still while the task is suspended.
-struct Stopwatch {
-    before: Duration,
-    running_since: Option<Instant>,
-}
-
-impl Stopwatch {
-    fn elapsed(&self) -> Duration {
-        self.before + self.running_since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
-}
-
 pub struct Supervisor<'a, 'b> {
     time: Option<Duration>,
     enforcer: &'a mut Enforcer<'b>,
     streams: [Stream<'a>; 2],
     buffer: &'a mut [u8],
     reaper: Reaper,
-    stopwatch: Stopwatch,
-    /// Until when the task is stopped for having taken CPU time that others wanted.
-    throttled: Option<Instant>,
+    pace: Pace,
     identity: Identity,
     /// Once the main process has ended, and for as long as others have not.
     leftovers: Option<Leftovers>,
@@ -88,19 +77,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         streams: [Stream<'a>; 2],
         buffer: &'a mut [u8],
     ) -> Self {
-        let stopwatch = Stopwatch { before: Duration::ZERO, running_since: Some(Instant::now()) };
         let reaper = Reaper::of(main);
-        Self {
-            time,
-            enforcer,
-            streams,
-            buffer,
-            reaper,
-            stopwatch,
-            throttled: None,
-            identity,
-            leftovers: None,
-        }
+        Self { time, enforcer, streams, buffer, reaper, pace: Pace::start(), identity, leftovers: None }
     }
 
     /// Returns once every process is gone: with no outcome if the launcher must quit. With it come the
@@ -111,7 +89,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         signals: &Signals,
     ) -> io::Result<Option<(Outcome, Option<Leftovers>)>> {
         let ending = self.watch(node, signals);
-        let wall = self.stopwatch.elapsed();
+        let wall = self.pace.elapsed();
         self.reaper.kill_all(|| _ = codec::write_frame(node, &Update::Stuck));
         let Some(ending) = ending? else { return Ok(None) };
         for stream in &mut self.streams {
@@ -154,8 +132,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 match codec::read_frame(node) {
                     Ok(Order::Stop) => return Ok(Some(Ending::Stopped)),
                     Ok(Order::Evict(eviction)) => return Ok(Some(self.enforcer.evict(eviction))),
-                    Ok(Order::Suspend) => self.suspend(),
-                    Ok(Order::Resume) => self.resume(),
+                    Ok(Order::Suspend) => self.pace.suspend(),
+                    Ok(Order::Resume) => self.pace.resume(),
                     Ok(Order::Peek(from)) => {
                         let printed = [0, 1].map(|index| self.streams[index].capture.peek(from[index]));
                         codec::write_frame(node, &Update::Printed(printed))?;
@@ -166,11 +144,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             if let Err(reason) = self.enforcer.check(self.reaper.cpu) {
                 return Ok(Some(Ending::OverLimit(reason)));
             }
-            if let Some(held) = self.enforcer.news() {
-                // A frozen node must not hold up the measuring. So small a frame goes whole or not at all.
-                let _ = send(&*node, &codec::frame(&Update::Holding(held))?, SendFlags::DONTWAIT);
-            }
-            self.pace();
+            self.enforcer.tell_news(node)?;
+            self.pace.keep(self.enforcer);
             if let Some(ending) = self.out_of_time() {
                 return Ok(Some(ending));
             }
@@ -191,23 +166,19 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     }
 
     fn next_check(&self) -> Duration {
-        if self.stopwatch.running_since.is_none() {
-            return STOP_AGAIN;
-        }
         let time_left = match (&self.leftovers, self.time) {
             (Some(_), _) => leftovers::LOOK_PERIOD,
-            (None, Some(limit)) => limit.saturating_sub(self.stopwatch.elapsed()),
+            (None, Some(limit)) => limit.saturating_sub(self.pace.elapsed()),
             (None, None) => Duration::MAX,
         };
-        let due = self.throttled.unwrap_or(self.enforcer.due()).min(self.enforcer.due());
-        time_left.min(due.saturating_duration_since(Instant::now()))
+        self.pace.next_check(self.enforcer, time_left)
     }
 
     fn out_of_time(&mut self) -> Option<Ending> {
-        let now = self.stopwatch.elapsed();
+        let now = self.pace.elapsed();
         if let Some(status) = self.reaper.status {
             let leftovers = self.leftovers.get_or_insert_with(|| Leftovers::new(self.identity, now));
-            let is_over = leftovers.are_overdue(now, self.throttled.is_some())
+            let is_over = leftovers.are_overdue(now, self.pace.is_throttled())
                 || self.time.is_some_and(|limit| now >= limit);
             return is_over.then(|| ending_of(status));
         }
@@ -217,34 +188,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             show_duration(limit)
         )))
     }
-
-    /// Stops the task for as long as it is suspended or owes CPU time.
-    fn pace(&mut self) {
-        let owed = self.enforcer.take_cpu_owed();
-        if self.stopwatch.running_since.is_none() {
-            tree::signal_all(Signal::STOP);
-        } else if !owed.is_zero() {
-            tree::signal_all(Signal::STOP);
-            self.throttled = Some(Instant::now() + owed);
-        } else if self.throttled.take_if(|until| *until <= Instant::now()).is_some() {
-            self.enforcer.restart_cpu_count();
-            tree::resume_all();
-        }
-    }
-
-    fn suspend(&mut self) {
-        self.stopwatch = Stopwatch { before: self.stopwatch.elapsed(), running_since: None };
-        self.throttled = None;
-    }
-
-    fn resume(&mut self) {
-        if self.stopwatch.running_since.is_none() {
-            self.stopwatch.running_since = Some(Instant::now());
-            tree::resume_all();
-        }
-    }
 }
 
-fn ending_of(status: ExitStatus) -> Ending {
+pub fn ending_of(status: ExitStatus) -> Ending {
     status.code().map_or_else(|| Ending::Signalled(status.signal().unwrap_or_default()), Ending::Exited)
 }

@@ -28,7 +28,8 @@ pub(crate) use errors::checked;
 pub(crate) use errors::failed;
 pub(crate) use identity::Identity;
 pub(crate) use namespaces::{
-    SLOT, bind, link_descriptors, make_read_only, mount_empty, own_mounts, unshare, unshare_to_mount,
+    SLOT, bind, link_descriptors, make_read_only, mount_empty, own_mounts, swap_root, unshare,
+    unshare_to_mount,
 };
 use notifications::Verdict;
 pub(crate) use opens::Opens;

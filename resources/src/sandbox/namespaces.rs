@@ -67,6 +67,23 @@ pub fn own_mounts(own_processes: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// Moves every process whose root is the mount `old` to `new`, which lies on top of it, and unmounts `old`.
+pub fn swap_root(old: &OwnedFd, new: &OwnedFd) -> io::Result<()> {
+    // The kernel swaps the caller's own root, so a thread with a root of its own asks for it.
+    let swap = || {
+        unshare_now(UnshareFlags::FS)?;
+        rustix::process::fchdir(old)?;
+        rustix::process::chroot(c".")?;
+        rustix::process::fchdir(new)?;
+        rustix::process::pivot_root(c".", c".")?;
+        Ok(rustix::mount::unmount(c".", rustix::mount::UnmountFlags::DETACH)?)
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, swap)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 /// Makes `fd`, `stdin` and their like in a guest's `dev`.
 pub fn link_descriptors(dev: &Path) -> io::Result<()> {
     let links = [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")];

@@ -32,6 +32,7 @@ impl From<Change> for Write {
         match change {
             Change::Record(record) => Self::Record(record),
             Change::Added { job, tasks, .. } => Self::Tasks { job, tasks },
+            Change::Grown { .. } => unreachable!("the simulator has no jobs of calls"),
             Change::Closed { job, is_abandoned } => Self::Closed { job, is_abandoned },
             Change::Restarted(job) => Self::Restarted(job),
         }

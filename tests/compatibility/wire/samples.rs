@@ -206,7 +206,12 @@ fn trade() -> Samples {
 fn details() -> Samples {
     let attributes = |modified| Attributes { mode: Some(0o640), modified: Some(modified) };
     let mut task = Task::new(Command::Shell("true".into()));
-    task.details = Some(TaskDetails { umask: 0o027, inputs: vec![attributes(FileTime::At(-5))], view: None });
+    task.details = Some(TaskDetails {
+        umask: 0o027,
+        inputs: vec![attributes(FileTime::At(-5))],
+        view: None,
+        turn: None,
+    });
     let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
     let link = FileKind::Link { leads_to_input: true };
     let kinds = [FileKind::File, FileKind::Touched, FileKind::Folder, link, FileKind::LeftBehind];
@@ -256,7 +261,7 @@ fn views() -> Samples {
     let (folder, project, software) = ("/h/p/d".into(), vec!["/h/p".into()], vec!["/h/p/.venv".into()]);
     let view = Some(Arc::new(ViewTerms { taken: 6, folder, project, software, user_home: "/h".into() }));
     let mut task = Task::new(Command::Shell("true".into()));
-    task.details = Some(TaskDetails { umask: 0o027, inputs: Vec::new(), view });
+    task.details = Some(TaskDetails { umask: 0o027, inputs: Vec::new(), view, turn: None });
     let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
     let run = Message::Trade(TradeMessage::Run { ticket, time: None, task: task.into() });
     let kinds = [FileKind::Changed, FileKind::Appended, FileKind::Deleted, FileKind::Missed];

@@ -28,6 +28,8 @@ pub struct Spending {
     mean: Mean,
     mean_at_home: Mean,
     tallies: BTreeMap<NodeId, Tally>,
+    /// Whether the times of two tasks say anything about their machines.
+    pub are_tasks_alike: bool,
 }
 
 /// An attempt that has ended.
@@ -68,6 +70,7 @@ impl Spending {
             mean: Mean::default(),
             mean_at_home: Mean::default(),
             tallies: BTreeMap::new(),
+            are_tasks_alike: true,
         }
     }
 
@@ -111,7 +114,7 @@ impl Spending {
             self.mean.add(wall);
         }
         if seller == context.me {
-            if succeeded {
+            if succeeded && self.are_tasks_alike {
                 self.mean_at_home.add(wall);
             }
             return;
@@ -123,7 +126,9 @@ impl Spending {
         if is_fault && !outcome.succeeded() {
             return;
         }
-        if let Some(siblings) = siblings.get().filter(|mean| succeeded && *mean >= TELLING_TASK) {
+        if let Some(siblings) =
+            siblings.get().filter(|mean| succeeded && self.are_tasks_alike && *mean >= TELLING_TASK)
+        {
             let speed = siblings.div_duration_f64(wall.max(TELLING_TASK)).clamp(0.25, 4.0);
             conduct.speed += (speed - conduct.speed) * SPEED_WEIGHT;
         }

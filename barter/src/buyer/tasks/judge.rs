@@ -70,6 +70,8 @@ pub struct Circumstances {
     /// A task with side effects that got by without a program must not run twice.
     pub may_repeat_success: bool,
     pub tasks_in_job: u64,
+    /// A turn that ends at a limit or with a bad output was ended by one of its calls, whose caller waits for that.
+    pub is_turn: bool,
 }
 
 impl Judge {
@@ -122,6 +124,7 @@ impl Judge {
         let fault = finish.machine_fault().filter(|_| may_repeat);
         let is_doubtful = known.may_move
             && !outcome.succeeded()
+            && !(known.is_turn && matches!(outcome.ending, Ending::OverLimit(_) | Ending::BadOutput(_)))
             && outcome.usage.wall < QUICK
             && known.tasks_in_job > SUSPICIOUS_RUN as u64
             && !(self.held.contains_key(&task) || self.trusts(place));
@@ -251,7 +254,8 @@ mod tests {
     use crate::buyer::samples::{finish, place};
 
     fn take(judge: &mut Judge, task: TaskNumber, seller: u8, status: i32) {
-        let known = Circumstances { may_move: true, may_repeat_success: true, tasks_in_job: 10 };
+        let known =
+            Circumstances { may_move: true, may_repeat_success: true, tasks_in_job: 10, is_turn: false };
         judge.take_finish(Time::ZERO, task, Box::new(finish(seller, status)), known);
     }
 
@@ -283,6 +287,19 @@ mod tests {
         judge.resolve_doubt(Time::ZERO, place(1), true, std::iter::empty());
         assert_eq!(judge.queue_for(1, QueueKind::Main), Some(QueueKind::Elsewhere(None)));
         assert_eq!(standing(judge), []);
+    }
+
+    #[test]
+    fn a_turn_that_a_call_ended_is_not_doubted() {
+        let judge = &mut Judge::default();
+        for (task, ending) in [(1, Ending::Exited(1)), (2, Ending::BadOutput("a call crashed".into()))] {
+            let known =
+                Circumstances { may_move: true, may_repeat_success: false, tasks_in_job: 10, is_turn: true };
+            let mut finish = Box::new(finish(task as u8, 0));
+            finish.outcome.ending = ending;
+            judge.take_finish(Time::ZERO, task, finish, known);
+        }
+        assert_eq!(standing(judge), [2]);
     }
 
     #[test]

@@ -96,6 +96,7 @@ impl SeparateTasks {
             may_move: self.may_move(scope.job, task),
             may_repeat_success: terms.copies,
             tasks_in_job: results.known_tasks(),
+            is_turn: scope.job.takes_calls,
         };
         self.judge.take_finish(scope.context.now, task, finish, known);
         self.follow_rulings(scope);

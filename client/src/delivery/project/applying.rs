@@ -260,7 +260,9 @@ impl<'r, 'd> Applier<'r, 'd> {
             .at_path(path)
             .rfind(|(_, step)| is_own(step) && step.after == *after)
             .map(|(number, _)| number);
-        let other = self.journal.at_path(path).map(|(_, step)| step).rfind(|step| !is_own(step));
+        let other =
+            self.journal.at_path(path).rfind(|(number, step)| *number >= self.journal.seen && !is_own(step));
+        let other = other.map(|(_, step)| step);
         let before = match (after, &found) {
             (After::Nothing, None) if other.is_none_or(|other| other.after == After::Nothing) => {
                 return Ok(None);

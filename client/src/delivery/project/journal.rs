@@ -80,6 +80,8 @@ pub struct Journal {
     by_path: HashMap<BString, Vec<usize>>,
     /// Those that this process could not take.
     pub failed: HashSet<usize>,
+    /// How many steps the tasks that are being delivered could see, and so do not clash with.
+    pub seen: usize,
 }
 
 /// The folders of the job's journals, the newest last. A home that was restored from a backup reuses ids.
@@ -115,6 +117,7 @@ impl Journal {
             steps: Vec::new(),
             by_path: HashMap::new(),
             failed: HashSet::new(),
+            seen: 0,
         })
     }
 

@@ -14,11 +14,11 @@ const OF_THE_MACHINE: [&str; 7] =
     ["/etc/machine-id", "/etc/mtab", "/etc/selinux", "/run", "/var/cache", "/var/lock", "/var/run"];
 const JAVA_COUNTERS: &[u8] = b"/tmp/hsperfdata_";
 
-/// `folder` gives the job's, and neither it nor `snapshot` is called unless there is something to say.
+/// `folder` is the job's. `snapshot` is not called unless there is something to say.
 pub fn notice(
     scope: &Scope,
     missed: Vec<BString>,
-    folder: impl FnOnce() -> Result<Vec<u8>>,
+    folder: &[u8],
     snapshot: impl FnOnce() -> Result<Snapshot>,
 ) -> Result<Option<String>> {
     let mut sights = Sights::new(scope);
@@ -45,7 +45,6 @@ pub fn notice(
             path.clone(),
         )
     });
-    let folder = folder()?;
     let links = if missed.iter().any(|(_, why)| *why == Withheld::NotShared) {
         Vec::from_iter(snapshot()?.links())
     } else {
@@ -59,7 +58,7 @@ pub fn notice(
         let deeper =
             meant.iter().find(|meant| meant.starts_with(as_path(path)) && *why == Withheld::NotShared);
         let path = deeper.map_or(&path[..], |meant| as_bytes(meant));
-        let inner = path.strip_prefix(&folder[..]).and_then(|rest| rest.strip_prefix(b"/"));
+        let inner = path.strip_prefix(folder).and_then(|rest| rest.strip_prefix(b"/"));
         let name = inner.map_or_else(|| short(scope, path), shown);
         let advice = match why {
             Withheld::Hidden
@@ -68,7 +67,7 @@ pub fn notice(
             {
                 format!("add --in {}, or `!{}` to {IGNORE_FILE}", typed(&name), shown(split(path).1))
             }
-            Withheld::Hidden if is_within(path, &scope.project) => share_command(scope, &folder, ""),
+            Withheld::Hidden if is_within(path, &scope.project) => share_command(scope, folder, ""),
             Withheld::Ignored => format!("{IGNORE_FILE} lists it"),
             Withheld::Credentials => "credentials are never shared; pass what is needed with --env".into(),
             Withheld::PotluckHome => "the Potluck home is never shared".into(),
@@ -79,7 +78,7 @@ pub fn notice(
                 } else {
                     path
                 };
-                share_command(scope, &folder, &typed(&short(scope, whole)))
+                share_command(scope, folder, &typed(&short(scope, whole)))
             }
         };
         text += &format!("\n  {name}: {advice}");

@@ -8,10 +8,11 @@ mod undo;
 
 use std::fs;
 
+use bstr::BString;
 use potluck_bag::Recipe;
 use potluck_control::Delivery;
 use potluck_control::views::{ProgressView, ReadView, ResultView};
-use potluck_project::{Hold, Rules, Ruling, Sharing, Snapshot};
+use potluck_project::{Effect, Hold, Rules, Ruling, Sharing, Snapshot};
 use potluck_proto::units::{count, show_size};
 use potluck_proto::{Content, FileKind, State, codec, limits};
 
@@ -33,37 +34,67 @@ const READS: &str = "reads-1";
 pub struct ProjectDelivery {
     sharing: Sharing,
     submitted: Micros,
-    /// From the first file on.
-    known: Option<(Recipe, Snapshot)>,
+    folder: BString,
+    /// From the first file on. A job of calls has no recipe.
+    known: Option<(Option<Recipe>, Snapshot)>,
     journal: Option<Journal>,
+    /// How many of the journal's steps the snapshot shows.
+    steps_seen: usize,
+}
+
+/// One of the snapshots of a job of calls.
+pub struct TurnView {
+    pub sharing: Sharing,
+    /// The moment before it was taken, and how many steps the job's delivery had made by then.
+    pub began: Micros,
+    pub steps_seen: usize,
 }
 
 impl ProjectDelivery {
     /// Nothing for a job that follows the plain rules.
     pub fn of(connection: &Connection, progress: &ProgressView) -> Result<Option<Self>> {
-        let submitted = progress.job.submitted.as_microsecond();
-        Ok(connection.ask(|client, job| client.sharing(job))?.map(|sharing| Self {
-            sharing,
-            submitted,
-            known: None,
-            journal: None,
-        }))
+        Ok(connection.ask(|client, job| client.sharing(job))?.map(|sharing| Self::new(sharing, progress)))
+    }
+
+    pub fn new(sharing: Sharing, progress: &ProgressView) -> Self {
+        let (submitted, folder) = (progress.job.submitted.as_microsecond(), progress.folder.clone());
+        Self { sharing, submitted, folder, known: None, journal: None, steps_seen: 0 }
+    }
+
+    pub fn take_view(&mut self, connection: &Connection, view: &TurnView) -> Result<()> {
+        if self.known.is_none() || self.sharing.taken != view.sharing.taken {
+            self.known = Some((None, snapshot(connection, &view.sharing)?));
+            (self.sharing, self.steps_seen) = (view.sharing.clone(), view.steps_seen);
+        }
+        Ok(())
+    }
+
+    pub fn steps_made(&self) -> usize {
+        self.journal.as_ref().map_or(0, |journal| journal.steps.len())
     }
 
     pub fn deliver(&mut self, round: &mut Round, results: &[ResultView], report: &mut Report) -> Result<()> {
         if self.known.is_none() {
-            let mut recipe = round
-                .connection
-                .ask(|client, job| client.recipe(job))?
-                .ok_or(Error::NoSuchJob(round.connection.job))?;
+            let Some(mut recipe) = round.connection.ask(|client, job| client.recipe(job))? else {
+                let job = round.connection.job;
+                let text = format!(
+                    "only the program that makes the calls delivers their files; `potluck fetch {job}` copies any that it has not"
+                );
+                report.notices.push(text);
+                return Ok(());
+            };
             recipe.set_sharing(self.sharing.clone());
-            self.known = Some((recipe, snapshot(round.connection, &self.sharing)?));
+            self.known = Some((Some(recipe), snapshot(round.connection, &self.sharing)?));
         }
         let Some((recipe, snapshot)) = &self.known else { return Ok(()) };
-        let mut rules = Rules::new(&self.sharing.scope, snapshot, recipe.folder());
+        let mut rules = Rules::new(&self.sharing.scope, snapshot, &self.folder);
         let (mut changes, mut outcomes) = (Vec::new(), Outcomes::new(results, Vec::new()));
         for ResultView { task, files, .. } in results {
-            let effects = recipe.effects(task.task, files.iter().map(|view| &view.file));
+            let made = files.iter().map(|view| &view.file);
+            let effects = match recipe {
+                Some(recipe) => recipe.effects(task.task, made),
+                None => made.map(|file| Effect::unnamed(&self.folder, file)).collect(),
+            };
             let rulings = rules.of_task(&effects).map_err(Error::Local)?;
             for ((effect, ruling), _) in effects
                 .into_iter()
@@ -99,6 +130,7 @@ impl ProjectDelivery {
                     none.insert(Journal::open(state, round.connection, self.submitted)?)
                 }
             };
+            journal.seen = self.steps_seen;
             Applier::new(round, journal, &self.sharing, snapshot).apply(&changes, &mut outcomes, report)?;
         }
         round.mark(outcomes.take_marks())?;
@@ -106,17 +138,15 @@ impl ProjectDelivery {
         Ok(())
     }
 
+    /// Names what tasks looked for that is here, and is not shared.
+    pub fn missed_notice(&self, connection: &Connection) -> Result<Option<String>> {
+        let missed = connection.ask(|client, job| client.missed(job))?;
+        missed::notice(&self.sharing.scope, missed, &self.folder, || snapshot(connection, &self.sharing))
+    }
+
     /// What tasks missed, and what the job has done to the project.
     pub fn closing_notices(&mut self, connection: &Connection) -> Result<Vec<String>> {
-        let missed = connection.ask(|client, job| client.missed(job))?;
-        let folder = || {
-            Ok(connection
-                .ask(|client, job| client.recipe(job))?
-                .map(|recipe| recipe.folder().to_vec())
-                .unwrap_or_default())
-        };
-        let snapshot = || snapshot(connection, &self.sharing);
-        let mut notices = Vec::from_iter(missed::notice(&self.sharing.scope, missed, folder, snapshot)?);
+        let mut notices = Vec::from_iter(self.missed_notice(connection)?);
         if connection.pool.is_temporary()
             && let Ok(state) = StateFolder::open(connection.pool.user_home())
             && let Ok(journal) = Journal::open(&state, connection, self.submitted)
@@ -142,11 +172,10 @@ impl ProjectDelivery {
 }
 
 fn snapshot(connection: &Connection, sharing: &Sharing) -> Result<Snapshot> {
+    // The snapshots of a job of calls are not kept.
+    let Some(blob) = sharing.blobs.first() else { return Ok(Snapshot::default()) };
     let mut bytes = Vec::new();
-    sharing
-        .blobs
-        .first()
-        .map_or(Ok(()), |blob| connection.download(&Content::Stored(*blob), WHOLE, &mut bytes))?;
+    connection.download(&Content::Stored(*blob), WHOLE, &mut bytes)?;
     codec::decode(&bytes).map_err(|cause| Error::Local(std::io::Error::other(cause)))
 }
 

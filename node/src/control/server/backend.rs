@@ -12,6 +12,7 @@ use super::steering::Steering;
 use super::submissions::Submissions;
 use super::sweep::Sweeper;
 use crate::cache::Cache;
+use crate::calls::CallJobs;
 use crate::driver::{DriverHandle, JobsHandle};
 use crate::loading::SharedLoader;
 use crate::projects::Projects;
@@ -26,6 +27,7 @@ pub struct Backend {
     pub progress: Progress,
     pub steering: Arc<Steering>,
     pub projects: Arc<Projects>,
+    pub calls: Arc<CallJobs>,
     pub sweeper: Sweeper,
 }
 
@@ -69,6 +71,7 @@ impl Backend {
             progress,
             steering,
             projects,
+            calls: Arc::default(),
             sweeper,
         }
     }

@@ -2,6 +2,7 @@
 //! upload or a long query holds up neither the engine nor another command.
 
 mod backend;
+mod calls;
 mod find;
 mod followers;
 mod probing;

@@ -35,6 +35,8 @@ impl Progress {
         let mut known: BTreeMap<TaskNumber, TaskView> =
             open.into_iter().chain(ended).map(|task| (task.task, task)).collect();
         let (state, reason) = job.end.map_or((State::Queued, None), |end| (end.state, end.reason));
+        // A job of calls succeeds without the turns that it did not need.
+        let state = if job.view.tasks.cancelled > 0 { State::Cancelled } else { state };
         let reason =
             reason.and_then(|text| text.lines().next().filter(|line| !line.is_empty()).map(String::from));
         let untouched = |task| TaskView { reason: reason.clone(), ..TaskView::bare(task, state) };

@@ -1,9 +1,11 @@
 //! One command's connection: who it is, and its requests in turn.
 
 use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use potluck_control::calls::CallsOpening;
 use potluck_control::detailed::{Detailed, plain_progress, plain_results};
 use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL};
 use potluck_control::views::StatusView;
@@ -15,6 +17,7 @@ use rustix::process::Pid;
 use serde::Serialize;
 
 use super::backend::Backend;
+use super::calls::{self, Lease};
 use super::find::{FindWatch, find};
 use super::followers::Following;
 use super::why::why;
@@ -157,6 +160,14 @@ impl Session<'_> {
                 self.reply(jobs.check_owner(user, job).and_then(|_| ProjectTable(store).missed(job)))
             }
             Request::Fetched(job) => self.reply(jobs.check_owner(user, job).map(|_| projects.fetched(job))),
+            Request::OpenCalls(opening) => self.hold_calls(*opening),
+            Request::Renew { job, generation } => {
+                self.reply(calls::renew(self.backend, user, job, generation))
+            }
+            Request::AddTurns { job, turns, oldest } => {
+                self.reply(calls::add_turns(self.backend, user, job, turns, oldest))
+            }
+            Request::EndCalls(job) => self.reply(calls::end(self.backend, user, job)),
         }
     }
 
@@ -167,6 +178,17 @@ impl Session<'_> {
         }
         let reply: Reply<T> = answer.map_err(|error| format!("{error:#}"));
         codec::write_frame(&mut self.socket.get_ref(), &reply)
+    }
+
+    /// Once the job has been opened, this is the connection's last request.
+    fn hold_calls(&self, opening: CallsOpening) -> io::Result<()> {
+        let lease = match Lease::open(self.backend, self.user, opening, self.socket.get_ref()) {
+            Ok(lease) => lease,
+            Err(error) => return self.reply::<()>(Err(error)),
+        };
+        self.reply(Ok((lease.job, &lease.lack)))?;
+        lease.hold(self.socket.get_ref(), self.process);
+        self.socket.get_ref().shutdown(Shutdown::Both)
     }
 
     fn follow(&mut self, job: JobId) -> Result<()> {
@@ -222,7 +244,11 @@ impl Session<'_> {
         let store = &self.backend.store;
         let file = self.backend.jobs.check_owner(self.user, job).and_then(|_| {
             let path = store.blobs().path(blob.hash);
-            ensure!(JobTable(store).keeps(Some(job), blob.hash)?, "job {job} has no such file");
+            let is_snapshot = self.backend.projects.generations.has_snapshot(job, blob);
+            ensure!(
+                is_snapshot || JobTable(store).keeps(Some(job), blob.hash)?,
+                "job {job} has no such file"
+            );
             let file = store.blobs().open_checked(blob.hash);
             let file = file.with_context(|| format!("cannot read {}", path.display()))?;
             ensure!(file.metadata()?.len() == blob.size, "job {job} has no file of that size");

@@ -83,25 +83,40 @@ impl Submissions {
         mut submission: Submission,
         asked: Sharing,
     ) -> Result<(JobId, Option<String>)> {
-        self.check_role()?;
-        asked.scope.check()?;
-        ensure!(
-            submission.folder == submission.recipe.folder()
-                && is_within(&submission.folder, &asked.scope.project),
-            "the job's folder is not in its project"
-        );
-        let lack = self.driver.lack_of_views()?.filter(|_| user == User::Owner);
-        let mut sharing = Sharing { reader: reader(user)?, has_no_view_here: lack.is_some(), ..asked };
+        ensure!(submission.folder == submission.recipe.folder(), "the job's folder is not its recipe's");
+        let (mut sharing, lack) = self.check_sharing(user, asked, &submission.folder)?;
         self.projects.take_snapshot(&mut sharing, uploads)?;
         submission.recipe.set_sharing(sharing);
         Ok((self.submit(user, uploads, submission)?, lack))
     }
 
+    /// Fills in all but the snapshot. Also returns why this machine can have no view, if so.
+    pub fn check_sharing(
+        &self,
+        user: User,
+        asked: Sharing,
+        folder: &[u8],
+    ) -> Result<(Sharing, Option<String>)> {
+        self.check_role()?;
+        asked.scope.check()?;
+        ensure!(is_within(folder, &asked.scope.project), "the job's folder is not in its project");
+        let lack = self.driver.lack_of_views()?.filter(|_| user == User::Owner);
+        Ok((
+            Sharing { reader: reader(user)?, has_no_view_here: lack.is_some(), blobs: Vec::new(), ..asked },
+            lack,
+        ))
+    }
+
+    /// For a job that has no tasks yet.
+    pub fn check_growing(&self, terms: &JobTerms) -> Result<()> {
+        self.check_role()?;
+        check_terms(terms, false)?;
+        self.check_room_at_home(terms, false)
+    }
+
     pub fn open(&self, user: User, opening: Opening) -> Result<JobId> {
         let Opening { name, folder, terms, after, idle_limit, needs, prefers, environment } = opening;
-        self.check_role()?;
-        check_terms(&terms, false)?;
-        self.check_room_at_home(&terms, false)?;
+        self.check_growing(&terms)?;
         ensure!(terms.ranks.is_none(), "a job with ranks runs whole, so tasks cannot be added to it");
         ensure!(terms.halt.is_none(), "a job that grows cannot halt by itself; follow it, and cancel it");
         let idle_limit = idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
@@ -179,7 +194,7 @@ impl Submissions {
         )
     }
 
-    fn accept(&self, mut proposal: Proposal) -> Result<JobId> {
+    pub fn accept(&self, mut proposal: Proposal) -> Result<JobId> {
         proposal.name.truncate(proposal.name.floor_char_boundary(limits::JOB_NAME_BYTES));
         ensure!(
             proposal.after.len() <= limits::EARLIER_JOBS,

@@ -16,7 +16,7 @@ use potluck_proto::{AttemptId, JobId, NodeId, RunId, limits};
 use potluck_view::{ChunkCache, Lender, Upstream, View, ViewSetup};
 
 use self::serving::Server;
-use self::upstream::{Own, Remote, RunningAttempts};
+use self::upstream::{AtSnapshot, Own, Remote, RunningAttempts};
 use super::requester::{Reply, Requester};
 use crate::projects::Projects;
 
@@ -83,7 +83,10 @@ impl ProjectViews {
         let (buyer, job, taken) = (launch.buyer, launch.attempt.job, launch.task.view()?.taken);
         let known = self.views.get(&(buyer, job, taken)).and_then(|hosted| hosted.view.upgrade());
         let view = known.or_else(|| {
-            let (attempts, is_own) = (RunningAttempts::default(), buyer == self.me && site_peer.is_none());
+            let (is_turn, is_own) = (launch.task.turn().is_some(), buyer == self.me && site_peer.is_none());
+            // An interpreter goes on reading the files that it opened in earlier views.
+            let earlier = self.latest(buyer, job).filter(|_| is_turn);
+            let attempts = earlier.map(|hosted| hosted.attempts.clone()).unwrap_or_default();
             let upstream: Box<dyn Upstream> = match is_own {
                 true => Box::new(Own { projects: self.projects.clone(), job, name: own_name.into() }),
                 false => Box::new(Remote::new(
@@ -96,7 +99,7 @@ impl ProjectViews {
             let setup = ViewSetup {
                 buyer,
                 taken,
-                upstream,
+                upstream: if is_turn { Box::new(AtSnapshot { taken, upstream }) } else { upstream },
                 cache: self.cache.clone(),
                 is_own,
                 host_settings: host_settings(),
@@ -128,10 +131,14 @@ impl ProjectViews {
     }
 
     pub fn lender(&self, buyer: NodeId, job: JobId) -> Option<Lender> {
+        self.latest(buyer, job).map(|hosted| hosted.lender.clone())
+    }
+
+    fn latest(&self, buyer: NodeId, job: JobId) -> Option<&Hosted> {
         self.views
             .range((buyer, job, i64::MIN)..=(buyer, job, i64::MAX))
             .next_back()
-            .map(|(_, hosted)| hosted.lender.clone())
+            .map(|(_, hosted)| hosted)
     }
 
     pub fn free_unused(&mut self) {

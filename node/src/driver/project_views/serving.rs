@@ -67,7 +67,7 @@ impl Server {
             return spawn_blocking(move || projects.answer(attempt.job, &host, request.ask)).await.ok();
         }
         // A pass would be this peer's, and of no use to the worker.
-        if let Ask::Read { insist, .. } = &mut request.ask {
+        if let Ask::Read { insist, .. } | Ask::ReadAt { insist, .. } = &mut request.ask {
             *insist = true;
         }
         Some(

@@ -32,6 +32,23 @@ impl Upstream for Own {
     }
 }
 
+/// For a job of calls, which has more than one snapshot.
+pub struct AtSnapshot {
+    pub taken: i64,
+    pub upstream: Box<dyn Upstream>,
+}
+
+impl Upstream for AtSnapshot {
+    fn ask(
+        &self,
+        holder: Option<(NodeId, Vec<String>)>,
+        ask: Ask,
+        patience: &Patience,
+    ) -> Result<Answer, String> {
+        self.upstream.ask(holder, ask.at(self.taken), patience)
+    }
+}
+
 /// Those of one job on this machine. Any of them gives the right to read.
 #[derive(Clone, Default)]
 pub struct RunningAttempts(Arc<Mutex<VecDeque<AttemptId>>>);

@@ -6,7 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
@@ -19,7 +19,7 @@ use rustix::fs::{Dir, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::time::ClockId;
 
-use super::{ProjectRoot, ROOT, UPPER, clock};
+use super::{ProjectRoot, ROOT, clock};
 use crate::launcher::gather::{CollectError, Gathering};
 use crate::launcher::leftovers::Leftovers;
 use crate::launcher::paths::path as as_path;
@@ -98,11 +98,11 @@ impl<'a> Effects<'a> {
         }
     }
 
-    pub fn collect(mut self) -> Result<Vec<OutputFile>, CollectError> {
+    pub fn collect(mut self, top: &Path) -> Result<Vec<OutputFile>, CollectError> {
         // Each with whether the view has that folder, and whether it hides what the view has in it.
         let mut open = vec![(BString::default(), true, false)];
         while let Some((folder, is_in_view, mut is_opaque)) = open.pop() {
-            let upper = as_path(&[UPPER.as_bytes(), &folder].concat()).to_owned();
+            let upper = as_path(&[as_bytes(top), &folder].concat()).to_owned();
             is_opaque |= rustix::fs::getxattr(&upper, "user.overlay.opaque", &mut [0u8; 1]).is_ok();
             let mut gone =
                 if is_in_view && is_opaque { self.names_in_view(&folder)? } else { BTreeSet::new() };

@@ -16,6 +16,8 @@ use crate::launcher::folder::Slot;
 use crate::sandbox::{SLOT, Sandbox, bind, link_descriptors, make_read_only, mount_empty};
 
 pub const FOLDER: &str = "furniture";
+/// Where an interpreter finds its job's objects.
+pub const OBJECTS: &str = "/potluck/objects";
 const OF_THE_KERNEL: [&str; 3] = ["dev", "proc", "sys"];
 const DRIVER: &str = "driver";
 /// A driver's libraries must match the kernel's module, so the submitter's will not do.
@@ -42,6 +44,7 @@ impl Furniture {
         fs::create_dir(FOLDER)?;
         mount_empty(FOLDER.as_ref())?;
         bind(&slot.scripts(), &named_as(&slot.scripts()))?;
+        slot.objects.iter().try_for_each(|objects| bind(objects, &within(OBJECTS.as_ref())))?;
         let mut temporary = vec![named_as(&slot.temporary())];
         if let Some(sandbox) = sandbox {
             let shown =

@@ -1,15 +1,12 @@
 //! Passes a launcher's FUSE device to the node. The launcher keeps no copy, so the mount fails at once if the node dies.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use potluck_view::Owner;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
+
+use crate::launcher::descriptors;
 
 /// The files' user and group.
 type Ids = [[u8; 4]; 2];
@@ -23,39 +20,24 @@ impl<'a> Handover<'a> {
     }
 
     pub fn send(&mut self, device: OwnedFd, (user, group): (u32, u32)) -> io::Result<()> {
-        let (mut space, devices) =
-            ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [device.as_fd()]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&devices));
-        self.write([user, group].map(u32::to_ne_bytes), &mut control)
+        self.write([user, group].map(u32::to_ne_bytes), Some(device.as_fd()))
     }
 
-    fn write(&mut self, ids: Ids, control: &mut SendAncillaryBuffer) -> io::Result<()> {
-        let Some(node) = self.0.take() else { return Ok(()) };
-        Ok(rustix::net::sendmsg(node, &[IoSlice::new(ids.as_flattened())], control, SendFlags::NOSIGNAL)
-            .map(drop)?)
+    fn write(&mut self, ids: Ids, device: Option<BorrowedFd>) -> io::Result<()> {
+        self.0.take().map_or(Ok(()), |node| descriptors::send(node, ids.as_flattened(), device))
     }
 }
 
 impl Drop for Handover<'_> {
     fn drop(&mut self) {
-        let _ = self.write(Ids::default(), &mut SendAncillaryBuffer::default());
+        let _ = self.write(Ids::default(), None);
     }
 }
 
-/// Nothing if the launcher could not mount. It then says why in its first outcome.
+/// Nothing if the launcher could not mount. It then says why in its next outcome.
 pub fn receive_mount(launcher: impl AsFd) -> io::Result<Option<(OwnedFd, Owner)>> {
-    let (mut ids, mut space) = (Ids::default(), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(
-        launcher,
-        &mut [IoSliceMut::new(ids.as_flattened_mut())],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
+    let mut ids = Ids::default();
+    let device = descriptors::receive(launcher, ids.as_flattened_mut())?;
     let [user, group] = ids.map(u32::from_ne_bytes);
-    Ok(control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut devices) => Some((devices.next()?, Owner { user, group })),
-        _ => None,
-    }))
+    Ok(device.map(|device| (device, Owner { user, group })))
 }

@@ -2,6 +2,7 @@
 //! task's writes. The buyer chooses all that is there, so the launcher stays outside, and resolves each of its
 //! paths within it.
 
+mod changes;
 mod effects;
 mod furniture;
 mod handover;
@@ -17,11 +18,12 @@ use potluck_proto::OutputFile;
 use potluck_proto::message::view::ViewTerms;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
 use rustix::time::{ClockId, clock_gettime};
 
 use self::effects::Effects;
 use self::furniture::Furniture;
+pub use self::furniture::OBJECTS;
 pub use self::handover::{Handover, receive_mount};
 use super::command::Environment;
 use super::folder::{self, Slot};
@@ -34,9 +36,9 @@ use crate::sandbox::{self, Identity, Opens, SLOT, Sandbox, Terms, failed};
 const LOWER: &str = "lower";
 const STAGE: &str = "stage";
 const ROOT: &str = "stage/root";
-const UPPER: &str = "layers/upper";
-const WORK: &str = "layers/work";
+const LAYERS: &str = "layers";
 const ROOT_MODE: u32 = 0o755;
+const OVERLAY_FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOATIME);
 
 pub struct ProjectRoot {
     slot: PathBuf,
@@ -50,10 +52,15 @@ pub struct ProjectRoot {
     /// When the present task began, by the files' clock.
     started: i64,
     umask: u32,
+    /// How many overlays it has mounted. Two can be there at once, so each has folders of its own.
+    mounted: u64,
 }
 
 struct Overlay {
     root: OwnedFd,
+    /// Holds its upper and its work folder.
+    layers: PathBuf,
+    upper_path: PathBuf,
     upper: HeldFolder,
     is_written: Cell<bool>,
 }
@@ -65,6 +72,19 @@ fn clock(id: ClockId) -> i64 {
 
 fn reach(folder: &str) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+fn mount_view(identity: Identity, handover: &mut Handover) -> io::Result<OwnedFd> {
+    let device =
+        File::options().read(true).write(true).open("/dev/fuse").map_err(failed("open /dev/fuse"))?;
+    let (user, group) = identity.ids();
+    let options =
+        format!("fd={},rootmode=40000,user_id={user},group_id={group},allow_other", device.as_raw_fd());
+    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOATIME;
+    mount("potluck", LOWER, "fuse", flags, &*std::ffi::CString::new(options)?)
+        .map_err(failed("mount a FUSE file system"))?;
+    handover.send(device.into(), (user, group))?;
+    reach(LOWER)
 }
 
 /// Call it before the launcher removes its slot.
@@ -91,16 +111,7 @@ impl ProjectRoot {
         rustix::fs::setxattr(slot.layers(), "user.potluck", b"", XattrFlags::empty())
             .map_err(failed("set extended attributes on the disk that holds the Potluck home"))?;
 
-        let device =
-            File::options().read(true).write(true).open("/dev/fuse").map_err(failed("open /dev/fuse"))?;
-        let (user, group) = identity.ids();
-        let options =
-            format!("fd={},rootmode=40000,user_id={user},group_id={group},allow_other", device.as_raw_fd());
-        let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOATIME;
-        mount("potluck", LOWER, "fuse", flags, &*std::ffi::CString::new(options)?)
-            .map_err(failed("mount a FUSE file system"))?;
-        handover.send(device.into(), (user, group))?;
-
+        let lower = mount_view(identity, handover)?;
         let opens = Opens::under(fs::canonicalize(ROOT)?);
         let sandbox = match terms {
             Some(terms) => {
@@ -112,13 +123,14 @@ impl ProjectRoot {
         let root = Self {
             furniture: furniture.map_err(failed("mount a task's devices and folders"))?,
             opens,
-            lower: reach(LOWER)?,
+            lower,
             slot: slot.root().into(),
             layers: slot.layers(),
             identity,
             overlay: None,
             started: 0,
             umask: 0,
+            mounted: 0,
         };
         Ok((root, sandbox))
     }
@@ -126,27 +138,59 @@ impl ProjectRoot {
     /// Call it before each task.
     pub fn prepare(&mut self, umask: u32) -> io::Result<()> {
         if self.overlay.is_none() {
-            [UPPER, WORK].into_iter().try_for_each(fs::create_dir)?;
-            fs::set_permissions(UPPER, Permissions::from_mode(ROOT_MODE))?;
-            self.identity.give(UPPER.as_ref())?;
-            let options = std::ffi::CString::new(format!(
-                "lowerdir={LOWER},upperdir={UPPER},workdir={WORK},userxattr,volatile"
-            ))?;
-            mount(
-                "potluck",
-                ROOT,
-                "overlay",
-                MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOATIME,
-                &*options,
-            )
-            .map_err(failed("mount an overlay on the disk that holds the Potluck home"))?;
-            self.furniture.mount_in(ROOT.as_ref()).map_err(failed("mount a task's devices and folders"))?;
-            let upper = HeldFolder::open(UPPER.as_ref(), ROOT_MODE, 0)?;
-            self.overlay = Some(Overlay { root: reach(ROOT)?, upper, is_written: Cell::default() });
+            self.overlay = Some(self.mount_overlay()?);
         }
         self.opens.take();
         (self.started, self.umask) = (clock(ClockId::RealtimeCoarse), umask);
         Ok(())
+    }
+
+    fn mount_overlay(&mut self) -> io::Result<Overlay> {
+        self.mounted += 1;
+        let layers = Path::new(LAYERS).join(self.mounted.to_string());
+        let [upper_path, work] = ["upper", "work"].map(|name| layers.join(name));
+        [&layers, &upper_path, &work].into_iter().try_for_each(fs::create_dir)?;
+        fs::set_permissions(&upper_path, Permissions::from_mode(ROOT_MODE))?;
+        self.identity.give(&upper_path)?;
+        let options = std::ffi::CString::new(format!(
+            "lowerdir={LOWER},upperdir={},workdir={},userxattr,volatile",
+            upper_path.display(),
+            work.display()
+        ))?;
+        mount("potluck", ROOT, "overlay", OVERLAY_FLAGS, &*options)
+            .map_err(failed("mount an overlay on the disk that holds the Potluck home"))?;
+        self.furniture.mount_in(ROOT.as_ref()).map_err(failed("mount a task's devices and folders"))?;
+        let upper = HeldFolder::open(&upper_path, ROOT_MODE, 0)?;
+        Ok(Overlay { root: reach(ROOT)?, layers, upper_path, upper, is_written: Cell::default() })
+    }
+
+    /// Later overlays lie on another view, which the node serves.
+    pub fn change_view(&mut self, handover: &mut Handover) -> io::Result<()> {
+        unmount(LOWER, UnmountFlags::DETACH)?;
+        self.lower = mount_view(self.identity, handover)?;
+        Ok(())
+    }
+
+    /// Makes the root read-only, so that its upper folder can be read while processes live. It tells whether that
+    /// could be done: the kernel refuses while any of them has a file there open for writing.
+    pub fn freeze(&self) -> io::Result<bool> {
+        match mount_remount(ROOT, MountFlags::BIND | MountFlags::RDONLY | OVERLAY_FLAGS, "") {
+            Err(Errno::BUSY) => Ok(false),
+            frozen => Ok(frozen.map(|()| true)?),
+        }
+    }
+
+    pub fn thaw(&self) -> io::Result<()> {
+        Ok(mount_remount(ROOT, MountFlags::BIND | OVERLAY_FLAGS, "")?)
+    }
+
+    /// Gives the live processes a fresh overlay in place of a frozen one. They must find their working folder anew.
+    pub fn renew_beneath_processes(&mut self) -> io::Result<()> {
+        let (old, new) = (self.overlay.take().ok_or(Errno::NOENT)?, self.mount_overlay()?);
+        sandbox::swap_root(&old.root, &new.root).map_err(failed("give an interpreter a fresh overlay"))?;
+        self.overlay = Some(new);
+        folder::remove(&old.layers)?;
+        self.prepare(self.umask)
     }
 
     /// Makes it the calling process's root, between its `vfork` and its `exec`.
@@ -185,29 +229,38 @@ impl ProjectRoot {
     }
 
     fn is_written(&self) -> bool {
-        let Some(Overlay { upper, is_written, .. }) = &self.overlay else { return false };
-        is_written.set(is_written.get() || !upper.is_untouched(CWD, UPPER.as_ref()));
+        let Some(Overlay { upper, upper_path, is_written, .. }) = &self.overlay else { return false };
+        is_written.set(is_written.get() || !upper.is_untouched(CWD, upper_path));
         is_written.get()
     }
 
-    /// All that the task did. Call it once its processes are gone.
+    /// Whether anything has been done to the project itself, its caches aside. Processes may be running.
+    pub fn has_changes(&self, terms: &ViewTerms) -> bool {
+        let upper = self.overlay.as_ref().filter(|_| self.is_written()).map(|it| it.upper.descriptor());
+        upper.is_some_and(|upper| changes::are_in_project(upper, &self.lower, terms))
+    }
+
+    /// All that the task did. Call it once its processes are gone, or the root is frozen.
     pub fn effects(
         &self,
         terms: &ViewTerms,
         leftovers: Option<&Leftovers>,
         gathering: Gathering,
     ) -> Result<Vec<OutputFile>, CollectError> {
-        if self.is_written() {
-            Effects::new(self, terms, leftovers, gathering).collect()
-        } else {
-            Ok(Vec::new())
+        match self.overlay.as_ref().filter(|_| self.is_written()) {
+            Some(overlay) => Effects::new(self, terms, leftovers, gathering).collect(&overlay.upper_path),
+            None => Ok(Vec::new()),
         }
     }
 
     /// Removes what the task wrote.
     pub fn clear(&mut self) -> io::Result<()> {
-        if self.is_written() {
-            self.overlay = None;
+        if self.is_written() { self.discard() } else { Ok(()) }
+    }
+
+    /// The next task gets a new overlay.
+    pub fn discard(&mut self) -> io::Result<()> {
+        if self.overlay.take().is_some() {
             unmount(ROOT, UnmountFlags::DETACH)?;
             folder::empty(&self.layers)?;
         }
