@@ -20,6 +20,7 @@ import uuid
 import zoneinfo
 
 import pytest
+
 from potluck._results import Loader, dump
 
 PLAIN = [

@@ -4,6 +4,7 @@ import concurrent.futures
 import importlib
 
 import pytest
+
 from potluck._results import Loader, dump
 
 np = pytest.importorskip("numpy")

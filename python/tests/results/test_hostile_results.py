@@ -12,6 +12,7 @@ import random
 import sys
 
 import pytest
+
 from potluck._results import DamagedResult, Loader, UntrustedResult, dump
 from potluck._results.plain import is_plain
 

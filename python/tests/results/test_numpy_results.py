@@ -1,6 +1,7 @@
 """NumPy's arrays, dtypes, scalars and generators come back as they were, with no needless copy."""
 
 import pytest
+
 from potluck._results import Loader, dump
 
 np = pytest.importorskip("numpy")

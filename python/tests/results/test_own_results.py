@@ -14,6 +14,7 @@ import typing
 
 import cloudpickle
 import pytest
+
 from potluck._results import Loader, UntrustedResult, dump, note_sent
 
 HOST = """

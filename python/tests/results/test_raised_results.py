@@ -10,6 +10,7 @@ import threading
 import urllib.error
 
 import pytest
+
 from potluck._results import DamagedResult, Loader, UntrustedResult, dump, dump_exception
 
 

@@ -3,6 +3,7 @@
 import datetime
 
 import pytest
+
 from potluck._results import Loader, dump
 
 np = pytest.importorskip("numpy")
