@@ -66,8 +66,8 @@ impl Calls {
         Ok(Self { open: Mutex::new(Some(Arc::new(open.map_err(raise)?))), process: std::process::id() })
     }
 
-    fn job(&self) -> PyResult<u64> {
-        Ok(self.open()?.calls.job().0)
+    fn job(&self) -> PyResult<String> {
+        Ok(self.open()?.calls.job().to_string())
     }
 
     fn is_shared(&self) -> PyResult<bool> {

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def folder(monkeypatch):
     (home / "work").mkdir()
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("POTLUCK_HOME", str(home / "ada"))
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     monkeypatch.chdir(home / "work")
     yield home / "work"
     os.chdir("/")

@@ -1,12 +1,14 @@
 """Real nodes on loopback, and real Python programs that use them."""
 
 import json
+import re
 import secrets
 import socket
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 from potluck._executor import _program
 
@@ -66,6 +68,16 @@ class Node:
 
     def json(self, *words):
         return json.loads(self.run("--json", *words).stdout)
+
+    def written_by_launchers(self):
+        """In bytes. They write each object that reaches them to a file, and use no `write` for their sockets."""
+
+        def below(process):
+            lists = Path(f"/proc/{process}/task").glob("*/children")
+            return [child for children in lists for child in children.read_text().split()]
+
+        launchers = [launcher for parent in below(self.process.pid) for launcher in below(parent)]
+        return sum(int(re.search(r"wchar: (\d+)", Path(f"/proc/{it}/io").read_text())[1]) for it in launchers)
 
     def kill(self):
         self.process.kill()

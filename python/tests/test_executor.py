@@ -19,7 +19,7 @@ def test_calls_run_in_other_processes_with_arguments_and_keywords(pool):
     assert pool.submit(lambda a, b=0, *, fn: (a, b, fn), 1, b=2, fn=3).result() == (1, 2, 3)
     assert pool.submit(os.getpid).result() != os.getpid()
     assert isinstance(pool, futures.Executor)
-    assert isinstance(pool.job, int)
+    assert pool.job.isdigit()
 
 
 @pytest.mark.parametrize("keywords", [{}, {"chunksize": 7}, {"buffersize": 3}, {"chunksize": 4, "buffersize": 2}])

@@ -59,12 +59,12 @@ def test_the_projects_rules_hold(lab):
     Path("tool.py").write_text("mine")
     Path(".env").write_text("secret")
     with pytest.warns(potluck.PotluckWarning) as told, potluck.Executor() as pool:
-        assert "tool.py" in str(pool.submit(Path("tool.py").write_text, "theirs").exception())
+        pool.submit(Path("tool.py").write_text, "theirs").result()
         assert type(pool.submit(Path(".env").read_text).exception()) is FileNotFoundError
         assert type(pool.submit(fail).exception()) is ValueError
         assert not pool.submit(os.path.exists, "partial.txt").result()
     assert Path("tool.py").read_text() == "mine" and not Path("partial.txt").exists()
-    assert all(any(name in str(warning.message) for warning in told) for name in (".env", "partial.txt"))
+    assert all(any(name in str(warning.message) for warning in told) for name in ("tool.py", ".env", "partial.txt"))
 
 
 @pytest.mark.grid

@@ -100,10 +100,10 @@ def test_large_data_travels_once_to_a_host(lab, way):
             "result": lambda: pool.submit(lambda: np.random.default_rng(1).random(1 << 20)),
         }.get(way, lambda: array)()
         call = (lambda _: len(array),) * 2 if way == "global" else (len, argument)
-        before = lab.ada.json("status")["bytes_sent"]
+        before = lab.bob.written_by_launchers()
         lengths = [future.result() for future in [pool.submit(*call) for _ in range(20)]]
         lengths += [pool.submit(*call).result() for _ in range(5)]
-        sent = lab.ada.json("status")["bytes_sent"] - before
+        sent = lab.bob.written_by_launchers() - before
     assert len(set(lengths)) == 1
     assert array.nbytes < sent < 1.5 * array.nbytes
 

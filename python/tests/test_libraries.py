@@ -16,6 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+import potluck
+
 
 def test_scikit_learn_gives_the_local_results(options):
     def fit(n_jobs):
@@ -70,12 +72,12 @@ def test_dask_gives_the_local_results(pool):
     assert [sorted(counts) for counts in theirs[1:]] == [sorted(counts) for counts in ours[1:]]
 
 
-def test_dasks_default_shuffle_is_right_or_refused(pool):
-    groups = db.from_sequence(range(100), npartitions=5).groupby(lambda n: n % 3).map(lambda group: len(group[1]))
-    try:
+@pytest.mark.parametrize("partitions", [1, 5])
+def test_dasks_shuffle_on_disk_stays_in_the_caller(pool, partitions):
+    numbers = db.from_sequence(range(100), npartitions=partitions)
+    groups = numbers.groupby(lambda n: n % 3).map(lambda group: len(group[1]))
+    with pytest.warns(potluck.PotluckWarning, match='shuffle="tasks"'):
         assert sorted(groups.compute(scheduler=pool)) == [33, 33, 34]
-    except ValueError as error:
-        assert 'shuffle="tasks"' in str(error)
 
 
 def test_dask_may_not_load_results_past_the_allow_list(pool):

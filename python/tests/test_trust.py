@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 import sys
 from pathlib import Path
 
@@ -28,7 +29,11 @@ def taken_over(answer, has_raised=False):
 
 
 def command_pickle(marker):
-    return f"cos\nsystem\n(Vtouch {marker}\ntR.".encode()
+    class Command:
+        def __reduce__(self):
+            return os.system, (f"touch {marker}",)
+
+    return pickle.dumps(Command(), 5)
 
 
 def test_a_forged_result_runs_nothing_here_or_as_an_argument(pool, folder):
@@ -36,7 +41,7 @@ def test_a_forged_result_runs_nothing_here_or_as_an_argument(pool, folder):
     forged = pool.submit(taken_over([command_pickle(marker)]))
     follower = pool.submit(repr, forged)
     for call in (forged, follower):
-        with pytest.raises(potluck.UntrustedResult, match=r"os\.system.*allow=.*trust="):
+        with pytest.raises(potluck.UntrustedResult, match=r"\.system.*allow=.*trust="):
             call.result()
     raised = pool.submit(taken_over([b"\x1b]0;title\x07", command_pickle(marker)], has_raised=True)).exception()
     assert isinstance(raised, potluck.DamagedResult) and "\x1b" not in str(raised.__cause__)

@@ -85,7 +85,8 @@ impl<'a> Files<'a> {
         progress.results = batch.iter().map(|it| it.result.clone()).collect();
         let project = self.deliverer.expect_turns(self.connection, progress, view)?;
         if batch.iter().any(|it| it.has_raised) {
-            report.notices.extend(project.missed_notice(self.connection)?);
+            let notice = project.missed_notice(self.connection)?;
+            report.notices.extend(notice.map(|text| text.replacen("warning: tasks", "calls", 1)));
         }
         if batch.iter().flat_map(|it| &it.result.files).any(|view| view.file.kind() != FileKind::Missed) {
             self.deliverer.deliver(self.connection, progress, report)?;

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use potluck_bag::InputDetails;
 use potluck_control::calls::CallsOpening;
 use potluck_proto::calls::PREPARATION;
-use potluck_proto::{JobId, limits};
+use potluck_proto::{JobId, JobTerms, limits};
 
 use self::backlog::Backlog;
 pub use self::call::{Answer, Call, CallEvent, Interpreter};
@@ -162,7 +162,10 @@ impl Calls {
         let opening = CallsOpening {
             name: job.name.unwrap_or_else(|| DEFAULT_NAME.into()),
             folder: bytes(folder),
-            terms: job.terms,
+            terms: JobTerms {
+                local: job.terms.local || hosts.as_ref().is_some_and(Vec::is_empty),
+                ..job.terms
+            },
             environment,
             umask: InputDetails::of_caller().umask(),
             sharing: sharing.map(Box::new),

@@ -11,7 +11,7 @@ from ._results.errors import printable
 
 _LONGEST_TRACEBACK = 100_000
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d{1,9}), in .*\n(?!    )', re.MULTILINE)
-_FLAG = re.compile(r"(?<=raise |. with )--(cpus|disk|memory|time)\b")
+_FLAG = re.compile(r"(?<=raise | with )--(cpus|disk|memory|time)\b")
 
 
 class CallFailed(BrokenProcessPool):

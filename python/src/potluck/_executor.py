@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
-from . import _native
+from . import _dask, _native
 from ._errors import warn
 from ._interpreter import prepare
 from ._job import Job
@@ -110,7 +110,7 @@ class Executor(concurrent.futures.Executor):
             warn(_NOT_SHARED)
 
     @property
-    def job(self) -> int:
+    def job(self) -> str:
         """The job's id, for commands such as `potluck why`."""
         return self._job.id()
 
@@ -119,7 +119,8 @@ class Executor(concurrent.futures.Executor):
 
         A future among them, at any depth, becomes its result. If that fails or is cancelled, so is this.
         """
-        _refuse_unchecked_results(fn, args)
+        if _dask.is_batch(fn) and (future := _dask.divert(fn, *args)):
+            return future
         return self._job.submit(fn, args, kwargs)
 
     def map(
@@ -197,12 +198,3 @@ def _hash_seed() -> str:
     """One for all interpreters, as forked ones have. Dask's shuffles count on it."""
     given = os.environ.get("PYTHONHASHSEED", "")
     return given if given.isdigit() else str(int.from_bytes(os.urandom(4), "little") or 1)
-
-
-def _refuse_unchecked_results(function: object, args: tuple[Any, ...]) -> None:
-    """Dask's "processes" scheduler has its calls pickle their results, and loads those itself."""
-    dask = sys.modules.get("dask.local")
-    if dask is None or function is not dask.batch_execute_tasks:
-        return
-    if any(loads is not dask.identity for _, _, _, loads, *_ in args[0]):
-        raise ValueError("Dask would load results past the allow-list; pass the executor as scheduler=, not as pool=")

@@ -62,7 +62,7 @@ class Job:
         self._collector.start()
         _living.add(self)
 
-    def id(self) -> int:
+    def id(self) -> str:
         with contextlib.suppress(RuntimeError):
             self._last_id = self._calls.job()
         return self._last_id

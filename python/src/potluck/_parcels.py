@@ -7,6 +7,7 @@ travels once to each host, however many calls have the same bytes.
 import collections
 import functools
 import io
+import marshal
 import pickle
 import threading
 import types
@@ -129,6 +130,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is types.FunctionType:
             return note_sent(obj, _main_module.with_shared_globals(obj, super().reducer_override(obj)))
+        if type(obj) is types.CodeType:
+            # Hosts run this very interpreter. cloudpickle would drop the name of the file, which tracebacks need.
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, Future | Stored):
             if isinstance(obj, Stored) and obj._packer is not self.packer:
                 raise ValueError("this value was stored by another executor; call `put` on this one")
