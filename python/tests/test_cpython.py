@@ -6,7 +6,6 @@ Every one of them runs, unless `LEFT_OUT` names it.
 import concurrent.futures.process
 import functools
 import importlib
-import multiprocessing
 import pkgutil
 import sys
 import unittest
@@ -82,16 +81,7 @@ class WarmPool(Pool):
         self.submit(int).result()
 
 
-class PoolWithKey(Pool):
-    """A `multiprocessing.Manager` answers only processes that have its key, which children inherit and calls do not."""
-
-    def __init__(self, **options):
-        key = bytes(multiprocessing.current_process().authkey)
-        super().__init__(initializer=lambda: setattr(multiprocessing.current_process(), "authkey", key), **options)
-
-
 SPECIAL_POOLS = {
-    "ProcessPoolExecutor.test_ressources_gced_in_workers": PoolWithKey,
     "ProcessPoolShutdown.test_cancel_futures": WarmPool,
 }
 

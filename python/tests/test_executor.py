@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures as futures
 import gc
 import itertools
+import multiprocessing
 import os
 import threading
 import time
@@ -215,3 +216,10 @@ def test_a_forked_child_leaves_its_parents_executor_alone(folder):
 def test_a_bad_option_is_named(folder, keywords, message):
     with pytest.raises(ValueError, match=message):
         potluck.Executor(**keywords)
+
+
+def test_calls_that_stay_here_can_use_a_manager(folder):
+    with multiprocessing.get_context("spawn").Manager() as manager, potluck.Executor(share=False) as pool:
+        queue = manager.Queue()
+        pool.submit(queue.put, "progress").result()
+        assert queue.get_nowait() == "progress"

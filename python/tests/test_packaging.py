@@ -51,5 +51,9 @@ def test_uv_installs_the_checkout_as_a_tool(folder):
 
 def test_pip_installs_the_last_commit_from_a_git_url(folder):
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", f"git+file://{CHECKOUT}", env=BUILD)
+    # Cargo would take the clone's crates for the checkout's, unless a wrapper's path tells them apart.
+    (wrapper := folder / "rustc-wrapper").write_text('#!/bin/sh\nexec "$@"\n')
+    wrapper.chmod(0o755)
+    build = BUILD | {"RUSTC_WORKSPACE_WRAPPER": str(wrapper)}
+    run(folder / "venv/bin/pip", "install", f"git+file://{CHECKOUT}", env=build)
     check_without_rust(folder / "venv/bin", folder)

@@ -3,6 +3,7 @@
 import concurrent.futures
 import datetime
 import functools
+import multiprocessing
 import operator
 import os
 import pathlib
@@ -104,7 +105,9 @@ class Executor(concurrent.futures.Executor):
             software=sys.prefix,
             env=[("PYTHONHASHSEED", _hash_seed())],
         )
-        self._job = Job(self._calls, loader, (prepare, list(sys.argv), initializer, tuple(initargs)))
+        # Whoever has this key can run code in the caller's managers.
+        manager_key = None if self._calls.is_shared() else bytes(multiprocessing.current_process().authkey)
+        self._job = Job(self._calls, loader, (prepare, list(sys.argv), manager_key, initializer, tuple(initargs)))
         weakref.finalize(self, self._job.close).atexit = False
         if share is None and not self._calls.is_shared():
             warn(_NOT_SHARED)

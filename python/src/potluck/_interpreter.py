@@ -1,6 +1,7 @@
 """The process that answers calls on a host. Its launcher speaks the frames of `potluck_proto::calls` with it."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import io
@@ -12,7 +13,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from . import _main_module
+from . import _imports, _main_module
 from ._results import dump, dump_exception
 from ._unpacking import unpack
 
@@ -50,9 +51,14 @@ def main() -> NoReturn:
     _exit()
 
 
-def prepare(argv: list[str], initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
-    """The first call of every interpreter."""
+def prepare(
+    argv: list[str], manager_key: bytes | None, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
+) -> None:
+    """The first call of every interpreter. With `manager_key`, calls can use the caller's `multiprocessing.Manager`."""
     sys.argv = argv
+    if manager_key is not None:
+        process = functools.partial(importlib.import_module, "multiprocessing.process")
+        _imports.after_import("multiprocessing", lambda: setattr(process().current_process(), "authkey", manager_key))
     if initializer is not None:
         initializer(*initargs)
     _main_module.keep_initialized_globals()
