@@ -42,6 +42,12 @@ def timed(command: list[str], folder: Path | None = None, stdin: Path | None = N
     return seconds
 
 
+def mebibytes(pid: int, field: str = "VmRSS") -> float:
+    """`VmHWM` is the peak."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
 class Node:
     def __init__(self, binary: Path, home: Path, port: int) -> None:
         self.binary, self.home, self.port = binary, home, port
@@ -71,9 +77,7 @@ class Node:
         wait_until(f"{self.home.name} to serve", lambda: self.json("status") is not None, pause=0.005)
 
     def mebibytes(self, field: str = "VmRSS") -> float:
-        """`VmHWM` is the peak."""
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+        return mebibytes(self.process.pid, field)
 
     def cpu_seconds(self) -> float:
         """Of the daemon alone, without its launchers and tasks."""

@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from grid import Grid
 
 Samples = list[float]
+T = TypeVar("T")
 
 
 @dataclass
@@ -31,12 +33,12 @@ class Bench:
     def size(self, full: int, least: int = 4) -> int:
         return max(full // self.shrink, least)
 
-    def interleave(self, contenders: dict[str, Callable[[], float]], repeat: int = 1) -> dict[str, Samples]:
+    def interleave(self, contenders: dict[str, Callable[[], T]], repeat: int = 1) -> dict[str, list[T]]:
         """Each round runs them all in turn, so that a slow spell of the machine falls on all alike.
 
         Every other round goes backwards, so that none always follows the same one.
         """
-        samples: dict[str, Samples] = {name: [] for name in contenders}
+        samples: dict[str, list[T]] = {name: [] for name in contenders}
         turns = list(contenders.items())
         for _ in range(self.rounds * repeat):
             for name, run in turns:

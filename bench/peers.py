@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from grid import timed, wait_until
+from isolated import OWN_NETWORK
 
 # Takes a number of tasks, and gives the seconds that they took.
 Runner = Callable[[int], float]
@@ -59,8 +60,7 @@ def hyperqueue(folder: Path, stack: ExitStack) -> Runner | None:
         return process.pid
 
     hq = ["hq", "--server-dir", str(folder / "hq")]
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    server = start(*isolated, *hq, "server", "start", "--host", "127.0.0.1", "--journal", str(folder / "hq.log"))
+    server = start(*OWN_NETWORK, *hq, "server", "start", "--host", "127.0.0.1", "--journal", str(folder / "hq.log"))
     wait_until("HyperQueue's server", (folder / "hq" / "hq-current").exists)
     inside = ["nsenter", "--preserve-credentials", "--user", "--net", "--target", str(server), *hq]
     start(*inside, "worker", "start", "--cpus", "2")

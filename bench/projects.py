@@ -11,7 +11,7 @@ from pathlib import Path
 import peers
 from files import MIB, bytes_sent, write_noise
 from grid import Node, timed
-from measure import Bench, Row, ratios
+from measure import Bench, Row, Samples, ratios
 from slow_link import SlowLink
 
 # The module that each package is imported by.
@@ -49,7 +49,7 @@ def imports(bench: Bench) -> Iterator[Row]:
     with bench.grid() as grid:
         buyer, tasks = grid.buyer_with(1), bench.size(8, least=2)
         run_shared(buyer, project, *job)
-        times = bench.interleave(
+        times: dict[str, Samples] = bench.interleave(
             {
                 "real": partial(timed, line, project),
                 "job": partial(run_shared, buyer, project, *job),

@@ -4,6 +4,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import files
 import graphs
+import isolated
 import projects
+import python_calls
 import scale
 import tasks
 from measure import Bench, Row
@@ -41,6 +44,11 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "followers": graphs.followers,
     "chain": graphs.chain,
     "gather": graphs.gather,
+    "python-calls": partial(isolated.run, python_calls.calls),
+    "python-graphs": partial(isolated.run, python_calls.graphs),
+    "python-array": partial(isolated.run, python_calls.array),
+    "python-start": partial(isolated.run, python_calls.start),
+    "python-growth": partial(isolated.run, python_calls.growth),
 }
 
 
@@ -54,11 +62,16 @@ def arguments() -> argparse.Namespace:
         "--against", type=Path, metavar="BINARY", help="a second one, for headline, followers, chain and gather"
     )
     parser.add_argument("--no-peers", action="store_true", help="compare with xargs only")
-    parser.add_argument("--long", action="store_true", help="also run a million tasks")
+    parser.add_argument("--long", action="store_true", help="also run a million tasks, and a million calls")
     parser.add_argument("--tiny", action="store_true", help="only check that the benchmark works")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
+    if any(name.startswith("python-") for name in options.parts or PARTS) and not python_calls.is_installed("potluck"):
+        parser.error(
+            f"the python-* parts need the package potluck, which {sys.executable} does not have; "
+            f"run `{sys.executable} -m pip install {WORKSPACE}`, or name other parts"
+        )
     return options
 
 
