@@ -13,6 +13,7 @@ usr=$work/root/usr
 
 install -D --strip "$binary" "$usr/bin/potluck"
 install -Dm644 -t "$work/root/lib/systemd/system" packaging/potluck@.service
+install -Dm644 packaging/apparmor-profile "$usr/share/potluck/apparmor-profile"
 install -Dm644 LICENSE "$usr/share/doc/potluck/copyright"
 cp -r README.md docs "$usr/share/doc/potluck"
 "$binary" man "$usr/share/man/man1"
@@ -41,6 +42,25 @@ Description: peer-to-peer compute grid
  Potluck pools machines that different people own, with no head node and no
  shared file system, and runs bags of tasks on them as GNU parallel would.
 CONTROL
+# An older AppArmor cannot read the profile, and has no need of it.
+install -m755 /dev/stdin "$work/root/DEBIAN/postinst" <<'SCRIPT'
+#!/bin/sh
+set -e
+if [ "$1" = configure ] && [ -e "$DPKG_ROOT/etc/apparmor.d/abi/4.0" ]; then
+    ln -sf /usr/share/potluck/apparmor-profile "$DPKG_ROOT/etc/apparmor.d/potluck"
+    if [ -z "$DPKG_ROOT" ] && aa-enabled --quiet 2>/dev/null; then
+        apparmor_parser --replace /etc/apparmor.d/potluck || true
+    fi
+fi
+SCRIPT
+install -m755 /dev/stdin "$work/root/DEBIAN/prerm" <<'SCRIPT'
+#!/bin/sh
+set -e
+if [ "$1" = remove ] && [ -L "$DPKG_ROOT/etc/apparmor.d/potluck" ]; then
+    [ -n "$DPKG_ROOT" ] || apparmor_parser --remove /etc/apparmor.d/potluck 2>/dev/null || true
+    rm "$DPKG_ROOT/etc/apparmor.d/potluck"
+fi
+SCRIPT
 
 package=$folder/potluck_${version}_$architecture.deb
 dpkg-deb --root-owner-group --build "$work/root" "$package" >&2

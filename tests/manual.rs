@@ -52,7 +52,7 @@ fn the_commands_in_the_readme_run() {
     let settings = [
         ("SECOND_ADDRESS", &*ports[1].address()),
         ("POTLUCK_NODE__LISTEN", &ports[0].address()),
-        ("POTLUCK_NODE__LABELS", "gpu=a100"),
+        ("POTLUCK_RESOURCES__GPUS", "1"),
         ("POTLUCK_HTTP__LISTEN", "127.0.0.1:0"),
         ("POTLUCK_RESOURCES__CPUS", "2"),
         ("POTLUCK_RESOURCES__MEMORY", "32GiB"),

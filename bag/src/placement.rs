@@ -7,16 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use potluck_proto::place::system_paths;
 use potluck_proto::{Outside, RelativePath, printable};
 
 use crate::disk::{self, Disk, as_path};
 use crate::glob::{Glob, Step};
 use crate::shell;
 use crate::snapshot::Tree;
-
-/// Folders of which every machine has its own.
-const SYSTEM: &str = "/bin /boot /dev /etc /gnu /lib /lib32 /lib64 /libx32 /nix /opt /proc /run/current-system \
-    /sbin /snap /sys /usr /var/cache /var/lib /var/log";
 
 /// Why a task stays on the submitting node. It completes "because ...".
 pub type Reason = String;
@@ -75,7 +72,7 @@ impl Placement {
     fn is_system(&self, path: &Path) -> bool {
         // A job's folder or a home may lie under /opt or /usr, and what is in them is still the user's.
         let is_users = |folder: &PathBuf| folder.components().count() > 2 && path.starts_with(folder);
-        let listed = SYSTEM.split(' ').any(|folder| path.starts_with(folder));
+        let listed = system_paths().chain(["/dev"]).any(|folder| path.starts_with(folder));
         listed && !is_users(&self.folder) && !self.user_home.iter().any(is_users)
     }
 

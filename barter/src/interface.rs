@@ -65,6 +65,11 @@ pub enum Input {
         attempt: AttemptId,
         code: i32,
     },
+    /// Other ranks have long waited to send to this one.
+    Unread {
+        job: JobId,
+        rank: u32,
+    },
     /// Queues failed tasks of a job that has not ended, each with the attempts that it has had.
     Retry {
         job: JobId,

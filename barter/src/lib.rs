@@ -101,6 +101,7 @@ impl Barter {
             }
             Input::Address(address) => buyer.set_address(address),
             Input::Abort { attempt, code } => buyer.take_abort(context, attempt, code),
+            Input::Unread { job, rank } => buyer.take_unread(context, job, rank),
             Input::Mpi { attempt, has_network } => buyer.take_mpi(context, attempt, has_network),
             Input::Retry { job, tasks } => buyer.retry(context, job, tasks),
             Input::Drain { at_once } => seller.drain(context, at_once),

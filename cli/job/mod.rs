@@ -115,7 +115,7 @@ Examples:
   ls *.txt | potluck run gzip
   potluck run 'sort {} > {.}.sorted' ::: *.txt
   potluck run --array 1-1000 --memory 2G --out 'runs/{}.csv' ./simulate --seed {}
-  potluck run --require gpu python3 train.py --rate {1} --depth {2} ::: 0.1 0.01 ::: 4 8";
+  potluck run --gpus 1 python3 train.py --rate {1} --depth {2} ::: 0.1 0.01 ::: 4 8";
 
 const SUBMIT_HELP: &str = "\
 It takes the same commands, sources and replacement strings as `potluck run`.

@@ -149,7 +149,7 @@ pub struct TermOptions {
     #[arg(long, value_name = "NAME=N", value_parser = parse_counted)]
     uses: Vec<(String, u32)>,
 
-    /// Run only on nodes that match, such as 'memory >= 16GiB && gpu'
+    /// Run only on nodes that match, such as 'memory >= 16GiB && arch = arm64'
     #[arg(long, value_name = "EXPR")]
     require: Option<Requirement>,
 

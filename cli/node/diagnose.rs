@@ -9,8 +9,23 @@ use serde_json::json;
 
 use crate::{Context, output};
 
-pub fn doctor(context: &Context) -> anyhow::Result<ExitCode> {
-    let findings = doctor::examine(&context.home);
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// Only prove that a guest can use CUDA on each GPU
+    #[arg(long)]
+    cuda: bool,
+
+    /// Only print the AppArmor profile that Ubuntu 24.04 needs for this program
+    #[arg(long, conflicts_with_all = ["cuda", "json"])]
+    apparmor_profile: bool,
+}
+
+pub fn doctor(context: &Context, args: DoctorArgs) -> anyhow::Result<ExitCode> {
+    if args.apparmor_profile {
+        output::line(doctor::apparmor_profile()?.trim_end())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let findings = if args.cuda { doctor::try_cuda(&context.home) } else { doctor::examine(&context.home) };
     if context.json {
         output::json(&findings)?;
     } else {

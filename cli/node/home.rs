@@ -42,6 +42,7 @@ pub fn init(context: &Context, args: HomeArgs) -> anyhow::Result<()> {
 
 /// A key that is already there is kept, since the node's standing with its peers hangs on it.
 pub fn create(home: &Path, args: HomeArgs, secret: [u8; 32], contacts: &[String]) -> anyhow::Result<Key> {
+    potluck_node::home_machine::check(home)?;
     for path in [home.join(CONFIG_FILE), home.join(SECRET_FILE)] {
         ensure!(
             path.symlink_metadata().is_err(),
@@ -53,6 +54,7 @@ pub fn create(home: &Path, args: HomeArgs, secret: [u8; 32], contacts: &[String]
     let key = potluck_config::load_or_create_key(home)?;
     create_private_file(&home.join(SECRET_FILE), &format!("{}\n", hex::encode(secret)))?;
     create_private_file(&home.join(CONFIG_FILE), &config_text(args, contacts))?;
+    potluck_node::doctor::gpu_advice(home).into_iter().for_each(output::notice);
     Ok(key)
 }
 

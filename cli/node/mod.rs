@@ -103,7 +103,7 @@ pub enum NodeCommand {
     /// Check the config, contacts, ports, sandbox, disk and clock, and say how to mend each fault
     #[command(after_help = "It exits 1 if it finds a problem. The node need not be running.\n\n\
         Example:\n  potluck doctor")]
-    Doctor,
+    Doctor(diagnose::DoctorArgs),
 }
 
 impl NodeCommand {
@@ -124,7 +124,7 @@ impl NodeCommand {
             Self::Resume => steer::set_paused(context, false)?,
             Self::Drain { timeout } => steer::drain(context, timeout)?,
             Self::Config => diagnose::config(context)?,
-            Self::Doctor => return diagnose::doctor(context),
+            Self::Doctor(args) => return diagnose::doctor(context, args),
             Self::Reload => steer::reload(context)?,
         }
         Ok(ExitCode::SUCCESS)

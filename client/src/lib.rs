@@ -36,6 +36,7 @@ mod notice;
 mod open;
 mod options;
 mod pool;
+mod processors;
 mod projects;
 mod steady;
 mod stranded;

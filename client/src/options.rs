@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use potluck_control::Opening;
-use potluck_proto::{JobId, JobTerms};
+use potluck_proto::{GPUS, JobId, JobTerms, Requirement};
 
 use crate::error::{Error, Result};
 
@@ -55,6 +55,14 @@ impl JobOptions {
     /// a template's job goes by [`Projects`](crate::Projects). A job that grows always follows the plain rules.
     pub fn share(self, share: bool) -> Self {
         Self { share: Some(share), ..self }
+    }
+
+    /// What its user should hear of terms that will not do what they seem to.
+    pub(crate) fn warning(&self, gpus_option: &str) -> Option<String> {
+        let asks = self.terms.require.as_ref().is_some_and(Requirement::asks_for_gpu);
+        (asks && self.terms.needs.count(GPUS) == 0).then(|| {
+            format!("the requirement only chooses machines that have a GPU; to be given one there, add {gpus_option}")
+        })
     }
 
     pub(crate) fn absolute_folder(&self) -> Result<PathBuf> {

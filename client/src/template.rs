@@ -20,7 +20,9 @@ use crate::job::Job;
 use crate::notice::Notice;
 use crate::options::{JobOptions, bytes, caller_environment};
 use crate::pool::Pool;
+use crate::processors::Processors;
 use crate::projects::Projects;
+use potluck_proto::place::as_path;
 
 const NAME_CHARACTERS: usize = 60;
 
@@ -125,7 +127,7 @@ impl Template {
             inherits: !options.after.is_empty(),
             ..self.draft
         };
-        let mut notices = Vec::new();
+        let mut notices = Vec::from_iter(options.warning("--gpus 1").map(|text| format!("warning: {text}")));
         let sharing =
             projects.map(|projects| projects.for_job(&mut draft.folder, options.share, None, &mut notices));
         let sealed = match sharing.transpose()?.flatten() {
@@ -158,7 +160,7 @@ pub struct PreparedJob {
 }
 
 impl PreparedJob {
-    pub(crate) fn new(pool: Arc<Pool>, template: Template, options: JobOptions) -> Result<Self> {
+    pub(crate) fn new(pool: Arc<Pool>, template: Template, mut options: JobOptions) -> Result<Self> {
         let name = options.name.clone().unwrap_or_else(|| match &template.draft.command[..] {
             [] => "commands".into(),
             words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
@@ -166,7 +168,10 @@ impl PreparedJob {
         let start = Start::now(&options.absolute_folder()?);
         let mut client = pool.take_live()?;
         let mut was_interrupted = false;
+        let program = template.draft.command.first().and_then(|word| word.fields().next()).map(as_path);
+        let mut processors = Processors::of_command(&options.absolute_folder()?, program);
         let upload: &mut Upload = &mut |file, size| {
+            processors.note_input(file);
             was_interrupted = pool.callbacks.is_interrupted();
             match was_interrupted {
                 true => Err(io::ErrorKind::Interrupted.into()),
@@ -178,6 +183,7 @@ impl PreparedJob {
             return Err(Error::Interrupted);
         }
         let Sealed { recipe, notices } = sealed?;
+        processors.confine(&mut options.terms);
         notices.into_iter().for_each(|text| pool.callbacks.notify(Notice::Template(text)));
         let submission = Submission {
             name,

@@ -22,6 +22,18 @@ pub fn parameter(request: &Parts, name: &str) -> Option<String> {
     pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
+/// The machine's names in its own domains. Any other domain may be an attacker's.
+fn full_names(host_name: &str, hosts: &str, resolver: &str) -> Vec<String> {
+    let short = host_name.split('.').next().unwrap_or(host_name);
+    let words = |line| Vec::from_iter(str::split_whitespace(line).take_while(|word| !word.starts_with('#')));
+    let is_own = |name: &&str| name.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short));
+    let listed =
+        hosts.lines().map(words).flat_map(|line| line.into_iter().skip(1).filter(is_own)).map(String::from);
+    let searches = resolver.lines().map(words).filter(|line| matches!(line[..], ["search" | "domain", ..]));
+    let domains = searches.flat_map(|line| line.into_iter().skip(1)).chain(["local", ""]);
+    listed.chain(domains.map(|domain| format!("{short}.{domain}").trim_end_matches('.').into())).collect()
+}
+
 impl Access {
     /// The token is kept in the home, so that a bookmark outlasts a restart.
     pub fn new(home: &Path, address: &str, host_name: String) -> Result<Self> {
@@ -37,7 +49,10 @@ impl Access {
             path.display()
         );
         let listened = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        Ok(Self { token, names: vec!["localhost".into(), listened.into(), host_name] })
+        let read = |file| std::fs::read_to_string(file).unwrap_or_default();
+        let mut names = full_names(&host_name, &read("/etc/hosts"), &read("/etc/resolv.conf"));
+        names.extend(["localhost".into(), listened.into(), host_name]);
+        Ok(Self { token, names })
     }
 
     pub fn token(&self) -> &str {
@@ -49,7 +64,7 @@ impl Access {
     pub fn knows_host(&self, request: &Parts) -> bool {
         let authority = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         authority.is_some_and(|authority| {
-            let host = authority.host();
+            let host = authority.host().trim_end_matches('.');
             host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
                 || self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
         })
@@ -61,5 +76,20 @@ impl Access {
         // Hashes compare in constant time.
         let given = parameter(request, "token").or_else(bearer);
         given.is_some_and(|given| blake3::hash(given.as_bytes()) == blake3::hash(self.token.as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::full_names;
+
+    #[test]
+    fn a_machine_goes_by_its_name_in_its_own_domains() {
+        let hosts = "127.0.1.1 Ada.lab.example ada # ada.old.example\n192.0.2.1 bob.lab.example\n";
+        let resolver = "nameserver 192.0.2.2\nsearch cs.example. example\n# search old.example\n";
+        assert_eq!(
+            full_names("ada", hosts, resolver),
+            ["Ada.lab.example", "ada", "ada.cs.example", "ada.example", "ada.local", "ada"]
+        );
     }
 }

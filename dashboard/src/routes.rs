@@ -46,9 +46,9 @@ fn json(value: impl Serialize) -> Result<Answer> {
 }
 
 pub fn answer(access: &Access, facts: &Facts, request: &Parts) -> Answer {
-    if !access.knows_host(request) {
-        let cause =
-            "this node does not go by that host name; use its IP address, or the name in [http] listen";
+    // A page that has pointed its own name here does not have the token.
+    if !access.knows_host(request) && !access.admits(request) {
+        let cause = "this node does not go by that host name; use its IP address or the name in [http] listen, or send the token";
         return refusal(StatusCode::FORBIDDEN, cause);
     }
     if ![Method::GET, Method::HEAD].contains(&request.method) {

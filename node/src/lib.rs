@@ -13,6 +13,7 @@ mod dashboard;
 mod dialling;
 mod driver;
 mod embedded;
+pub mod home_machine;
 mod loading;
 mod projects;
 mod startup;

@@ -17,7 +17,7 @@ use potluck_network::transfer::Transfers;
 use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
-use potluck_resources::monitor;
+use potluck_resources::{monitor, open_files};
 use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, JobTable, Journal, Loader, Store};
 use potluck_view::ChunkCache;
 
@@ -26,7 +26,7 @@ use crate::dashboard::NodeSource;
 use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile, Storage};
 use crate::loading::{self, SharedLoader};
 use crate::projects::Projects;
-use crate::settings;
+use crate::{home_machine, settings};
 
 const LOCK_FILE: &str = "node.lock";
 
@@ -61,6 +61,10 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 impl Node {
     /// Returns once commands can connect.
     pub async fn start(Plan { home, config, key, site, only_job }: Plan) -> Result<Self> {
+        open_files::raise();
+        if only_job.is_none() {
+            home_machine::claim(&home)?;
+        }
         let lock = lock_home(&home)?;
         ensure!(
             site.is_none() || config.grid.secret.is_some(),

@@ -299,6 +299,9 @@ impl Source {
     }
 }
 
+/// Ends the reason of an attempt that needed a file which its snapshot no longer has.
+pub const OUTDATED: &str = "has changed since the job was submitted; submit it again";
+
 fn changed(path: &[u8]) -> String {
-    format!("{} has changed since the job was submitted; submit it again", shown(path))
+    format!("{} {OUTDATED}", shown(path))
 }

@@ -1,22 +1,6 @@
 //! The parts of the submitter's system that count as software. Only what every user may read of them is shared.
 
-use potluck_proto::place::is_within;
-
-const FOLDERS: &[&str] = &[
-    "/bin",
-    "/gnu/store",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/nix/store",
-    "/opt",
-    "/sbin",
-    "/usr",
-    "/var/cache/fontconfig",
-    "/var/lib/ghostscript",
-    "/var/lib/texmf",
-];
+use potluck_proto::place::{SYSTEM_SOFTWARE, is_within};
 
 /// What programs need of `/etc` to load. A `*` stands for a version.
 const SETTINGS: &[&str] = &[
@@ -53,7 +37,7 @@ const SETTINGS: &[&str] = &[
 
 /// For `share` to print.
 pub fn system_folders() -> impl Iterator<Item = &'static str> {
-    FOLDERS.iter().copied()
+    SYSTEM_SOFTWARE.iter().copied()
 }
 
 /// The length of the system's folder that holds `path`, if one does.

@@ -35,7 +35,7 @@ pub use feature::{Feature, FeatureError, Features, JobFeatures};
 pub use ids::{AttemptId, Hash, IdError, JobId, NodeId, RunId, TaskNumber};
 pub use job::{Bag, Fate, Halt, JobTerms, STRANDED, State, TaskSet};
 pub use key::{Key, Signature};
-pub use listing::{Amounts, Card, GPUS, Listing, Offer};
+pub use listing::{Amounts, Card, GPUS, Listing, Offer, THREAD_VARIABLES};
 pub use message::Message;
 pub use money::{Favours, MoneyError};
 pub use path::{PathError, RelativePath};

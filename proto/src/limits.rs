@@ -175,6 +175,8 @@ pub const RELAYED_NODES: usize = 1024;
 pub const CIRCUITS: usize = 4096;
 /// Of those, for one peer. Each is a stream, and a connection has room for 256 or more.
 pub const CIRCUITS_PER_PEER: usize = 128;
+/// Circuits that a node asks for at once. libp2p's relays and their clients drop the eleventh request.
+pub const CIRCUIT_DIALS: usize = 8;
 /// New circuits for one peer, after a burst of `CIRCUITS_PER_PEER`.
 pub const CIRCUITS_PER_SECOND: u32 = 20;
 /// How often a peer is asked to dial back.
@@ -266,6 +268,8 @@ pub const SLOWEST_DETOUR_BYTES_PER_SECOND: u64 = 64 * KIB as u64;
 pub const TRANSFER_PIECE_BYTES: usize = 256 * KIB;
 /// Up to this size, reading or writing a file costs less than handing it to another thread.
 pub const SMALL_FILE_BYTES: usize = 64 * KIB;
+/// Each rank takes one, and so does each turn. yamux sets 256 KiB of its 1 GiB window aside for each.
+pub const STREAMS_PER_CONNECTION: u32 = RANKS + INTERPRETERS as u32 + 512;
 /// What one QUIC stream may have in flight: 80 MiB/s over a 50 ms round trip.
 pub const QUIC_STREAM_BYTES: u32 = 4 * MIB as u32;
 /// Room for every transfer and then some, so that files never hold up messages.

@@ -11,6 +11,21 @@ use crate::{Favours, Feature, Features, NodeId, limits, printable};
 /// The name under which GPUs are counted.
 pub const GPUS: &str = "gpus";
 
+/// The variables that tell libraries how many threads to start. They follow a task's CPUs, unless its user sets them.
+pub const THREAD_VARIABLES: [&str; 11] = [
+    "OMP_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+];
+
 /// Quantities of a machine's resources: what it has, what it lends, or what a task needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Amounts {

@@ -11,6 +11,35 @@ use crate::{ABOVE_FOLDER, RelativePath};
 /// Leads the absolute path of something that a task looked for and did not find.
 pub const MISSED_FOLDER: &str = "potluck-missed";
 
+/// The system's software. A guest reads its host's, and a task in a shared project its submitter's.
+pub const SYSTEM_SOFTWARE: &[&str] = &[
+    "/bin",
+    "/gnu/store",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/opt",
+    "/sbin",
+    "/usr",
+    "/var/cache/fontconfig",
+    "/var/lib/ghostscript",
+    "/var/lib/texmf",
+];
+
+/// All that a guest reads of its host, and so what a plain task may name and still run anywhere.
+pub fn system_paths() -> impl Iterator<Item = &'static str> {
+    // `/etc/resolv.conf` is often a link into `/run`.
+    SYSTEM_SOFTWARE.iter().copied().chain([
+        "/etc",
+        "/etc/resolv.conf",
+        "/proc",
+        "/run/current-system",
+        "/sys",
+    ])
+}
+
 fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split_str("/").filter(|name| !name.is_empty())
 }

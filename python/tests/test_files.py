@@ -3,9 +3,11 @@
 import gzip
 import logging
 import os
+import time
 from pathlib import Path
 
 import pytest
+from lab import wait_until
 
 import potluck
 
@@ -76,3 +78,14 @@ def test_undo_takes_the_files_of_calls_back(lab):
             assert Path("data.txt").read_text() == text
     lab.ada.run("undo", pool.job)
     assert Path("data.txt").read_text() == "old"
+
+
+@pytest.mark.grid
+def test_a_large_file_that_changes_after_the_submit_fails_no_call(lab):
+    Path("large").write_bytes(b"a" * (40 << 20))
+    with potluck.Executor(1) as pool:
+        first = pool.submit(time.sleep, 2)
+        reading = pool.submit(lambda: Path("large").read_bytes()[-1:])
+        wait_until("the first call to start", first.running)
+        Path("large").write_bytes(b"b" * (40 << 20))
+        assert reading.result() == b"b"

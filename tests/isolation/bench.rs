@@ -145,6 +145,7 @@ fn launch(command: Command) -> Launch {
         time: None,
         guest: false,
         network: false,
+        gpu_devices: Vec::new(),
     }
 }
 

@@ -3,7 +3,9 @@
 mod bench;
 mod commands;
 mod containers;
+mod expectations;
 mod files;
+mod gpus;
 mod guards;
 mod hosts;
 mod limits;

@@ -99,3 +99,19 @@ fn both_examples_give_the_right_answer_across_containers() {
     assert_eq!(run.wait().exits(0).stdout, PRIMES_FOUND);
     assert_eq!(home.json("tasks 3")[0]["attempts"], 1);
 }
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn an_mpi_that_would_run_each_rank_alone_fails_with_the_cause() {
+    let (home, _sellers) = grid_of(&[2], "lend.network = true");
+    let (folder, source) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sort.c"));
+    Command::new("mpicc.openmpi").args(["-O2", "-o", "sort", source]).dir(&folder).ok();
+    // As Open MPI 5 and Ubuntu's MPICH start.
+    let client = "int PMIx_Init(void *, void *, long); int main(void) { char me[512]; PMIx_Init(me, 0, 0); }";
+    Command::new("cc").args([folder.write("client.c", client)]).args(["-l:libpmix.so.2"]).dir(&folder).ok();
+    for command in ["./sort 100", "./a.out"] {
+        let run = home.potluck(["run", "--ranks", "3", command]).dir(&folder).run();
+        assert_eq!(run.exits(3).says("starts only through PMIx").stdout, "");
+    }
+    home.potluck(["run", "--ranks", "1", "./a.out"]).dir(&folder).ok();
+}

@@ -5,5 +5,6 @@ mod daemon;
 mod demo;
 mod doctor;
 mod homes;
+mod lab_machines;
 mod membership;
 mod usage;

@@ -165,6 +165,12 @@ impl Buyer {
         }
     }
 
+    pub fn take_unread(&mut self, context: &mut Context, job: JobId, rank: u32) {
+        if let Some(scope) = self.split(context).1.scope(job) {
+            scope.job.remarks.note_unread(rank);
+        }
+    }
+
     pub fn take_abort(&mut self, context: &mut Context, id: AttemptId, code: i32) {
         let (runners, mut parts) = self.split(context);
         if let Some(mut scope) = parts.scope(id.job) {

@@ -1,5 +1,6 @@
 //! What a job's user should hear about its hosts: why tasks left them, and what tasks had to do without.
 
+use potluck_proto::units::show_size;
 use potluck_proto::{limits, printable};
 
 use super::finish::Finish;
@@ -11,6 +12,8 @@ pub struct Remarks {
     moves: Vec<(String, String)>,
     /// By what was missing.
     lacks: Vec<(String, String)>,
+    /// By the rank.
+    unread: Vec<(String, String)>,
 }
 
 impl Remarks {
@@ -31,8 +34,17 @@ impl Remarks {
         }
     }
 
+    pub fn note_unread(&mut self, rank: u32) {
+        add(&mut self.unread, &rank.to_string(), || {
+            let unread = show_size(limits::MAILBOX_BYTES as u64);
+            format!(
+                "rank {rank} has left {unread} of messages unread, so ranks that send to it wait until it calls `recv`"
+            )
+        });
+    }
+
     pub fn notices(&self) -> impl Iterator<Item = String> {
-        self.moves.iter().chain(&self.lacks).map(|(_, notice)| notice.clone())
+        self.moves.iter().chain(&self.lacks).chain(&self.unread).map(|(_, notice)| notice.clone())
     }
 }
 

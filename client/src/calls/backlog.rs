@@ -21,6 +21,8 @@ pub struct Backlog {
     mean_time: Option<Duration>,
     notices: HashSet<String>,
     pub events: Vec<CallEvent>,
+    /// How many attempts at calls have run to their end.
+    pub ended: u64,
 }
 
 pub struct Pending {
@@ -35,12 +37,17 @@ pub struct Pending {
 impl Backlog {
     pub fn new(tries: u32) -> Self {
         let (calls, queue, mean_time, notices, events) = Default::default();
-        Self { calls, queue, tries, mean_time, notices, events }
+        Self { calls, queue, tries, mean_time, notices, events, ended: 0 }
     }
 
     pub fn add(&mut self, id: u64, call: Call, generation: u64) {
         self.calls.insert(id, Pending { call, generation, failures: 0, attempts: 0 });
         self.queue.insert(id);
+    }
+
+    /// Every call must see this generation, or a later one.
+    pub fn require(&mut self, generation: u64) {
+        self.calls.values_mut().for_each(|pending| pending.generation = generation);
     }
 
     pub fn waiting(&self) -> usize {
@@ -113,6 +120,7 @@ impl Backlog {
     }
 
     pub fn note_time(&mut self, took: Duration) {
+        self.ended += 1;
         // A host may claim any time.
         let took = took.min(Duration::from_secs(1));
         self.mean_time = Some(

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bstr::ByteSlice;
 use potluck_control::calls::Arrival;
 use potluck_control::views::ResultView;
+use potluck_project::OUTDATED;
 use potluck_proto::calls::{Kind, turn_heading};
 use potluck_proto::{Content, JobId, State, TaskNumber, limits, printable};
 
@@ -25,6 +26,8 @@ const LEASE: u64 = 0;
 const REVIEW_PERIOD: Duration = Duration::from_millis(25);
 /// With this many in a row that could not start, and none that serves, none will.
 const FAILED_STARTS: u32 = 3;
+/// A file that has outdated this many snapshots in a row keeps changing.
+const RENEWALS: u32 = 3;
 
 pub struct Dispatcher {
     pub backlog: Backlog,
@@ -40,6 +43,8 @@ pub struct Dispatcher {
     unsettled: BTreeMap<TaskNumber, (u64, Option<ResultView>)>,
     arrivals: u64,
     failed_starts: u32,
+    /// Since a call last ended.
+    renewals: u32,
     last_call: Instant,
     /// Results with files, for the thread that delivers them, and the generations of those that it has taken.
     pub deliveries: Vec<Delivery>,
@@ -72,6 +77,7 @@ impl Dispatcher {
             unsettled: BTreeMap::new(),
             arrivals: 0,
             failed_starts: 0,
+            renewals: 0,
             last_call: Instant::now(),
             deliveries: Vec::new(),
             being_delivered: None,
@@ -173,7 +179,11 @@ impl Dispatcher {
         }
         let Some(turn) = self.turns.get_mut(&token) else { return };
         let was_busy = turn.stage == Stage::Serving && !turn.is_idle();
+        let ended = self.backlog.ended;
         turn.hear(&mut self.backlog, &mut self.holdings, now);
+        if self.backlog.ended > ended {
+            self.renewals = 0;
+        }
         if was_busy {
             (self.last_call, self.failed_starts) = (now, 0);
         }
@@ -274,7 +284,9 @@ impl Dispatcher {
         let is_own = matches!(&result.stdout, Content::Inline(text) if text.starts_with(turn_heading(token).as_bytes()));
         let failure =
             (result.task.state == State::Failed).then(|| result.task.reason.clone().unwrap_or_default());
-        if failure.is_some() && !was_ready {
+        if failure.as_ref().is_some_and(|reason| reason.contains(OUTDATED)) && self.renew_after(&generation) {
+            return held.into_iter().for_each(|(id, _)| self.backlog.requeue(id, true));
+        } else if failure.is_some() && !was_ready {
             return self.note_failed_start(&result);
         }
         // Only the node knows some causes, such as a file that could not be read.
@@ -298,6 +310,17 @@ impl Dispatcher {
         if held.is_some() || has_raised || !result.files.is_empty() {
             self.deliveries.push(Delivery { result, generation, held, has_raised, is_void });
         }
+    }
+
+    /// A call may see a later project than it was submitted in, so a file that has changed costs only a new snapshot.
+    /// It tells whether that is worth trying.
+    fn renew_after(&mut self, outdated: &Generation) -> bool {
+        if outdated.number >= self.supply.wanted {
+            self.renewals += 1;
+            self.supply.wanted += 1;
+        }
+        self.backlog.require(self.supply.wanted);
+        self.renewals <= RENEWALS
     }
 
     fn note_failed_start(&mut self, ResultView { task, stderr, .. }: &ResultView) {

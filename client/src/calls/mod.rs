@@ -137,7 +137,7 @@ impl Calls {
         if !job.after.is_empty() {
             return Err(Error::Refused("a job of calls cannot follow another".into()));
         }
-        let (mut folder, mut notices) = (job.absolute_folder()?, Vec::new());
+        let (mut folder, mut notices) = (job.absolute_folder()?, Vec::from_iter(job.warning("gpus=1")));
         let sharing = Projects::of(pool.user_home()).for_job(
             &mut folder,
             job.share,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
 use potluck_bag::Draft;
-use potluck_proto::printable;
+use potluck_proto::{THREAD_VARIABLES, printable};
 
 use crate::options::{bytes, caller_environment};
 
@@ -18,7 +18,7 @@ const SET_FOR_TASKS: &str = "HOME TMPDIR PATH POTLUCK_* PARALLEL_SEQ PARALLEL_JO
     HOSTTYPE MACHTYPE OSTYPE UID EUID PPID RANDOM SECONDS LINENO IFS OPTIND SHELLOPTS BASHOPTS BASHPID BASH BASH_*";
 const SET_FOR_RANKS: &str = "RANK WORLD_SIZE PMI_* MASTER_ADDR MASTER_PORT UCX_TLS";
 /// These would mislead a task elsewhere, and need not be set for it.
-const OF_THIS_MACHINE: &str = "CUDA_VISIBLE_DEVICES OLDPWD";
+const OF_THIS_MACHINE: &str = "CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES OLDPWD";
 /// These belong to the caller's terminal, desktop or login.
 const OF_THE_SESSION: &str = "TERM TERM_* TERMINFO* COLORTERM COLUMNS LINES LS_COLORS PS1 PS2 PROMPT_COMMAND TMUX* STY \
     WINDOW* SSH_* GPG_* DISPLAY WAYLAND_* XAUTHORITY DBUS_* DESKTOP_* SESSION_MANAGER XDG_RUNTIME_DIR XDG_SESSION_* \
@@ -85,7 +85,9 @@ impl Environment {
             added.extend(exported().map(|(name, _, body)| (name.clone(), body.clone())));
         }
         let is_set = |name: &BString| draft.env.iter().chain(&added).any(|(set, _)| set == name);
-        let names: BTreeSet<_> = needs.variables.iter().chain(wanted).filter(|name| !is_set(name)).collect();
+        let threads = THREAD_VARIABLES.map(BString::from);
+        let names: BTreeSet<_> =
+            needs.variables.iter().chain(wanted).chain(&threads).filter(|name| !is_set(name)).collect();
         let choice = self.choose(names, has_ranks);
         let notices = choice.notices();
 

@@ -1,7 +1,7 @@
 //! What the network tells its node.
 
+use super::Stream;
 use bstr::BString;
-use libp2p::Stream;
 use potluck_engine::discovery::ServiceEvent;
 use potluck_proto::{Card, Message, NodeId};
 

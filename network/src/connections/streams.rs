@@ -20,10 +20,12 @@ use libp2p::swarm::{
     ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm, NetworkBehaviour,
     SubstreamProtocol, ToSwarm,
 };
-use libp2p::{PeerId, Stream, StreamProtocol};
+use libp2p::{PeerId, StreamProtocol};
 use potluck_proto::limits;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
+
+use super::Stream;
 
 pub const MESSAGES: StreamProtocol = StreamProtocol::new("/potluck/messages/1");
 pub const FILES: StreamProtocol = StreamProtocol::new("/potluck/files/1");
@@ -213,7 +215,7 @@ impl ConnectionHandler for Handler {
                 protocol: stream,
                 info: opened,
             }) => {
-                let _ = opened.send(Ok(stream));
+                let _ = opened.send(Ok(Stream::new(stream)));
             }
             ConnectionEvent::DialUpgradeError(DialUpgradeError { info: opened, error }) => {
                 let _ = opened.send(Err(io::Error::other(error)));
@@ -235,12 +237,12 @@ impl UpgradeInfo for AnyProtocol {
     }
 }
 
-impl InboundUpgrade<Stream> for AnyProtocol {
+impl InboundUpgrade<libp2p::Stream> for AnyProtocol {
     type Output = (Stream, StreamProtocol);
     type Error = Infallible;
     type Future = Ready<Result<Self::Output, Infallible>>;
 
-    fn upgrade_inbound(self, stream: Stream, protocol: StreamProtocol) -> Self::Future {
-        ready(Ok((stream, protocol)))
+    fn upgrade_inbound(self, stream: libp2p::Stream, protocol: StreamProtocol) -> Self::Future {
+        ready(Ok((Stream::new(stream), protocol)))
     }
 }

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Stream;
 use futures::AsyncWriteExt;
 use futures::io::BufReader;
+use libp2p::StreamProtocol;
 use libp2p::swarm::ConnectionId;
-use libp2p::{Stream, StreamProtocol};
 use potluck_proto::frame::{Frame, decode_hello, encode_hello};
 use potluck_proto::message::connection::{Aside, Hello};
 use potluck_proto::{Features, NodeId, codec, limits, printable};

@@ -15,6 +15,7 @@ use potluck_proto::{Key, limits};
 use super::behaviour::{Behaviour, Swarm};
 use super::failure::Failure;
 use super::gate::Gate;
+use super::queued::Queued;
 use super::streams::Streams;
 use super::unproved::UnprovedLimit;
 use super::{reachability, services};
@@ -51,17 +52,20 @@ fn transport(
     gate: Arc<Gate>,
 ) -> Boxed<(PeerId, StreamMuxerBox)> {
     let handshake = Duration::from_secs(limits::HANDSHAKE_SECONDS);
-    let circuits = circuits.map_err(|error| match Failure::broken(&error) {
-        Failure::Broken(cause) => Failure::Relay(cause),
-        other => other,
-    });
+    let circuits =
+        Queued::new(circuits, limits::CIRCUIT_DIALS).map_err(|error| match Failure::broken(&error) {
+            Failure::Broken(cause) => Failure::Relay(cause),
+            other => other,
+        });
     let tcp =
         tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)).map_err(|error| Failure::of_io(&error));
+    let mut multiplexer = yamux::Config::default();
+    multiplexer.set_max_num_streams(limits::STREAMS_PER_CONNECTION as usize);
     let streamed = circuits
         .or_transport(tcp)
         .upgrade(Version::V1)
         .authenticate(noise::Config::new(keypair).expect("an Ed25519 key can always sign"))
-        .multiplex(yamux::Config::default())
+        .multiplex(multiplexer)
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .map_err(|error| {
             let upgrade_failed = |error| Failure::broken(&error);
@@ -73,6 +77,7 @@ fn transport(
 
     let mut config = quic::Config::new(keypair);
     config.handshake_timeout = handshake;
+    config.max_concurrent_stream_limit = limits::STREAMS_PER_CONNECTION;
     config.max_stream_data = limits::QUIC_STREAM_BYTES;
     config.max_connection_data = limits::QUIC_CONNECTION_BYTES;
     let quic = quic::tokio::Transport::new(config)

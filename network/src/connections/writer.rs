@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use super::Stream;
 use futures::AsyncReadExt;
-use libp2p::Stream;
 use potluck_proto::limits;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};

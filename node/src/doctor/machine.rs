@@ -14,8 +14,10 @@ use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_store::{DATABASE_FILE, free_space};
 
+use super::apparmor;
 use super::findings::{Findings, Verdict};
 use crate::driver::Machine;
+use crate::home_machine;
 
 /// A machine with no clock of its own starts in 1970, when no QUIC certificate is valid.
 const EARLIEST_TRUE_TIME: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
@@ -32,7 +34,16 @@ pub fn check_sandbox(findings: &mut Findings, home: &Path, config: &Config, stat
             .unwrap_or_else(|error| format!("none: {error:#}")),
     };
     match isolation.strip_prefix("none: ") {
-        None => findings.add("sandbox", Verdict::Ok, isolation),
+        None if isolation.contains("namespaces") => findings.add("sandbox", Verdict::Ok, isolation),
+        None => findings.add(
+            "sandbox",
+            Verdict::Warning,
+            format_args!(
+                "{isolation}, with no namespaces; guests are confined, but have no /tmp, no loopback and no Unix sockets, \
+                 which Python's multiprocessing, Java and R's clusters can need; {}, and restart the node",
+                apparmor::advice()
+            ),
+        ),
         Some(_) if !config.lend.isolate => findings.add(
             "sandbox",
             Verdict::Warning,
@@ -60,11 +71,11 @@ pub fn check_views(findings: &mut Findings, home: &Path, config: &Config) {
         Err(error) => format!("{error:#}"),
     };
     let mend = if cause.contains("/dev/fuse") {
-        "load the fuse module and `chmod 666 /dev/fuse`, as most systems do, or give a container --device /dev/fuse"
+        "load the fuse module and `chmod 666 /dev/fuse`, as most systems do, or give a container --device /dev/fuse".into()
     } else if cause.contains("the disk that holds") {
-        "use a --home on a local disk, such as ext4 or XFS, or on a container's volume"
+        "use a --home on a local disk, such as ext4 or XFS, or on a container's volume".into()
     } else {
-        "allow user namespaces (sysctl user.max_user_namespaces, and AppArmor on Ubuntu), or see docs/deploying.md for a container"
+        apparmor::advice()
     };
     findings.add(
         "projects",
@@ -73,7 +84,7 @@ pub fn check_views(findings: &mut Findings, home: &Path, config: &Config) {
     );
 }
 
-fn try_pool<T>(home: &Path, config: &Config, ask: impl FnOnce(&mut Pool) -> T) -> Result<T> {
+pub fn try_pool<T>(home: &Path, config: &Config, ask: impl FnOnce(&mut Pool) -> T) -> Result<T> {
     let folder = tempfile::tempdir_in(nearest_folder(home)).or_else(|_| tempfile::tempdir())?;
     let (work, blobs) = (folder.path().join("work"), BlobStore::at(folder.path().join("files")));
     blobs.prepare()?;
@@ -119,6 +130,19 @@ pub fn check_disks(findings: &mut Findings, home: &Path) {
             (_, None) => findings.add("disk", Verdict::Ok, format_args!("{shown} can be written")),
         }
     }
+}
+
+/// Returns whether the home is this machine's to open.
+pub fn check_home(findings: &mut Findings, home: &Path) -> bool {
+    if let Err(error) = home_machine::check(home) {
+        findings.add("home", Verdict::Problem, error);
+        return false;
+    }
+    if let Some(kind) = home_machine::shared_kind(nearest_folder(home)) {
+        let advice = "only one machine can run a node in it, and tasks are slower there; set POTLUCK_HOME to a local folder";
+        findings.add("home", Verdict::Warning, format_args!("{} is on {kind}: {advice}", home.display()));
+    }
+    true
 }
 
 pub fn check_database(findings: &mut Findings, home: &Path) {

@@ -1,6 +1,8 @@
 //! Checks a home, its machine and its grid, with or without a running node, and says how to mend each fault.
 
+mod apparmor;
 mod findings;
+mod gpus;
 mod grid;
 mod machine;
 
@@ -11,8 +13,10 @@ use potluck_config::{CONFIG_FILE, Config};
 use potluck_control::views::{SettingView, StatusView};
 
 use crate::settings;
+pub use apparmor::profile as apparmor_profile;
 use findings::Findings;
 pub use findings::{Finding, Verdict};
+pub use gpus::advice as gpu_advice;
 
 pub fn examine(home: &Path) -> Vec<Finding> {
     let mut findings = Findings::default();
@@ -32,10 +36,23 @@ pub fn examine(home: &Path) -> Vec<Finding> {
         grid::check(&mut findings, home, config, status.as_ref());
         machine::check_sandbox(&mut findings, home, config, status.as_ref());
         machine::check_views(&mut findings, home, config);
+        gpus::check(&mut findings, home, config);
     }
     machine::check_disks(&mut findings, home);
-    machine::check_database(&mut findings, home);
+    if machine::check_home(&mut findings, home) {
+        machine::check_database(&mut findings, home);
+    }
     machine::check_clock(&mut findings, home);
+    findings.0
+}
+
+/// Has a guest use CUDA on each of the machine's GPUs.
+pub fn try_cuda(home: &Path) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    match Config::load(home) {
+        Ok(config) => gpus::try_cuda(&mut findings, home, &config),
+        Err(error) => findings.add("config", Verdict::Problem, error),
+    }
     findings.0
 }
 

@@ -7,6 +7,7 @@ use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::tail::{Offsets, Printed};
 use potluck_proto::settings::Role;
 use potluck_proto::{Amounts, GPUS, Hash, Listing, Outcome, RunId, codec};
+use potluck_resources::gpus::Grant;
 use potluck_resources::launcher::{self, Pool, TurnKeys};
 use potluck_resources::sandbox::Isolation;
 use potluck_view::View;
@@ -55,7 +56,15 @@ impl Host {
     ) {
         let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
         let mut env = variables(&launch, &profile.card.name);
-        env.extend(unit_variables(&launch.units, hands_out_gpus && launch.needs.cpus > 0));
+        env.extend(unit_variables(&launch.units));
+        // A task that asked for no GPU sees none. That is not for rank 0, which could not ask.
+        let gpus = (hands_out_gpus && launch.needs.cpus > 0).then(|| {
+            let held = launch.units.iter().find(|(name, _)| name == GPUS).map_or(&[][..], |(_, units)| units);
+            let is_confined = launch.guest && self.pool.hosting().isolation != Isolation::Off;
+            self.machine.gpus().grant(held, is_confined)
+        });
+        let Grant { devices: gpu_devices, env: gpu_variables } = gpus.unwrap_or_default();
+        env.extend(gpu_variables);
         let keys = launch.task.turn().map(|turn| TurnKeys {
             // An interpreter has learnt its GPUs from its variables.
             interpreter: Hash::of(&codec::encode(&(
@@ -71,7 +80,7 @@ impl Host {
         let home = (at_home && !guest).then(|| task.home.clone());
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
-        let launch = launcher::Launch { task, home, env, needs, time, guest, network };
+        let launch = launcher::Launch { task, home, env, needs, time, guest, network, gpu_devices };
         match (keys, view, channel) {
             (Some(keys), view, Some(channel)) => {
                 self.pool.start_turn(run, launch, keys, view.map(|(_, view)| view), channel)
@@ -128,6 +137,7 @@ impl Host {
         if let Some(reason) = self.machine.withheld() {
             warnings.push(format!("lending nothing: {reason}"));
         }
+        warnings.extend(self.machine.shortage_of_gpus(&profile.config));
         let hosting = self.pool.hosting();
         if let (Role::Peer, Isolation::Unavailable(cause)) =
             (profile.config.discovery.role, &hosting.isolation)
@@ -159,34 +169,20 @@ fn variables(Launch { attempt, task, needs, .. }: &Launch, node: &str) -> Vec<(S
     env
 }
 
-/// With `limits_gpus`, a task that asked for no GPU sees none. That is not for rank 0, which could not ask.
-fn unit_variables(units: &[(String, Vec<u32>)], limits_gpus: bool) -> Vec<(String, String)> {
-    let list = |units: &[u32]| units.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    let mut env = Vec::new();
-    for (name, units) in units {
+fn unit_variables(units: &[(String, Vec<u32>)]) -> impl Iterator<Item = (String, String)> {
+    units.iter().map(|(name, units)| {
         let name = name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        env.push((format!("POTLUCK_USES_{name}"), list(units)));
-    }
-    if limits_gpus {
-        let gpus = units.iter().find(|(name, _)| name == GPUS);
-        env.push(("CUDA_VISIBLE_DEVICES".into(), gpus.map(|(_, units)| list(units)).unwrap_or_default()));
-    }
-    env
+        (format!("POTLUCK_USES_{name}"), Vec::from_iter(units.iter().map(u32::to_string)).join(","))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn environment(name: &str, units: &[u32], limits_gpus: bool) -> Vec<String> {
-        let variables = unit_variables(&[(name.into(), units.into())], limits_gpus);
-        variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
-    }
-
     #[test]
-    fn a_task_sees_only_the_gpus_that_it_was_handed() {
-        assert_eq!(environment(GPUS, &[1, 3], true)[1], "CUDA_VISIBLE_DEVICES=1,3");
-        assert_eq!(environment("x-ray", &[0], true), ["POTLUCK_USES_X_RAY=0", "CUDA_VISIBLE_DEVICES="]);
-        assert_eq!(environment("x-ray", &[0], false), ["POTLUCK_USES_X_RAY=0"]);
+    fn a_task_is_told_which_units_it_holds() {
+        let variables = Vec::from_iter(unit_variables(&[("x-ray".into(), vec![1, 3])]));
+        assert_eq!(variables, [("POTLUCK_USES_X_RAY".into(), "1,3".into())]);
     }
 }

@@ -1,12 +1,14 @@
 //! Describes this machine: what the monitor measures, within what the owner has configured.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use potluck_config::{Config, When};
 use potluck_proto::settings::Role;
-use potluck_proto::{Amounts, Ending, Favours, Feature, Features, Listing, Outcome, limits};
+use potluck_proto::{Amounts, Ending, Favours, Feature, Features, GPUS, Listing, Outcome, limits};
+use potluck_resources::gpus::Gpus;
 use potluck_resources::launcher::{self, Policy, Pool};
 use potluck_resources::monitor::{self, Monitor, Sample};
 use potluck_resources::sandbox::Isolation;
@@ -26,6 +28,8 @@ pub struct Machine {
     disk: u64,
     cpus: u32,
     score: u32,
+    /// Only if the owner hands some out.
+    gpus: Gpus,
     /// Why it lends nothing at present, though its owner has offered it.
     withheld: Option<&'static str>,
 }
@@ -40,6 +44,7 @@ impl Machine {
             disk: 0,
             cpus: 0,
             score: 0,
+            gpus: Gpus::default(),
             withheld: None,
         }
     }
@@ -56,10 +61,21 @@ impl Machine {
         let cpus = config.resources.cpus.unwrap_or(self.cpus).min(limits::CPUS_PER_MACHINE);
         (cpus > most_slots()).then(|| {
             format!(
-                "the limit on open files allows {} of {cpus} slots; raise it to {} with `ulimit -n` or LimitNOFILE",
+                "the limit on open files allows {} of {cpus} slots; raise it to {} with `ulimit -Hn` or LimitNOFILE",
                 most_slots(),
                 u64::from(cpus) + limits::SPARE_DESCRIPTORS
             )
+        })
+    }
+
+    pub fn gpus(&self) -> &Gpus {
+        &self.gpus
+    }
+
+    pub fn shortage_of_gpus(&self, config: &Config) -> Option<String> {
+        let (wanted, available) = (*config.resources.counted.get(GPUS)?, self.gpus.available()?);
+        (available < wanted).then(|| {
+            format!("[resources] gpus is {wanted}, but this node sees {available}, and hands out no more; check CUDA_VISIBLE_DEVICES")
         })
     }
 
@@ -71,7 +87,8 @@ impl Machine {
     /// Gives the launchers the owner's terms and, if there can be guests, tries their sandbox. It takes
     /// some milliseconds, which a node that only borrows is spared.
     pub fn prepare(&mut self, pool: &mut Pool, config: &Config, home: &Path) {
-        let (total, lendable) = amounts(config, &self.monitor.sample());
+        self.gpus = if config.resources.counted.contains_key(GPUS) { Gpus::find() } else { Gpus::default() };
+        let (total, lendable) = amounts(config, &self.monitor.sample(), &self.gpus);
         let (isolate, software) = (config.lend.isolate, config.lend.software.clone());
         pool.configure(Policy { isolate, software, private: private_paths(config, home), total, lendable });
         if config.discovery.role == Role::Peer || config.node.users.is_some() {
@@ -89,13 +106,13 @@ impl Machine {
         let (sample, lend) = (self.monitor.sample(), &config.lend);
         let role = config.discovery.role;
         self.cpus = sample.cpus;
-        let (total, offered) = amounts(config, &sample);
+        let (total, offered) = amounts(config, &sample, &self.gpus);
         (self.disk, self.withheld) =
             (total.disk, self.reason_to_withhold(config, &sample, &pool.hosting().isolation));
         let mut listing = Listing {
             name: name.into(),
             site: None,
-            labels: config.node.labels.clone(),
+            labels: labels(config, self.gpus.labels(total.count(GPUS))),
             free: total.least(&Amounts {
                 memory: sample.free_memory,
                 disk: sample.free_disk,
@@ -150,7 +167,6 @@ impl Machine {
     }
 }
 
-/// The limit is left as it is, since tasks inherit it.
 fn most_slots() -> u32 {
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     let slots = descriptors.map_or(u64::MAX, |most| most.saturating_sub(limits::SPARE_DESCRIPTORS));
@@ -158,14 +174,17 @@ fn most_slots() -> u32 {
 }
 
 /// What tasks may use here, and the part of it that the owner offers to guests.
-fn amounts(config: &Config, sample: &Sample) -> (Amounts, Amounts) {
+fn amounts(config: &Config, sample: &Sample, gpus: &Gpus) -> (Amounts, Amounts) {
     let (resources, lend) = (&config.resources, &config.lend);
+    let mut counted = resources.counted.clone();
+    counted.entry(GPUS.into()).and_modify(|count| *count = gpus.available().unwrap_or(u32::MAX).min(*count));
+    counted.retain(|_, count| *count > 0);
     let cpus = resources.cpus.unwrap_or(sample.cpus).min(most_slots());
     let total = Amounts {
         cpus: if config.discovery.role == Role::Contact { 0 } else { cpus },
         memory: resources.memory.unwrap_or(sample.memory),
         disk: resources.disk.unwrap_or(sample.disk),
-        counted: resources.counted.clone(),
+        counted,
     };
     let offered = total.least(&Amounts {
         cpus: lend.cpus.of(total.cpus.into()).try_into().unwrap_or(u32::MAX),
@@ -174,6 +193,18 @@ fn amounts(config: &Config, sample: &Sample) -> (Amounts, Amounts) {
         counted: total.counted.clone(),
     });
     (total, offered)
+}
+
+/// The owner's own come first.
+fn labels(config: &Config, measured: Vec<(String, String)>) -> BTreeMap<String, String> {
+    let mut labels = config.node.labels.clone();
+    for (name, value) in measured {
+        let is_set = labels.keys().any(|own| own.eq_ignore_ascii_case(&name));
+        if !is_set && labels.len() < limits::LABELS_PER_NODE && value.len() <= limits::LABEL_BYTES {
+            labels.insert(name, value);
+        }
+    }
+    labels
 }
 
 /// What guests must not read, even if it lies below a system path such as `/opt`.

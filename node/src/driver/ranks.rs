@@ -127,6 +127,7 @@ impl Ranks {
             RankRequest::News { attempt, has_network, news } => engine.handle(match news {
                 News::Mpi => barter::Input::Mpi { attempt, has_network },
                 News::Abort(code) => barter::Input::Abort { attempt, code },
+                News::Unread(rank) => barter::Input::Unread { job: attempt.job, rank },
             }),
             RankRequest::CutOff(run) => host.steer(run, Wish::Stop),
         }

@@ -31,6 +31,8 @@ pub struct Rank<F> {
 pub enum News {
     Mpi,
     Abort(i32),
+    /// It waits to send to this rank, whose mailbox is full.
+    Unread(u32),
 }
 
 enum Request<'a> {
@@ -70,7 +72,11 @@ impl Hub {
             } else {
                 match parse(&line, seat.ranks) {
                     Ok(Request::Send { to, text }) => {
-                        self.mail.send(Letter { from: seat.rank, text: text.into() }, sent, to).await;
+                        self.mail
+                            .send(Letter { from: seat.rank, text: text.into() }, sent, to, || {
+                                tell(News::Unread(to))
+                            })
+                            .await;
                         sent += 1;
                         "ok".into()
                     }

@@ -60,8 +60,8 @@ impl Mail {
     }
 
     /// `number` counts the sending copy's messages from 0. It waits while a mailbox is full, but in the
-    /// end gives up on a copy that alone holds up its rank.
-    pub async fn send(&self, letter: Letter, number: u64, to: u32) {
+    /// end gives up on a copy that alone holds up its rank. If all do, it calls `on_stuck` and waits on.
+    pub async fn send(&self, letter: Letter, number: u64, to: u32, on_stuck: impl Fn()) {
         let (from, to) = (letter.from as usize, to as usize);
         let patience = Instant::now() + self.patience;
         loop {
@@ -85,6 +85,7 @@ impl Mail {
                 }
             }
             if is_overdue {
+                on_stuck();
                 change.await;
             } else {
                 let _ = timeout_at(patience, change).await;
@@ -139,7 +140,7 @@ mod tests {
     async fn every_copy_gets_each_message_once_and_in_one_order() {
         let mail = Mail::new(&seat(0, 0));
         for (from, number, text) in [(1, 0, b"a"), (0, 0, b"b"), (1, 0, b"a"), (1, 1, b"c"), (1, 1, b"c")] {
-            mail.send(letter(from, text), number, 2).await;
+            mail.send(letter(from, text), number, 2, || ()).await;
         }
         assert_eq!(unread(&mail, &seat(2, 0)), b"abc");
         assert_eq!(*mail.receive(&seat(2, 1), Some(0)).await.unwrap().text, *b"b");
@@ -149,9 +150,10 @@ mod tests {
     #[tokio::test]
     async fn a_sender_waits_for_room_and_gives_up_only_on_a_copy_that_lags() {
         let mail = Mail { patience: Duration::ZERO, ..Mail::new(&seat(0, 0)) };
-        mail.send(letter(0, &vec![b'a'; limits::MAILBOX_BYTES]), 0, 1).await;
-        let mut sending = std::pin::pin!(mail.send(letter(0, b"b"), 1, 1));
-        assert!(sending.as_mut().now_or_never().is_none());
+        mail.send(letter(0, &vec![b'a'; limits::MAILBOX_BYTES]), 0, 1, || ()).await;
+        let is_stuck = std::cell::Cell::new(false);
+        let mut sending = std::pin::pin!(mail.send(letter(0, b"b"), 1, 1, || is_stuck.set(true)));
+        assert!(sending.as_mut().now_or_never().is_none() && is_stuck.get());
         assert_eq!(unread(&mail, &seat(1, 0)), b"a");
         sending.await;
         assert_eq!(unread(&mail, &seat(1, 0)), b"b");

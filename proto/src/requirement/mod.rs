@@ -85,6 +85,17 @@ impl Requirement {
         self.0.expression.subjects().into_iter().filter_map(Subject::label).collect()
     }
 
+    /// Whether it asks about GPUs in a way that a machine without one fails.
+    pub fn asks_for_gpu(&self) -> bool {
+        let is_gpu = |subject: &&Subject| {
+            **subject == Subject::Attribute(Attribute::Gpus)
+                || subject.label().is_some_and(|name| name.starts_with("gpu"))
+        };
+        let asks =
+            |part: &&Expression| part.subjects().iter().all(is_gpu) && !part.matches(&Listing::default());
+        self.0.expression.conjuncts().iter().any(asks)
+    }
+
     /// An interval that holds this attribute's value on every matching machine.
     pub fn interval(&self, attribute: Attribute) -> Interval {
         self.0.expression.interval(&Subject::Attribute(attribute))

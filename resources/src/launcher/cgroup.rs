@@ -2,6 +2,7 @@
 //! measurements with limits that hold between them.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, io};
 
 use super::paths::cannot;
@@ -23,12 +24,13 @@ pub fn claim() -> Option<PathBuf> {
     // systemd marks what it delegates. A container's group is the root of its namespace, and unlike
     // the true root it has a type.
     let marked = |name| rustix::fs::getxattr(&own, name, &mut [0; 1]).is_ok();
-    let delegated = marked("user.delegate") || marked("trusted.delegate") || name.is_empty();
+    let is_delegated =
+        || marked("user.delegate") || marked("trusted.delegate") || name.is_empty() || unit_delegates(name);
     let read = |file| fs::read_to_string(own.join(file)).ok();
     let offered = read("cgroup.controllers")?;
     let usable = CONTROLLERS.iter().all(|wanted| offered.split_whitespace().any(|it| it == *wanted));
     let alone = read("cgroup.procs")?.trim() == std::process::id().to_string();
-    if !(delegated && usable && alone && read("cgroup.type").is_some()) {
+    if !(usable && alone && read("cgroup.type").is_some() && is_delegated()) {
         return None;
     }
     fs::create_dir_all(own.join(NODE)).ok()?;
@@ -36,6 +38,15 @@ pub fn claim() -> Option<PathBuf> {
     fs::write(own.join("cgroup.subtree_control"), CONTROLLERS.map(|name| format!("+{name}")).join(" "))
         .ok()?;
     Some(own)
+}
+
+/// Before release 251, systemd leaves no mark, and must be asked.
+fn unit_delegates(group: &str) -> bool {
+    let unit = group.rsplit('/').next().unwrap_or(group);
+    let manager = if group.contains("/user@") { "--user" } else { "--system" };
+    let answer =
+        Command::new("systemctl").args([manager, "show", "--property=Delegate", "--", unit]).output();
+    answer.is_ok_and(|answer| answer.stdout.trim_ascii() == b"Delegate=yes")
 }
 
 /// One launcher's group.
@@ -63,6 +74,10 @@ impl Cgroup {
             let weight = limits.cpus * if self.yields { 1 } else { ORDINARY_WEIGHT };
             self.set("cpu.weight", weight.min(10_000).into())?;
             self.set("memory.max", Self::memory_max(limits))?;
+            // Not zero, or a suspended guest could not be swapped out for the owner. A kernel may not count swap.
+            if self.folder.join("memory.swap.max").exists() {
+                self.set("memory.swap.max", Self::memory_max(limits))?;
+            }
             // Above the launcher's own limit, which gives a reason; the kernel takes at most 2^22.
             self.set("pids.max", (limits.threads + limits.threads / 4).min(1 << 22))?;
             self.applied = Some(*limits);

@@ -15,16 +15,16 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::folder::{LONG_SCRIPT, Slot};
-use super::paths::{bytes, cannot, path};
+use super::paths::{cannot, path};
 use super::sight::Sight;
 use super::spawn::{SpawnError, Spawner};
 use crate::sandbox::Sandbox;
 
-const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PROGRAM_MEMORY: Duration = Duration::from_millis(50);
 const NOTES: &str = include_str!("notes.bash");
 const PRELUDE: &str = include_str!("prelude.bash");
-const FINALIZE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/finalize.so"));
+const FOR_RANKS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ranks.so"));
 
 /// Why a task has no process.
 pub enum StartError {
@@ -49,28 +49,6 @@ impl From<NulError> for StartError {
 /// The variables that all of a launcher's tasks start from.
 pub type Environment = BTreeMap<BString, BString>;
 
-pub fn base_environment(slot: &Slot, software: &[BString], sight: Sight) -> Environment {
-    let temporary = ("TMPDIR".into(), sight.name_in_slot(&slot.temporary()));
-    if let Sight::Project(_) = sight {
-        // The task brings the rest.
-        return BTreeMap::from([("PATH".into(), STANDARD_PATH.into()), temporary]);
-    }
-    let inherited = |name, default: &str| std::env::var_os(name).map_or_else(|| default.into(), bytes);
-    let mut search: Vec<_> = software.iter().map(|folder| bytes(path(folder).join("bin"))).collect();
-    search.extend(inherited("PATH", STANDARD_PATH).split_str(":").map(BString::from));
-    if let Sight::Sandbox(sandbox) = sight {
-        search.retain(|entry| sandbox.shows(path(entry)));
-        let standard = STANDARD_PATH.split(':').map(BString::from);
-        search.extend(standard.filter(|entry| !search.contains(entry)).collect::<Vec<_>>());
-    }
-    BTreeMap::from([
-        ("PATH".into(), bstr::join(":", search).into()),
-        ("LANG".into(), inherited("LANG", "C.UTF-8")),
-        ("HOME".into(), sight.name_in_slot(&slot.home())),
-        temporary,
-    ])
-}
-
 /// Where `PATH` last led. Like a shell's hash, it spares a stream of short tasks the search.
 pub struct FoundProgram {
     name: BString,
@@ -90,7 +68,7 @@ pub struct Invocation<'a> {
 impl Invocation<'_> {
     pub fn start(mut self, task: &Task) -> Result<Pid, StartError> {
         if task.seat.is_some() {
-            self.preload_finalize()?;
+            self.preload_for_ranks()?;
         }
         // A `BASH_ENV` of the user's own takes the place of ours. In a project, no host has other programs.
         let may_hook = !self.env.contains_key(b"BASH_ENV".as_bstr()) && self.spawner.project.is_none();
@@ -110,9 +88,9 @@ impl Invocation<'_> {
         }
     }
 
-    /// `finalize.c` says why. It follows the user's own libraries, and an empty list switches it off.
-    fn preload_finalize(&mut self) -> io::Result<()> {
-        let library = self.write("finalize.so", FINALIZE)?;
+    /// `finalize.c` and `pmix.c` say why. It follows the user's own libraries, and an empty list switches it off.
+    fn preload_for_ranks(&mut self) -> io::Result<()> {
+        let library = self.write("ranks.so", FOR_RANKS)?;
         // The loader splits its list at these, and has no quoting.
         if library.find_byteset(": ").is_none() {
             self.env

@@ -16,7 +16,7 @@ use super::measure::{self, BLOCK, MachineTime, ProcessSample};
 use super::orders::{Eviction, Launch, Space, Store, Update};
 use super::priority::Priority;
 use super::task_limits::{Limits, name};
-use crate::sandbox::Identity;
+use crate::sandbox::{Identity, SharedMemory};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 const LONGEST_SAMPLE_PERIOD: Duration = Duration::from_secs(1);
@@ -167,6 +167,8 @@ impl<'a> Enforcer<'a> {
         let task = &self.launch.task;
         let inputs = task.blobs().map(|blob| blob.size).sum::<u64>() + 2 * BLOCK * task.inputs.len() as u64;
         self.files = self.identity.reading(|| measure::nameless_files(processes));
+        self.files.memory =
+            self.files.memory.max(self.slot.shared_memory.as_ref().map_or(0, SharedMemory::used));
         self.files.disk += named.saturating_sub(inputs);
         self.disk_due = next_due(start, LONGEST_DISK_PERIOD);
         Ok(())

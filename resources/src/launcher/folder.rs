@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use super::paths::{bytes, cannot};
 use super::untouched::HeldFolder;
-use crate::sandbox::Identity;
+use crate::sandbox::{Identity, SharedMemory};
 
 const OWNER_ONLY: u32 = 0o700;
 const PASSABLE: u32 = 0o711;
@@ -47,6 +47,7 @@ pub struct Slot {
     pub has_long_script: Cell<bool>,
     /// For a job of calls: the folder that all its launchers here keep objects in.
     pub objects: Option<PathBuf>,
+    pub shared_memory: Option<SharedMemory>,
 }
 
 impl Slot {
@@ -67,6 +68,7 @@ impl Slot {
             is_clean,
             has_long_script,
             objects: None,
+            shared_memory: None,
         };
         make(&slot.scripts(), PASSABLE)?;
         make(&slot.spares(), OWNER_ONLY)?;
@@ -178,7 +180,10 @@ impl Slot {
         if self.visit.take().is_some() && end_visit(&self.root).is_err() {
             return false;
         }
-
+        if self.shared_memory.as_ref().and_then(SharedMemory::to_empty).is_some_and(|it| empty(&it).is_err())
+        {
+            return false;
+        }
         if self.has_long_script.take() {
             let _ = fs::remove_file(self.scripts().join(LONG_SCRIPT));
         }

@@ -87,7 +87,8 @@ pub fn nameless_files(processes: &[Pid]) -> Space {
                 && let Ok(file) = fs::metadata(open.path())
                 && seen.insert((file.dev(), file.ino()))
             {
-                let store = if name.starts_with(b"/memfd:") { &mut space.memory } else { &mut space.disk };
+                let is_in_memory = name.starts_with(b"/memfd:") || name.contains_str("/dev/shm/");
+                let store = if is_in_memory { &mut space.memory } else { &mut space.disk };
                 *store += file.blocks() * 512;
             }
         }

@@ -40,6 +40,7 @@ mod task_limits;
 mod times;
 mod tree;
 mod untouched;
+mod variables;
 
 pub use measure::cpu_with_tasks;
 pub use orders::{CHANNEL_DESCRIPTOR, Launch, SUBCOMMAND};

@@ -1,6 +1,7 @@
 //! What the node and a launcher tell each other. Each `Start` is answered by one `Ended`.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use potluck_proto::{Amounts, Hash, HomeContext, Outcome, Task};
 use potluck_view::View;
 use serde::{Deserialize, Serialize};
 
+use crate::account::Account;
 use crate::sandbox::Terms;
 
 /// The first argument with which the node's binary must call [`super::serve`].
@@ -30,6 +32,8 @@ pub struct Launch {
     /// Whether the task is someone's other than the machine's owner.
     pub guest: bool,
     pub network: bool,
+    /// Those of the GPUs that it holds.
+    pub gpu_devices: Vec<PathBuf>,
 }
 
 /// The first frame that a launcher gets.
@@ -43,6 +47,9 @@ pub struct Setup {
     /// The launcher's own cgroup, which it also makes and removes.
     pub cgroup: Option<BString>,
     pub role: Role,
+    pub account: Account,
+    /// The soft limit that the node was started with.
+    pub open_files: Option<u64>,
     /// Only for one that runs turns. Its standard output is then a socket to the node, for descriptors.
     pub calls: Option<CallsSetup>,
 }
@@ -59,9 +66,11 @@ pub struct CallsSetup {
 pub struct Role {
     /// Whether they give way to the owner's programs.
     pub yields: bool,
-    /// Each of these folders has its `bin` on their `PATH`.
+    /// Each of these folders has its `bin` on their `PATH`, and its libraries on their loader's.
     pub software: Vec<BString>,
     pub sandbox: Option<Terms>,
+    /// Whether they need the host's GPU driver in their view.
+    pub uses_gpus: bool,
     /// Stands for the one view that its tasks run in. It sends the node its mount before any update.
     pub view: Option<u64>,
     /// Stands for the interpreter whose turns it runs. Its view may then change from turn to turn.

@@ -1,13 +1,17 @@
 //! The owner's terms for tasks, and the trial that finds out how this machine can isolate guests.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::Shutdown;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::ByteSlice;
 use potluck_proto::message::view::ViewTerms;
-use potluck_proto::{Amounts, Command, Content, Ending, GPUS, Outcome, Task, TaskDetails, codec, limits};
+use potluck_proto::{
+    Amounts, Command, Content, Ending, GPUS, Input, InputKind, Outcome, RelativePath, Task, TaskDetails,
+    codec, limits, printable,
+};
 use potluck_view::{Mount, empty_view};
 
 use super::connection::spawn_launcher;
@@ -15,8 +19,15 @@ use super::folder;
 use super::orders::{Launch, Order, Role, Setup, Space, Update};
 use super::paths::bytes;
 use super::project::receive_mount;
+use crate::account::Account;
 use crate::blobs::BlobStore;
+use crate::gpus::Grant;
+use crate::open_files;
 use crate::sandbox::{self, Identity, Isolation, Terms};
+
+const CUDA_CHECK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuda-check"));
+/// A GPU that nothing holds open takes many seconds to wake.
+const CUDA_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
@@ -69,8 +80,9 @@ impl Policy {
         if launch.task.turn().is_some() && view.is_none() && (launch.guest || launch.home.is_none()) {
             return Err("outside a shared project, calls run only for this machine's owner".into());
         }
+        let uses_gpus = launch.needs.count(GPUS) > 0;
         let namespaces = match isolation {
-            _ if !launch.guest => return Ok(Role { view, ..Role::default() }),
+            _ if !launch.guest => return Ok(Role { view, uses_gpus, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
             Isolation::Off => None,
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
@@ -80,11 +92,11 @@ impl Policy {
         let sandbox = namespaces.map(|namespaces| Terms {
             namespaces,
             network: launch.network,
-            gpus: launch.needs.count(GPUS) > 0,
+            gpu_devices: launch.gpu_devices.iter().map(bytes).collect(),
             software: software.clone(),
             private: self.private.iter().map(bytes).chain(own).collect(),
         });
-        Ok(Role { yields: true, software, sandbox, view, interpreter: None })
+        Ok(Role { yields: true, software, sandbox, uses_gpus, view, interpreter: None })
     }
 
     /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a
@@ -116,11 +128,41 @@ impl Policy {
         };
         let launch = trial_launch(task, guest);
         let role = Role { yields: false, ..self.role(&launch, Some(0), isolation, settings)? };
-        match run_once(settings, &setup(settings, role, 0), launch).map_err(|error| error.to_string())?.ending
+        match run_once(settings, &setup(settings, role, 0), launch, limits::LAUNCHER_TRIAL)
+            .map_err(|error| error.to_string())?
+            .ending
         {
             Ending::Exited(127) => Ok(()),
             Ending::HostFault(cause) => Err(cause),
             ending => Err(format!("a trial ended strangely ({ending:?})")),
+        }
+    }
+
+    /// Has a guest with this grant use CUDA, and returns its GPU's model.
+    pub(super) fn try_cuda(
+        &self,
+        grant: Grant,
+        isolation: &Isolation,
+        settings: &PoolSettings,
+    ) -> io::Result<String> {
+        let (mut writer, name) = (settings.blobs.writer()?, "./cuda-check");
+        writer.write_all(CUDA_CHECK)?;
+        let program = Input {
+            path: RelativePath::tidy(name.as_bytes()).map_err(io::Error::other)?,
+            kind: InputKind::File { blob: writer.finish()?, executable: true },
+        };
+        let task = Task { inputs: vec![program], ..Task::new(Command::Direct(vec![name.into()])) };
+        let launch = Launch { env: grant.env, gpu_devices: grant.devices, ..trial_launch(task, true) };
+        let role = self.role(&launch, None, isolation, settings).map_err(io::Error::other)?;
+        let outcome = run_once(settings, &setup(settings, role, 0), launch, CUDA_PATIENCE)?;
+        let text = |content: &Content| match content {
+            Content::Inline(bytes) => printable(bytes.to_str_lossy().trim()),
+            Content::Stored(_) => String::new(),
+        };
+        match outcome.ending {
+            Ending::Exited(0) => Ok(text(&outcome.stdout)),
+            Ending::Exited(_) => Err(io::Error::other(text(&outcome.stderr))),
+            ending => Err(io::Error::other(format!("the trial ended strangely ({ending:?})"))),
         }
     }
 
@@ -134,7 +176,7 @@ impl Policy {
             yields: false,
             ..self.role(&launch, None, &isolation, settings).map_err(io::Error::other)?
         };
-        let outcome = run_once(settings, &setup(settings, role, 0), launch)?;
+        let outcome = run_once(settings, &setup(settings, role, 0), launch, limits::LAUNCHER_TRIAL)?;
         match (outcome.ending, outcome.stdout) {
             (Ending::Exited(0), Content::Inline(listed)) => {
                 let unreadable = listed.split_str("\0").filter(|folder| !folder.is_empty());
@@ -155,6 +197,7 @@ fn trial_launch(task: Task, guest: bool) -> Launch {
         time: None,
         guest,
         network: false,
+        gpu_devices: Vec::new(),
     }
 }
 
@@ -167,13 +210,27 @@ pub(super) fn setup(settings: &PoolSettings, role: Role, number: u64) -> Setup {
     } else {
         settings.work.join(&name)
     };
-    Setup { name, slot: bytes(slot), blobs: bytes(settings.blobs.folder()), cgroup: None, role, calls: None }
+    Setup {
+        name,
+        slot: bytes(slot),
+        blobs: bytes(settings.blobs.folder()),
+        cgroup: None,
+        account: Account::of_tasks(role.sandbox.is_some()).clone(),
+        open_files: open_files::original(),
+        role,
+        calls: None,
+    }
 }
 
-fn run_once(settings: &PoolSettings, setup: &Setup, launch: Launch) -> io::Result<Outcome> {
+fn run_once(
+    settings: &PoolSettings,
+    setup: &Setup,
+    launch: Launch,
+    patience: Duration,
+) -> io::Result<Outcome> {
     let (mut child, mut socket) = spawn_launcher(&settings.program, None)?;
     let converse = || {
-        socket.set_read_timeout(Some(limits::LAUNCHER_TRIAL))?;
+        socket.set_read_timeout(Some(patience))?;
         codec::write_frame(&mut socket, setup)?;
         let mounted = setup.role.view.map(|_| receive_mount(&socket)).transpose()?.flatten();
         let _mount = mounted.map(|(device, owner)| Mount::serve(empty_view(), device, owner)).transpose()?;

@@ -22,6 +22,7 @@ use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
 use super::roster::{Handle, Roster, SharedRoster};
 use super::{cgroup, folder};
+use crate::gpus::Grant;
 use crate::sandbox::Isolation;
 
 /// An interpreter that has been idle for longer is not merely between two turns.
@@ -92,6 +93,11 @@ impl Pool {
         self.views
             .get_or_insert_with(|| self.policy.try_view(guest, &self.hosting.isolation, &self.settings))
             .clone()
+    }
+
+    /// Has a guest with this grant use CUDA, and returns its GPU's model. It blocks.
+    pub fn try_cuda(&self, grant: Grant) -> io::Result<String> {
+        self.policy.try_cuda(grant, &self.hosting.isolation, &self.settings)
     }
 
     /// False until it has been tried.

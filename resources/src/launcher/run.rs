@@ -33,7 +33,7 @@ use super::spawn::Spawner;
 use super::stage::{Staged, Supply};
 use super::supervise::{Stream, Supervisor};
 use super::task_limits::Limits;
-use super::times;
+use super::{times, variables};
 use crate::blobs::BlobStore;
 use crate::sandbox::{Folders, Identity, Sandbox};
 
@@ -79,14 +79,17 @@ impl Launcher {
         let priority = role.yields.then(Priority::lower).transpose()?;
         let mut slot = Slot::create(path(&setup.slot), identity)?;
         slot.objects = setup.calls.as_ref().map(|calls| path(&calls.objects.0).into());
-        let (sandbox, project) = match handover {
+        let (mut sandbox, mut project) = match handover {
             Some(handover) => {
-                let (project, sandbox) =
-                    ProjectRoot::build(&slot, role.sandbox.as_ref(), identity, handover)?;
+                let (project, sandbox) = ProjectRoot::build(&slot, role, identity, handover)?;
                 (sandbox, Some(project))
             }
             None => {
+                let completed = |name| {
+                    Some((name, setup.account.added_to(name, &std::fs::read(format!("/etc/{name}")).ok()?)?))
+                };
                 let folders = Folders {
+                    settings: &Vec::from_iter(["passwd", "group"].into_iter().filter_map(completed)),
                     root: slot.root(),
                     writable: &slot.writable(),
                     temporary: &slot.temporary(),
@@ -101,8 +104,9 @@ impl Launcher {
                 )
             }
         };
-        let env =
-            command::base_environment(&slot, &role.software, Sight::of(sandbox.as_ref(), project.as_ref()));
+        let of_project = project.as_mut().and_then(ProjectRoot::take_shared_memory);
+        slot.shared_memory = of_project.or(sandbox.as_mut().and_then(|it| it.shared_memory.take()));
+        let env = variables::base(&slot, setup, Sight::of(sandbox.as_ref(), project.as_ref()));
         let blobs = BlobStore::at(path(&setup.blobs)).setting_aside(&setup.name);
         Ok(Self {
             spares: Spares::new(slot.spares()),
@@ -277,6 +281,7 @@ impl Launcher {
             env.insert(OBJECTS_VARIABLE.into(), seen);
         }
         env.extend(home.iter().flat_map(|home| &home.env).chain(&task.env).cloned());
+        variables::add_sizes(&mut env, &launch.needs);
         env.extend(launch.env.iter().map(|(name, value)| (name.as_str().into(), value.as_str().into())));
         if let Some(terms) = task.view() {
             env.insert("PWD".into(), terms.folder.clone());

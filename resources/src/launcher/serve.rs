@@ -20,6 +20,7 @@ use super::run::{Launcher, Start};
 use super::signals::Signals;
 use super::task_limits::Limits;
 use super::{folder, tree};
+use crate::open_files;
 use crate::sandbox::{self, Identity, checked};
 
 /// Serves the node on the socket that is standard input, until the node closes it or dies.
@@ -42,6 +43,7 @@ fn keep() -> io::Result<()> {
     // Under another name, a launcher survives `killall -9 potluck` and cleans up.
     rustix::thread::set_name(c"task-launcher")?;
     let Ok(setup) = codec::read_frame::<Setup>(&mut node) else { return Ok(()) };
+    open_files::set(setup.open_files);
     tree::adopt_orphans()?;
     let terms = setup.role.sandbox.as_ref();
     let identity = terms.map_or(Identity::Unchanged, |_| Identity::of_guests());

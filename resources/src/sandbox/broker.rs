@@ -17,8 +17,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getpgid, getpid};
 
 use super::identity::Identity;
-use super::notifications::{self, Verdict, folder_of, read_name};
+use super::notifications::{self, Opening, Verdict, folder_of, read_name};
 use super::terms::Folders;
+use super::thread_names;
 
 const FCHMODAT2: c_long = 452;
 
@@ -69,7 +70,9 @@ struct Broker {
 impl Broker {
     fn decide(&self, call: &seccomp_notif) -> io::Result<Verdict> {
         let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
-        if caller != self.launcher && FILE_CALLS.contains(&number) {
+        if Opening::of(call).is_some() {
+            return Ok(thread_names::open(call).unwrap_or(Verdict::Proceed));
+        } else if caller != self.launcher && FILE_CALLS.contains(&number) {
             return self.change_file(caller, number, arguments).map(|()| Verdict::Done);
         }
         judge_process_call(self.launcher, call)

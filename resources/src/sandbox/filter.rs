@@ -147,19 +147,19 @@ impl Program {
     }
 }
 
-/// Binds the calling thread. Without namespaces, it gives the descriptor that the broker listens on.
+/// Binds the calling thread. Without namespaces or with a GPU, it gives the descriptor that the broker listens on.
 pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<Option<OwnedFd>> {
     let mut program = guard_all_but_files(terms, landlock)?;
     if !terms.namespaces {
         guard_files(&mut program, identity, landlock);
     }
-    load(program, !terms.namespaces)
+    load(with_thread_names(program, terms), !terms.namespaces || !terms.gpu_devices.is_empty())
 }
 
 /// The same in a shared project, where all files are the guest's own or cannot be changed. The descriptor
 /// also hears what that of [`report_opens`] does.
 pub fn install_in_project(terms: &Terms, landlock: u32) -> io::Result<Option<OwnedFd>> {
-    load(with_opens(guard_all_but_files(terms, landlock)?), true)
+    load(with_opens(with_thread_names(guard_all_but_files(terms, landlock)?, terms)), true)
 }
 
 fn guard_all_but_files(terms: &Terms, landlock: u32) -> io::Result<Program> {
@@ -203,6 +203,16 @@ fn with_opens(mut program: Program) -> Program {
     }
     #[cfg(target_arch = "x86_64")]
     program.always(&[libc::SYS_creat], ASK_BROKER);
+    program
+}
+
+/// A filter cannot read a path, so the broker hears of every opening for writing.
+fn with_thread_names(mut program: Program, terms: &Terms) -> Program {
+    if !terms.gpu_devices.is_empty() {
+        program.unless(libc::SYS_openat, masked(2, libc::O_ACCMODE, libc::O_RDONLY), ASK_BROKER);
+        #[cfg(target_arch = "x86_64")]
+        program.unless(libc::SYS_open, masked(1, libc::O_ACCMODE, libc::O_RDONLY), ASK_BROKER);
+    }
     program
 }
 

@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
+use walkdir::WalkDir;
 
 const NOBODY: u32 = 65534;
 
@@ -34,8 +36,14 @@ impl Identity {
         if self == Self::Nobody { (NOBODY, NOBODY) } else { (geteuid().as_raw(), getegid().as_raw()) }
     }
 
-    pub(super) fn leave_groups(self) -> Result<(), Errno> {
-        if self == Self::Nobody { rustix::thread::set_thread_groups(&[]) } else { Ok(()) }
+    /// It keeps those that its `devices` are closed to others for, as ROCm's are.
+    pub(super) fn leave_groups(self, devices: &[PathBuf]) -> Result<(), Errno> {
+        if self == Self::Unchanged {
+            return Ok(());
+        }
+        let files = devices.iter().flat_map(WalkDir::new).filter_map(|entry| entry.ok()?.metadata().ok());
+        let closed = files.filter(|file| !file.is_dir() && file.mode() & 0o006 != 0o006 && file.gid() != 0);
+        rustix::thread::set_thread_groups(&Vec::from_iter(closed.map(|file| Gid::from_raw(file.gid()))))
     }
 
     /// Takes the guest's ids and drops every capability, for good, in the calling thread alone.

@@ -13,7 +13,9 @@ mod notifications;
 mod opens;
 mod readable;
 mod rules;
+mod shared_memory;
 mod terms;
+mod thread_names;
 
 use std::fmt;
 use std::io;
@@ -35,6 +37,7 @@ use notifications::Verdict;
 pub(crate) use opens::Opens;
 use readable::Readable;
 pub(crate) use rules::landlock_version;
+pub(crate) use shared_memory::{SHARED_MEMORY, SharedMemory};
 pub(crate) use terms::{Folders, Terms};
 
 /// How a machine keeps guests apart from its owner.
@@ -70,6 +73,8 @@ pub(crate) struct Sandbox {
     /// The mount namespace that guests live in.
     view: Option<OwnedFd>,
     root: PathBuf,
+    /// Only with namespaces.
+    pub shared_memory: Option<SharedMemory>,
 }
 
 impl Sandbox {
@@ -77,20 +82,35 @@ impl Sandbox {
     /// must have called [`unshare`].
     pub fn build(terms: &Terms, identity: Identity, folders: &Folders) -> io::Result<Self> {
         let (landlock, readable) = (landlock_version()?, Readable::new(terms));
-        give_up_privileges(identity)?;
-        let (view, ruleset) = if terms.namespaces {
+        give_up_privileges(identity, &readable)?;
+        let install = || filter::install(terms, identity, landlock);
+        let (view, ruleset, shared_memory) = if terms.namespaces {
             let seen = |path: &Path| seen_in_view(folders.root, path);
             let writable: Vec<_> = folders.writable.iter().map(|folder| seen(folder)).collect();
-            let ruleset = || rules::ruleset(terms, &readable, &writable, &seen(folders.scripts));
-            let (view, ruleset) = namespaces::build_view(&readable, folders, ruleset)?;
-            filter::install(terms, identity, landlock)?;
-            (Some(view), ruleset)
+            let inside = || {
+                let shared_memory = readable
+                    .leaves_free(SHARED_MEMORY)
+                    .then(|| SharedMemory::mount(SHARED_MEMORY.as_ref(), identity));
+                let writable =
+                    [&writable[..], &Vec::from_iter(shared_memory.iter().map(|_| SHARED_MEMORY.into()))]
+                        .concat();
+                Ok((
+                    shared_memory.transpose()?,
+                    rules::ruleset(terms, &readable, &writable, &seen(folders.scripts))?,
+                ))
+            };
+            let (view, (shared_memory, ruleset)) = namespaces::build_view(&readable, folders, inside)?;
+            match terms.gpu_devices.is_empty() {
+                true => drop(install()?),
+                false => broker::start(identity, folders, install)?,
+            }
+            (Some(view), ruleset, shared_memory)
         } else {
             let ruleset = rules::ruleset(terms, &readable, folders.writable, folders.scripts)?;
-            broker::start(identity, folders, || filter::install(terms, identity, landlock))?;
-            (None, ruleset)
+            broker::start(identity, folders, install)?;
+            (None, ruleset, None)
         };
-        Ok(Self { identity, readable, ruleset, view, root: folders.root.into() })
+        Ok(Self { identity, readable, ruleset, view, root: folders.root.into(), shared_memory })
     }
 
     /// The same, for guests whose root will lie beneath `stage`. They reach nothing of the host but what is
@@ -98,15 +118,22 @@ impl Sandbox {
     pub fn around_project(terms: &Terms, identity: Identity, stage: &Path, opens: Opens) -> io::Result<Self> {
         let (landlock, mut readable) = (landlock_version()?, Readable::new(terms));
         readable.roots.clear();
-        give_up_privileges(identity)?;
+        give_up_privileges(identity, &readable)?;
         let ruleset = rules::ruleset(terms, &readable, &[stage.into()], stage)?;
         // A process can have only one listener.
         let launcher = rustix::process::getpid().as_raw_pid();
-        let decide = move |call: &_| {
-            if opens.note(call) { Ok(Verdict::Proceed) } else { broker::judge_process_call(launcher, call) }
+        let has_gpus = !terms.gpu_devices.is_empty();
+        let decide = move |call: &_| match has_gpus.then(|| thread_names::open(call)).flatten() {
+            Some(opened) => Ok(opened),
+            None if opens.note(call) => Ok(Verdict::Proceed),
+            None => broker::judge_process_call(launcher, call),
         };
         notifications::start(Some(identity), || filter::install_in_project(terms, landlock), decide)?;
-        Ok(Self { identity, readable, ruleset, view: None, root: stage.into() })
+        Ok(Self { identity, readable, ruleset, view: None, root: stage.into(), shared_memory: None })
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity
     }
 
     /// Those that a guest may use.
@@ -134,9 +161,9 @@ impl Sandbox {
     }
 }
 
-fn give_up_privileges(identity: Identity) -> io::Result<()> {
+fn give_up_privileges(identity: Identity, readable: &Readable) -> io::Result<()> {
     rustix::thread::set_no_new_privs(true).map_err(failed("give up new privileges"))?;
-    identity.leave_groups().map_err(failed("leave root's groups"))?;
+    identity.leave_groups(&readable.devices).map_err(failed("leave root's groups"))?;
     for resource in [Resource::Core, Resource::Nice, Resource::Rtprio] {
         rustix::process::setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
     }

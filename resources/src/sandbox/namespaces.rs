@@ -172,6 +172,12 @@ fn furnish(root: &Path, readable: &Readable, folders: &Folders) -> io::Result<()
             _ => {}
         }
     }
+    for (name, content) in folders.settings {
+        let (own, hosts) =
+            (root.join(format!(".{name}")), within(&Path::new("/etc").join(name).canonicalize()?));
+        fs::write(&own, content)?;
+        mount_bind(&own, hosts)?;
+    }
     make_read_only(root)?;
 
     let slot = within(SLOT.as_ref());
@@ -179,11 +185,8 @@ fn furnish(root: &Path, readable: &Readable, folders: &Folders) -> io::Result<()
     let scripts = slot.join(folders.scripts.file_name().unwrap_or_default());
     mount_bind(&scripts, &scripts)?;
     make_read_only(&scripts)?;
-    for shared in ["/tmp", "/dev/shm"] {
-        // Software that the owner keeps there must stay in sight.
-        if !readable.roots.iter().any(|(named, real)| named.starts_with(shared) || real.starts_with(shared)) {
-            mount_bind(folders.temporary, within(shared.as_ref()))?;
-        }
+    if readable.leaves_free("/tmp") {
+        mount_bind(folders.temporary, within("/tmp".as_ref()))?;
     }
     Ok(rustix::mount::mount_move(root, "/")?)
 }

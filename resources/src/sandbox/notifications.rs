@@ -19,6 +19,34 @@ use super::identity::Identity;
 pub enum Verdict {
     Proceed,
     Done,
+    /// The call returns this as a descriptor of the caller's.
+    Opened {
+        file: OwnedFd,
+        closes_on_exec: bool,
+    },
+}
+
+/// The arguments of a call that opens a file.
+pub struct Opening {
+    pub folder: i32,
+    /// Its address in the caller's memory.
+    pub name: u64,
+    pub flags: i32,
+}
+
+impl Opening {
+    pub fn of(call: &seccomp_notif) -> Option<Self> {
+        let arguments = call.data.args;
+        let (folder, name, flags) = match libc::c_long::from(call.data.nr) {
+            libc::SYS_openat => (arguments[0] as i32, arguments[1], arguments[2] as i32),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => (libc::AT_FDCWD, arguments[0], arguments[1] as i32),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_creat => (libc::AT_FDCWD, arguments[0], libc::O_TRUNC),
+            _ => return None,
+        };
+        Some(Self { folder, name, flags })
+    }
 }
 
 /// Starts the thread, and then installs the filter, so that the thread is free of it. It takes on `identity`.
@@ -53,11 +81,36 @@ fn serve(listener: &OwnedFd, decide: impl Fn(&seccomp_notif) -> io::Result<Verdi
         match decide(&call) {
             Ok(Verdict::Proceed) => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
             Ok(Verdict::Done) => {}
+            Ok(Verdict::Opened { file, closes_on_exec }) => {
+                match hand_over(listener, &call, &file, closes_on_exec) {
+                    Ok(descriptor) => answer.val = descriptor.into(),
+                    Err(error) => answer.error = -error.raw_os_error(),
+                }
+            }
             Err(error) => answer.error = -error.raw_os_error().unwrap_or(libc::EPERM),
         }
         // SAFETY: this request reads one response. It fails if the caller has died meanwhile.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
     }
+}
+
+/// Returns its number in the caller.
+fn hand_over(
+    listener: &OwnedFd,
+    call: &seccomp_notif,
+    file: &OwnedFd,
+    closes_on_exec: bool,
+) -> Result<i32, Errno> {
+    let newfd_flags = if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+    let gift = libc::seccomp_notif_addfd {
+        id: call.id,
+        flags: 0,
+        srcfd: file.as_raw_fd() as u32,
+        newfd: 0,
+        newfd_flags,
+    };
+    // SAFETY: this request reads one such structure.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const gift) })
 }
 
 /// The link in `/proc` to the folder that the caller named by a descriptor.

@@ -7,13 +7,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use libc::{c_long, seccomp_notif};
+use libc::seccomp_notif;
 use parking_lot::Mutex;
 use potluck_proto::limits;
 use rustix::process::getpid;
 
 use super::filter;
-use super::notifications::{self, Verdict, folder_of, read_name};
+use super::notifications::{self, Opening, Verdict, folder_of, read_name};
 
 #[derive(Clone)]
 pub struct Opens {
@@ -52,16 +52,10 @@ impl Opens {
 
     /// Returns whether the call is an opening.
     pub(super) fn note(&self, call: &seccomp_notif) -> bool {
-        let (caller, [a, b, c, ..]) = (call.pid as i32, call.data.args);
-        let (folder, name, flags) = match c_long::from(call.data.nr) {
-            libc::SYS_openat => (a as i32, b, c as i32),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => (libc::AT_FDCWD, a, b as i32),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_creat => (libc::AT_FDCWD, a, libc::O_TRUNC),
-            _ => return false,
-        };
+        let Some(Opening { folder, name, flags }) = Opening::of(call) else { return false };
+        let caller = call.pid as i32;
         if caller != self.launcher
+            && flags & (libc::O_APPEND | libc::O_TRUNC) != 0
             && let Some(path) = self.spelled(caller, folder, name)
             && let mut noted = self.opened.lock()
             && !noted.is_full()

@@ -6,30 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::BString;
+use potluck_proto::place::system_paths;
 
 use super::terms::Terms;
 
-const SYSTEM: &[&str] = &[
-    "/bin",
-    "/etc",
-    // Often a link into /run.
-    "/etc/resolv.conf",
-    "/gnu/store",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/nix/store",
-    "/opt",
-    "/proc",
-    "/run/current-system",
-    "/sbin",
-    "/sys",
-    "/usr",
-    "/var/cache/fontconfig",
-    "/var/lib/texmf",
-];
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom"];
-const GPU_DEVICE_PREFIXES: &[&str] = &["nvidia", "kfd", "dri"];
 
 pub struct Readable {
     /// Each as it was named, and as it really is.
@@ -43,7 +24,7 @@ pub struct Readable {
 impl Readable {
     pub fn new(terms: &Terms) -> Self {
         let path = |bytes: &BString| PathBuf::from(OsStr::from_bytes(bytes));
-        let named = SYSTEM.iter().map(PathBuf::from).chain(terms.software.iter().map(path));
+        let named = system_paths().map(PathBuf::from).chain(terms.software.iter().map(path));
         let private: Vec<_> =
             terms.private.iter().filter_map(|bytes| path(bytes).canonicalize().ok()).collect();
         let roots = named
@@ -51,15 +32,14 @@ impl Readable {
             .filter(|(_, real)| !private.contains(real))
             .collect();
         let mut devices: Vec<_> = DEVICES.iter().map(|name| Path::new("/dev").join(name)).collect();
-        if terms.gpus {
-            let is_gpu = |name: &OsStr| {
-                GPU_DEVICE_PREFIXES.iter().any(|gpu| name.as_bytes().starts_with(gpu.as_bytes()))
-            };
-            let all = fs::read_dir("/dev").into_iter().flatten().flatten();
-            devices.extend(all.filter(|device| is_gpu(&device.file_name())).map(|device| device.path()));
-        }
+        devices.extend(terms.gpu_devices.iter().map(path));
         devices.retain(|device| device.exists());
         Self { roots, private, devices }
+    }
+
+    /// Whether no software lies in that folder. If some does, it must stay in sight.
+    pub fn leaves_free(&self, folder: &str) -> bool {
+        !self.roots.iter().any(|(named, real)| named.starts_with(folder) || real.starts_with(folder))
     }
 
     pub fn includes(&self, path: &Path) -> bool {

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Terms {
     pub namespaces: bool,
     pub network: bool,
-    pub gpus: bool,
+    /// Those of the GPUs that they hold.
+    pub gpu_devices: Vec<BString>,
     /// Readable, beside the system's software.
     pub software: Vec<BString>,
     /// Unreadable, even below a readable folder.
@@ -24,4 +25,6 @@ pub(crate) struct Folders<'a> {
     pub writable: &'a [PathBuf],
     pub temporary: &'a Path,
     pub scripts: &'a Path,
+    /// Files of `/etc` that guests see in place of the host's.
+    pub settings: &'a [(&'a str, BString)],
 }

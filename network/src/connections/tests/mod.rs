@@ -5,6 +5,7 @@ mod dialling;
 mod features;
 mod overload;
 mod refusals;
+mod streams;
 
 use std::cell::RefCell;
 use std::io::{self, Write};

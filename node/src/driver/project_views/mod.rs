@@ -13,6 +13,7 @@ use potluck_network::Stream;
 use potluck_network::transfer::Transfers;
 use potluck_proto::message::site::Launch;
 use potluck_proto::{AttemptId, JobId, NodeId, RunId, limits};
+use potluck_resources::account::Account;
 use potluck_view::{ChunkCache, Lender, Upstream, View, ViewSetup};
 
 use self::serving::Server;
@@ -169,7 +170,10 @@ fn host_settings() -> BTreeMap<String, Vec<u8>> {
     let read = |name: &str| {
         let path = format!("/etc/{name}");
         fs::metadata(&path).ok().filter(|found| found.is_file() && found.mode() & 0o004 != 0)?;
-        Some((name.to_owned(), fs::read(path).ok()?))
+        let add = |content: Vec<u8>, are_sandboxed| {
+            Account::of_tasks(are_sandboxed).added_to(name, &content).map_or(content, Vec::from)
+        };
+        Some((name.to_owned(), [false, true].into_iter().fold(fs::read(path).ok()?, add)))
     };
     HOST_SETTINGS.into_iter().filter_map(read).collect()
 }

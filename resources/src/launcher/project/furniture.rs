@@ -13,7 +13,9 @@ use rustix::process::umask;
 
 use crate::launcher::command::Environment;
 use crate::launcher::folder::Slot;
-use crate::sandbox::{SLOT, Sandbox, bind, link_descriptors, make_read_only, mount_empty};
+use crate::sandbox::{
+    SHARED_MEMORY, SLOT, Sandbox, SharedMemory, bind, link_descriptors, make_read_only, mount_empty,
+};
 
 pub const FOLDER: &str = "furniture";
 /// Where an interpreter finds its job's objects.
@@ -21,12 +23,21 @@ pub const OBJECTS: &str = "/potluck/objects";
 const OF_THE_KERNEL: [&str; 3] = ["dev", "proc", "sys"];
 const DRIVER: &str = "driver";
 /// A driver's libraries must match the kernel's module, so the submitter's will not do.
-const DRIVER_PREFIXES: [&str; 3] = ["libcuda.so", "libnvidia-", "nvidia-smi"];
+const DRIVER_PREFIXES: [&str; 7] = [
+    "libcuda.so",
+    "libcudadebugger.so",
+    "libdxcore.so",
+    "libnvcuvid.so",
+    "libnvidia-",
+    "libnvoptix.so",
+    "nvidia-smi",
+];
 
 pub struct Furniture {
     /// Holds `dev`, `proc` and `sys`.
     kernel: PathBuf,
     has_gpu_driver: bool,
+    pub shared_memory: Option<SharedMemory>,
 }
 
 impl Furniture {
@@ -45,20 +56,23 @@ impl Furniture {
         mount_empty(FOLDER.as_ref())?;
         bind(&slot.scripts(), &named_as(&slot.scripts()))?;
         slot.objects.iter().try_for_each(|objects| bind(objects, &within(OBJECTS.as_ref())))?;
-        let mut temporary = vec![named_as(&slot.temporary())];
+        let (temporary, shared_memory) = (named_as(&slot.temporary()), within(SHARED_MEMORY.as_ref()));
         if let Some(sandbox) = sandbox {
             let shown =
                 sandbox.devices().iter().map(PathBuf::as_path).chain(["/proc", "/sys"].map(Path::new));
             shown.filter(|path| path.exists()).try_for_each(|path| bind(path, &within(path)))?;
             link_descriptors(&within("/dev".as_ref()))?;
-            temporary.push(within("/dev/shm".as_ref()));
+            fs::create_dir_all(&shared_memory)?;
         }
         let driver = if uses_gpus { driver_files() } else { BTreeMap::new() };
         driver.iter().try_for_each(|(name, file)| bind(file, &own.join(DRIVER).join(name)))?;
-        temporary.iter().try_for_each(fs::create_dir_all)?;
+        fs::create_dir_all(&temporary)?;
         make_read_only(FOLDER.as_ref())?;
-        temporary.iter().try_for_each(|target| mount_bind(slot.temporary(), target))?;
+        mount_bind(slot.temporary(), temporary)?;
         Ok(Self {
+            shared_memory: sandbox
+                .map(|it| SharedMemory::mount(&shared_memory, it.identity()))
+                .transpose()?,
             kernel: if sandbox.is_some() { FOLDER } else { "/" }.into(),
             has_gpu_driver: !driver.is_empty(),
         })
@@ -88,7 +102,15 @@ impl Furniture {
 
 fn driver_files() -> BTreeMap<OsString, PathBuf> {
     let own = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let folders = ["/usr/bin", "/usr/local/nvidia/bin", "/usr/lib64", "/usr/local/nvidia/lib64", &own];
+    let folders = [
+        "/usr/bin",
+        "/usr/local/nvidia/bin",
+        "/usr/lib64",
+        "/usr/local/nvidia/lib64",
+        "/usr/lib",
+        &own,
+        "/usr/lib/wsl/lib",
+    ];
     let entries = folders.into_iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
     let is_drivers = |name: &OsString| {
         DRIVER_PREFIXES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))

@@ -29,8 +29,9 @@ use super::command::Environment;
 use super::folder::{self, Slot};
 use super::gather::{CollectError, Gathering};
 use super::leftovers::Leftovers;
+use super::orders::Role;
 use super::untouched::HeldFolder;
-use crate::sandbox::{self, Identity, Opens, SLOT, Sandbox, Terms, failed};
+use crate::sandbox::{self, Identity, Opens, SLOT, Sandbox, SharedMemory, failed};
 
 /// These are in the slot, which is the launcher's working folder. Mount options cannot hold every path.
 const LOWER: &str = "lower";
@@ -95,13 +96,14 @@ pub fn unmount_all(slot: &Path) {
 }
 
 impl ProjectRoot {
-    /// Binds the calling process for good. With `terms`, its tasks get the sandbox that it returns.
+    /// Binds the calling process for good. If their role has one, its tasks get the sandbox that it returns.
     pub fn build(
         slot: &Slot,
-        terms: Option<&Terms>,
+        role: &Role,
         identity: Identity,
         handover: &mut Handover,
     ) -> io::Result<(Self, Option<Sandbox>)> {
+        let terms = role.sandbox.as_ref();
         sandbox::own_mounts(terms.is_some_and(|terms| terms.namespaces))?;
         rustix::process::chdir(slot.root())?;
         [LOWER.as_ref(), ROOT.as_ref(), &*slot.layers()]
@@ -119,7 +121,7 @@ impl ProjectRoot {
             }
             None => opens.clone().watch().map(|()| None)?,
         };
-        let furniture = Furniture::build(slot, sandbox.as_ref(), terms.is_some_and(|terms| terms.gpus));
+        let furniture = Furniture::build(slot, sandbox.as_ref(), role.uses_gpus);
         let root = Self {
             furniture: furniture.map_err(failed("mount a task's devices and folders"))?,
             opens,
@@ -197,6 +199,10 @@ impl ProjectRoot {
     pub fn enter(&self) -> Result<(), Errno> {
         rustix::process::fchdir(&self.overlay.as_ref().ok_or(Errno::NOENT)?.root)?;
         rustix::process::chroot(c".")
+    }
+
+    pub fn take_shared_memory(&mut self) -> Option<SharedMemory> {
+        self.furniture.shared_memory.take()
     }
 
     pub fn add_gpu_driver(&self, env: &mut Environment) {
