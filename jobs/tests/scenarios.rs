@@ -32,16 +32,20 @@ fn work() -> Work {
 
 impl Node {
     fn open(&mut self, id: u64, after: &[u64]) -> JobId {
+        self.take_up(id, after, Intake::Open { idle_limit: IDLE_LIMIT }, Some(work()))
+    }
+
+    fn take_up(&mut self, id: u64, after: &[u64], intake: Intake, work: Option<Work>) -> JobId {
         let id = JobId(id);
         let (name, folder, links, submitted) = Default::default();
         let job = StoredJob {
             description: Description { id, user: User::Owner, name, folder, links, submitted },
             progress: Progress::default(),
-            intake: Intake::Open { idle_limit: IDLE_LIMIT },
+            intake,
             after: after.iter().copied().map(JobId).collect(),
             is_held: !after.is_empty(),
         };
-        self.jobs.take_up(job, Some(work()));
+        self.jobs.take_up(job, work);
         self.drain();
         id
     }
@@ -276,4 +280,30 @@ fn a_job_that_was_cancelled_between_batches_is_open_again_after_a_retry() {
     assert_eq!(node.jobs.add(job, 1, vec![task(&[])]), Err(Refusal::Ended { job, state: State::Cancelled }));
     assert_eq!(node.jobs.retry(job), Ok(0));
     assert_eq!(node.jobs.add(job, 1, vec![task(&[])]), Ok(Added::Taken));
+}
+
+#[test]
+fn turns_wait_for_no_disk_and_those_that_were_not_needed_do_not_fail_their_job() {
+    let mut node = Node::default();
+    let bag = Arc::new(potluck_bag::Draft::default().seal(&mut |_, _| unreachable!()).unwrap().recipe);
+    let job = node.take_up(1, &[], Intake::Turns, Some(Work { source: Source::Turns(bag), ..work() }));
+    node.jobs.add_turns(job, 3).unwrap();
+    node.drain();
+    assert_eq!(node.ready, [1, 2, 3]);
+    node.finish(job, 1, true);
+    node.jobs.end_turns(job);
+    node.commit();
+    let standing = node.jobs.get(job).unwrap().standing(0);
+    assert_eq!((standing.state, standing.failed, standing.cancelled), (State::Succeeded, 0, 2));
+    assert_eq!(node.jobs.add_turns(job, 1), Err(Refusal::Ended { job, state: State::Succeeded }));
+    assert_eq!(node.jobs.retry(job), Err(Refusal::CallsAreGone(job)));
+}
+
+#[test]
+fn a_job_of_calls_ends_with_the_nodes_process() {
+    let mut node = Node::default();
+    let job = node.take_up(1, &[], Intake::Turns, None);
+    node.commit();
+    assert_eq!(node.shown(job).end_state(), Some(State::Cancelled));
+    assert!(node.loads.is_empty() && node.jobs.notices(job)[0].contains("calls do not outlast"));
 }

@@ -128,7 +128,7 @@ def suite_is_installed():
     if IMPORT_ERROR is not None:
         pytest.fail(
             f"{sys.executable} cannot import CPython's {SUITE} ({IMPORT_ERROR}); on Debian, install "
-            "libpython3-testsuite, or else use a Python that was installed with its whole `test` package",
+            "libpython3.N-testsuite, or else use a Python that was installed with its whole `test` package",
             pytrace=False,
         )
 

@@ -8,7 +8,7 @@ use super::with_dashboard;
 use crate::harness::{Grid, Port, Website};
 
 #[test]
-fn only_a_read_with_the_token_and_a_known_host_name_is_served() {
+fn only_reads_are_served_and_an_unknown_host_name_needs_the_token() {
     let (node, website) = with_dashboard(Grid::new().node("ada"));
     let token = &website.token;
     let _silent = TcpStream::connect(&website.address).unwrap();
@@ -31,9 +31,11 @@ fn only_a_read_with_the_token_and_a_known_host_name_is_served() {
         assert_eq!(status("GET", "/api/status", host), 200, "{host}");
     }
     for host in ["example.org", "localhost.example.org:7451", "127.0.0.1.example.org", ""] {
-        assert_eq!(["/", "/metrics", "/healthz"].map(|path| status("GET", path, host)), [403; 3], "{host}");
+        let without_token = |path| website.send(&format!("GET {path} HTTP/1.1\r\nHost: {host}")).status;
+        assert_eq!(["/", "/metrics", "/healthz"].map(without_token), [403; 3], "{host}");
+        assert_eq!(status("GET", "/metrics", host), 200, "{host}");
     }
-    assert_eq!(website.send(&format!("GET /?token={token} HTTP/1.0")).status, 403);
+    assert_eq!(website.send("GET /metrics HTTP/1.0").status, 403);
     assert_eq!(["POST", "PUT", "DELETE"].map(|method| status(method, "/api/jobs", "localhost")), [405; 3]);
     assert_eq!(website.send("this is no request").status, 400);
     for (path, status) in

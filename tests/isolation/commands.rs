@@ -24,8 +24,9 @@ fn a_task_inherits_no_variable_descriptor_or_signal_setting() {
     let mut bench = Bench::new();
     let launch = Launch { env: vec![("POTLUCK_TASK".into(), "7".into())], ..direct(&["env"]) };
     let env = bench.output(with(launch, |task| task.env.push(("ASKED".into(), "a=b".into()))));
-    let names: Vec<_> = env.lines().map(|line| line.split_once('=').unwrap().0).collect();
-    assert_eq!(names, ["ASKED", "HOME", "LANG", "PATH", "POTLUCK_TASK", "TMPDIR"]);
+    let mut names: Vec<_> = env.lines().map(|line| line.split_once('=').unwrap().0).collect();
+    names.retain(|name| !potluck_proto::THREAD_VARIABLES.contains(name));
+    assert_eq!(names, ["ASKED", "HOME", "LANG", "LOGNAME", "PATH", "POTLUCK_TASK", "TMPDIR", "USER"]);
     assert_eq!(bench.output(shell("env | grep -E 'BASH|POTLUCK'; cat")), "");
     // The fourth is the folder that `ls` is reading.
     assert_eq!(bench.output(direct(&["ls", "/proc/self/fd"])), "0\n1\n2\n3\n");

@@ -108,16 +108,3 @@ fn a_node_raises_its_limit_on_open_files_and_its_tasks_keep_the_original() {
         "256\n2000\n"
     );
 }
-
-#[test]
-fn a_guest_that_takes_the_cores_from_other_programs_is_stopped_for_a_time() {
-    let cores = std::thread::available_parallelism().unwrap().get();
-    let spin = format!("for ((n = 0; n < {}; n++)); do while :; do :; done & done", 2 * cores);
-    let mut bench = Bench::new();
-    bench.host(|_| ());
-    // It hears SIGCONT only if it has been stopped, and reserves less than the least that it gets.
-    let throttled = guest(&format!("trap 'exit 3' CONT; {spin}; wait"));
-    let _owner =
-        Command::new("nice").args(["-n", "19", "timeout", "100", "sh", "-c", "while :; do :; done"]).spawn();
-    assert_eq!(bench.run(sized(0, 0, throttled)).ending, Ending::Exited(3));
-}

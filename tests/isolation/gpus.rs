@@ -6,7 +6,7 @@ use super::bench::guest;
 use super::hosts::on_each_host;
 use crate::harness::*;
 
-const NAME_THREAD: &str = r#"printf cuda > /proc/self/task/$$/comm && cat /proc/$$/comm"#;
+const NAME_THREAD: &str = r#"printf cuda > /proc/self/task/$$/comm && echo "$(</proc/$$/comm)""#;
 
 #[test]
 fn a_guest_with_a_gpu_may_name_its_threads_and_change_nothing_else_in_proc() {

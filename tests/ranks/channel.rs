@@ -87,3 +87,29 @@ fn pmi_reaches_a_sites_worker_and_waits_for_an_owner_who_allows_the_network() {
     nodes.sort();
     assert_eq!(nodes, ["home", "site", "worker"]);
 }
+
+#[test]
+#[ignore = "waits for the 20 seconds after which a notice is due"]
+fn a_rank_that_leaves_its_mail_unread_is_named() {
+    let (home, _sellers) = grid_of(&[1], "");
+    let folder = with_script(
+        r#"if ((RANK == 1)); then ask send 0 here; exec sleep 600; fi
+        text=$(head -c 1000000 /dev/zero | tr '\0' x)
+        while ask send 1 "$text"; do :; done"#,
+    );
+    home.potluck(["submit", "--ranks", "2", "./rank"]).dir(&folder).ok();
+    eventually("the notice", || home.potluck(["why", "1"]).ok().stdout.contains("rank 1 has left 8"));
+}
+
+#[test]
+#[ignore = "starts 600 processes"]
+fn more_ranks_share_a_host_than_a_connection_has_streams_by_default() {
+    let (home, _sellers) = grid_of(&[299], "");
+    let folder = with_script(
+        r#"if ((RANK > 0)); then ask send 0 "$RANK"; ask recv; exit; fi
+        for ((n = 1; n < 300; n++)); do ask recv; ((sum += ${answer% *})); done
+        for ((n = 1; n < 300; n++)); do ask send $n bye; done
+        echo $sum"#,
+    );
+    assert_eq!(home.potluck(["run", "--ranks", "300", "./rank"]).dir(&folder).ok().stdout, "44850\n");
+}

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::calls::Turn;
 use potluck_proto::frame::{self, Frame};
 use potluck_proto::message::connection::{Aside, Hello, RankGreeting};
 use potluck_proto::message::discovery::{Leased, SignedSite, Site};
@@ -260,15 +261,21 @@ fn views() -> Samples {
     ];
     let (folder, project, software) = ("/h/p/d".into(), vec!["/h/p".into()], vec!["/h/p/.venv".into()]);
     let view = Some(Arc::new(ViewTerms { taken: 6, folder, project, software, user_home: "/h".into() }));
-    let mut task = Task::new(Command::Shell("true".into()));
-    task.details = Some(TaskDetails { umask: 0o027, inputs: Vec::new(), view, turn: None });
+    let in_view = TaskDetails { umask: 0o027, view, ..TaskDetails::default() };
     let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
-    let run = Message::Trade(TradeMessage::Run { ticket, time: None, task: task.into() });
+    let run = |details| {
+        let task = Task { details: Some(details), ..Task::new(Command::Shell("true".into())) };
+        frozen(&Message::Trade(TradeMessage::Run { ticket, time: None, task: task.into() }))
+    };
+    let turn = Some(Turn { interpreter: 11, generation: 12, folder: "/h/p".into() });
     let kinds = [FileKind::Changed, FileKind::Appended, FileKind::Deleted, FileKind::Missed];
     let files = kinds.map(|kind| OutputFile::note(RelativePath::tidy(b"out").unwrap(), kind, "")).into();
     let outcome = Outcome { files, ..Outcome::bare(Ending::Exited(0)) }.into();
     vec![
-        ("message with a task in a view", frozen(&run)),
+        ("message with a task in a view", run(in_view.clone())),
+        ("message with a turn", run(TaskDetails { turn, ..in_view })),
+        ("view-request to list a generation", request(Ask::List { path: "/h".into(), ahead: 7 }.at(6))),
+        ("view-request to read a generation", request(Ask::Read { chunks: Vec::new(), insist: true }.at(6))),
         (
             "message with a task's effects",
             frozen(&Message::Site(SiteMessage::Exited { run: RunId(4), outcome })),
