@@ -8,7 +8,9 @@ use bstr::BString;
 use potluck_proto::{Bag, TaskSet};
 
 use crate::columns::{check_columns, check_names};
+use crate::details::InputDetails;
 use crate::error::{DraftError, shown};
+use crate::extras::Extras;
 use crate::placement::Placement;
 use crate::recipe::Recipe;
 use crate::remaining::Remaining;
@@ -41,6 +43,7 @@ pub struct Draft {
     pub placed: bool,
     /// The job follows others, so an `--in` may name a file that is yet to be made.
     pub inherits: bool,
+    pub extras: Extras,
 }
 
 #[derive(Debug)]
@@ -72,6 +75,7 @@ impl Draft {
             searches: Default::default(),
             details: None,
             project: None,
+            extras: self.extras,
         };
         recipe.validate()?;
         if recipe.task_count() == 0 {
@@ -90,6 +94,7 @@ impl Draft {
         let (placed, inherits) = (self.placed, self.inherits);
         let Sealed { mut recipe, mut notices } = self.into_recipe()?;
         if recipe.task_count() == 0 {
+            recipe.details = (recipe.extras != Extras::default()).then(InputDetails::of_caller);
             return Ok(Sealed { recipe, notices });
         }
         let Findings { snapshot, details, links, named_links, home_only, reason, environments } =
@@ -109,6 +114,7 @@ impl Draft {
             recipe.home_only = home_only.iter().map(|tasks| (tasks.start, tasks.end - 1)).collect();
             let staying: u64 = home_only.iter().map(|tasks| tasks.end - tasks.start).sum();
             let which = match recipe.task_count() {
+                _ if recipe.extras.grows => "some tasks will stay".into(),
                 all if all == staying => "the job stays".into(),
                 all => format!("{staying} of {all} tasks will stay"),
             };

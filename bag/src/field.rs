@@ -5,7 +5,18 @@ use std::borrow::Cow;
 use bstr::{BString, ByteSlice};
 use potluck_proto::TaskNumber;
 
+use crate::extras::Extras;
 use crate::source::Sources;
+
+/// No argument can hold a NUL, so in a template it is free to begin what only a front end can write.
+const ESCAPE: u8 = 0;
+/// In a template, a `{` that begins no replacement string.
+pub const LITERAL_BRACE: &[u8] = &[ESCAPE, b'{'];
+
+/// The replacement string for that list of [`Extras::computed`].
+pub fn computed_field(index: usize) -> BString {
+    format!("\0{index}\0").into()
+}
 
 /// A template, one piece at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +34,8 @@ pub enum Field {
     Cell(i32, Cut),
     Task,
     Slot,
+    /// The task's row in one of [`Extras::computed`].
+    Computed(usize),
 }
 
 /// Which part of a path is wanted.
@@ -39,8 +52,22 @@ pub enum Cut {
 #[derive(Clone, Copy)]
 pub struct Values<'a> {
     pub sources: &'a Sources,
+    pub extras: &'a Extras,
+    /// Its place among the sources' tasks.
     pub task: TaskNumber,
     pub slot: u32,
+}
+
+impl Values<'_> {
+    /// The value of `{#}`.
+    pub fn number(self) -> u64 {
+        self.task.saturating_add(self.extras.numbers_before)
+    }
+}
+
+/// What `{.}`, `{/}`, `{//}` or `{/.}` makes of a path, given what is in the braces. Nothing for any other.
+pub fn cut_path<'a>(spelling: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+    Cut::SPELLINGS.into_iter().find(|(known, _)| known.as_bytes() == spelling).map(|(_, cut)| cut.apply(path))
 }
 
 impl Cut {
@@ -80,7 +107,12 @@ impl Field {
     /// One or more cells, parted by NULs.
     pub fn value<'a>(self, values: Values<'a>) -> Cow<'a, [u8]> {
         match self {
-            Self::Task => values.task.to_string().into_bytes().into(),
+            Self::Task => values.number().to_string().into_bytes().into(),
+            Self::Computed(index) => {
+                let row = values.task.saturating_sub(1) as usize;
+                let list = values.extras.computed.get(index).filter(|list| row < list.len());
+                list.map_or(&[][..], |list| list.row(row)).into()
+            }
             Self::Slot => values.slot.to_string().into_bytes().into(),
             Self::Row(source, Cut::Whole) => values.sources.row(source, values.task),
             Self::Row(source, cut) => {
@@ -117,6 +149,18 @@ impl Syntax {
         let mut tokens = Vec::with_capacity(text.len());
         while let Some((&byte, rest)) = text.split_first() {
             text = rest;
+            if byte == ESCAPE {
+                let computed = rest.split_once_str(&[ESCAPE]).filter(|_| !rest.starts_with(b"{"));
+                match computed.and_then(|(index, rest)| Some((index.to_str().ok()?.parse().ok()?, rest))) {
+                    Some((index, rest)) => {
+                        tokens.push(Token::Field(fields.len()));
+                        fields.push(Field::Computed(index));
+                        text = rest;
+                    }
+                    None => tokens.push(Token::Byte(*text.split_off_first().unwrap_or(&ESCAPE))),
+                }
+                continue;
+            }
             let close = (byte == b'{').then(|| rest.find_byteset(b"{}")).flatten();
             let close = close.filter(|close| rest[*close] == b'}');
             let Some((close, found)) = close.and_then(|close| Some((close, self.fields(&rest[..close])?)))

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use bstr::ByteSlice;
-use potluck_proto::{Attributes, Bag, InputKind, RelativePath, limits};
+use potluck_proto::{Attributes, InputKind, RelativePath, limits};
 
 use crate::error::shown;
 use crate::glob::Glob;
@@ -137,7 +137,8 @@ impl Recipe {
         let (mut snapshot, mut searches) = (self.snapshot.clone(), Searches::default());
         self.each_named(|glob, reach| {
             let found = searches.search(&mut all, glob);
-            if reach == Reach::Asked && found.matches.is_empty() {
+            // A task may yet get it from the one that it follows.
+            if reach == Reach::Asked && found.matches.is_empty() && self.extras.after_each.is_none() {
                 return Err(InheritError::MissingInput(shown(&glob.text())));
             }
             let folders = found.folders.iter().filter(|folder| !all.is_appended(folder));
@@ -194,7 +195,7 @@ impl Recipe {
             }
             return Ok(());
         }
-        (1..=self.task_count()).map(|task| self.sequence(task)).try_for_each(|task| {
+        self.tasks().map(|task| self.sequence(task)).try_for_each(|task| {
             let (script, values) = (self.script(task), self.values(task, 1));
             let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
             script.words().iter().try_for_each(|word| visit_word(word, expansion))

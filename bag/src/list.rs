@@ -11,7 +11,7 @@ use crate::lines::Lines;
 use crate::table;
 
 /// Rows of one or more cells, in one buffer. No argument can hold a NUL, so NULs part a row's cells.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct List {
     pub(crate) text: BString,
     pub(crate) ends: Vec<u32>,
@@ -28,6 +28,8 @@ pub struct Layout {
     /// A regular expression, or with `csv` one character.
     pub column_separator: Option<String>,
     pub csv: bool,
+    /// Cells that the separator parts keep the spaces around them.
+    pub untrimmed: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +91,7 @@ impl List {
         let mut list = Self { is_table: separator.is_some(), ..Self::default() };
         for row in arguments {
             match &separator {
+                Some(separator) if layout.untrimmed => list.push(cells(separator, row))?,
                 Some(separator) => list.push(cells(separator, row).map(<[u8]>::trim_ascii))?,
                 None => list.push([row])?,
             }
@@ -100,7 +103,7 @@ impl List {
         Lines::read(reader, layout, false).map(|lines| lines.list)
     }
 
-    pub(crate) fn push<'a>(&mut self, cells: impl IntoIterator<Item = &'a [u8]>) -> Result<(), ListError> {
+    pub fn push<'a>(&mut self, cells: impl IntoIterator<Item = &'a [u8]>) -> Result<(), ListError> {
         for (index, cell) in cells.into_iter().enumerate() {
             if cell.contains(&0) {
                 return Err(ListError::Nul(self.len() + 1));
@@ -129,6 +132,22 @@ impl List {
     pub(crate) fn row(&self, index: usize) -> &[u8] {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.text[start as usize..self.ends[index] as usize]
+    }
+
+    pub(crate) fn only(&self, index: usize) -> Self {
+        let text = BString::from(self.row(index));
+        Self { ends: vec![text.len() as u32], text, is_table: self.is_table }
+    }
+
+    /// Each row's cells.
+    pub fn rows(&self) -> impl Iterator<Item = Vec<&[u8]>> {
+        (0..self.len()).map(|index| self.row(index).split_str("\0").collect())
+    }
+
+    /// A list of the same kind with these rows.
+    pub fn with_rows<C: AsRef<[u8]>>(&self, rows: impl Iterator<Item = Vec<C>>) -> Result<Self, ListError> {
+        let mut list = Self { is_table: self.is_table, ..Self::default() };
+        rows.into_iter().try_for_each(|row| list.push(row.iter().map(C::as_ref))).map(|()| list)
     }
 
     /// Removes the first row and returns its cells.

@@ -31,7 +31,7 @@ impl Recipe {
             numbers: Numbers::AnySlot,
         };
         // With no command, each line is a task's argument.
-        let are_all_own = self.sources.task_count() == 1 || self.command.is_empty();
+        let are_all_own = self.is_only_task() || self.command.is_empty();
         let (mut written, mut appended, mut own) = (Vec::new(), Vec::new(), Vec::new());
         for word in script.words() {
             let is_definite = word.atoms.iter().any(|atom| *atom != Atom::Unknown);

@@ -1,9 +1,11 @@
 //! A job's tasks, held as what they are made from.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use potluck_proto::{
     Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, NodeId, Outside,
     RelativePath, Task, TaskDetails, TaskNumber, TaskSet, limits,
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::details::InputDetails;
 use crate::disk::as_path;
+use crate::extras::Extras;
 use crate::field::{Field, Syntax, Values};
 use crate::glob::{Glob, Step};
 use crate::placement;
@@ -54,6 +57,9 @@ pub struct Recipe {
     /// Only in a shared project. It too is sent and stored beside the recipe.
     #[serde(skip)]
     pub(crate) project: Option<Project>,
+    /// So are these.
+    #[serde(skip)]
+    pub(crate) extras: Extras,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -108,8 +114,13 @@ impl Recipe {
             return Err(RecipeError::TooManyTasks);
         }
         let is_task = |number| (1..=self.task_count()).contains(number);
+        let rows = self.sources.task_count() as usize;
         let sound = self.sources.is_sound()
+            && self.extras.tasks_before <= limits::TASKS_PER_JOB
+            && self.extras.computed.iter().all(|list| list.is_sound() && list.len() == rows)
+            && self.extras.stdin.as_ref().is_none_or(|blobs| blobs.len() == rows)
             && self.remaining.is_sound(self.sources.task_count())
+            && self.home_only.is_sorted_by(|earlier, later| earlier.1 < later.0)
             && self.home_only.iter().all(|(first, last)| first <= last && is_task(first) && is_task(last))
             && self.snapshot.0.keys().all(|path| RelativePath::try_from(BString::from(&path[..])).is_ok());
         if !sound {
@@ -124,7 +135,45 @@ impl Recipe {
     /// The content of every input, or of a shared project's snapshot.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         let of_project = self.sharing().into_iter().flat_map(|sharing| sharing.blobs.iter().copied());
-        self.files().map(|(_, blob)| blob).chain(of_project)
+        self.files().map(|(_, blob)| blob).chain(of_project).chain(self.extras.inherited_blobs())
+    }
+
+    /// Those of all its tasks. [`Self::blobs`] leaves them out.
+    pub fn stdin_blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.extras.stdin.iter().flatten().copied()
+    }
+
+    pub fn stdin(&self, task: TaskNumber) -> Option<Blob> {
+        self.extras.stdin.as_ref()?.get(self.sequence(task).checked_sub(1)? as usize).copied()
+    }
+
+    pub fn extras(&self) -> &Extras {
+        &self.extras
+    }
+
+    /// Call it before [`Self::set_sharing`].
+    pub fn set_extras(&mut self, extras: Extras) {
+        self.extras = extras;
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    /// Their numbers in the job.
+    pub fn tasks(&self) -> Range<TaskNumber> {
+        self.extras.tasks_before + 1..self.extras.tasks_before + self.task_count() + 1
+    }
+
+    pub fn stays_home(&self, task: TaskNumber) -> bool {
+        let own = task.saturating_sub(self.extras.tasks_before);
+        let after = self.home_only.partition_point(|(_, last)| *last < own);
+        self.home_only.get(after).is_some_and(|(first, _)| *first <= own)
+    }
+
+    /// Whether its job has no other.
+    pub(crate) fn is_only_task(&self) -> bool {
+        self.sources.task_count() == 1 && self.extras.tasks_before == 0 && !self.extras.grows
     }
 
     /// Every input file, by its path.
@@ -156,9 +205,15 @@ impl Recipe {
         self.home_only = self.remaining.renumber(&home_only);
     }
 
-    /// The task's `{#}`, by which [`Self::command_line`], [`Self::fill`] and [`Self::arguments`] know it.
+    /// The task's place among its sources, by which [`Self::command_line`], [`Self::fill`] and
+    /// [`Self::arguments`] know it. Except in a part, that is its `{#}`.
     pub fn sequence(&self, task: TaskNumber) -> u64 {
-        self.remaining.sequence(task)
+        self.remaining.sequence(task.saturating_sub(self.extras.tasks_before))
+    }
+
+    /// The `{#}` of the task at that place.
+    pub fn number(&self, sequence: u64) -> u64 {
+        self.values(sequence, 1).number()
     }
 
     /// The task's command as a line of shell.
@@ -176,8 +231,7 @@ impl Recipe {
 
     /// The task's arguments, one for each cell.
     pub fn arguments(&self, task: TaskNumber) -> Vec<BString> {
-        let cells = |row: &[u8]| row.split_str("\0").map(BString::from).collect::<Vec<_>>();
-        self.sources.rows(task).flat_map(|row| cells(&row)).collect()
+        self.sources.cells(task)
     }
 
     pub(crate) fn templates(&self) -> &Templates {
@@ -209,7 +263,7 @@ impl Recipe {
     }
 
     pub(crate) fn values(&self, task: TaskNumber, slot: u32) -> Values<'_> {
-        Values { sources: &self.sources, task, slot }
+        Values { sources: &self.sources, extras: &self.extras, task, slot }
     }
 
     /// The paths of `--in` or `--out`.
@@ -291,7 +345,12 @@ impl Bag for Recipe {
                 script.command(values)
             },
             env: numbers.chain(self.env.iter().cloned()).collect(),
-            details: self.details.as_ref().map(|details| TaskDetails { view, ..details.for_task(&inputs) }),
+            details: self.details.as_ref().map(|details| TaskDetails {
+                view,
+                stdin: self.stdin(number),
+                notes_reads: self.extras.caches,
+                ..details.for_task(&inputs)
+            }),
             inputs,
             required: self.patterns(&self.templates().outputs, values).iter().filter_map(required).collect(),
             seat: None,
@@ -309,7 +368,31 @@ impl Bag for Recipe {
             features.required =
                 std::mem::take(&mut features.optional).with(Feature::VIEWS).with(Feature::view_mounts());
         }
+        let reads_own_outputs = self.project.is_some() && self.extras.after_each.is_some();
+        if self.extras.stdin.is_some() || self.extras.caches || reads_own_outputs {
+            features.required = features.required.with(Feature::PIPELINES);
+        }
         features
+    }
+
+    fn spacing(&self) -> Option<Duration> {
+        self.extras.delay
+    }
+
+    fn handed_on(&self, _: TaskNumber) -> Option<Blob> {
+        self.extras.handed_on
+    }
+
+    fn home_only_among(&self, tasks: &TaskSet) -> TaskSet {
+        let before = self.extras.tasks_before;
+        let mut among = TaskSet::new();
+        for asked in tasks.iter() {
+            let from = self.home_only.partition_point(|(_, last)| before + last < asked.start);
+            let runs = self.home_only[from..].iter().map(|(first, last)| before + first..before + last + 1);
+            let overlapping = runs.take_while(|run| run.start < asked.end);
+            among.extend(overlapping.map(|run| run.start.max(asked.start)..run.end.min(asked.end)));
+        }
+        among
     }
 
     fn hosts(&self) -> Option<&[NodeId]> {
@@ -323,7 +406,8 @@ impl Bag for Recipe {
     }
 
     fn home_only(&self) -> TaskSet {
-        self.home_only.iter().map(|(first, last)| *first..last + 1).collect()
+        let before = self.extras.tasks_before;
+        self.home_only.iter().map(|(first, last)| before + first..before + last + 1).collect()
     }
 
     fn fates(&self, number: TaskNumber, slot: u32, paths: &[&RelativePath]) -> Vec<Fate> {

@@ -63,7 +63,7 @@ impl Script {
     /// What GNU parallel tells each of its jobs. A slot's number is settled only for a command that uses it.
     pub fn numbers(&self, values: Values) -> impl Iterator<Item = (BString, BString)> {
         let slot = self.uses_slot().then_some(("PARALLEL_JOBSLOT", values.slot.into()));
-        let numbers = [("PARALLEL_SEQ", values.task)].into_iter().chain(slot);
+        let numbers = [("PARALLEL_SEQ", values.number())].into_iter().chain(slot);
         numbers.map(|(name, number)| (name.into(), number.to_string().into()))
     }
 

@@ -70,7 +70,9 @@ impl Recipe {
     }
 
     pub fn set_sharing(&mut self, sharing: Sharing) {
-        let terms = sharing.scope.terms(&self.folder, sharing.taken).into();
+        // Hosts tell a job's views apart by this time, and a task that has inherited needs one of its own.
+        let offset = if self.extras.inherited.is_empty() { 0 } else { self.tasks().start.cast_signed() };
+        let terms = sharing.scope.terms(&self.folder, sharing.taken.saturating_add(offset)).into();
         self.project = Some(Project { sharing, terms });
     }
 
@@ -93,7 +95,7 @@ impl Recipe {
         let narrow = |globs: Vec<Glob>| {
             Vec::from_iter(globs.iter().map(rooted).filter(|glob| !glob.covers(&self.folder[1..])))
         };
-        let are_all_own = self.sources.task_count() == 1 || self.command.is_empty();
+        let are_all_own = self.is_only_task() || self.command.is_empty();
         let [mut redirected, mut replaced, mut begun, mut own] = [const { Vec::new() }; 4];
         for word in script.words() {
             let varies = word.is_known() && word.field_indices().next().is_some();

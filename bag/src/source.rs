@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use potluck_proto::{TaskNumber, limits};
 use serde::{Deserialize, Serialize};
 
@@ -57,14 +57,18 @@ impl Array {
         self.spans.iter().all(|span| span.first <= span.last && span.step > 0)
     }
 
-    fn value(&self, mut index: u64) -> Vec<u8> {
+    fn number(&self, mut index: u64) -> Option<u64> {
         for span in &self.spans {
             if index < span.len() {
-                return format!("{:01$}", span.first + index * span.step, self.width.into()).into();
+                return Some(span.first + index * span.step);
             }
             index -= span.len();
         }
-        Vec::new()
+        None
+    }
+
+    fn value(&self, index: u64) -> Vec<u8> {
+        self.number(index).map(|number| format!("{number:00$}", self.width.into()).into()).unwrap_or_default()
     }
 
     fn bounds(&self) -> RangeInclusive<u64> {
@@ -106,6 +110,12 @@ pub struct Sources {
     pub(crate) sources: Vec<(usize, Source)>,
 }
 
+impl From<List> for Sources {
+    fn from(list: List) -> Self {
+        Self { axes: vec![list.len() as u64], sources: vec![(0, Source::List(list))] }
+    }
+}
+
 impl Sources {
     pub fn push(&mut self, source: Source, pairing: Pairing) {
         let rows = source.rows();
@@ -119,9 +129,18 @@ impl Sources {
 
     /// One source, each row of which holds the arguments of `size` tasks.
     pub fn in_batches(&self, size: u64) -> Result<Self, ListError> {
-        let (mut list, count) = (List::default(), self.task_count());
-        for first in (1..=count).step_by(size.max(1) as usize) {
-            let tasks = first..=count.min(first.saturating_add(size.max(1) - 1));
+        let count = self.task_count();
+        let firsts = (1..=count).step_by(size.max(1) as usize);
+        self.in_groups(firsts.map(|first| first..=count.min(first.saturating_add(size.max(1) - 1))))
+    }
+
+    /// One source, with a row for each group that holds the arguments of its tasks.
+    pub fn in_groups(
+        &self,
+        groups: impl Iterator<Item: Iterator<Item = TaskNumber>>,
+    ) -> Result<Self, ListError> {
+        let mut list = List::default();
+        for tasks in groups {
             let (mut rows, mut bytes) = (Vec::new(), 0);
             for row in tasks.flat_map(|task| self.rows(task)) {
                 bytes += row.len() + 1;
@@ -132,9 +151,33 @@ impl Sources {
             }
             list.push(rows.iter().flat_map(|row| row.split_str("\0")))?;
         }
-        let mut batches = Self::default();
-        batches.push(Source::List(list), Pairing::Crossed);
-        Ok(batches)
+        Ok(list.into())
+    }
+
+    /// The task's arguments, one for each cell.
+    pub fn cells(&self, task: TaskNumber) -> Vec<BString> {
+        let cells = |row: &[u8]| row.split_str("\0").map(BString::from).collect::<Vec<_>>();
+        self.rows(task).flat_map(|row| cells(&row)).collect()
+    }
+
+    /// The same sources, with only the rows of this task.
+    pub(crate) fn only(&self, task: TaskNumber) -> Self {
+        let narrow = |(at, (axis, source)): (usize, &(usize, Source))| {
+            let index = self.index(at, task);
+            let source = match source {
+                Source::List(list) => Source::List(list.only(index as usize)),
+                Source::Array(array) => {
+                    let spans =
+                        array.number(index).map(|number| Span { first: number, last: number, step: 1 });
+                    Source::Array(Array { spans: spans.into_iter().collect(), width: array.width })
+                }
+            };
+            (*axis, source)
+        };
+        Self {
+            axes: vec![1; self.axes.len()],
+            sources: self.sources.iter().enumerate().map(narrow).collect(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -152,15 +195,19 @@ impl Sources {
 
     /// The cells that `task` gets from one source, parted by NULs.
     pub(crate) fn row(&self, source: usize, task: TaskNumber) -> Cow<'_, [u8]> {
-        let (axis, source) = &self.sources[source];
         if self.task_count() == 0 {
             return Cow::default();
         }
-        let index = task.saturating_sub(1) / self.stride(*axis) % self.axes[*axis] % source.rows();
-        match source {
+        let index = self.index(source, task);
+        match &self.sources[source].1 {
             Source::List(list) => list.row(index as usize).into(),
             Source::Array(array) => array.value(index).into(),
         }
+    }
+
+    fn index(&self, source: usize, task: TaskNumber) -> u64 {
+        let (axis, source) = &self.sources[source];
+        task.saturating_sub(1) / self.stride(*axis) % self.axes[*axis] % source.rows()
     }
 
     pub(crate) fn rows(&self, task: TaskNumber) -> impl Iterator<Item = Cow<'_, [u8]>> {

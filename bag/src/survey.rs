@@ -93,7 +93,7 @@ impl Recipe {
         let varying = used.iter().flat_map(|field| match field {
             Field::Row(source, _) => *source..source + 1,
             Field::Slot => 0..0,
-            Field::Cell(..) | Field::Task => 0..sources.len(),
+            Field::Cell(..) | Field::Computed(_) | Field::Task => 0..sources.len(),
         });
         (Numbers::AnySlot, varying.collect())
     }

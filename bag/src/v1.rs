@@ -25,7 +25,7 @@ frozen! {
         named_links: BTreeSet<RelativePath>,
         home_only: Vec<(u64, u64)>,
         remaining: Vec<Stretch>,
-        ; local templates, searches, details, project
+        ; local templates, searches, details, project, extras
     }
 
     struct Sources = source::Sources {

@@ -215,7 +215,7 @@ pub fn is_number(field: Field, sources: &Sources) -> bool {
     match field {
         Field::Task | Field::Slot => true,
         Field::Row(source, cut) => cut != Cut::Folder && sources.bounds(source).is_some(),
-        Field::Cell(..) => false,
+        Field::Cell(..) | Field::Computed(_) => false,
     }
 }
 
@@ -230,7 +230,9 @@ fn expand(atoms: &[Atom], Expansion { fields, values, numbers }: Expansion) -> V
             Atom::Unknown => glob.push_wildcard(b'*'),
             Atom::Field { index, splits } => match (fields[index], numbers) {
                 (Field::Slot, Numbers::AnySlot | Numbers::Any) | (Field::Task, Numbers::Any) => {
-                    glob.push_numbers(1..=values.sources.task_count());
+                    glob.push_numbers(
+                        1..=values.sources.task_count().saturating_add(values.extras.numbers_before),
+                    );
                 }
                 (Field::Row(source, cut), Numbers::Any)
                     if cut != Cut::Folder

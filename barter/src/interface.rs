@@ -101,6 +101,12 @@ pub enum Input {
         job: JobId,
         tasks: TaskSet,
     },
+    /// Gives a task of an open job the outcome of an earlier run, in place of `Ready`. It has no attempt.
+    Reuse {
+        job: JobId,
+        task: TaskNumber,
+        outcome: Box<Outcome>,
+    },
     /// Ends the job as `Cancel` does, but with this state and reason.
     End {
         job: JobId,

@@ -93,6 +93,7 @@ impl Barter {
             Input::Submit(job) => buyer.submit(context, *job),
             Input::Open(job) => buyer.open(context, *job),
             Input::Ready { job, tasks } => buyer.take_ready(context, job, tasks),
+            Input::Reuse { job, task, outcome } => buyer.reuse(context, job, task, *outcome),
             Input::End { job, state, reason } => buyer.end_job(context, job, state, reason),
             Input::Mark { job, mark } => buyer.mark(job, mark),
             Input::Cancel(job) => buyer.cancel(context, job),

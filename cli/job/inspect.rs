@@ -9,6 +9,7 @@ use potluck_client::Node;
 use potluck_client::views::TaskView;
 use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{JobId, printable};
+use serde::Serialize;
 use serde::ser::{SerializeSeq, Serializer};
 
 use super::advice;
@@ -42,7 +43,7 @@ pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
     if context.json {
         let mut serializer = serde_json::Serializer::pretty(output::WithoutControls(&mut stdout));
         let mut rows = serializer.serialize_seq(None)?;
-        each_task(&mut |task| Ok(rows.serialize_element(task)?))?;
+        each_task(&mut |task| Ok(rows.serialize_element(&TaskRow::of(task))?))?;
         rows.end()?;
         writeln!(stdout)?;
     } else {
@@ -56,6 +57,20 @@ pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
     Ok(stdout.flush()?)
 }
 
+/// A task as `--json` shows it.
+#[derive(Serialize)]
+pub struct TaskRow {
+    #[serde(flatten)]
+    task: TaskView,
+    cached: bool,
+}
+
+impl TaskRow {
+    pub fn of(task: &TaskView) -> Self {
+        Self { task: task.clone(), cached: task.is_cached() }
+    }
+}
+
 fn cells(task: &TaskView) -> [String; 9] {
     let took = task.started.map(|started| task.ended.unwrap_or_else(Timestamp::now).duration_since(started));
     let ending =
@@ -63,7 +78,7 @@ fn cells(task: &TaskView) -> [String; 9] {
     [
         task.task.to_string(),
         task.state.to_string(),
-        task.node.clone().unwrap_or_else(|| "-".into()),
+        task.node.clone().unwrap_or_else(|| if task.is_cached() { "(cached)" } else { "-" }.into()),
         task.attempts.to_string(),
         ending.unwrap_or_else(|| "-".into()),
         took.and_then(|took| Duration::try_from(took).ok()).map_or_else(|| "-".into(), show_duration),

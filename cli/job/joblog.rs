@@ -12,7 +12,7 @@ use potluck_bag::Recipe;
 use potluck_client::views::ResultView;
 use potluck_proto::{Bag, State, TaskSet, printable};
 
-const HEADER: &str = "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n";
+pub const HEADER: &str = "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand\n";
 
 pub struct Joblog {
     file: File,
@@ -61,27 +61,35 @@ impl Joblog {
     }
 
     pub fn record(&mut self, result: &ResultView, recipe: &Recipe) -> anyhow::Result<()> {
-        let task = &result.task;
-        let [started, ended] =
-            [task.started, task.ended].map(|time| time.map_or(0.0, |time| time.as_duration().as_secs_f64()));
-        // As in GNU parallel, a failure shows as 0 only if the task met a signal that was not ours.
-        let is_told_by_signal = task.signal.is_some() && task.reason.is_none();
-        let status = match task.exit_code.unwrap_or(0) {
-            0 if task.state == State::Failed && !is_told_by_signal => -1,
-            code => code,
-        };
-        let sequence = recipe.sequence(task.task);
-        let columns = format!(
-            "{sequence}\t{}\t{started:.3}\t{:10.3}\t{}\t{}\t{status}\t{}\t",
-            printable(task.node.as_deref().unwrap_or(":")),
-            (ended - started).max(0.0),
-            recipe.task(task.task, 1).blobs().map(|blob| blob.size).sum::<u64>(),
-            result.stdout.size(),
-            task.signal.unwrap_or(0),
-        );
-        let line = [columns.as_bytes(), &logged_command(recipe, sequence), b"\n"].concat();
+        let mut cells = cells(result, recipe);
+        cells[3] = format!("{:>10}", cells[3]);
+        let command = logged_command(recipe, recipe.sequence(result.task.task));
+        let line = [cells.join("\t").as_bytes(), b"\t", &command, b"\n"].concat();
         self.file.write_all(&line).with_context(|| cannot_write(&self.path))
     }
+}
+
+/// Those of [`HEADER`] before the command.
+pub fn cells(result: &ResultView, recipe: &Recipe) -> [String; 8] {
+    let task = &result.task;
+    let [started, ended] =
+        [task.started, task.ended].map(|time| time.map_or(0.0, |time| time.as_duration().as_secs_f64()));
+    // As in GNU parallel, a failure shows as 0 only if the task met a signal that was not ours.
+    let is_told_by_signal = task.signal.is_some() && task.reason.is_none();
+    let status = match task.exit_code.unwrap_or(0) {
+        0 if task.state == State::Failed && !is_told_by_signal => -1,
+        code => code,
+    };
+    [
+        recipe.number(recipe.sequence(task.task)).to_string(),
+        printable(task.node.as_deref().unwrap_or(":")),
+        format!("{started:.3}"),
+        format!("{:.3}", (ended - started).max(0.0)),
+        recipe.task(task.task, 1).blobs().map(|blob| blob.size).sum::<u64>().to_string(),
+        result.stdout.size().to_string(),
+        status.to_string(),
+        task.signal.unwrap_or(0).to_string(),
+    ]
 }
 
 /// The tasks that need not run again. A log of any other command is refused.

@@ -1,7 +1,10 @@
 //! The commands that submit jobs, follow them and bring their results home.
 
 mod advice;
+mod arguments;
+mod dry_run;
 mod environment;
+mod feed;
 mod follow;
 mod halt;
 mod inspect;
@@ -11,11 +14,12 @@ mod lacking;
 mod logs;
 mod missed;
 mod options;
+mod plan;
+mod presenter;
 mod printer;
 mod progress;
 mod results;
 mod run;
-mod sources;
 mod stdin;
 pub mod steer;
 mod submit;
@@ -101,7 +105,7 @@ pub enum JobCommand {
         jobs: Vec<JobId>,
     },
 
-    /// Say what a job waits for, and which nodes come nearest to running it
+    /// Say what a job waits for, which nodes come nearest to running it, and why tasks were not cached
     #[command(after_help = "Example:\n  potluck why 7")]
     Why { job: JobId },
 }
@@ -115,6 +119,8 @@ Examples:
   ls *.txt | potluck run gzip
   potluck run 'sort {} > {.}.sorted' ::: *.txt
   potluck run --array 1-1000 --memory 2G --out 'runs/{}.csv' ./simulate --seed {}
+  zcat big.gz | potluck run --pipe --block 10M -k grep -c error
+  potluck run --cache './fit {} > {.}.model' ::: data/*.csv
   potluck run --gpus 1 python3 train.py --rate {1} --depth {2} ::: 0.1 0.01 ::: 4 8";
 
 const SUBMIT_HELP: &str = "\

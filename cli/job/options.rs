@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
-use potluck_bag::Array;
 use potluck_proto::units::{parse_duration, parse_size};
 use potluck_proto::{Amounts, Favours, GPUS, JobId, JobTerms, Requirement, limits};
 
+use super::arguments::{SourceOptions, StringOptions};
+use super::feed::FeedOptions;
 use super::halt::HaltOption;
 
 #[derive(Args)]
@@ -25,11 +26,19 @@ pub struct JobOptions {
     pub name: Option<String>,
 
     /// Start once these jobs have succeeded, and see their outputs as files in this folder
-    #[arg(long, value_name = "JOB", value_delimiter = ',')]
+    #[arg(long, value_name = "JOB", value_delimiter = ',', conflicts_with = "fed")]
     pub after: Vec<JobId>,
 
+    /// Start each task once that job's task of its number has succeeded, with its outputs. With no source, take that job's
+    #[arg(long, value_name = "JOB", conflicts_with_all = ["fed", "ranks", "resume", "resume_failed"])]
+    pub after_each: Option<JobId>,
+
+    /// Reuse a task's earlier result while its command, its variables and all that it read are unchanged
+    #[arg(long, conflicts_with = "ranks")]
+    pub cache: bool,
+
     /// Print each task's command, tell what would travel, and run nothing
-    #[arg(long, alias = "dryrun")]
+    #[arg(long, aliases = ["dryrun", "dr"])]
     pub dry_run: bool,
 
     /// Take each word of the command as it is, not as shell text
@@ -37,61 +46,23 @@ pub struct JobOptions {
     pub quote: bool,
 
     /// Options of GNU parallel that ask for what Potluck does anyway.
-    #[arg(long, hide = true, aliases = ["no-notice", "gnu", "bar", "progress", "eta", "group", "no-run-if-empty"])]
+    #[arg(long, hide = true, aliases = ["no-notice", "gnu", "bar", "progress", "eta", "group", "willcite", "nn", "nonotice", "plain", "silent", "compress", "exit"], short = 'x')]
     will_cite: bool,
 
     #[command(flatten)]
     pub sources: SourceOptions,
 
     #[command(flatten)]
+    pub strings: StringOptions,
+
+    #[command(flatten)]
+    pub feed: FeedOptions,
+
+    #[command(flatten)]
     pub files: FileOptions,
 
     #[command(flatten)]
     pub terms: TermOptions,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Sources")]
-pub struct SourceOptions {
-    /// Numbers as a source: 1-1000, 0-90:10 or 3,7,20-29
-    #[arg(long, value_name = "RANGE")]
-    pub array: Option<Array>,
-
-    /// The lines of a file as a source, like `:::: FILE`
-    #[arg(short, long, value_name = "FILE")]
-    pub arg_file: Vec<OsString>,
-
-    /// Run the command once, and leave stdin unread
-    #[arg(long, conflicts_with_all = ["array", "arg_file"])]
-    pub once: bool,
-
-    /// Arguments in files and stdin end at a NUL, and are taken exactly
-    #[arg(short = '0', long)]
-    pub null: bool,
-
-    /// Split each row into the columns {1}, {2}, ... at this regular expression
-    #[arg(short = 'C', long, alias = "col-sep", value_name = "REGEX", allow_hyphen_values = true)]
-    pub colsep: Option<String>,
-
-    /// Rows are CSV, with quoted cells
-    #[arg(long)]
-    pub csv: bool,
-
-    /// The first row of each source names its columns, for use as {name}
-    #[arg(long, value_name = ":", value_parser = [":"], hide_possible_values = true)]
-    pub header: Option<String>,
-
-    /// Pair the sources row by row; a shorter one starts over
-    #[arg(long, alias = "xapply")]
-    pub link: bool,
-
-    /// Give each task N arguments
-    #[arg(short = 'n', long, value_name = "N")]
-    pub max_args: Option<u32>,
-
-    /// The same, for use as {1} to {N}
-    #[arg(short = 'N', long, value_name = "N", conflicts_with = "max_args")]
-    pub max_replace_args: Option<u32>,
 }
 
 #[derive(Args)]
@@ -166,15 +137,20 @@ pub struct TermOptions {
     network: bool,
 
     /// Run at most N tasks at once; 0 is no limit
-    #[arg(short, long, short_alias = 'P', value_name = "N", value_parser = parse_jobs)]
+    #[arg(short, long, short_alias = 'P', aliases = ["max-procs", "maxprocs"], value_name = "N")]
+    #[arg(value_parser = parse_jobs, allow_hyphen_values = true)]
     jobs: Option<u32>,
+
+    /// Leave at least this long between the starts of two tasks, such as 0.5 or 2s
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["ranks", "replicas"])]
+    pub delay: Option<Duration>,
 
     /// Give a failing task N attempts in all
     #[arg(long, value_name = "N", default_value = "1")]
     retries: NonZeroU32,
 
     /// Stop early: now,fail=1 or soon,fail=10% or now,success=1
-    #[arg(long, alias = "halt-on-error", value_name = "WHEN", default_value = "never")]
+    #[arg(long, aliases = ["halt-on-error", "haltonerror"], value_name = "WHEN", default_value = "never")]
     pub halt: HaltOption,
 
     /// Never run a second copy of a slow task, as it has side effects
@@ -186,7 +162,7 @@ pub struct TermOptions {
         long,
         value_name = "N",
         value_parser = value_parser!(u32).range(1..=i64::from(limits::RANKS)),
-        conflicts_with_all = ["array", "arg_file", "jobs", "halt", "deadline", "agree"]
+        conflicts_with_all = ["array", "arg_file", "jobs", "halt", "deadline", "agree", "fed"]
     )]
     pub ranks: Option<u32>,
 
@@ -221,12 +197,36 @@ pub struct TermOptions {
 }
 
 /// What is done with results as they come. That takes a `run` to watch them.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Results (run only)")]
 pub struct RunOptions {
     /// Print output in task order
-    #[arg(short, long)]
+    #[arg(short, long, alias = "keeporder")]
     pub keep_order: bool,
+
+    /// Print whole lines while tasks run
+    #[arg(long, visible_alias = "lb", aliases = ["linebuffer", "line-buffered", "linebuffered"])]
+    pub line_buffer: bool,
+
+    /// The same
+    #[arg(short, long)]
+    pub ungroup: bool,
+
+    /// Print each task's command on stderr, before its output
+    #[arg(short = 't', long)]
+    pub verbose: bool,
+
+    /// The same on stdout
+    #[arg(short = 'v')]
+    pub echo_commands: bool,
+
+    /// Save each task's stdout in a temporary file, and print that file's name
+    #[arg(long = "files", aliases = ["output-as-files", "outputasfiles"], conflicts_with_all = ["results", "line_buffer", "ungroup"])]
+    pub to_files: bool,
+
+    /// Where --files saves [default: $TMPDIR]
+    #[arg(long, alias = "tempdir", value_name = "DIR")]
+    pub tmpdir: Option<PathBuf>,
 
     /// Begin each line with the task's arguments and a tab
     #[arg(long)]
@@ -237,19 +237,20 @@ pub struct RunOptions {
     pub tagstring: Option<OsString>,
 
     /// Write a line for each finished task, in GNU parallel's format
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, alias = "jl", value_name = "FILE")]
     pub joblog: Option<PathBuf>,
 
     /// Skip the tasks that are in the joblog
-    #[arg(long, requires = "joblog")]
+    #[arg(long, requires = "joblog", conflicts_with = "fed")]
     pub resume: bool,
 
     /// Skip the tasks that succeeded in the joblog
-    #[arg(long, requires = "joblog")]
+    #[arg(long, alias = "resumefailed", requires = "joblog", conflicts_with = "fed")]
     pub resume_failed: bool,
 
-    /// Save each task's stdout and stderr under this folder, in place of printing them
-    #[arg(long, value_name = "DIR")]
+    /// Save each task's stdout and stderr under this folder, in place of printing them. In a shared project, a name that
+    /// ends in .csv or .tsv is one table
+    #[arg(long, aliases = ["result", "res"], value_name = "DIR", allow_hyphen_values = true)]
     pub results: Option<OsString>,
 }
 
@@ -266,12 +267,22 @@ impl RunOptions {
             ("--tagstring", self.tagstring.is_some()),
             ("--joblog", self.joblog.is_some()),
             ("--results", self.results.is_some()),
+            ("--line-buffer", self.line_buffer),
+            ("--ungroup", self.ungroup),
+            ("--verbose", self.verbose),
+            ("-v", self.echo_commands),
+            ("--files", self.to_files),
         ];
         given.into_iter().find_map(|(option, given)| given.then_some(option))
     }
 }
 
 impl TermOptions {
+    /// How many tasks GNU parallel would run at once, by which some options divide the work.
+    pub fn slots(&self) -> u32 {
+        self.jobs.filter(|jobs| *jobs > 0).unwrap_or_else(own_cpus)
+    }
+
     /// A `--halt` may be a share of the job, so it is set once the tasks have been counted.
     pub fn terms(&self) -> JobTerms {
         let counted = self.uses.iter().cloned().chain(self.gpus.map(|count| (GPUS.into(), count)));
@@ -303,7 +314,7 @@ impl TermOptions {
 }
 
 /// The escapes that GNU parallel knows. Any other backslash is text.
-fn unescape(text: OsString) -> OsString {
+pub fn unescape(text: OsString) -> OsString {
     let (mut plain, mut rest) = (Vec::new(), text.as_bytes());
     while let Some(&first) = rest.first() {
         let (byte, length) = match *rest {
@@ -323,6 +334,10 @@ fn unescape(text: OsString) -> OsString {
 }
 
 fn parse_limit(text: &str) -> anyhow::Result<Duration> {
+    anyhow::ensure!(
+        !text.ends_with('%'),
+        "potluck lacks GNU parallel's limits in percent; give a time, such as 90s"
+    );
     let limit = parse_duration(text)?;
     anyhow::ensure!(!limit.is_zero(), "nothing can run in no time; leave the option out for no limit");
     Ok(limit)
@@ -336,10 +351,17 @@ fn parse_counted(text: &str) -> Result<(String, u32), &'static str> {
     }
 }
 
-/// `50%` and `+2` count from this machine's CPUs.
+fn own_cpus() -> u32 {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32
+}
+
+/// `50%`, `+2` and `-1` count from this machine's CPUs.
 fn parse_jobs(text: &str) -> Result<u32, &'static str> {
-    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as u32;
+    let cpus = own_cpus();
     let jobs = match (text.strip_suffix('%'), text.strip_prefix('+')) {
+        _ if let Some(fewer) = text.strip_prefix('-') => {
+            fewer.parse().map(|fewer| cpus.saturating_sub(fewer).max(1))
+        }
         (Some(share), _) => share.parse().map(|share: u32| (share.saturating_mul(cpus) / 100).max(1)),
         (_, Some(more)) => more.parse().map(|more: u32| more.saturating_add(cpus)),
         _ => text.parse(),

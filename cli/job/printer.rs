@@ -3,17 +3,19 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use potluck_client::Job;
-use potluck_client::views::{ResultView, TaskView};
+use potluck_client::views::ResultView;
+use potluck_proto::TaskNumber;
 use potluck_proto::message::tail::{Offsets, Printed};
 use serde::Serialize;
 
+use super::inspect::TaskRow;
 use crate::output;
 
 /// A task with its output as text.
 #[derive(Serialize)]
 pub struct Transcript {
     #[serde(flatten)]
-    task: TaskView,
+    task: TaskRow,
     stdout: String,
     stderr: String,
 }
@@ -22,6 +24,8 @@ pub struct Printer {
     stdout: Stream<BufWriter<io::Stdout>>,
     stderr: Stream<io::Stderr>,
     shares_terminal: bool,
+    /// The running task that printed last, which may go on in the middle of its line.
+    running: Option<TaskNumber>,
     /// Takes the place of printing.
     pub transcripts: Option<Vec<Transcript>>,
 }
@@ -32,6 +36,7 @@ impl Printer {
             stdout: Stream::new(BufWriter::new(io::stdout())),
             stderr: Stream::new(io::stderr()),
             shares_terminal: io::stdout().is_terminal() && io::stderr().is_terminal(),
+            running: None,
             transcripts: json.then(Vec::new),
         }
     }
@@ -52,13 +57,18 @@ impl Printer {
         if let Some(transcripts) = &mut self.transcripts {
             let [stdout, stderr] = [&result.stdout, &result.stderr]
                 .map(|content| job.read(content).map(|bytes| String::from_utf8_lossy(&bytes).into()));
-            transcripts.push(Transcript { task: result.task.clone(), stdout: stdout?, stderr: stderr? });
+            transcripts.push(Transcript {
+                task: TaskRow::of(&result.task),
+                stdout: stdout?,
+                stderr: stderr?,
+            });
             return Ok(());
         }
-        job.download(&result.stdout, from[0].., self.stdout.begin(tag))?;
+        let goes_on = self.running.take() == Some(result.task.task);
+        job.download(&result.stdout, from[0].., self.stdout.resume(tag, goes_on))?;
         if result.stderr.size() > 0 {
             self.flush()?;
-            job.download(&result.stderr, from[1].., self.stderr.begin(tag))?;
+            job.download(&result.stderr, from[1].., self.stderr.resume(tag, goes_on))?;
         }
         Ok(())
     }
@@ -67,6 +77,18 @@ impl Printer {
         self.stdout.begin(tag).write_all(stdout)?;
         self.flush()?;
         self.stderr.begin(tag).write_all(stderr)
+    }
+
+    pub fn print_running(
+        &mut self,
+        task: TaskNumber,
+        [stdout, stderr]: &Printed,
+        tag: &[u8],
+    ) -> io::Result<()> {
+        let goes_on = self.running.replace(task) == Some(task);
+        self.stdout.resume(tag, goes_on).write_all(stdout)?;
+        self.flush()?;
+        self.stderr.resume(tag, goes_on).write_all(stderr)
     }
 
     /// Ends a line that a task left open, so that another task's does not run into it.
@@ -113,7 +135,11 @@ impl<W: Write> Stream<W> {
     }
 
     fn begin(&mut self, tag: &[u8]) -> &mut Self {
-        (self.tag, self.owes_tag) = (tag.to_vec(), true);
+        self.resume(tag, false)
+    }
+
+    fn resume(&mut self, tag: &[u8], goes_on: bool) -> &mut Self {
+        (self.tag, self.owes_tag) = (tag.to_vec(), self.owes_tag || !goes_on);
         self
     }
 }

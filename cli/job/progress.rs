@@ -54,6 +54,7 @@ impl Progress {
             let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
             ProgressBar::new(tasks.total).with_style(style).with_finish(ProgressFinish::AndClear)
         });
+        bar.set_length(tasks.total);
         bar.set_position(ended);
         bar.set_message(facts.join(", "));
     }

@@ -1,8 +1,12 @@
-//! Our stdin, which is a list of arguments or nothing: tasks have none.
+//! Our stdin, which is a list of arguments or nothing, unless `--pipe` gives it to tasks.
 
 use std::io::{self, IsTerminal};
 
 use crate::output;
+
+pub fn is_terminal() -> bool {
+    io::stdin().is_terminal()
+}
 
 pub fn is_no_list() -> bool {
     let device = |stat: rustix::fs::Stat| (stat.st_mode, stat.st_rdev);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -12,6 +13,7 @@ use potluck_proto::units::{count, show_duration};
 use potluck_proto::{State, TaskNumber, printable};
 
 use super::missed;
+use super::presenter::recipe_of;
 
 const FAILURES_SHOWN: usize = 3;
 const LINES_SHOWN: usize = 3;
@@ -25,6 +27,7 @@ pub struct Summary {
     first_failure: Option<TaskView>,
     /// Tasks that exited with 0, though their machine lacked a program that they called.
     lacking: u64,
+    cached: u64,
 }
 
 /// Such as `task 3 failed on ada with exit status 1`.
@@ -52,6 +55,7 @@ impl Summary {
             *self.ran.entry(node.clone()).or_default() += 1;
         }
         self.lacking += u64::from(result.task.state == State::Succeeded && result.task.reason.is_some());
+        self.cached += u64::from(result.task.is_cached());
         self.failures.remove(&result.task.task);
         if result.task.state == State::Failed {
             self.first_failure.get_or_insert_with(|| result.task.clone());
@@ -71,11 +75,12 @@ impl Summary {
         self.ran.len()
     }
 
-    pub fn failures(&self, job: &Job, recipe: Option<&Recipe>) -> anyhow::Result<Vec<String>> {
+    pub fn failures(&self, job: &Job, recipe: Option<&Arc<Recipe>>) -> anyhow::Result<Vec<String>> {
         let mut reports = Vec::new();
         for result @ ResultView { task, stderr, .. } in self.failures.values() {
             let mut report = failure(task);
-            if let Some(recipe) = recipe {
+            if let Some(own) = recipe {
+                let recipe = recipe_of(job, own, task.task)?;
                 report += &format!("\n  $ {}", clipped(&recipe.command_line(recipe.sequence(task.task), 1)));
             }
             let mut tail = Vec::new();
@@ -97,6 +102,9 @@ impl Summary {
             all if all == tasks.total => format!("{} succeeded", count(all, "task")),
             some => format!("{some} of {} succeeded", count(tasks.total, "task")),
         };
+        if self.cached > 0 {
+            line += &format!(" ({} from the cache)", self.cached);
+        }
         if self.lacking > 0 {
             line += &format!(" ({} with a program missing)", self.lacking);
         }

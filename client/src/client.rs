@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use bstr::BString;
-use potluck_bag::{ExplicitTask, Recipe};
+use potluck_bag::{ExplicitTask, Extras, Recipe, WholeRecipe};
 use potluck_control::calls::{CallsOpening, Generation};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
@@ -17,7 +17,7 @@ use potluck_control::protocol::{
 use potluck_control::views::*;
 use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Stamp, Submission};
 use potluck_project::Sharing;
-use potluck_proto::{Blob, Content, JobId, RelativePath, TaskNumber, codec};
+use potluck_proto::{Blob, Content, JobId, JobTerms, RelativePath, TaskNumber, codec};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 
@@ -158,12 +158,12 @@ impl Client {
 
     /// Stores these bytes, for at least as long as this connection.
     pub fn upload_bytes(&mut self, mut bytes: &[u8]) -> Result<Blob> {
-        self.has_uploads = true;
         let size = bytes.len() as u64;
         self.send_content(&mut bytes, size)
     }
 
-    fn send_content(&mut self, content: &mut impl Read, size: u64) -> Result<Blob> {
+    pub(crate) fn send_content(&mut self, content: &mut impl Read, size: u64) -> Result<Blob> {
+        self.has_uploads = true;
         self.send(&Request::Upload { size })?;
         copy_exactly(content, self.socket.get_mut(), size, Error::Local, Error::Lost)?;
         self.reply()
@@ -188,6 +188,11 @@ impl Client {
     /// For a job in a shared project, also returns why this machine can have no view, if so.
     pub(crate) fn submit_and_hear(&mut self, submission: Submission) -> Result<(JobId, Option<String>)> {
         let request = match (submission.recipe.details().cloned(), submission.recipe.sharing().cloned()) {
+            (Some(details), sharing) if *submission.recipe.extras() != Extras::default() => {
+                self.has_uploads = true;
+                let extras = submission.recipe.extras().clone();
+                return self.ask(Request::ExtendedSubmit(Box::new((submission, details, sharing, extras))));
+            }
             (Some(details), Some(sharing)) => {
                 self.has_uploads = true;
                 return self.ask(Request::SharedSubmit(Box::new((submission, details, sharing))));
@@ -230,6 +235,33 @@ impl Client {
     /// An empty batch from number 1 only keeps the job from going idle.
     pub fn add(&mut self, job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<u64> {
         self.ask(Request::Add { job, first, tasks })
+    }
+
+    /// As [`add`](Self::add), for a template's job that grows.
+    pub(crate) fn add_parts(&mut self, job: JobId, parts: Vec<WholeRecipe>, renews: bool) -> Result<u64> {
+        self.has_uploads = true;
+        self.ask(Request::AddParts { job, parts, renews })
+    }
+
+    pub(crate) fn release(&mut self, job: JobId, tasks: Vec<TaskNumber>) -> Result<()> {
+        self.ask(Request::Release { job, tasks })
+    }
+
+    pub(crate) fn forecast(&mut self, recipe: Recipe, terms: JobTerms) -> Result<Vec<Option<String>>> {
+        self.has_uploads = true;
+        self.ask(Request::Forecast(Box::new((recipe.into(), terms))))
+    }
+
+    /// The recipe that makes this task, unless the job's were added one by one.
+    pub(crate) fn recipe_of(&mut self, job: JobId, task: TaskNumber) -> Result<Option<Recipe>> {
+        match self.ask::<Option<WholeRecipe>>(Request::Part { job, task }) {
+            Err(Error::NodeTooOld) => {
+                let Some(mut recipe) = self.recipe(job)? else { return Ok(None) };
+                self.sharing(job)?.into_iter().for_each(|sharing| recipe.set_sharing(sharing));
+                Ok(Some(recipe))
+            }
+            whole => Ok(whole?.map(Recipe::from)),
+        }
     }
 
     /// Says that the job gets no more tasks, and returns once that is on disk.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use potluck_bag::Recipe;
 use potluck_control::views::{ResultView, TaskView};
 use potluck_proto::{Content, JobId, TaskNumber};
 
@@ -14,6 +15,7 @@ use crate::delivery::Origin;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::pool::Pool;
+use crate::recipes::Recipes;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 pub const WHOLE: Range<u64> = 0..u64::MAX;
@@ -24,6 +26,7 @@ pub struct Connection {
     pub pool: Arc<Pool>,
     pub adding: Arc<Adding>,
     pub origin: Arc<Origin>,
+    recipes: Arc<Recipes>,
     waits_for_node: bool,
 }
 
@@ -42,7 +45,14 @@ impl Adding {
 
 impl Connection {
     pub fn new(pool: Arc<Pool>, job: JobId) -> Self {
-        Self { job, pool, adding: Arc::default(), origin: Arc::default(), waits_for_node: false }
+        Self {
+            job,
+            pool,
+            adding: Arc::default(),
+            origin: Arc::default(),
+            recipes: Arc::default(),
+            waits_for_node: false,
+        }
     }
 
     /// A temporary node will not come back, so nothing waits for one.
@@ -95,6 +105,11 @@ impl Connection {
             window.at = 0;
             client.download(job, content, &mut window)
         })
+    }
+
+    /// Of a task that has a result.
+    pub fn recipe_of(&self, task: TaskNumber) -> Result<Option<Arc<Recipe>>> {
+        self.recipes.of(self, task)
     }
 
     pub fn tasks(&self, from: TaskNumber) -> Pages<TaskView> {

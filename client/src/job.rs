@@ -4,8 +4,10 @@ use std::fmt;
 use std::io::Write;
 use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use potluck_bag::Recipe;
 use potluck_control::Cursor;
 use potluck_control::views::{JobView, ReadView, ResultView, TaskView, WhyView};
 use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
@@ -17,6 +19,7 @@ use crate::error::Result;
 use crate::follow::{Outcome, Updates};
 use crate::forgetting::{self, Dropped, Following};
 use crate::missed;
+use crate::peek::Peek;
 use crate::tail::Tail;
 
 /// A job on a node. It is cheap to clone, and any number of threads may use it at once. Dropping it leaves
@@ -80,6 +83,22 @@ impl Job {
     pub fn result(&self, task: TaskNumber) -> Result<Option<ResultView>> {
         let first = self.results(task).next().transpose()?;
         Ok(first.filter(|result| result.task.task == task))
+    }
+
+    /// What a task that has a result was made from, unless the job's were added one by one.
+    pub fn recipe_of(&self, task: TaskNumber) -> Result<Option<Arc<Recipe>>> {
+        self.connection.recipe_of(task)
+    }
+
+    /// Says that the output of these tasks has been taken. If the job's data
+    /// [passes through](crate::Template::passing_through), the node then drops their stdin and their stdout.
+    pub fn release(&self, tasks: &[TaskNumber]) -> Result<()> {
+        self.connection.ask(|client, job| client.release(job, tasks.into()))
+    }
+
+    /// What its running tasks print, for a caller that [follows](Self::follow) the job itself.
+    pub fn peek(&self) -> Peek {
+        Peek::new(self.connection.across_restarts())
     }
 
     /// The bytes of a result's stdout, stderr or file.

@@ -4,6 +4,7 @@
 //! - A [`Node`] is the node on this machine: the running one, or a temporary one that it starts.
 //! - [`Node::submit`] takes a [`Template`], which is one command over lists of arguments.
 //! - [`Node::open`] starts a job that grows. [`Task`]s are added to the [`OpenJob`] until it is closed.
+//! - [`Node::stream`] starts a job that grows by templates, whose tasks may each have a [`Stdin`].
 //! - [`Node::calls`] starts a job of [`Calls`] to warm interpreters, which is what the Python package is built on.
 //! - [`Projects`] are the folders that the user shares. A template's job in one sees it whole, on any host.
 //! - A [`Job`] of either kind is followed, waited for, cancelled and retried. Following it delivers its files.
@@ -35,11 +36,15 @@ mod node;
 mod notice;
 mod open;
 mod options;
+mod peek;
 mod pool;
 mod processors;
 mod projects;
+mod recipes;
+mod stdin;
 mod steady;
 mod stranded;
+mod stream;
 mod tail;
 mod task;
 mod template;
@@ -57,6 +62,7 @@ pub use node::{Node, NodeOptions, default_home};
 pub use notice::Notice;
 pub use open::OpenJob;
 pub use options::{JobOptions, OpenJobOptions};
+pub use peek::Peek;
 pub use potluck_bag::{Array, DraftError};
 #[doc(hidden)]
 pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
@@ -67,6 +73,8 @@ pub use potluck_proto::{
     State, TaskNumber,
 };
 pub use projects::{Project, Projects};
+pub use stdin::Stdin;
+pub use stream::Stream;
 pub use tail::{Tail, TailEvent};
 pub use task::Task;
 pub use template::{PreparedJob, Template};

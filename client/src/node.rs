@@ -19,6 +19,7 @@ use crate::open::OpenJob;
 use crate::options::{JobOptions, OpenJobOptions};
 use crate::pool::Pool;
 use crate::projects::Projects;
+use crate::stream::Stream;
 use crate::template::{PreparedJob, Template, blank_upload};
 use crate::temporary::{NodeProcess, TemporaryNode};
 use potluck_bag::Sealed;
@@ -101,6 +102,12 @@ impl Node {
         let idle_limit = opening.idle_limit.unwrap_or(limits::OPEN_JOB_IDLE);
         let id = self.pool.ask(|client| client.open(opening))?;
         OpenJob::new(self.job(id), folder, idle_limit)
+    }
+
+    /// Starts a job that gets its tasks from templates, as they come. The `model` has no arguments. It names the job, and
+    /// says whether tasks are cached, spaced out, or have a stdin.
+    pub fn stream(&self, model: Template, options: JobOptions) -> Result<Stream> {
+        Stream::open(self.pool.clone(), model, options)
     }
 
     /// Starts a job of calls. It lasts until the [`Calls`] are finished or dropped, or this process dies.

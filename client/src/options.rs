@@ -20,6 +20,7 @@ pub struct JobOptions {
     folder: Option<PathBuf>,
     pub(crate) terms: JobTerms,
     pub(crate) after: Vec<JobId>,
+    pub(crate) after_each: Option<JobId>,
     pub(crate) share: Option<bool>,
 }
 
@@ -49,6 +50,12 @@ impl JobOptions {
     pub fn after(mut self, job: JobId) -> Self {
         self.after.push(job);
         self
+    }
+
+    /// Holds each of a template's tasks until that job's task of the same number has succeeded, and gives it that task's
+    /// outputs. The two jobs must have as many tasks.
+    pub fn after_each(self, job: JobId) -> Self {
+        Self { after_each: Some(job), ..self }
     }
 
     /// Shares its folder for this job alone, or has it follow the plain rules in a shared project. Without this,
@@ -113,6 +120,9 @@ impl OpenJobOptions {
 
     /// Also returns the job's folder.
     pub(crate) fn into_opening(self) -> Result<(Opening, PathBuf)> {
+        if self.job.after_each.is_some() {
+            return Err(Error::Refused("only a template's tasks can each follow one of another job".into()));
+        }
         let folder = self.job.absolute_folder()?;
         let opening = Opening {
             name: self.job.name.unwrap_or_else(|| OPEN_JOB_NAME.into()),

@@ -1,18 +1,17 @@
 //! Tasks' output while they run, and the rest of it when they end.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use bstr::ByteSlice;
-use potluck_control::views::{ResultView, TailView};
-use potluck_control::{Bookmark, Cursor};
+use potluck_control::Cursor;
+use potluck_control::views::ResultView;
+use potluck_proto::TaskNumber;
 use potluck_proto::message::tail::{Offsets, Printed};
-use potluck_proto::{TaskNumber, limits};
 
 use crate::connection::Connection;
 use crate::error::Result;
 use crate::follow::watch;
 use crate::forgetting::Following;
+use crate::peek::Peek;
 
 /// Between two looks at tasks that had no more to give.
 const PAUSE: Duration = Duration::from_millis(150);
@@ -27,7 +26,7 @@ pub struct Tail {
     only: Option<TaskNumber>,
     reads_running_tasks: bool,
     cursor: Cursor,
-    seen: BTreeMap<TaskNumber, Seen>,
+    peek: Peek,
     step: Step,
     _following: Following,
 }
@@ -66,28 +65,15 @@ enum Step {
     Ended,
 }
 
-/// What has been given of a task that has no result yet.
-#[derive(Default)]
-struct Seen {
-    attempt: u32,
-    streams: [blake3::Hasher; 2],
-}
-
-impl Seen {
-    fn bookmark(&self) -> Bookmark {
-        Bookmark { attempt: self.attempt, offsets: self.streams.each_ref().map(blake3::Hasher::count) }
-    }
-}
-
 impl Tail {
     pub(crate) fn new(connection: Connection) -> Self {
         Self {
             _following: Following::begin(&connection),
+            peek: Peek::new(connection.clone()),
             connection,
             only: None,
             reads_running_tasks: true,
             cursor: Cursor::default(),
-            seen: BTreeMap::new(),
             step: Step::AwaitResults { next_look: Instant::now() },
         }
     }
@@ -107,9 +93,9 @@ impl Tail {
         self.cursor = progress.cursor;
         for result in progress.results {
             match self.only {
-                None => self.end_task(result, events)?,
+                None => self.peek.end_task(result, events)?,
                 Some(task) if task == result.task.task => {
-                    return self.end_task(result, events).map(|()| Step::Ended);
+                    return self.peek.end_task(result, events).map(|()| Step::Ended);
                 }
                 Some(_) => {}
             }
@@ -124,52 +110,11 @@ impl Tail {
     }
 
     fn read_running_tasks(&mut self, until: Instant, events: &mut Vec<TailEvent>) -> Result<Step> {
-        let bookmarks = || self.seen.iter().map(|(task, seen)| (*task, seen.bookmark())).collect();
-        let tails = self.connection.ask(|client, job| client.tail(job, self.only, bookmarks()))?;
-        let has_more =
-            tails.iter().flat_map(|tail| &tail.printed).any(|bytes| bytes.len() == limits::TAIL_BYTES);
-        tails.into_iter().for_each(|tail| self.take_news(tail, events));
+        let has_more = self.peek.look(self.only, events)?;
         Ok(match has_more && Instant::now() < until {
             true => Step::ReadRunningTasks { until },
             false => Step::AwaitResults { next_look: Instant::now() + PAUSE },
         })
-    }
-
-    fn take_news(&mut self, TailView { task, attempt, mut printed }: TailView, events: &mut Vec<TailEvent>) {
-        // Among other tasks' lines, half a line waits for its end, unless it fills an answer.
-        for bytes in printed.iter_mut().filter(|_| self.only.is_none()) {
-            let unbroken = if bytes.len() == limits::TAIL_BYTES { bytes.len() } else { 0 };
-            let whole_lines = bytes.rfind_byte(b'\n').map_or(unbroken, |end| end + 1);
-            bytes.truncate(whole_lines);
-        }
-        if printed.iter().all(|bytes| bytes.is_empty()) {
-            return;
-        }
-        if self.seen.get(&task).is_some_and(|seen| seen.attempt != attempt) {
-            self.seen.remove(&task);
-            events.push(TailEvent::StartedOver(task));
-        }
-        let seen = self.seen.entry(task).or_insert_with(|| Seen { attempt, ..Seen::default() });
-        for (hasher, bytes) in seen.streams.iter_mut().zip(&printed) {
-            hasher.update(bytes);
-        }
-        events.push(TailEvent::Printed { task, bytes: printed });
-    }
-
-    /// The attempt that counts may not be the one that was followed.
-    fn end_task(&mut self, result: ResultView, events: &mut Vec<TailEvent>) -> Result<()> {
-        let (task, mut given) = (result.task.task, [0; 2]);
-        if let Some(seen) = self.seen.remove(&task) {
-            let mut is_same = true;
-            for (content, seen) in [&result.stdout, &result.stderr].into_iter().zip(&seen.streams) {
-                let mut beginning = blake3::Hasher::new();
-                self.connection.download(content, 0..seen.count(), &mut beginning)?;
-                is_same &= beginning.finalize() == seen.finalize();
-            }
-            if is_same { given = seen.bookmark().offsets } else { events.push(TailEvent::StartedOver(task)) }
-        }
-        events.push(TailEvent::Ended { result: Box::new(result), given });
-        Ok(())
     }
 }
 

@@ -4,11 +4,14 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
-use potluck_bag::{Array, Draft, Layout, List, ListError, Pairing, Recipe, Sealed, Source, Upload};
+use potluck_bag::{Array, Draft, Extras, Layout, List, ListError, Pairing, Recipe, Sealed, Source, Upload};
 use potluck_control::Submission;
+use potluck_project::Sharing;
 use potluck_proto::{Blob, Halt, Hash, TaskSet};
 
 use crate::client::Client;
@@ -22,9 +25,12 @@ use crate::options::{JobOptions, bytes, caller_environment};
 use crate::pool::Pool;
 use crate::processors::Processors;
 use crate::projects::Projects;
+use crate::stdin::Stdin;
 use potluck_proto::place::as_path;
 
 const NAME_CHARACTERS: usize = 60;
+/// So that `{2}/out` is no absolute path in the model of a stream.
+const MODEL_CELLS: usize = 32;
 
 /// A command with replacement strings such as `{}`, and the arguments to run it with. The files that its
 /// words name travel with its tasks, and those that they write come back, by the rules of `potluck run`.
@@ -42,13 +48,14 @@ pub struct Template {
     bad_arguments: Option<ListError>,
     /// Variables that go along as if the command named them.
     wanted: Vec<BString>,
+    stdin: Vec<Stdin>,
 }
 
 /// For a front end that parses commands and sources itself. [`JobOptions`] set the draft's folder, whether
 /// it is placed and whether it inherits, and this process gives the caller's variables.
 impl From<Draft> for Template {
     fn from(draft: Draft) -> Self {
-        Self { draft, bad_arguments: None, wanted: Vec::new() }
+        Self { draft, bad_arguments: None, wanted: Vec::new(), stdin: Vec::new() }
     }
 }
 
@@ -104,6 +111,82 @@ impl Template {
         self
     }
 
+    /// Reuses a task's earlier result for as long as its command, its variables and all that it read are unchanged, as
+    /// `--cache` does.
+    pub fn cached(mut self) -> Self {
+        self.draft.extras.caches = true;
+        self
+    }
+
+    /// Leaves at least this long between the starts of two tasks, as `--delay` does.
+    pub fn delay(mut self, gap: Duration) -> Self {
+        self.draft.extras.delay = Some(gap);
+        self
+    }
+
+    /// One for each of its tasks, in a [`Stream`](crate::Stream). The stream's model is given an empty list.
+    pub fn stdin(mut self, of_each_task: Vec<Stdin>) -> Self {
+        (self.stdin, self.draft.extras.stdin) = (of_each_task, Some(Vec::new()));
+        self
+    }
+
+    /// For the model of a stream whose tasks have a stdin: the node keeps that, and their stdout, only until
+    /// [`Job::release`].
+    pub fn passing_through(mut self) -> Self {
+        self.draft.extras.passes_through = true;
+        self
+    }
+
+    /// What a job of this command is called, unless its options say.
+    pub fn job_name(command: &[BString]) -> String {
+        match command {
+            [] => "commands".into(),
+            words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
+        }
+    }
+
+    /// Makes it the model of a job that grows. Its one task never runs, and shows what all will name.
+    pub(crate) fn into_model(mut self) -> Result<Self> {
+        let mut row = List::default();
+        row.push(std::iter::repeat_n(&b"potluck-argument"[..], MODEL_CELLS)).map_err(Error::Arguments)?;
+        self.draft.extras.computed.fill(row.clone());
+        self.draft
+            .extras
+            .stdin
+            .iter_mut()
+            .for_each(|stdin| stdin.push(Blob { hash: Hash([0; 32]), size: 0 }));
+        (self.draft.sources, self.draft.inputs, self.draft.extras.grows) = (row.into(), Vec::new(), true);
+        Ok(self)
+    }
+
+    /// Sends its files and its stdin, to make a part of the `model`'s job that follows that many tasks.
+    pub(crate) fn as_part(
+        &self,
+        model: &Recipe,
+        before: u64,
+        client: &mut Client,
+        options: &JobOptions,
+    ) -> Result<Sealed> {
+        if let Some(error) = &self.bad_arguments {
+            return Err(Error::Refused(format!("cannot use the arguments: {error}")));
+        }
+        let mut blobs: Vec<Blob> = Vec::new();
+        for (index, stdin) in self.stdin.iter().enumerate() {
+            let repeated = blobs.last().copied().filter(|_| stdin.is_same(&self.stdin[index - 1]));
+            blobs.push(repeated.map_or_else(|| stdin.upload(client), Ok)?);
+        }
+        let extras = Extras {
+            tasks_before: before,
+            numbers_before: before,
+            computed: self.draft.extras.computed.clone(),
+            stdin: (model.extras().stdin.is_some() || !blobs.is_empty()).then_some(blobs),
+            ..model.extras().clone()
+        };
+        let part = Self { wanted: self.wanted.clone(), ..Self::from(Draft { extras, ..self.draft.clone() }) };
+        let upload: &mut Upload = &mut |file, size| client.upload(file, size).map_err(io::Error::other);
+        part.seal_in(as_path(model.folder()).into(), model.sharing().cloned(), options, upload)
+    }
+
     /// The tasks that it would make by the plain rules, with no node and no file read. The recipe's hashes are blank.
     pub fn preview(self, options: &JobOptions) -> Result<Sealed> {
         self.seal(options, None, &mut blank_upload)
@@ -111,9 +194,27 @@ impl Template {
 
     /// With the `projects` of a home, it heeds them.
     pub(crate) fn seal(
-        self,
+        mut self,
         options: &JobOptions,
         projects: Option<Projects>,
+        upload: &mut Upload,
+    ) -> Result<Sealed> {
+        let (mut folder, mut notices) = (options.absolute_folder()?, Vec::new());
+        let sharing =
+            projects.map(|projects| projects.for_job(&mut folder, options.share, None, &mut notices));
+        let is_model = self.draft.extras.grows;
+        // Only a stream sends it.
+        self.draft.extras.stdin.take_if(|_| !is_model);
+        let sealed = self.seal_in(folder, sharing.transpose()?.flatten(), options, upload)?;
+        notices.extend(sealed.notices.into_iter().filter(|_| !is_model));
+        Ok(Sealed { notices, recipe: sealed.recipe })
+    }
+
+    fn seal_in(
+        self,
+        folder: PathBuf,
+        sharing: Option<Sharing>,
+        options: &JobOptions,
         upload: &mut Upload,
     ) -> Result<Sealed> {
         if let Some(error) = self.bad_arguments {
@@ -121,16 +222,15 @@ impl Template {
         }
         let (terms, environment) = (&options.terms, Environment::of_this_process());
         let mut draft = Draft {
-            folder: options.absolute_folder()?,
+            folder,
             caller_env: caller_environment(),
             placed: terms.local || terms.require.is_some() || terms.probe.is_some(),
-            inherits: !options.after.is_empty(),
+            inherits: !options.after.is_empty() || options.after_each.is_some(),
             ..self.draft
         };
+        draft.extras.after_each = options.after_each;
         let mut notices = Vec::from_iter(options.warning("--gpus 1").map(|text| format!("warning: {text}")));
-        let sharing =
-            projects.map(|projects| projects.for_job(&mut draft.folder, options.share, None, &mut notices));
-        let sealed = match sharing.transpose()?.flatten() {
+        let sealed = match sharing {
             Some(sharing) => {
                 notices.extend(environment.add_all_to(&mut draft, terms.ranks.is_some()));
                 draft.seal_shared(sharing)?
@@ -161,10 +261,12 @@ pub struct PreparedJob {
 
 impl PreparedJob {
     pub(crate) fn new(pool: Arc<Pool>, template: Template, mut options: JobOptions) -> Result<Self> {
-        let name = options.name.clone().unwrap_or_else(|| match &template.draft.command[..] {
-            [] => "commands".into(),
-            words => bstr::join(" ", words).chars().take(NAME_CHARACTERS).collect(),
-        });
+        let name = options.name.clone().unwrap_or_else(|| Template::job_name(&template.draft.command));
+        if template.draft.extras.stdin.is_some() && !template.draft.extras.grows {
+            return Err(Error::Refused(
+                "only the tasks of a stream can have a stdin; use Node::stream".into(),
+            ));
+        }
         let start = Start::now(&options.absolute_folder()?);
         let mut client = pool.take_live()?;
         let mut was_interrupted = false;
@@ -208,6 +310,11 @@ impl PreparedJob {
     /// Replaces the rule by which it stops early, for one that depends on how many tasks there are.
     pub fn set_halt(&mut self, halt: Option<Halt>) {
         self.submission.terms.halt = halt;
+    }
+
+    /// For each task of a [cached](Template::cached) job, why it would run. Nothing for one whose result would be reused.
+    pub fn forecast(&mut self) -> Result<Vec<Option<String>>> {
+        self.client.forecast(self.submission.recipe.clone(), self.submission.terms.clone())
     }
 
     /// Returns once the job is on the node's disk.

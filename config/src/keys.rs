@@ -83,6 +83,7 @@ pub const KEYS: &[Key] = keys! { value;
     lend.probes => config.lend.probes = value.flag()?,
 
     storage.cache => config.storage.cache = value.optional(size)?,
+    storage.results => config.storage.results = size(value)?,
     storage.keep_jobs => config.storage.keep_jobs = value.optional(|time| period(time, 1..=3650 * DAY))?,
 
     barter.scheduler => config.barter.scheduler = value.choice()?,

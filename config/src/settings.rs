@@ -149,13 +149,19 @@ pub enum When {
 pub struct StorageConfig {
     /// `None` goes by the size of the disk.
     pub cache: Option<u64>,
+    /// The bytes of results that `--cache` keeps.
+    pub results: u64,
     /// `None` keeps ended jobs until `forget`.
     pub keep_jobs: Option<Duration>,
 }
 
 impl Default for StorageConfig {
     fn default() -> Self {
-        Self { cache: None, keep_jobs: Some(Duration::from_secs(limits::JOB_DAYS * 24 * 3600)) }
+        Self {
+            cache: None,
+            results: limits::RESULT_CACHE_BYTES,
+            keep_jobs: Some(Duration::from_secs(limits::JOB_DAYS * 24 * 3600)),
+        }
     }
 }
 

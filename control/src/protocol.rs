@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_bag::{ExplicitTask, InputDetails};
+use potluck_bag::{ExplicitTask, Extras, InputDetails, WholeRecipe};
 use potluck_project::Sharing;
 use potluck_proto::message::tail::Offsets;
 use potluck_proto::settings::Method;
@@ -158,6 +158,27 @@ pub enum Request {
     },
     /// Ends a job of calls. The reply is `()`.
     EndCalls(JobId),
+    /// As `DetailedSubmit` or `SharedSubmit`, with the extras of its recipe. The reply is as for the second.
+    ExtendedSubmit(Box<(Submission, InputDetails, Option<Sharing>, Extras)>),
+    /// As `Add`, for a template's job that grows. Their blobs have been uploaded on this connection. If it `renews`,
+    /// their tasks see a shared project as it is now, and otherwise as the job's last did.
+    AddParts {
+        job: JobId,
+        parts: Vec<WholeRecipe>,
+        renews: bool,
+    },
+    /// The recipe that makes this task. The reply is an `Option<WholeRecipe>`.
+    Part {
+        job: JobId,
+        task: TaskNumber,
+    },
+    /// The client has the output of these tasks, so that and their stdin may go. The reply is `()`.
+    Release {
+        job: JobId,
+        tasks: Vec<TaskNumber>,
+    },
+    /// Submits nothing. The reply is a `Vec<Option<String>>`: for each task, why the cache would not spare it.
+    Forecast(Box<(WholeRecipe, JobTerms)>),
 }
 
 impl Request {
@@ -204,7 +225,15 @@ impl Request {
             | Self::Reads { .. }
             | Self::Missed(_)
             | Self::Fetched(_) => 2,
-            Self::OpenCalls(_) | Self::Renew { .. } | Self::AddTurns { .. } | Self::EndCalls(_) => 3,
+            Self::OpenCalls(_)
+            | Self::Renew { .. }
+            | Self::AddTurns { .. }
+            | Self::EndCalls(_)
+            | Self::ExtendedSubmit(_)
+            | Self::AddParts { .. }
+            | Self::Part { .. }
+            | Self::Release { .. }
+            | Self::Forecast(_) => 3,
         }
     }
 }

@@ -191,6 +191,11 @@ pub struct TaskView {
 }
 
 impl TaskView {
+    /// Whether its result is that of an earlier run.
+    pub fn is_cached(&self) -> bool {
+        self.state == State::Succeeded && self.attempts == 0 && self.node.is_none()
+    }
+
     /// A task that has not started.
     pub fn bare(task: TaskNumber, state: State) -> Self {
         let (node, exit_code, signal, reason, started, ended, cpu_time, peak_memory) = Default::default();

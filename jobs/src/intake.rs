@@ -12,10 +12,10 @@ pub fn check_batch(
     intake: Intake,
     progress: &Progress,
     first: TaskNumber,
-    tasks: &[ExplicitTask],
+    count: u64,
 ) -> Result<bool, Refusal> {
-    let (count, next) = (tasks.len() as u64, progress.total + 1);
-    if tasks.len() > limits::TASKS_PER_BATCH {
+    let next = progress.total + 1;
+    if count > limits::TASKS_PER_BATCH as u64 {
         return Err(Refusal::BatchTooLarge);
     }
     if count == 0 || (1..next).contains(&first) && first + count <= next {
@@ -29,11 +29,10 @@ pub fn check_batch(
         _ if progress.total + count > limits::TASKS_PER_JOB => return Err(Refusal::TooManyTasks),
         _ => {}
     }
-    (first..).zip(tasks).try_for_each(|(number, task)| check_task(number, task))?;
     Ok(true)
 }
 
-fn check_task(number: TaskNumber, task: &ExplicitTask) -> Result<(), Refusal> {
+pub fn check_task(number: TaskNumber, task: &ExplicitTask) -> Result<(), Refusal> {
     if matches!(&task.command, Command::Direct(words) if words.is_empty()) {
         return Err(Refusal::NoCommand(number));
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
-use potluck_bag::{ExplicitSetup, ExplicitTask};
+use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
 use potluck_barter::{self as barter, JobPast, Record};
 use potluck_proto::message::trade::User;
-use potluck_proto::{Bag, JobId, JobTerms, RelativePath, State, TaskNumber, limits};
+use potluck_proto::{Bag, JobId, JobTerms, Outcome, RelativePath, State, TaskNumber, limits};
 use rangemap::RangeMap;
 
 use crate::progress::{Date, Progress};
@@ -48,6 +48,8 @@ pub struct StoredJob {
     pub after: Vec<JobId>,
     /// It has yet to take over the outputs of those jobs.
     pub is_held: bool,
+    /// The one of those jobs for whose end it does not wait, as each task follows only that of its own number.
+    pub after_each: Option<JobId>,
 }
 
 /// Tasks whose result is a failure, each with the attempts that it had.
@@ -69,16 +71,30 @@ pub enum Source {
         setup: ExplicitSetup,
         tasks: Vec<(TaskNumber, LoadedTask)>,
     },
+    /// A template's tasks, which become ready one by one. `tasks` are as for `Explicit`, and the `model` says
+    /// only what holds for them all.
+    Gradual {
+        model: Arc<dyn Bag>,
+        tasks: Vec<(TaskNumber, LoadedTask)>,
+    },
     /// The bag gives a turn for any number.
     Turns(Arc<dyn Bag>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum LoadedTask {
     /// All that it follows has succeeded, and it has their outputs among its inputs.
     Ready(Arc<ExplicitTask>),
     /// It follows these tasks, of which not all had succeeded.
     Follows(Vec<TaskNumber>),
+    /// It is ready, and this bag makes it.
+    Drawn(Arc<dyn Bag>),
+    /// The same, and it need not run, as it has had this outcome before.
+    Cached(Arc<dyn Bag>, Box<Outcome>),
+    /// The task that it follows in another job had no result.
+    Awaits,
+    /// It fails unrun, for this reason.
+    Impossible(String),
 }
 
 /// Why a job could not be loaded.
@@ -124,6 +140,11 @@ pub enum Change {
         job: JobId,
         first: TaskNumber,
         tasks: Vec<Arc<ExplicitTask>>,
+    },
+    /// Their tasks follow the job's last, in order.
+    AddedParts {
+        job: JobId,
+        parts: Vec<Arc<Recipe>>,
     },
     /// A job of calls has this many more turns.
     Grown {
@@ -191,6 +212,14 @@ pub enum Refusal {
     TooManyEarlier(TaskNumber),
     #[error("task {task} cannot follow task {earlier}, which was not added before it")]
     NotEarlier { task: TaskNumber, earlier: TaskNumber },
+    #[error(
+        "job {0} is still getting tasks, so --after-each cannot pair them yet; submit once it has them all"
+    )]
+    FollowsOpen(JobId),
+    #[error(
+        "--after-each pairs tasks by their numbers, but job {job} has {theirs} and this one would have {own}"
+    )]
+    Unpaired { job: JobId, theirs: u64, own: u64 },
     #[error("task {0} has no command")]
     NoCommand(TaskNumber),
     #[error("job {0} ran the calls of a program, which were not stored; run that program again")]

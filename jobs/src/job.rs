@@ -1,17 +1,19 @@
 //! One job, from its submission until it is forgotten.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, Recipe};
 use potluck_barter::{self as barter, NewJob, Record, TaskResult};
-use potluck_proto::{Ending, JobId, Outcome, State, TaskNumber, Time, limits};
+use potluck_proto::{Bag, Ending, JobId, Outcome, State, TaskNumber, Time, limits};
 
-use crate::intake::check_batch;
+use crate::intake::{check_batch, check_task};
 use crate::interface::{
     Added, Change, Description, FailedTasks, Intake, Load, LoadedTask, Refusal, Source, StoredJob, Work,
 };
 use crate::outbox::{Outbox, Sequel};
 use crate::progress::{End, Progress, Standing};
+use crate::ready_tasks::ReadyTasks;
 use crate::task_graph::{News, TaskGraph};
 
 const ABANDONED: &str = "its client went away without closing it, so tasks may be missing";
@@ -24,6 +26,7 @@ pub struct Job {
     committed: Progress,
     intake: Intake,
     is_held: bool,
+    after_each: Option<JobId>,
     /// While the market has the job.
     run: Option<Box<Run>>,
     /// Why the disk could not give the job or its tasks, while that lasts.
@@ -33,18 +36,21 @@ pub struct Job {
 
 struct Run {
     failed: FailedTasks,
-    /// A template's tasks are all ready from the start, and need none.
+    /// Most templates' tasks are all ready from the start, and need none.
     graph: Option<TaskGraph>,
 }
 
 impl Job {
-    pub(crate) fn new(StoredJob { description, progress, intake, is_held, .. }: StoredJob) -> Self {
+    pub(crate) fn new(
+        StoredJob { description, progress, intake, is_held, after_each, .. }: StoredJob,
+    ) -> Self {
         Self {
             description,
             committed: progress.clone(),
             progress,
             intake,
             is_held,
+            after_each,
             run: None,
             fault: None,
             has_added_inputs: false,
@@ -146,28 +152,19 @@ impl Job {
         let Work { terms, source, past, mut failed } = work;
         let Description { id, user, submitted, .. } = self.description;
         (self.is_held, self.fault) = (false, None);
-        let graph = match source {
-            Source::Template(bag) => {
-                out.tell_market(barter::Input::Submit(Box::new(NewJob { id, user, terms, bag, past })));
-                None
-            }
-            Source::Turns(bag) => {
-                out.tell_market(barter::Input::Open(Box::new(NewJob { id, user, terms, bag, past })));
-                None
-            }
-            Source::Explicit { setup, tasks } => {
-                let mut graph = TaskGraph::new(setup, self.committed.total, &past.done, &failed);
-                graph.take_read(tasks, &mut failed);
-                out.tell_market(barter::Input::Open(Box::new(NewJob {
-                    id,
-                    user,
-                    terms,
-                    bag: graph.bag(),
-                    past,
-                })));
-                Some(graph)
-            }
+        let mut graph_of = |ready, tasks| {
+            let mut graph = TaskGraph::new(ready, self.committed.total, &past.done, &failed);
+            graph.take_read(tasks, &mut failed);
+            (graph.bag(), Some(graph))
         };
+        let is_complete = matches!(source, Source::Template(_));
+        let (bag, graph) = match source {
+            Source::Template(bag) | Source::Turns(bag) => (bag, None),
+            Source::Explicit { setup, tasks } => graph_of(ReadyTasks::explicit(setup), tasks),
+            Source::Gradual { model, tasks } => graph_of(ReadyTasks::like(model), tasks),
+        };
+        let job = Box::new(NewJob { id, user, terms, bag, past });
+        out.tell_market(if is_complete { barter::Input::Submit(job) } else { barter::Input::Open(job) });
         if is_marked {
             out.tell_market(barter::Input::Mark { job: id, mark: submitted.0.cast_unsigned() });
         }
@@ -182,12 +179,11 @@ impl Job {
         tasks: Vec<ExplicitTask>,
     ) -> Result<Added, Refusal> {
         let job = self.id();
-        if !check_batch(job, self.intake, &self.progress, first, &tasks)? {
+        if !check_batch(job, self.intake, &self.progress, first, tasks.len() as u64)? {
             return Ok(Added::Before);
         }
-        if self.progress.unfinished() >= limits::UNFINISHED_TASKS
-            || self.graph().is_some_and(TaskGraph::is_full)
-        {
+        (first..).zip(&tasks).try_for_each(|(number, task)| check_task(number, task))?;
+        if self.is_full() {
             return Ok(Added::NoRoom);
         }
         let tasks: Vec<_> = tasks.into_iter().map(Arc::new).collect();
@@ -196,6 +192,41 @@ impl Job {
         self.write(out, vec![Change::Added { job, first, tasks: tasks.clone() }]);
         out.once_durable(Sequel::Admit { job, first, tasks });
         Ok(Added::Taken)
+    }
+
+    /// Each part begins where the one before it ends.
+    pub(crate) fn add_parts(&mut self, out: &mut Outbox, parts: Vec<Arc<Recipe>>) -> Result<Added, Refusal> {
+        let (job, count) = (self.id(), parts.iter().map(|part| part.task_count()).sum());
+        let first = parts.first().map_or(1, |part| part.tasks().start);
+        if !check_batch(job, self.intake, &self.progress, first, count)? {
+            return Ok(Added::Before);
+        } else if self.is_full() {
+            return Ok(Added::NoRoom);
+        }
+        self.progress.total += count;
+        self.write(out, vec![Change::AddedParts { job, parts }]);
+        out.once_durable(Sequel::Grow { job, total: self.progress.total });
+        Ok(Added::Taken)
+    }
+
+    fn is_full(&self) -> bool {
+        self.progress.unfinished() >= limits::UNFINISHED_TASKS || self.graph().is_some_and(TaskGraph::is_full)
+    }
+
+    pub(crate) fn grow(&mut self, out: &mut Outbox, total: u64) {
+        if let Some((graph, _)) = self.graph_mut() {
+            graph.grow(total);
+            self.advance(out);
+        }
+    }
+
+    pub fn after_each(&self) -> Option<JobId> {
+        self.after_each
+    }
+
+    /// Tasks of the job that it follows one by one have ended. Call [`Self::advance`] afterwards.
+    pub(crate) fn stop_awaiting(&mut self, tasks: Range<TaskNumber>) {
+        self.graph_mut().into_iter().for_each(|(graph, _)| graph.stop_awaiting(tasks.clone()));
     }
 
     pub(crate) fn add_turns(&mut self, out: &mut Outbox, turns: u64) -> Result<(), Refusal> {
@@ -325,11 +356,11 @@ impl Job {
         self.show_once_durable(out);
     }
 
-    /// Acts on what has changed among the explicit tasks.
+    /// Acts on what has changed among the tasks of its graph.
     pub(crate) fn advance(&mut self, out: &mut Outbox) {
         let (job, round) = (self.id(), self.progress.round);
         let Some((graph, _)) = self.graph_mut() else { return };
-        let (News { ready, reopened, blocked }, read) = (graph.take_news(), graph.next_read());
+        let (News { ready, reopened, blocked, cached }, read) = (graph.take_news(), graph.next_read());
         if !blocked.is_empty() {
             self.progress.failed += blocked.len() as u64;
             let results = blocked.into_iter().map(|(task, cause)| blocked_result(out.now, job, task, cause));
@@ -338,6 +369,9 @@ impl Job {
         }
         if !reopened.is_empty() {
             out.tell_market(barter::Input::Retry { job, tasks: reopened });
+        }
+        for (task, outcome) in cached {
+            out.tell_market(barter::Input::Reuse { job, task, outcome });
         }
         if !ready.is_empty() {
             out.tell_market(barter::Input::Ready { job, tasks: ready });
@@ -356,12 +390,12 @@ impl Job {
     }
 }
 
-fn blocked_result(now: Time, job: JobId, task: TaskNumber, cause: TaskNumber) -> Change {
+fn blocked_result(now: Time, job: JobId, task: TaskNumber, reason: String) -> Change {
     Change::Record(Record::Result(Box::new(TaskResult {
         job,
         task,
         succeeded: false,
-        reason: Some(format!("it was to follow task {cause}, which failed")),
+        reason: Some(reason),
         attempts: 0,
         node: String::new(),
         started: now,

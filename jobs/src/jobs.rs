@@ -1,9 +1,11 @@
 //! All of a node's jobs, and what passes between them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, Recipe};
 use potluck_barter::{self as barter, Record};
 use potluck_proto::message::trade::User;
 use potluck_proto::{JobId, State, TaskNumber, Time};
@@ -124,6 +126,24 @@ impl Jobs {
         }
     }
 
+    /// Whether each of that many tasks may follow the task of its number in this job. Returns the jobs whose end
+    /// this one waited for.
+    pub fn check_can_follow_each(&self, user: User, earlier: JobId, own: u64) -> Result<Vec<JobId>, Refusal> {
+        let job = self.of_user(user, earlier)?;
+        match (job.intake(), job.committed().total) {
+            (Intake::Turns, _) => Err(Refusal::FollowsCalls(earlier)),
+            (Intake::Abandoned, _) => Err(Refusal::FollowsAbandoned(earlier)),
+            (Intake::Open { .. }, _) => Err(Refusal::FollowsOpen(earlier)),
+            (_, theirs) if theirs != own => Err(Refusal::Unpaired { job: earlier, theirs, own }),
+            _ => Ok(self.followed_whole(earlier).collect()),
+        }
+    }
+
+    fn followed_whole(&self, id: JobId) -> impl Iterator<Item = JobId> {
+        let after_each = self.get(id).and_then(Job::after_each);
+        self.lineage.earlier(id).filter(move |earlier| Some(*earlier) != after_each)
+    }
+
     /// Takes a job that is on disk, after those that it follows. Without its work, that is asked for
     /// when the job may start. With it, attempts from before a restart are recognised from the first message on.
     pub fn take_up(&mut self, stored: StoredJob, work: Option<Work>) {
@@ -155,6 +175,11 @@ impl Jobs {
     pub fn add(&mut self, id: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<Added, Refusal> {
         self.attend(id);
         self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?.add(&mut self.out, first, tasks)
+    }
+
+    pub fn add_parts(&mut self, id: JobId, parts: Vec<Arc<Recipe>>) -> Result<Added, Refusal> {
+        self.attend(id);
+        self.jobs.get_mut(&id).ok_or(Refusal::NoSuchJob(id))?.add_parts(&mut self.out, parts)
     }
 
     pub fn add_turns(&mut self, id: JobId, turns: u64) -> Result<(), Refusal> {
@@ -215,7 +240,11 @@ impl Jobs {
         let last_held = self.held.last().copied();
         let mut held = self.lineage.below(id, |job| !is_held(job) && Some(job) < last_held);
         held.retain(|job| is_held(*job));
-        if let Some(&follower) = held.iter().find(|job| self.jobs[job].end_state().is_none()) {
+        let by_task =
+            self.lineage.below(id, |job| self.get(job).is_some_and(|job| job.after_each().is_some()));
+        let by_task =
+            by_task.iter().filter(|job| self.get(**job).is_some_and(|job| job.after_each().is_some()));
+        if let Some(&follower) = held.iter().chain(by_task).find(|job| self.jobs[job].end_state().is_none()) {
             return Err(Refusal::Awaited { job: id, follower });
         }
         let mut edges: Vec<_> = held.into_iter().map(|follower| Edge { follower, earlier: id }).collect();
@@ -284,6 +313,11 @@ impl Jobs {
         }
         // All of them first, since acting on one writes more.
         concerned.iter().for_each(|id| self.jobs[id].show_once_durable(&mut self.out));
+        for record in records {
+            if let Record::Result(result) = record {
+                concerned.extend(self.tell_followers(result.job, result.task..result.task + 1));
+            }
+        }
         for id in concerned {
             self.jobs.entry(id).and_modify(|job| job.advance(&mut self.out));
         }
@@ -301,6 +335,9 @@ impl Jobs {
             match sequel {
                 Sequel::Load(load) => self.out.tell_driver(ForDriver::Load(load)),
                 Sequel::Show(id, progress) => _ = self.jobs.entry(id).and_modify(|job| job.show(progress)),
+                Sequel::Grow { job, total } => {
+                    self.jobs.entry(job).and_modify(|job| job.grow(&mut self.out, total));
+                }
                 Sequel::Admit { job, first, tasks } => {
                     self.jobs.entry(job).and_modify(|job| job.admit(&mut self.out, first, tasks));
                 }
@@ -314,7 +351,8 @@ impl Jobs {
             return self.end(id, State::Cancelled, Some(reason));
         }
         let is_unfinished = |job: &JobId| self.jobs.get(job).is_some_and(|job| job.end_state().is_none());
-        if !self.waiting.wait(id, self.lineage.earlier(id).filter(is_unfinished)) {
+        let unfinished = Vec::from_iter(self.followed_whole(id).filter(is_unfinished));
+        if !self.waiting.wait(id, unfinished) {
             self.jobs[&id].ask_for_work(&mut self.out);
         }
     }
@@ -325,7 +363,8 @@ impl Jobs {
         self.get(id).filter(|job| job.is_held())?;
         let cause = |earlier| obstacle(earlier, self.get(earlier));
         let is_blocked = |job| self.get(job).is_some_and(Job::is_held) && cause(job).is_some();
-        let earlier = self.lineage.above(id, is_blocked);
+        let mut earlier = self.lineage.above(id, is_blocked);
+        earlier.retain(|job| Some(*job) != self.jobs[&id].after_each());
         let forgotten = earlier.iter().filter(|job| self.get(**job).is_none());
         forgotten.chain(&earlier).copied().find_map(cause)
     }
@@ -338,7 +377,20 @@ impl Jobs {
         }
     }
 
+    /// Returns the jobs whose tasks follow these one by one.
+    fn tell_followers(&mut self, id: JobId, tasks: Range<TaskNumber>) -> Vec<JobId> {
+        let is_by_task = |job: &JobId| self.get(*job).is_some_and(|job| job.after_each() == Some(id));
+        let followers = Vec::from_iter(self.lineage.followers(id).filter(is_by_task));
+        for follower in &followers {
+            self.jobs.entry(*follower).and_modify(|job| job.stop_awaiting(tasks.clone()));
+        }
+        followers
+    }
+
     fn after_end(&mut self, id: JobId, state: State) {
+        for follower in self.tell_followers(id, 1..TaskNumber::MAX) {
+            self.jobs.entry(follower).and_modify(|job| job.advance(&mut self.out));
+        }
         self.waiting.withdraw(id);
         self.idle.clear(id);
         self.failed_reads.clear(id);

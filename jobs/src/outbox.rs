@@ -16,6 +16,8 @@ pub enum Sequel {
     Show(JobId, Progress),
     /// Added tasks may run. Any sooner, a crash could give their numbers, and so their results, to others.
     Admit { job: JobId, first: TaskNumber, tasks: Vec<Arc<ExplicitTask>> },
+    /// The same for tasks up to this number, which must be read.
+    Grow { job: JobId, total: u64 },
     /// A read that must see those writes.
     Load(Load),
 }

@@ -44,6 +44,7 @@ impl Node {
             intake,
             after: after.iter().copied().map(JobId).collect(),
             is_held: !after.is_empty(),
+            after_each: None,
         };
         self.jobs.take_up(job, work);
         self.drain();

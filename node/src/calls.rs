@@ -57,9 +57,9 @@ impl CallJob {
         let CallsOpening { folder, environment, umask, .. } = &self.opening;
         let details = TaskDetails {
             umask: *umask,
-            inputs: Vec::new(),
             view: sharing.map(|sharing| sharing.scope.terms(folder, sharing.taken).into()),
             turn: Some(Turn { interpreter, generation: number, folder: folder.clone() }),
+            ..TaskDetails::default()
         };
         let turn =
             Task { env: environment.clone(), details: Some(details), ..Task::new(Command::Direct(command)) };

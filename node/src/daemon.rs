@@ -22,7 +22,7 @@ pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hangup = signal(SignalKind::hangup())?;
-        let node = Node::start(Plan { home, config, key, site, only_job: None }).await?;
+        let node = Node::start(Plan { lasting_home: home.clone(), home, config, key, site, only_job: None }).await?;
         let (driver, status) = (node.handle(), node.status());
         let addresses = status.addresses.join(" ");
         tracing::info!(name = status.name, id = %status.id, role = status.role, addresses, "the node is serving");

@@ -28,7 +28,7 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    /// Takes its settings from `config_home`, which it leaves untouched and which need not exist.
+    /// Takes its settings from `config_home`, which need not exist, and where it writes only cached results.
     /// Outside a grid it makes room for `cpus_wanted`, as GNU parallel does for `-j`.
     pub fn start(config_home: &Path, cpus_wanted: Option<u32>) -> Result<Self> {
         let mut config = Config::load(config_home)?;
@@ -46,6 +46,7 @@ impl Embedded {
         let only_job = Some(JobId(JOB_IDS + getrandom::u64()? % JOB_IDS));
         let plan = Plan {
             home: std::path::absolute(home.path())?,
+            lasting_home: std::path::absolute(config_home)?,
             config,
             key: Key::from_seed(potluck_config::random_secret()?),
             site: None,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
@@ -16,6 +16,9 @@ use crate::driver::JobsHandle;
 /// How long the outputs of earlier jobs stay in memory after the last load.
 const KEEP_OUTPUTS: Duration = Duration::from_secs(60);
 
+/// The files that a task read are best looked at soon, before they change.
+const KEEP_RESULTS_EVERY: Duration = Duration::from_secs(1);
+
 /// Whoever forgets a job holds it meanwhile, so that no load takes an output that is about to go.
 pub type SharedLoader = Arc<Mutex<Loader>>;
 
@@ -23,22 +26,39 @@ pub type SharedLoader = Arc<Mutex<Loader>>;
 pub fn start(loader: SharedLoader, cache: Cache, engine: JobsHandle) -> io::Result<Sender<Load>> {
     let (sender, loads) = mpsc::channel();
     let serve = move || {
-        let mut last_fault = None;
+        let (mut last_fault, mut last_load) = (None, Instant::now());
+        let mut pause = KEEP_RESULTS_EVERY;
         loop {
-            match loads.recv_timeout(KEEP_OUTPUTS) {
+            let fault = match loads.recv_timeout(pause) {
                 Ok(load) => {
-                    let fault = answer(load, &mut loader.lock(), &cache, &engine);
-                    if let Some(fault) = fault.filter(|fault| last_fault.as_ref() != Some(fault)) {
-                        tracing::error!("{fault}; the job goes on waiting");
-                        last_fault = Some(fault);
-                    }
+                    last_load = Instant::now();
+                    // A task may need the result of one that has only just ended.
+                    let unkept = keep_results(&loader, &cache).err().map(|fault| format!("{fault:#}"));
+                    answer(load, &mut loader.lock(), &cache, &engine).or(unkept)
                 }
-                Err(RecvTimeoutError::Timeout) => loader.lock().clear(),
+                Err(RecvTimeoutError::Timeout) => {
+                    if last_load.elapsed() >= KEEP_OUTPUTS {
+                        last_load = Instant::now();
+                        loader.lock().clear();
+                    }
+                    keep_results(&loader, &cache).err().map(|fault| format!("{fault:#}"))
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
+            };
+            if let Some(fault) = fault.filter(|fault| last_fault.as_ref() != Some(fault)) {
+                tracing::error!("{fault}; the job goes on waiting");
+                last_fault = Some(fault);
             }
+            pause = if loader.lock().expects_results() { KEEP_RESULTS_EVERY } else { KEEP_OUTPUTS };
         }
     };
     thread::Builder::new().name("loader".into()).spawn(serve).map(|_| sender)
+}
+
+/// Returns once the cache has been offered every outcome that is on disk.
+pub fn keep_results(loader: &SharedLoader, cache: &Cache) -> anyhow::Result<()> {
+    let freed = loader.lock().keep_results()?;
+    cache.release(freed)
 }
 
 /// Returns the disk's fault, if there was one.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use potluck_cache::ResultCache;
 use potluck_config::{Config, create_folder};
 use potluck_control::views::StatusView;
 use potluck_dashboard::Dashboard;
@@ -33,6 +34,8 @@ const LOCK_FILE: &str = "node.lock";
 pub struct Plan {
     /// Absolute.
     pub home: PathBuf,
+    /// The home that holds the cache of results. A node that lives as long as one command uses its user's.
+    pub lasting_home: PathBuf,
     pub config: Config,
     pub key: Key,
     /// The address of a worker's peer.
@@ -60,7 +63,7 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 impl Node {
     /// Returns once commands can connect.
-    pub async fn start(Plan { home, config, key, site, only_job }: Plan) -> Result<Self> {
+    pub async fn start(Plan { home, lasting_home, config, key, site, only_job }: Plan) -> Result<Self> {
         open_files::raise();
         if only_job.is_none() {
             home_machine::claim(&home)?;
@@ -93,6 +96,7 @@ impl Node {
         let addresses = network.as_ref().map(Network::addresses).unwrap_or_default();
         let card = Card { id: key.id(), name: settings::name(&config), addresses };
         let url = dashboard.as_ref().map(Dashboard::url).transpose()?;
+        let results = ResultCache { folder: lasting_home.join("results"), limit: config.storage.results };
         let profile = Profile { home: home.clone(), config, card, site, dashboard: url };
         let grid = network.map(|network| (network.clone(), Transfers::new(network, blobs, key.clone())));
         let projects = Arc::new(Projects::new(store.clone(), key.clone()));
@@ -105,7 +109,7 @@ impl Node {
             move |sequence| handle.report_durable(sequence)
         };
         let journal = Journal::start(store.clone(), on_durable)?;
-        let mut loader = Loader::new(store.clone());
+        let mut loader = Loader::new(store.clone(), results);
         let jobs = loader.at_start(profile.site.is_none())?;
         let loader = SharedLoader::new(loader.into());
         let listener = server::bind(&home, profile.config.node.users.as_deref())?;

@@ -97,6 +97,7 @@ pub(crate) fn short(hash: &[u8; 32]) -> Version {
 }
 
 /// What an earlier job did at one path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Inherited {
     File {
         blob: Blob,

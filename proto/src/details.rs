@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::calls::Turn;
 use crate::message::view::ViewTerms;
-use crate::{Content, OutputFile, RelativePath, Task};
+use crate::{Blob, Content, OutputFile, RelativePath, Task};
 
 /// The bits of a mode that travel: all but setuid and setgid.
 pub const CARRIED_MODE: u32 = 0o1777;
@@ -73,9 +73,21 @@ pub struct TaskDetails {
     pub view: Option<Arc<ViewTerms>>,
     /// Only in a job of calls.
     pub turn: Option<Turn>,
+    /// With none, it is `/dev/null`.
+    pub stdin: Option<Blob>,
+    /// Its outcome is to say what it read.
+    pub notes_reads: bool,
 }
 
 impl Task {
+    pub fn stdin(&self) -> Option<Blob> {
+        self.details.as_ref()?.stdin
+    }
+
+    pub fn notes_reads(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.notes_reads)
+    }
+
     pub fn view(&self) -> Option<&ViewTerms> {
         self.details.as_ref()?.view.as_deref()
     }

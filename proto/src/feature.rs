@@ -40,6 +40,9 @@ impl Feature {
     /// Tasks that are the turns of an interpreter, their streams, and views that follow a project's changes.
     pub const CALLS: Self = Self(Cow::Borrowed("calls"));
 
+    /// Tasks that have a stdin or whose reads are noted, and views that use the outputs which a host has made.
+    pub const PIPELINES: Self = Self(Cow::Borrowed("pipelines"));
+
     /// A machine that can mount a view, and has this build's kind of processor.
     pub fn view_mounts() -> Self {
         Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
@@ -97,7 +100,16 @@ pub struct Features(BTreeSet<Feature>);
 impl Features {
     /// Those that every node of this build has.
     pub fn built_in() -> Self {
-        Self([Feature::SIGNED_TERMS, Feature::FILE_DETAILS, Feature::VIEWS, Feature::CALLS].into())
+        Self(
+            [
+                Feature::SIGNED_TERMS,
+                Feature::FILE_DETAILS,
+                Feature::VIEWS,
+                Feature::CALLS,
+                Feature::PIPELINES,
+            ]
+            .into(),
+        )
     }
 
     pub fn from_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, FeatureError> {
@@ -184,8 +196,10 @@ mod tests {
 
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
-        let features =
-            decoded(&["later", "calls", "views", "signed-terms", "file-details"].map(String::from)).unwrap();
+        let features = decoded(
+            &["later", "pipelines", "calls", "views", "signed-terms", "file-details"].map(String::from),
+        )
+        .unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());
         assert_eq!(features.without(&Features::built_in()).to_string(), "the feature `later`");
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, Favours, JobFeatures, NodeId, RelativePath, Requirement, Task, TaskNumber};
+use crate::{Amounts, Blob, Favours, JobFeatures, NodeId, RelativePath, Requirement, Task, TaskNumber};
 
 /// What a node says of a job that no other node can help. Clients know the notice by these words.
 pub const STRANDED: &str = "its tasks must stay on this node, which cannot run them";
@@ -128,6 +128,16 @@ pub trait Bag: Send + Sync {
     /// What every one of its tasks asks of its host's release. It is the same for the whole life of the job.
     fn features(&self) -> JobFeatures {
         JobFeatures::default()
+    }
+
+    /// The least time between the starts of two of its tasks.
+    fn spacing(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The largest of the task's inputs that an earlier task made for it alone.
+    fn handed_on(&self, _number: TaskNumber) -> Option<Blob> {
+        None
     }
 
     /// The only sellers that may run its tasks beside this node's own site, if it names any.

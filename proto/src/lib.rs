@@ -8,6 +8,7 @@ pub mod frame;
 pub mod limits;
 pub mod message;
 pub mod place;
+pub mod reads;
 pub mod requirement;
 pub mod settings;
 pub mod signed;

@@ -327,6 +327,10 @@ pub const KNOWN_SELLERS: usize = 1024;
 pub const KNOWN_CARDS: usize = 4096;
 /// Large inputs that a buyer remembers having sent to each seller.
 pub const REMEMBERED_INPUTS: usize = 64;
+/// Large outputs of which a buyer remembers the host, and a host the buyer.
+pub const REMEMBERED_OUTPUTS: usize = 10_000;
+/// Smaller files are not worth choosing a seller for.
+pub const LARGE_INPUT_BYTES: u64 = MIB as u64;
 /// Past this many accounts, receipts from strangers are refused.
 pub const ACCOUNTS: usize = 100_000;
 /// Records on their way to disk. Past this, no new task starts until the disk catches up.
@@ -511,3 +515,20 @@ pub const TURN_TIME: std::time::Duration = std::time::Duration::from_secs(10);
 pub const TURN_LINGER: std::time::Duration = std::time::Duration::from_millis(500);
 /// How long a guest's interpreter keeps its memory without a turn.
 pub const INTERPRETER_IDLE: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// The names of all that one cached task reads. It is about 200,000 paths.
+pub const NOTED_READ_BYTES: usize = 16 * MIB;
+/// A cache knows a larger file by its size and its times, as reading it through would take too long.
+pub const HASHED_FILE_BYTES: u64 = 4096 * MIB as u64;
+/// Results that a cache holds for one command, each for other files.
+pub const RESULTS_PER_COMMAND: usize = 4;
+/// Files whose hashes a cache remembers.
+pub const REMEMBERED_DIGESTS: u64 = 500_000;
+/// Different things that are noted of one job's use of the cache.
+pub const CACHE_NOTES: u64 = 1000;
+/// By default, all that it keeps.
+pub const RESULT_CACHE_BYTES: u64 = 10 * 1024 * MIB as u64;
+/// Snapshots whose listings a buyer holds in memory for its hosts. A stream or a stage may have one for each task.
+pub const OPEN_VIEWS: usize = 128;
+/// A block or a record of `--pipe`, which is held in memory.
+pub const RECORD_BYTES: usize = 1024 * MIB;

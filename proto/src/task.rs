@@ -78,10 +78,11 @@ impl Task {
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
-        self.inputs.iter().filter_map(|input| match input.kind {
+        let files = self.inputs.iter().filter_map(|input| match input.kind {
             InputKind::File { blob, .. } => Some(blob),
             InputKind::Folder => None,
-        })
+        });
+        self.stdin().into_iter().chain(files)
     }
 }
 
@@ -218,13 +219,15 @@ pub struct Outcome {
     pub files: Vec<OutputFile>,
     /// A program that the command named and this machine lacks, whatever the exit status.
     pub missing_program: Option<String>,
+    /// The encoded [`Reads`](crate::reads::Reads) of a successful task that was to note them.
+    pub reads: Option<Content>,
 }
 
 impl Outcome {
     /// An outcome with no output.
     pub fn bare(ending: Ending) -> Self {
-        let (stdout, stderr) = Default::default();
-        Self { ending, usage: Usage::default(), stdout, stderr, files: Vec::new(), missing_program: None }
+        let (usage, stdout, stderr, files, missing_program, reads) = Default::default();
+        Self { ending, usage, stdout, stderr, files, missing_program, reads }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -233,6 +236,6 @@ impl Outcome {
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         let files = self.files.iter().map(|file| &file.content);
-        [&self.stdout, &self.stderr].into_iter().chain(files).filter_map(Content::blob)
+        [&self.stdout, &self.stderr].into_iter().chain(files).chain(&self.reads).filter_map(Content::blob)
     }
 }

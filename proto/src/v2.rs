@@ -27,7 +27,7 @@ frozen! {
         umask: u32,
         inputs: Vec<Attributes>,
         view: Option<Arc<ViewTerms>>,
-        ; local turn
+        ; local turn, stdin, notes_reads
     }
 
     struct FileDetails = crate::FileDetails {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use potluck_bag::ExplicitTask;
 use potluck_engine::barter::{Account, Record};
 use potluck_engine::jobs::{Change, Date};
-use potluck_proto::{Favours, Hash, JobId, NodeId, TaskNumber};
+use potluck_proto::{Bag, Favours, Hash, JobId, NodeId, TaskNumber};
 use rusqlite::{Result, Transaction};
 
 use crate::clock::Clock;
 use crate::columns::{Coded, integer};
 use crate::database::Fact;
 use crate::jobs::keep_blob;
-use crate::{accounts, results};
+use crate::{accounts, parts, results};
 
 /// The files that a change names, which must reach the disk before it does.
 pub fn blobs_of(change: &Change) -> Vec<Hash> {
@@ -22,6 +22,11 @@ pub fn blobs_of(change: &Change) -> Vec<Hash> {
         Change::Added { tasks, .. } => {
             tasks.iter().flat_map(|task| task.blobs()).map(|blob| blob.hash).collect()
         }
+        Change::AddedParts { parts, .. } => parts
+            .iter()
+            .flat_map(|part| part.blobs().chain(part.stdin_blobs()))
+            .map(|blob| blob.hash)
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -45,6 +50,9 @@ impl<'a> Commit<'a> {
         match change {
             Change::Record(record) => self.write_record(record, clock, date),
             Change::Added { job, first, tasks } => self.add_tasks(*job, *first, tasks),
+            Change::AddedParts { job, parts } => parts.iter().try_for_each(|part| {
+                parts::insert(self.db, *job, part).and_then(|()| self.add_to_total(*job, part.task_count()))
+            }),
             Change::Grown { job, turns } => self.add_to_total(*job, *turns),
             Change::Closed { job, is_abandoned } => {
                 self.execute("UPDATE setups SET abandoned = ? WHERE job = ?", (is_abandoned, integer(job.0)))

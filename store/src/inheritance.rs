@@ -17,6 +17,7 @@ use crate::columns::{Coded, decoded, integer, unsigned};
 use crate::database::Store;
 use crate::jobs::JobTable;
 use crate::links::{self, Entries, Link};
+use crate::parts::PartTable;
 
 /// Outputs that have been read from the database, as the inputs that they would be. It holds only
 /// while no job is forgotten.
@@ -51,10 +52,20 @@ impl Inheritance {
             }
         }
         for (id, job) in missing {
-            let outputs = self.made(store, id, 1..TaskNumber::MAX)?.into_iter().map(legacy).collect();
+            let outputs = self.legacies(store, id, 1..TaskNumber::MAX)?;
             self.index.insert(id, job.after, &job.description.folder, outputs);
         }
         Ok(self.index.seen_from(folder, after))
+    }
+
+    /// What these tasks leave to those that follow.
+    pub fn legacies(
+        &mut self,
+        store: &Store,
+        job: JobId,
+        tasks: Range<TaskNumber>,
+    ) -> Result<Vec<(RelativePath, Legacy, Attributes)>> {
+        Ok(self.made(store, job, tasks)?.into_iter().map(legacy).collect())
     }
 
     /// The outputs of one task: those that it was given, and then those that it made or changed.
@@ -87,11 +98,14 @@ impl Inheritance {
                 explicit.task(&Default::default())
             }
             None => {
-                if self.recipe.as_ref().is_none_or(|(id, _)| *id != job) {
-                    self.recipe = JobTable(store).recipe(job)?.map(|recipe| (job, recipe));
+                if self
+                    .recipe
+                    .as_ref()
+                    .is_none_or(|(id, recipe)| *id != job || !recipe.tasks().contains(&task))
+                {
+                    self.recipe = PartTable(store).recipe_of(job, task)?.map(|recipe| (job, recipe));
                 }
-                let recipe =
-                    self.recipe.as_ref().filter(|(_, recipe)| (1..=recipe.task_count()).contains(&task));
+                let recipe = self.recipe.as_ref().filter(|(_, recipe)| recipe.tasks().contains(&task));
                 recipe.with_context(|| format!("job {job} has no task {task}"))?.1.task(task, 1)
             }
         };

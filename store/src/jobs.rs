@@ -14,7 +14,7 @@ use potluck_engine::jobs::{
 };
 use potluck_project::Sharing;
 use potluck_proto::message::trade::User;
-use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber};
+use potluck_proto::{Bag, Favours, Hash, JobId, JobTerms, TaskNumber, limits};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
 use crate::columns::{Coded, decoded, integer, unsigned};
@@ -48,13 +48,18 @@ impl JobTable<'_> {
         let (total, links, hashes, intake) = match &tasks {
             ProposedTasks::Template(recipe) => {
                 let hashes = recipe.blobs().map(|blob| blob.hash).collect();
-                (recipe.task_count(), recipe.named_links().cloned().collect(), hashes, Intake::Closed)
+                let grows = recipe.extras().grows;
+                let intake =
+                    if grows { Intake::Open { idle_limit: limits::OPEN_JOB_IDLE } } else { Intake::Closed };
+                (recipe.task_count(), recipe.named_links().cloned().collect(), hashes, intake)
             }
             ProposedTasks::Explicit(setup) => {
                 (0, Vec::new(), Vec::new(), Intake::Open { idle_limit: setup.idle_limit })
             }
             ProposedTasks::Turns(..) => (0, Vec::new(), Vec::new(), Intake::Turns),
         };
+        let after_each =
+            if let ProposedTasks::Template(recipe) = &tasks { recipe.extras().after_each } else { None };
         self.0.sync_blobs(&hashes)?;
         let submitted = Date(Timestamp::now().as_microsecond());
         let id = self.0.write(|db| {
@@ -66,18 +71,25 @@ impl JobTable<'_> {
             let id = JobId(db.last_insert_rowid().unsigned_abs());
             insert_tasks(db, id, &terms, &tasks)?;
             after.iter().try_for_each(|&earlier| insert_edge(db, Edge { follower: id, earlier }, false))?;
-            after.iter().try_for_each(|&earlier| gaps::pass_on(db, earlier, id))?;
+            if let Some(earlier) = after_each {
+                db.execute("REPLACE INTO dependencies VALUES (?, ?, 1, 1)", [id.0, earlier.0].map(integer))?;
+            }
+            after.iter().chain(&after_each).try_for_each(|&earlier| gaps::pass_on(db, earlier, id))?;
             hashes.iter().try_for_each(|&hash| keep_blob(db, id, hash)).map(|()| id)
         })?;
         let description = Description { id, user, name, folder, links, submitted };
         let progress = Progress { total, ..Progress::default() };
         let source = match tasks {
+            ProposedTasks::Template(recipe) if recipe.extras().is_gradual() => {
+                Source::Gradual { model: Arc::new(*recipe), tasks: Vec::new() }
+            }
             ProposedTasks::Template(recipe) => Source::Template(Arc::new(*recipe)),
             ProposedTasks::Explicit(setup) => Source::Explicit { setup, tasks: Vec::new() },
             ProposedTasks::Turns(bag, _) => Source::Turns(bag),
         };
         let work = Work { terms, source, past: JobPast::default(), failed: FailedTasks::new() };
-        Ok((StoredJob { description, progress, intake, is_held: !after.is_empty(), after }, work))
+        let (is_held, after) = (!after.is_empty(), after.into_iter().chain(after_each).collect());
+        Ok((StoredJob { description, progress, intake, is_held, after, after_each }, work))
     }
 
     /// The last job from before this release first opened the database. Call it before any is added.
@@ -179,7 +191,10 @@ fn stored_job(db: &Connection, row: &Row) -> rusqlite::Result<StoredJob> {
         edges.query_map([integer(description.id.0)], |row| Ok((JobId(unsigned(row, 0)?), row.get(1)?)))?;
     let is_met: BTreeMap<JobId, bool> = edges.collect::<Result<_, _>>()?;
     let is_held = is_met.values().any(|is_met| !is_met);
-    Ok(StoredJob { description, progress, intake, after: is_met.into_keys().collect(), is_held })
+    let mut by_task = db.prepare_cached("SELECT earlier FROM dependencies WHERE job = ? AND by_task")?;
+    let after_each =
+        by_task.query_row([integer(description.id.0)], |row| unsigned(row, 0).map(JobId)).optional()?;
+    Ok(StoredJob { description, progress, intake, after: is_met.into_keys().collect(), is_held, after_each })
 }
 
 fn user_column(user: User) -> Option<u32> {
@@ -204,6 +219,10 @@ fn insert_tasks(
     let (job, terms) = (integer(job.0), Coded(terms));
     match tasks {
         ProposedTasks::Template(recipe) => {
+            if recipe.extras().grows {
+                let setup = ExplicitSetup { idle_limit: limits::OPEN_JOB_IDLE, ..ExplicitSetup::default() };
+                db.execute("INSERT INTO setups VALUES (?, ?, ?, NULL)", (job, &terms, Coded(&setup)))?;
+            }
             db.prepare_cached("INSERT INTO recipes VALUES (?, ?, ?)")?.execute((job, terms, Coded(&**recipe)))
         }
         ProposedTasks::Explicit(setup) => db
@@ -215,12 +234,12 @@ fn insert_tasks(
 }
 
 fn insert_edge(db: &Transaction, Edge { follower, earlier }: Edge, is_met: bool) -> rusqlite::Result<()> {
-    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO dependencies VALUES (?, ?, ?)")?;
+    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO dependencies VALUES (?, ?, ?, 0)")?;
     insert.execute((integer(follower.0), integer(earlier.0), is_met)).map(drop)
 }
 
 pub(crate) fn keep_blob(db: &Transaction, job: JobId, hash: Hash) -> rusqlite::Result<()> {
-    db.prepare_cached("INSERT OR IGNORE INTO job_blobs VALUES (?, ?)")?
+    db.prepare_cached("INSERT INTO job_blobs VALUES (?, ?, NULL) ON CONFLICT DO UPDATE SET passing = NULL WHERE passing IS NOT NULL")?
         .execute((integer(job.0), hash.0))
         .map(drop)
 }

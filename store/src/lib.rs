@@ -3,11 +3,13 @@
 //! [`Store`] is the open database. Each of the other types reads or writes one kind of thing in it.
 
 mod accounts;
+mod cache_notes;
 mod clock;
 mod columns;
 mod commit;
 mod database;
 mod disk;
+mod drawing;
 mod forms;
 mod gaps;
 mod inheritance;
@@ -16,12 +18,16 @@ mod journal;
 mod links;
 mod loader;
 mod open;
+mod parts;
+mod passing;
 mod project_inheritance;
 mod projects;
 mod results;
 mod retention;
+mod reuse;
 
 pub use accounts::AccountTable;
+pub use cache_notes::CacheNoteTable;
 pub use clock::{Clock, timestamp};
 pub use database::{DATABASE_FILE, Fact, Store};
 pub use disk::free_space;
@@ -31,6 +37,8 @@ pub use jobs::{JobTable, Proposal, ProposedTasks};
 pub use journal::Journal;
 pub use loader::Loader;
 pub use open::{Durability, check as check_database};
+pub use parts::PartTable;
+pub use passing::release_passing;
 pub use projects::{ChunkRead, ProjectTable};
 pub use results::ResultTable;
 pub use retention::Retention;

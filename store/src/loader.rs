@@ -1,13 +1,15 @@
 //! Reads what the engine needs to run a job, or some of its explicit tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
+use potluck_cache::ResultCache;
 use potluck_engine::barter::{JobPast, Tries};
 use potluck_engine::jobs::{FailedTasks, Intake, LoadedTask, NotLoaded, Source, StoredJob, Work};
+use potluck_proto::message::trade::User;
 use potluck_proto::{
     Attributes, Blob, Fate, Hash, Input, JobId, JobTerms, OutputFile, RelativePath, TaskNumber, codec, limits,
 };
@@ -16,8 +18,10 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use crate::clock::timestamp;
 use crate::columns::{Coded, decoded, integer, unsigned};
 use crate::database::Store;
+use crate::drawing::GradualJob;
 use crate::inheritance::Inheritance;
 use crate::jobs::{JobTable, keep_blob};
+use crate::reuse::{self, Reuse};
 use crate::{project_inheritance, projects};
 
 /// Keeps a blob from the cache's trimming until a job names it.
@@ -27,16 +31,63 @@ pub struct Loader {
     store: Arc<Store>,
     /// Kept between loads, since the followers of one job tend to be released together.
     outputs: Inheritance,
+    /// Nothing for a job of explicit tasks.
+    gradual: HashMap<JobId, Option<Arc<GradualJob>>>,
+    reuse: Reuse,
 }
 
 impl Loader {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { store, outputs: Inheritance::default() }
+    pub fn new(store: Arc<Store>, cache: ResultCache) -> Self {
+        let reuse = Reuse::new(store.clone(), cache);
+        Self { store, outputs: Inheritance::default(), gradual: HashMap::new(), reuse }
     }
 
     /// Call this when a job has been forgotten, and to free memory.
     pub fn clear(&mut self) {
         self.outputs = Inheritance::default();
+        self.gradual.clear();
+        self.reuse.clear();
+    }
+
+    /// Offers the cache the outcomes that wait for it. Returns the files that their jobs may no longer name.
+    pub fn keep_results(&mut self) -> Result<Vec<Hash>> {
+        let mut freed = Vec::new();
+        while let Some((id, queued)) = reuse::queued(&self.store)? {
+            let job = self.gradual(id)?.with_context(|| format!("job {id} has no recipe"))?;
+            let (numbers, outcomes): (Vec<_>, Vec<_>) = queued.into_iter().unzip();
+            // A task that has run has its part.
+            let recipes = job.draw(&self.store, &numbers, &mut |_| ())?.into_iter();
+            let tasks =
+                numbers.into_iter().zip(recipes.map(|recipe| recipe.unwrap_or_else(|_| job.model.clone())));
+            freed.extend(self.reuse.offer(&job, &Vec::from_iter(tasks), &outcomes)?);
+        }
+        Ok(freed)
+    }
+
+    /// Whether a job that it has lately loaded uses the cache.
+    pub fn expects_results(&self) -> bool {
+        self.gradual.values().flatten().any(|job| job.model.extras().caches)
+    }
+
+    /// For each task of a job that has not been submitted, why it would run, if it would.
+    pub fn forecast(&self, recipe: Recipe, terms: JobTerms, user: User) -> Result<Vec<Option<String>>> {
+        self.reuse.forecast(recipe, terms, user)
+    }
+
+    fn gradual(&mut self, id: JobId) -> Result<Option<Arc<GradualJob>>> {
+        if !self.gradual.contains_key(&id) {
+            let user = JobTable(&self.store)
+                .get(id)?
+                .with_context(|| format!("job {id} has been forgotten"))?
+                .description
+                .user;
+            let job = self.store.read(|db| template(db, id))?;
+            self.gradual.insert(
+                id,
+                job.map(|(terms, model)| GradualJob { id, user, terms, model: model.into() }.into()),
+            );
+        }
+        Ok(self.gradual[&id].clone())
     }
 
     /// Every job, oldest first. With `with_work`, those that were running have theirs, unless it cannot
@@ -65,33 +116,39 @@ impl Loader {
             ))));
         }
         let (past, failed) = self.store.read(|db| past(db, &job))?;
+        let all = 1..job.progress.total + 1;
+        let unfinished =
+            past.done.gaps(&all).flatten().take(limits::UNFINISHED_TASKS as usize + limits::TASKS_PER_BATCH);
+        let whole =
+            Vec::from_iter(job.after.iter().copied().filter(|earlier| Some(*earlier) != job.after_each));
         let (terms, source) = match self.store.read(|db| template(db, id))? {
             Some((terms, mut recipe)) => {
                 if job.is_held && recipe.sharing().is_some() {
-                    project_inheritance::inherit(&self.store, &mut recipe, &job.after, pin)?;
+                    project_inheritance::inherit(&self.store, &mut recipe, &whole, pin)?;
                     self.store.sync_blobs(&Vec::from_iter(recipe.blobs().map(|blob| blob.hash)))?;
                     self.release(id, &recipe, pin)?;
                 } else if job.is_held {
-                    let outputs = self.outputs.of_jobs(&self.store, &job.description.folder, &job.after)?;
+                    let outputs = self.outputs.of_jobs(&self.store, &job.description.folder, &whole)?;
                     if let Err(cause) = recipe.inherit_from(&outputs) {
                         return Ok(Err(NotLoaded::Impossible(cause.to_string())));
                     }
                     drop(outputs);
                     self.release(id, &recipe, pin)?;
                 }
-                (terms, Source::Template(Arc::new(recipe)))
+                self.gradual.remove(&id);
+                match recipe.extras().is_gradual() {
+                    true => (
+                        terms,
+                        Source::Gradual { model: Arc::new(recipe), tasks: self.tasks(id, unfinished, pin)? },
+                    ),
+                    false => (terms, Source::Template(Arc::new(recipe))),
+                }
             }
             None => {
                 let (terms, setup) = self.store.read(|db| setup(db, id))?;
                 if job.is_held {
                     self.store.write(|db| mark_met(db, id))?;
                 }
-                let all = 1..job.progress.total + 1;
-                let unfinished = past
-                    .done
-                    .gaps(&all)
-                    .flatten()
-                    .take(limits::UNFINISHED_TASKS as usize + limits::TASKS_PER_BATCH);
                 (terms, Source::Explicit { setup, tasks: self.tasks(id, unfinished, pin)? })
             }
         };
@@ -116,8 +173,33 @@ impl Loader {
         })
     }
 
-    /// Reads explicit tasks in turn, until they would fill the memory that is meant for them.
+    /// Reads at least the first of these tasks.
     pub fn tasks(
+        &mut self,
+        id: JobId,
+        numbers: impl IntoIterator<Item = TaskNumber>,
+        pin: Pin,
+    ) -> Result<Vec<(TaskNumber, LoadedTask)>> {
+        let Some(job) = self.gradual(id)? else { return self.explicit_tasks(id, numbers, pin) };
+        let (numbers, mut loaded, mut drawn) = (Vec::from_iter(numbers), Vec::new(), Vec::new());
+        for (&task, drawing) in numbers.iter().zip(job.draw(&self.store, &numbers, pin)?) {
+            match drawing {
+                Ok(recipe) => drawn.push((task, recipe)),
+                Err(not_ready) => loaded.push((task, not_ready)),
+            }
+        }
+        let is_looked_up = job.model.extras().caches && !drawn.is_empty();
+        let mut outcomes =
+            if is_looked_up { self.reuse.look_up(&job, &drawn, pin)? } else { Vec::new() }.into_iter();
+        loaded.extend(drawn.into_iter().map(|(task, recipe)| match outcomes.next().flatten() {
+            Some(outcome) => (task, LoadedTask::Cached(recipe, outcome)),
+            None => (task, LoadedTask::Drawn(recipe)),
+        }));
+        Ok(loaded)
+    }
+
+    /// Reads them in turn, until they would fill the memory that is meant for them.
+    fn explicit_tasks(
         &self,
         job: JobId,
         numbers: impl IntoIterator<Item = TaskNumber>,

@@ -17,6 +17,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("gaps.sql")),
     M::up(include_str!("projects.sql")),
     M::up(include_str!("calls.sql")),
+    M::up(include_str!("pipelines.sql")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{Cursor, Read};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bstr::BString;
@@ -9,11 +10,12 @@ use potluck_bag::{InputDetails, Recipe};
 use potluck_control::views::ResultView;
 use potluck_project::{Inherited, Rules, Ruling, Sharing, Snapshot, shown};
 use potluck_proto::place::{as_bytes, as_path, join};
-use potluck_proto::{Content, Fate, FileKind, JobId, OutputFile, State};
+use potluck_proto::{Attributes, Content, Fate, FileKind, JobId, OutputFile, State, TaskNumber};
 
 use crate::database::Store;
 use crate::jobs::JobTable;
 use crate::loader::Pin;
+use crate::parts::PartTable;
 use crate::projects::ProjectTable;
 use crate::results::ResultTable;
 
@@ -23,14 +25,13 @@ struct Heir<'a> {
     snapshot: Snapshot,
     umask: u32,
     pin: Pin<'a>,
+    /// All that has been done to the snapshot.
+    changes: Vec<(BString, Inherited, Attributes)>,
 }
 
 /// Gives the recipe a new snapshot, with the changes of all that it follows, the oldest job's first.
 pub fn inherit(store: &Store, recipe: &mut Recipe, after: &[JobId], pin: Pin) -> Result<()> {
-    let sharing = recipe.sharing().context("the job is in no shared project")?.clone();
-    let snapshot = ProjectTable(store).snapshot(&sharing)?;
-    let umask = recipe.details().map_or(0, InputDetails::umask);
-    let mut heir = Heir { store, sharing, snapshot, umask, pin };
+    let mut heir = Heir::new(store, recipe, pin)?;
     let (mut earlier, mut unvisited) = (BTreeMap::new(), after.to_vec());
     while let Some(id) = unvisited.pop() {
         if !earlier.contains_key(&id)
@@ -41,47 +42,98 @@ pub fn inherit(store: &Store, recipe: &mut Recipe, after: &[JobId], pin: Pin) ->
         }
     }
     for (job, folder) in earlier {
-        heir.take_from(job, &folder)?;
+        let mut cursor = Some(Default::default());
+        let pages = std::iter::from_fn(|| {
+            let page = ResultTable(store).results_after(job, cursor.take()?);
+            Some(page.inspect(|page| cursor = page.cursor).map(|page| page.results))
+        });
+        heir.take_from(job, &folder, pages)?;
     }
     ProjectTable(store).store_snapshot(&heir.snapshot, &mut heir.sharing, heir.pin)?;
     recipe.set_sharing(heir.sharing);
     Ok(())
 }
 
-impl Heir<'_> {
-    fn take_from(&mut self, job: JobId, folder: &[u8]) -> Result<()> {
-        let recipe = JobTable(self.store).recipe(job)?.filter(|recipe| recipe.sharing().is_some());
-        let sharing = recipe.as_ref().and_then(Recipe::sharing);
-        let before = sharing.map(|sharing| ProjectTable(self.store).snapshot(sharing)).transpose()?;
-        let mut rules =
-            sharing.zip(before.as_ref()).map(|(sharing, before)| Rules::new(&sharing.scope, before, folder));
+/// Gives a part the changes of that task in each of the jobs, which come with their folders. Its snapshot stays the
+/// job's, since one for each task would fill the disk.
+pub fn inherit_from_task(
+    store: &Store,
+    part: &mut Recipe,
+    jobs: &[(JobId, BString)],
+    task: TaskNumber,
+    pin: Pin,
+) -> Result<()> {
+    let mut heir = Heir::new(store, part, pin)?;
+    for (job, folder) in jobs {
+        heir.take_from(*job, folder, [ResultTable(store).result(*job, task)].into_iter())?;
+    }
+    part.inherit_changes(heir.changes);
+    Ok(())
+}
+
+/// The recipe of some tasks in a shared project, and what those saw.
+struct Seen {
+    recipe: Recipe,
+    snapshot: Arc<Snapshot>,
+}
+
+impl<'a> Heir<'a> {
+    fn new(store: &'a Store, recipe: &Recipe, pin: Pin<'a>) -> Result<Self> {
+        let sharing = recipe.sharing().context("the job is in no shared project")?.clone();
+        let (snapshot, umask) =
+            (ProjectTable(store).snapshot(&sharing)?, recipe.details().map_or(0, InputDetails::umask));
+        Ok(Self { store, sharing, snapshot, umask, pin, changes: Vec::new() })
+    }
+
+    fn take_from(
+        &mut self,
+        job: JobId,
+        folder: &[u8],
+        pages: impl Iterator<Item = Result<Vec<ResultView>>>,
+    ) -> Result<()> {
+        let is_shared = ProjectTable(self.store).sharing(job)?.is_some();
         let real_folder = as_path(folder).canonicalize().unwrap_or_else(|_| as_path(folder).into());
-        let (mut written, mut appended) = (HashSet::new(), BTreeMap::<BString, Vec<OutputFile>>::new());
-        let mut cursor = Default::default();
-        loop {
-            let page = ResultTable(self.store).results_after(job, cursor)?;
-            for result in page.results.iter().filter(|result| result.task.state == State::Succeeded) {
-                let changes = match recipe.as_ref().zip(rules.as_mut()) {
-                    Some((recipe, rules)) => applied(recipe, rules, result)?,
+        let (mut written, mut appended) = (HashSet::new(), BTreeMap::<BString, (_, Vec<OutputFile>)>::new());
+        let mut seen: Option<Seen> = None;
+        for page in pages {
+            for result in page?
+                .iter()
+                .filter(|result| result.task.state == State::Succeeded && !result.files.is_empty())
+            {
+                if is_shared
+                    && seen.as_ref().is_none_or(|seen| !seen.recipe.tasks().contains(&result.task.task))
+                {
+                    seen = Some(self.seen_by(job, result.task.task)?);
+                }
+                let changes = match &seen {
+                    Some(seen) => applied(seen, folder, result)?,
                     None => outputs(as_bytes(&real_folder), result),
                 };
                 for (path, file, is_appended) in changes {
                     if is_appended {
-                        appended.entry(path).or_default().push(file.clone());
+                        let before = || (seen.as_ref().map(|seen| seen.snapshot.clone()), Vec::new());
+                        appended.entry(path).or_insert_with(before).1.push(file.clone());
                     } else if written.insert(path.clone()) {
                         self.take(&path, file)?;
                     }
                 }
             }
-            match page.cursor {
-                Some(next) => cursor = next,
-                None => {
-                    return appended
-                        .iter()
-                        .try_for_each(|(path, pieces)| self.append(path, pieces, before.as_ref()));
-                }
-            }
         }
+        appended.iter().try_for_each(|(path, (before, pieces))| self.append(path, pieces, before.as_deref()))
+    }
+
+    fn seen_by(&self, job: JobId, task: TaskNumber) -> Result<Seen> {
+        let recipe =
+            PartTable(self.store).recipe_of(job, task)?.with_context(|| format!("job {job} is gone"))?;
+        let mut snapshot =
+            ProjectTable(self.store).snapshot(recipe.sharing().context("its task shares nothing")?)?;
+        recipe.apply_inherited(&mut snapshot);
+        Ok(Seen { recipe, snapshot: snapshot.into() })
+    }
+
+    fn change(&mut self, path: &[u8], change: Inherited, attributes: Attributes) {
+        self.changes.push((path.into(), change.clone(), attributes));
+        self.snapshot.inherit(&self.sharing.scope, path, change, attributes, self.umask);
     }
 
     fn take(&mut self, path: &[u8], file: &OutputFile) -> Result<()> {
@@ -95,7 +147,7 @@ impl Heir<'_> {
                 executable: file.executable,
             },
         };
-        self.snapshot.inherit(&self.sharing.scope, path, change, file.attributes(), self.umask);
+        self.change(path, change, file.attributes());
         Ok(())
     }
 
@@ -127,7 +179,7 @@ impl Heir<'_> {
             }
         };
         let attributes = pieces.last().map(OutputFile::attributes).unwrap_or_default();
-        self.snapshot.inherit(&self.sharing.scope, path, change, attributes, self.umask);
+        self.change(path, change, attributes);
         Ok(())
     }
 }
@@ -135,7 +187,12 @@ impl Heir<'_> {
 /// Each with its absolute path, and whether it is a piece for the end of a file.
 type Change<'a> = (BString, &'a OutputFile, bool);
 
-fn applied<'a>(recipe: &Recipe, rules: &mut Rules, result: &'a ResultView) -> Result<Vec<Change<'a>>> {
+fn applied<'a>(
+    Seen { recipe, snapshot }: &Seen,
+    folder: &[u8],
+    result: &'a ResultView,
+) -> Result<Vec<Change<'a>>> {
+    let mut rules = Rules::new(&recipe.sharing().context("its task shares nothing")?.scope, snapshot, folder);
     let effects = recipe.effects(result.task.task, result.files.iter().map(|view| &view.file));
     let rulings = rules.of_task(&effects)?;
     let applied = effects.into_iter().zip(rulings).filter(|(_, ruling)| *ruling == Ruling::Apply);

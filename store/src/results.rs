@@ -14,6 +14,7 @@ use crate::columns::{Coded, decoded, integer, unsigned};
 use crate::database::Store;
 use crate::inheritance::Inheritance;
 use crate::jobs::keep_blob;
+use crate::{passing, reuse};
 use potluck_control::views::{FileView, ResultView, TaskView};
 use potluck_control::{Cursor, Delivery};
 
@@ -81,7 +82,17 @@ pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
             Coded(&file),
         ))?;
     }
-    outcome.blobs().try_for_each(|blob| keep_blob(db, result.job, blob.hash))
+    if result.succeeded && outcome.reads.is_some() {
+        reuse::queue(db, result.job, result.task, outcome)?;
+    }
+    match outcome.stdout.blob() {
+        Some(blob) if result.succeeded && passing::is_passing(db, result.job, result.task)? => {
+            passing::hold(db, result.job, blob.hash)?;
+        }
+        blob => blob.into_iter().try_for_each(|blob| keep_blob(db, result.job, blob.hash))?,
+    }
+    let others = outcome.files.iter().map(|file| &file.content).chain([&outcome.stderr]);
+    others.filter_map(Content::blob).try_for_each(|blob| keep_blob(db, result.job, blob.hash))
 }
 
 fn task_view(row: &Row) -> rusqlite::Result<TaskView> {
@@ -89,7 +100,7 @@ fn task_view(row: &Row) -> rusqlite::Result<TaskView> {
     let unrun = TaskView { reason: row.get(6)?, ..TaskView::bare(unsigned(row, 0)?, state) };
     let (node, attempts): (String, u32) = (row.get(2)?, row.get(3)?);
     if node.is_empty() && attempts == 0 {
-        return Ok(unrun);
+        return Ok(TaskView { exit_code: unrun.is_cached().then_some(0), ..unrun });
     }
     Ok(TaskView {
         node: Some(node),
@@ -145,6 +156,11 @@ impl ResultTable<'_> {
 
     pub fn results_from(&self, job: JobId, task: TaskNumber) -> Result<Page> {
         self.page(job, "task >= ? ORDER BY task", integer(task))
+    }
+
+    /// It is empty if the task has none.
+    pub(crate) fn result(&self, job: JobId, task: TaskNumber) -> Result<Vec<ResultView>> {
+        Ok(self.page(job, "task = ?", integer(task))?.results)
     }
 
     pub fn results_after(&self, job: JobId, Cursor(cursor): Cursor) -> Result<Page> {

@@ -20,7 +20,7 @@ if [[ ! -d $(rustc --print target-libdir --target $triple) ]]; then
         say "fetching Rust $conda_rust from conda-forge into $toolchain"
         # Its dependencies are a C compiler and libraries that the machine has already.
         micromamba create --yes --quiet --no-deps --prefix "$toolchain" --override-channels --channel conda-forge \
-            "rust=$conda_rust" "rust-std-$triple=$conda_rust" >&2
+            "rust=$conda_rust" "rust-std-$(rustc --print host-tuple)=$conda_rust" "rust-std-$triple=$conda_rust" >&2
     fi
     toolchain_path=$toolchain/bin:$PATH
     toolchain_options=(--ignore-rust-version)

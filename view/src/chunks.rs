@@ -205,7 +205,7 @@ fn unpack(chunk: Chunk, length: usize) -> Result<Vec<u8>, Fault> {
             bytes
         }
         Chunk::Unreadable(cause) => return Err(Fault::Task(cause)),
-        Chunk::Elsewhere { .. } => return Err(Fault::nonsense()),
+        Chunk::Elsewhere { .. } | Chunk::OfOutput(_) => return Err(Fault::nonsense()),
     };
     if bytes.len() == length { Ok(bytes) } else { Err(Fault::nonsense()) }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bstr::BString;
 use potluck_proto::message::probe::Probe;
 use potluck_proto::message::trade::{Order, OrderId, User};
-use potluck_proto::{Bag, Favours, Feature, Hash, JobId, JobTerms, TaskNumber, Time};
+use potluck_proto::{Bag, Favours, Feature, Hash, JobId, JobTerms, TaskNumber, Time, limits};
 
 use super::attempts::Attempts;
 use super::omissions::Omissions;
@@ -19,9 +19,6 @@ use super::slots::OrderSpec;
 use super::tracked::Tracked;
 use crate::NewJob;
 use crate::context::Context;
-
-/// Smaller inputs are not worth choosing a seller for.
-const LARGE_INPUT_BYTES: u64 = 1 << 20;
 
 /// A job stays here after its end until its last attempt is settled, so that the sellers are paid.
 pub type Jobs = Tracked<JobId, Job>;
@@ -40,6 +37,8 @@ pub struct Job {
     pub results: Results,
     pub spending: Spending,
     pub deadline: Option<Deadline>,
+    /// While its bag's spacing holds its next task back.
+    pub next_start: Option<Time>,
 }
 
 /// What the first ready task says of them all.
@@ -71,6 +70,7 @@ impl Job {
             results,
             spending,
             deadline: terms.deadline.map(|whole| Deadline::new(now, whole, past.age)),
+            next_start: None,
         }
     }
 
@@ -79,7 +79,8 @@ impl Job {
         self.sample.get_or_insert_with(|| {
             let task = self.bag.task(task, 1);
             let largest = task.blobs().max_by_key(|blob| blob.size);
-            let large_input = largest.filter(|blob| blob.size >= LARGE_INPUT_BYTES).map(|blob| blob.hash);
+            let large_input =
+                largest.filter(|blob| blob.size >= limits::LARGE_INPUT_BYTES).map(|blob| blob.hash);
             Sample { large_input, home_env: task.home.env }
         });
     }
@@ -123,13 +124,19 @@ impl Job {
         self.queues.get(&QueueKind::Main)?.order
     }
 
-    /// How many more tasks `-j` and `--halt` let be in flight.
+    pub fn allow_next_start(&mut self) {
+        self.next_start = None;
+        self.queues.reconsider();
+    }
+
+    /// How many more tasks `-j`, `--halt` and `--delay` let be in flight.
     pub fn room_to_start(&self, attempts: &Attempts) -> u64 {
-        match self.terms.at_once {
-            _ if self.results.is_halting() => 0,
+        let room = match self.terms.at_once {
+            _ if self.results.is_halting() || self.next_start.is_some() => 0,
             Some(most) => u64::from(most).saturating_sub(attempts.tasks_in_flight(self.id)),
             None => u64::MAX,
-        }
+        };
+        if self.bag.spacing().is_some() { room.min(1) } else { room }
     }
 
     pub fn purse(&self, now: Time, attempts: &Attempts) -> Purse {

@@ -42,7 +42,7 @@ use payment::Bill;
 use placement::{Placement, file_queues};
 use potluck_proto::message::trade::{AttemptReport, Grant, Return, Stand, Ticket};
 use potluck_proto::{
-    AttemptId, Blob, JobId, JobTerms, NodeId, Offer, Seat, State, TaskNumber, TaskSet, Time,
+    AttemptId, Blob, JobId, JobTerms, NodeId, Offer, Outcome, Seat, State, TaskNumber, TaskSet, Time,
 };
 use results::Source;
 use runner::{JobEvent, JobView, Parts};
@@ -100,6 +100,12 @@ impl Buyer {
     pub fn take_ready(&mut self, context: &mut Context, id: JobId, tasks: TaskSet) {
         if self.jobs.get(id).is_some_and(|job| job.results.grows()) {
             self.add_tasks(context, id, &tasks);
+        }
+    }
+
+    pub fn reuse(&mut self, context: &mut Context, id: JobId, task: TaskNumber, outcome: Outcome) {
+        if let Some(mut scope) = self.split(context).1.scope(id) {
+            scope.reuse(task, outcome);
         }
     }
 
@@ -298,6 +304,7 @@ impl Buyer {
         job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
         if !withdrawn {
             fates::check_links(&mut finish.outcome.files, || job.bag.task(task, finish.slot).inputs);
+            self.slots.makers.note(seller, &finish.outcome);
             job.omissions.note(context, &finish, self.slots.machines(seller));
             // `-j`, `--halt` and the budget are shared by all the job's queues.
             job.queues.reconsider_beside(order);
@@ -325,6 +332,9 @@ impl Buyer {
         }
         if let Some(awaiting) = self.timers.take_review(context.now) {
             self.review(context, awaiting);
+        }
+        while let Some(id) = self.timers.take_start(context.now) {
+            self.jobs.edit(id).into_iter().for_each(Job::allow_next_start);
         }
         self.slots.tick(context.now);
         if self.liveness.has_just_recovered(context.now) {
@@ -365,6 +375,7 @@ impl Buyer {
             if job.results.has_ended() {
                 self.runners.remove(id);
             }
+            job.next_start.into_iter().for_each(|at| self.timers.want_start(at, id));
             let runner = self.runners.get(id);
             if job.queues.has_changed() {
                 file_queues(context, &mut self.slots, job, runner);

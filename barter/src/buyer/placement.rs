@@ -19,6 +19,9 @@ use crate::context::Context;
 const TURNAROUND: Duration = Duration::from_millis(10);
 /// A task this many times longer than the wait for the next is not worth sending ahead.
 const LONG_TASK: u32 = 50;
+/// How far a seller's slot looks for a task whose input is there already.
+const QUEUES_SEARCHED: usize = 8;
+const TASKS_SEARCHED: usize = 64;
 
 /// Puts each of the job's queues that has tasks under the order that it now calls for.
 pub fn file_queues(context: &Context, slots: &mut Slots, job: &mut Job, runner: Option<&dyn Runner>) {
@@ -62,7 +65,10 @@ impl Placement<'_> {
         let need = Need {
             ready: &|open, enough| waiting.ready(open, enough),
             share: &|open, seller| waiting.share(open, seller),
-            limits: waiting.limits(self.context, open),
+            limits: Limits {
+                maker: waiting.with_makers(open, self.slots).next().map(|(.., maker)| maker),
+                ..waiting.limits(self.context, open)
+            },
         };
         self.slots.negotiate(self.context, id, &need)
     }
@@ -93,6 +99,15 @@ impl Placement<'_> {
             None => self.slots.by_preference(self.context, open.deals.iter().filter(is_usable), large_input),
         };
 
+        for &seller in &sellers {
+            while let Some((to, deal)) = self.deal(id, seller)
+                && purse.affords(to.price, deal.idle()) > 0
+                && let Some((job, task)) = self.task_made_for(to)
+            {
+                purse.spend(to.price, 1);
+                self.send(to, job, task);
+            }
+        }
         let (mut cursor, mut idle) = (None, 0);
         for &seller in &sellers {
             let Some((to, deal)) = self.deal(id, seller) else { continue };
@@ -124,6 +139,12 @@ impl Placement<'_> {
         Some((Destination { order, seller, price: deal.price }, deal))
     }
 
+    /// A task whose input that seller has made.
+    fn task_made_for(&self, to: Destination) -> Option<(JobId, TaskNumber)> {
+        let mut tasks = self.waiting().with_makers(self.slots.order(to.order)?, self.slots);
+        tasks.find(|(.., maker)| *maker == to.seller).map(|(job, task, _)| (job, task))
+    }
+
     /// The queues before `cursor` have been found to have nothing for anyone, and are not looked at again.
     fn next_task(&self, to: Destination, cursor: &mut Option<QueueId>) -> Option<(QueueId, TaskNumber)> {
         let (open, waiting) = (self.slots.order(to.order)?, self.waiting());
@@ -144,6 +165,7 @@ impl Placement<'_> {
         let may_wait = demand.may_send_ahead(job, kind)
             && job.terms.budget.is_none()
             && job.terms.halt.is_none()
+            && job.bag.spacing().is_none()
             && !job.bag.uses_slot();
         let wait = TURNAROUND + self.slots.round_trip(to.seller) * 2;
         let mean = job.spending.mean_task_time().filter(|mean| may_wait && *mean < wait * LONG_TASK);
@@ -175,6 +197,7 @@ impl Placement<'_> {
 }
 
 /// The tasks that wait under orders, as their jobs' runners count them.
+#[derive(Clone, Copy)]
 struct Waiting<'a> {
     jobs: &'a Jobs,
     runners: &'a Runners,
@@ -186,6 +209,21 @@ impl<'a> Waiting<'a> {
         let job = self.jobs.get(*id)?;
         let queued = Queued { job, kind, tasks: &job.queues.get(kind)?.tasks, attempts: self.attempts };
         Some((self.runners.get(*id)?.demand(), queued))
+    }
+
+    /// Those of the order's first tasks that could start now, and have an input whose maker is known.
+    fn with_makers(
+        self,
+        open: &'a OpenOrder,
+        slots: &'a Slots,
+    ) -> impl Iterator<Item = (JobId, TaskNumber, NodeId)> {
+        let is_worth_a_look = !slots.makers.is_empty() && open.spec.spread_job.is_none();
+        let queues = open.queues.iter().take(if is_worth_a_look { QUEUES_SEARCHED } else { 0 });
+        let queues = queues.filter_map(move |id| self.queue(id)).filter(|(demand, it)| demand.wanted(it) > 0);
+        queues.flat_map(move |(_, Queued { job, tasks, .. })| {
+            let maker = move |task| Some((job.id, task, slots.makers.of(job.bag.handed_on(task)?)?));
+            tasks.iter().take(TASKS_SEARCHED).filter_map(maker)
+        })
     }
 
     /// How many of the order's tasks could start now, counted no further than `enough`.
@@ -219,6 +257,7 @@ impl<'a> Waiting<'a> {
             is_purse_final: self.attempts.of_job(job.id).next().is_none(),
             called_for: job.deadline.as_ref().map(Deadline::ceiling),
             large_input,
+            maker: None,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What the buyer asks of the part that sees a job's tasks through. The other parts know it only by these
 //! traits, so none of them knows of ranks or replicas.
 
-use potluck_proto::{Blob, JobId, NodeId, State, Task, TaskNumber, TaskSet};
+use potluck_proto::message::trade::Place;
+use potluck_proto::{Blob, JobId, NodeId, Outcome, State, Task, TaskNumber, TaskSet};
 
 use super::attempts::{Attempts, Destination, Launch, Loss};
-use super::counted::CountedSet;
+use super::counted::{CountedSet, tasks_between};
+use super::fates;
 use super::finish::Finish;
 use super::job::{Job, Jobs};
 use super::queues::QueueKind;
@@ -134,6 +136,7 @@ impl JobScope<'_> {
     ) {
         let Self { context, job, attempts, slots } = self;
         job.queues.remove_placed(task, to.order);
+        job.next_start = job.bag.spacing().map(|gap| context.now + gap);
         let launch = Launch { job: job.id, task, number, time_limit: job.terms.time };
         if let Some(load) = attempts.send(context, to, launch, |slot| adapt(job.bag.task(task, slot))) {
             slots.note_placement(to.order, to.seller, load);
@@ -141,6 +144,20 @@ impl JobScope<'_> {
         if let Some(input) = job.large_input() {
             slots.note_input(to.seller, input);
         }
+    }
+
+    /// Gives a task that has not been ready its result, which costs nothing.
+    pub fn reuse(&mut self, task: TaskNumber, mut outcome: Outcome) {
+        let Self { context, job, .. } = self;
+        if job.results.add(&tasks_between(task, task)).is_empty() {
+            return;
+        }
+        fates::check_links(&mut outcome.files, || job.bag.task(task, 1).inputs);
+        let (place, now) = (Place { seller: context.me, machine: context.me }, context.now);
+        let finish = Finish { place, node: String::new(), slot: 1, started: now, ended: now, outcome };
+        let verdict = job.results.claim(&finish.outcome, finish.fates(&*job.bag, task));
+        job.results.record(&mut context.out, task, 0, finish, verdict);
+        self.end_if_due();
     }
 
     pub fn end_if_due(&mut self) {

@@ -13,6 +13,8 @@ pub struct Timers {
     review: Option<Time>,
     /// The jobs that have asked to be in the next review.
     awaiting_review: BTreeSet<JobId>,
+    /// When jobs that space their tasks out may start another.
+    starts: BTreeSet<(Time, JobId)>,
 }
 
 impl Timers {
@@ -34,7 +36,16 @@ impl Timers {
         is_due(&mut self.review, now).then(|| std::mem::take(&mut self.awaiting_review))
     }
 
+    pub fn want_start(&mut self, at: Time, job: JobId) {
+        self.starts.insert((at, job));
+    }
+
+    pub fn take_start(&mut self, now: Time) -> Option<JobId> {
+        self.starts.first().filter(|(at, _)| *at <= now)?;
+        self.starts.pop_first().map(|(_, job)| job)
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.heartbeat, self.review])
+        Time::earliest([self.heartbeat, self.review, self.starts.first().map(|(at, _)| *at)])
     }
 }

@@ -134,7 +134,7 @@ impl Calls {
 
     pub(crate) fn open(node: &Node, CallOptions { job, hosts, software, env }: CallOptions) -> Result<Self> {
         let pool = node.pool.clone();
-        if !job.after.is_empty() {
+        if !job.after.is_empty() || job.after_each.is_some() {
             return Err(Error::Refused("a job of calls cannot follow another".into()));
         }
         let (mut folder, mut notices) = (job.absolute_folder()?, Vec::from_iter(job.warning("gpus=1")));

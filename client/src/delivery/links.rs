@@ -31,7 +31,7 @@ pub fn place<'a>(
         return Ok(Vec::new());
     }
     let names: Vec<_> = links.iter().map(|link| (link.task, &link.file.path)).collect();
-    let mentions = round.mentions.of(round.connection, &names)?;
+    let mentions = super::mentions::of(round.connection, &names)?;
     // A link may lead to another, so each waits for its destination.
     let (mut ready, mut waiting) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     for (link, mention) in links.iter().zip(mentions) {

@@ -42,7 +42,6 @@ pub use self::age::{Micros, now};
 use self::append::append;
 use self::baseline::Baseline;
 use self::destination::Destination;
-use self::mentions::Mentions;
 pub use self::origin::{Origin, Start};
 use self::outcomes::Outcomes;
 use self::project::ProjectDelivery;
@@ -65,7 +64,6 @@ type Mark = (TaskNumber, RelativePath, Delivery);
 pub struct Deliverer {
     /// From the first file on, so that a job without any costs nothing.
     memory: Option<(io::Result<StateFolder>, Baseline)>,
-    mentions: Mentions,
     /// Whether the job is in a shared project, once that has mattered.
     project: Option<Option<ProjectDelivery>>,
 }
@@ -77,7 +75,6 @@ pub(crate) struct Round<'d> {
     destination: Destination,
     state: &'d io::Result<StateFolder>,
     baseline: &'d mut Baseline,
-    mentions: &'d mut Mentions,
 }
 
 impl Deliverer {
@@ -116,7 +113,6 @@ impl Deliverer {
                 destination: Destination::new(folder.into(), progress.links.clone()),
                 state,
                 baseline,
-                mentions: &mut self.mentions,
             };
             match &mut project {
                 Some(project) => project.deliver(&mut round, &progress.results, report)?,
@@ -147,7 +143,10 @@ impl Deliverer {
     /// Says so if the files that were delivered are already out of date.
     fn changed_inputs(&mut self, connection: &Connection) -> Result<Option<String>> {
         let Some((_, baseline)) = &self.memory else { return Ok(None) };
-        let Some(recipe) = self.mentions.recipe(connection)? else { return Ok(None) };
+        // A stream's tasks get their inputs as they are when their lines arrive.
+        let Some(recipe) = connection.recipe_of(1)?.filter(|recipe| !recipe.extras().grows) else {
+            return Ok(None);
+        };
         let inputs = recipe.files().map(|(path, sent)| (Path::new(OsStr::from_bytes(path)), sent));
         let changed = inputs.filter(|(path, sent)| baseline.has_changed(path, *sent));
         let mut names: Vec<_> = changed

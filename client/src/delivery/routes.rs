@@ -45,7 +45,7 @@ impl<'a> Routes<'a> {
             true => vec![Mention::default(); undecided.len()],
             false => {
                 let paths: Vec<_> = undecided.iter().map(|(task, view)| (*task, &view.file.path)).collect();
-                round.mentions.of(round.connection, &paths)?
+                super::mentions::of(round.connection, &paths)?
             }
         };
         for ((task, FileView { file, fate, .. }), mention) in undecided.into_iter().zip(mentions) {

@@ -46,7 +46,7 @@ pub fn place(round: &mut Round, batch: &[Whole]) -> Result<Vec<Outcome<Placed>>>
     let mentions = match staged.iter().flatten().flatten().any(is_contested) {
         true => {
             let files: Vec<_> = batch.iter().map(|whole| (whole.task, &whole.file.path)).collect();
-            round.mentions.of(round.connection, &files)?
+            super::mentions::of(round.connection, &files)?
         }
         false => vec![Mention::default(); batch.len()],
     };

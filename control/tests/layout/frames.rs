@@ -77,6 +77,11 @@ pub fn version_3() -> Frames {
     frames.request::<Option<potluck_project::Sharing>>("Renew");
     frames.request::<()>("AddTurns");
     frames.request::<()>("EndCalls");
+    frames.request::<(JobId, Option<String>)>("ExtendedSubmit");
+    frames.request::<u64>("AddParts");
+    frames.request::<Option<potluck_bag::WholeRecipe>>("Part");
+    frames.request::<()>("Release");
+    frames.request::<Vec<Option<String>>>("Forecast");
     frames
 }
 

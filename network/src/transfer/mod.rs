@@ -71,6 +71,11 @@ impl Transfers {
         blobs.iter().all(|blob| Reuse::HeldBy(buyer).allows(&self.context, *blob))
     }
 
+    /// The stored file, if it is sound and `peer` has sent it or been sent it. It blocks.
+    pub fn open_held_by(&self, peer: NodeId, blob: Blob) -> Option<std::fs::File> {
+        self.are_held_by(peer, &[blob]).then(|| self.context.store.open_checked(blob.hash).ok())?
+    }
+
     /// A way to ask `peer` about shared projects.
     pub fn view_streams(&self, peer: NodeId) -> ViewStreams {
         ViewStreams::new(self.context.clone(), peer)

@@ -1,9 +1,10 @@
 //! Requests to the engine's jobs layer, which owns every job's state.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
-use potluck_bag::ExplicitTask;
+use potluck_bag::{ExplicitTask, Recipe};
 use potluck_control::views::{JobView, TaskCounts, TaskView};
 use potluck_engine::barter::{Barter, JobStatus, OpenTask};
 use potluck_engine::jobs::{
@@ -25,6 +26,8 @@ pub enum JobRequest {
     CheckOwner(User, JobId, Answer<()>),
     CheckCanFollow(User, Vec<JobId>, Answer<()>),
     Add { job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>, reply: Answer<Added> },
+    AddParts(JobId, Vec<Arc<Recipe>>, Answer<Added>),
+    CheckCanFollowEach { user: User, earlier: JobId, tasks: u64, reply: Answer<Vec<JobId>> },
     Close(JobId, Answer<()>),
     AddTurns(JobId, u64, Answer<()>),
     EndTurns(JobId, Reply<()>),
@@ -69,6 +72,10 @@ pub fn take_request(engine: &mut ClockedEngine, troubles: &[String], request: Jo
             reply.send(after.into_iter().try_for_each(|job| engine.inner.jobs().check_can_follow(user, job)));
         }
         JobRequest::Add { job, first, tasks, reply } => reply.send(engine.jobs_mut().add(job, first, tasks)),
+        JobRequest::AddParts(job, parts, reply) => reply.send(engine.jobs_mut().add_parts(job, parts)),
+        JobRequest::CheckCanFollowEach { user, earlier, tasks, reply } => {
+            reply.send(engine.inner.jobs().check_can_follow_each(user, earlier, tasks));
+        }
         JobRequest::Close(job, reply) => reply.send(engine.jobs_mut().close(job)),
         JobRequest::AddTurns(job, turns, reply) => reply.send(engine.jobs_mut().add_turns(job, turns)),
         JobRequest::EndTurns(job, reply) => {
@@ -186,6 +193,15 @@ impl JobsHandle {
 
     pub fn add(&self, job: JobId, first: TaskNumber, tasks: Vec<ExplicitTask>) -> Result<Added> {
         Ok(self.0.ask_blocking(|reply| JobRequest::Add { job, first, tasks, reply })??)
+    }
+
+    pub fn add_parts(&self, job: JobId, parts: Vec<Arc<Recipe>>) -> Result<Added> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::AddParts(job, parts, reply))??)
+    }
+
+    /// Returns the jobs whose end the earlier one waited for.
+    pub fn check_can_follow_each(&self, user: User, earlier: JobId, tasks: u64) -> Result<Vec<JobId>> {
+        Ok(self.0.ask_blocking(|reply| JobRequest::CheckCanFollowEach { user, earlier, tasks, reply })??)
     }
 
     pub fn close(&self, job: JobId) -> Result<()> {

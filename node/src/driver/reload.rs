@@ -12,6 +12,7 @@ pub fn replace(in_force: &mut Config, mut new: Config) -> Vec<String> {
         ("node.advertise", keep(&mut new.node.advertise, &old.node.advertise)),
         ("node.users", keep(&mut new.node.users, &old.node.users)),
         ("http.listen", keep(&mut new.http.listen, &old.http.listen)),
+        ("storage.results", keep(&mut new.storage.results, &old.storage.results)),
         ("grid.secret", keep(&mut new.grid.secret, &old.grid.secret)),
     ];
     let mut deferred: Vec<&str> =

@@ -4,7 +4,7 @@ mod generations;
 mod referrals;
 mod snapshots;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -13,12 +13,12 @@ use anyhow::{Context, Result};
 use bstr::BString;
 use parking_lot::Mutex;
 use potluck_network::Network;
-use potluck_project::{Sharing, Source};
+use potluck_project::{Inherited, Sharing, Snapshot, Source};
 use potluck_proto::message::view::{Answer, Ask, Chunk, ChunkPass, chunk_hash};
 use potluck_proto::place::result_path;
 use potluck_proto::v1::Freeze;
-use potluck_proto::{Hash, JobId, Key, NodeId, limits};
-use potluck_store::{ChunkRead, JobTable, ProjectTable, Store};
+use potluck_proto::{Blob, Hash, JobId, Key, NodeId, TaskNumber, limits};
+use potluck_store::{ChunkRead, PartTable, ProjectTable, Store};
 
 use self::generations::Generations;
 use self::referrals::Referrals;
@@ -29,11 +29,14 @@ use crate::cache::Uploads;
 const KEPT_FOR: Duration = Duration::from_secs(60);
 const READS_PER_COMMIT: usize = 10_000;
 
+/// With the part's first task, or with 0 for a job that has no parts.
+type PartOfJob = (JobId, TaskNumber);
+
 pub struct Projects {
     store: Arc<Store>,
     key: Key,
     snapshots: Snapshots,
-    jobs: Mutex<HashMap<JobId, (Arc<SharedJob>, Instant)>>,
+    jobs: Mutex<BTreeMap<PartOfJob, (Arc<SharedJob>, Instant)>>,
     pub generations: Generations,
     /// Those that the database does not have yet.
     reads: Mutex<HashSet<ChunkRead>>,
@@ -43,6 +46,8 @@ struct SharedJob {
     id: JobId,
     source: Source,
     folder: BString,
+    /// The large files that its task has from the one that it follows.
+    handed_on: HashMap<BString, Blob>,
     referrals: Mutex<Referrals>,
     fetched: AtomicU64,
 }
@@ -71,23 +76,42 @@ impl Projects {
         self.snapshots.take(sharing, uploads)
     }
 
-    fn job(&self, id: JobId) -> Result<Arc<SharedJob>> {
-        if let Some((job, asked)) = self.jobs.lock().get_mut(&id) {
+    fn job(&self, id: JobId, task: TaskNumber) -> Result<Arc<SharedJob>> {
+        let key = (id, PartTable(&self.store).start_of(id, task)?.unwrap_or(0));
+        if let Some((job, asked)) = self.jobs.lock().get_mut(&key) {
             *asked = Instant::now();
             return Ok(job.clone());
         }
-        let recipe = JobTable(&self.store).recipe(id)?.context("the job is gone")?;
+        let recipe = PartTable(&self.store).recipe_of(id, task)?.context("the job is gone")?;
         let sharing = recipe.sharing().context("the job shares no project")?.clone();
-        let job = self.open(id, sharing, recipe.folder())?;
-        Ok(self.jobs.lock().entry(id).or_insert((job, Instant::now())).0.clone())
+        let mut snapshot = self.snapshots.of(&sharing)?;
+        let mut handed_on = HashMap::new();
+        for (path, change, _) in &recipe.extras().inherited {
+            match change {
+                Inherited::File { blob, .. } if blob.size >= limits::LARGE_INPUT_BYTES => {
+                    handed_on.insert(path.clone(), *blob)
+                }
+                _ => handed_on.remove(path),
+            };
+        }
+        if !recipe.extras().inherited.is_empty() {
+            recipe.apply_inherited(Arc::make_mut(&mut snapshot));
+        }
+        let job = Arc::new(SharedJob { handed_on, ..self.open(id, sharing, snapshot, recipe.folder()) });
+        let mut jobs = self.jobs.lock();
+        if jobs.len() >= limits::OPEN_VIEWS
+            && let Some(oldest) = jobs.iter().min_by_key(|(_, (_, asked))| *asked).map(|(key, _)| *key)
+        {
+            jobs.remove(&oldest);
+        }
+        Ok(jobs.entry(key).or_insert((job, Instant::now())).0.clone())
     }
 
-    fn open(&self, id: JobId, sharing: Sharing, folder: &[u8]) -> Result<Arc<SharedJob>> {
-        let snapshot = self.snapshots.of(&sharing)?;
+    fn open(&self, id: JobId, sharing: Sharing, snapshot: Arc<Snapshot>, folder: &[u8]) -> SharedJob {
         let secret = Hash::of(&[b"potluck view versions", &self.key.seed()[..]].concat()).0;
         let source = Source::new(sharing, snapshot, self.store.blobs().folder().into(), secret);
-        Ok(SharedJob { id, source, folder: folder.into(), referrals: Mutex::default(), fetched: 0.into() }
-            .into())
+        let (handed_on, referrals, fetched) = Default::default();
+        SharedJob { id, source, folder: folder.into(), handed_on, referrals, fetched }
     }
 
     /// Takes another snapshot for a job of calls, which `uploads` keeps.
@@ -99,14 +123,15 @@ impl Projects {
         mut uploads: Uploads,
     ) -> Result<Sharing> {
         self.take_snapshot(&mut sharing, &mut uploads)?;
-        self.generations.add(number, self.open(id, sharing.clone(), folder)?, uploads);
+        let job = self.open(id, sharing.clone(), self.snapshots.of(&sharing)?, folder);
+        self.generations.add(number, job.into(), uploads);
         Ok(sharing)
     }
 
-    /// The caller has made sure that `host` may ask.
-    pub fn answer(&self, job: JobId, host: &Host, ask: Ask) -> Answer {
+    /// About the view that this task has. The caller has made sure that `host` may ask.
+    pub fn answer(&self, job: JobId, task: TaskNumber, host: &Host, ask: Ask) -> Answer {
         let taken = ask.taken();
-        let job = match self.generations.find(job, taken).map_or_else(|| self.job(job), Ok) {
+        let job = match self.generations.find(job, taken).map_or_else(|| self.job(job, task), Ok) {
             Ok(job) if job.source.sharing().has_ended() => {
                 return Answer::Never("the project is no longer shared".into());
             }
@@ -144,6 +169,9 @@ impl Projects {
     }
 
     fn chunk(&self, job: &SharedJob, host: &Host, path: BString, index: u64, insist: bool) -> Chunk {
+        if let Some(output) = job.handed_on.get(&path).filter(|_| host.remote.is_some() && !insist) {
+            return Chunk::OfOutput(output.freeze());
+        }
         let has_grown = || {
             result_path(&job.folder, &path)
                 .is_some_and(|name| ProjectTable(&self.store).has_appended(job.id, &name).unwrap_or(false))
@@ -201,7 +229,10 @@ impl Projects {
 
     /// The bytes that other machines have asked for lately.
     pub fn fetched(&self, job: JobId) -> u64 {
-        self.jobs.lock().get(&job).map_or(0, |(job, _)| job.fetched.load(Ordering::Relaxed))
+        let jobs = self.jobs.lock();
+        jobs.range((job, 0)..=(job, TaskNumber::MAX))
+            .map(|(_, (job, _))| job.fetched.load(Ordering::Relaxed))
+            .sum()
     }
 
     pub fn free_unused(&self) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Message, SiteMessage, TradeMessage};
 use crate::calls::Turn;
-use crate::v1::{Freeze, ThawError};
+use crate::v1::{self, Freeze, ThawError};
 use crate::{Feature, Outcome, Task, TaskDetails, v2};
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,12 @@ pub enum FrozenDetails {
     /// In the order of an outcome's files.
     OfFiles(Vec<Option<v2::FileDetails>>),
     OfTurn(v2::TaskDetails, Turn),
+    OfPipelineTask {
+        details: v2::TaskDetails,
+        stdin: Option<v1::Blob>,
+        notes_reads: bool,
+    },
+    OfFilesAndReads(Vec<Option<v2::FileDetails>>, v1::Content),
 }
 
 impl FrozenDetails {
@@ -22,55 +28,87 @@ impl FrozenDetails {
         if let Some(task) = task_in(message) {
             let details = task.details.as_ref()?;
             return Some(match details.turn.clone() {
+                None if is_of_pipeline(task) => Self::OfPipelineTask {
+                    details: details.freeze(),
+                    stdin: details.stdin.freeze(),
+                    notes_reads: details.notes_reads,
+                },
                 None => Self::OfTask(details.freeze()),
                 Some(turn) => Self::OfTurn(details.freeze(), turn),
             });
         }
-        let files = &outcome_in(message).filter(|outcome| is_detailed(outcome))?.files;
-        Some(Self::OfFiles(files.iter().map(|file| file.details.freeze()).collect()))
+        let outcome = outcome_in(message).filter(|outcome| is_detailed(outcome))?;
+        let files = outcome.files.iter().map(|file| file.details.freeze()).collect();
+        Some(match &outcome.reads {
+            None => Self::OfFiles(files),
+            Some(reads) => Self::OfFilesAndReads(files, reads.freeze()),
+        })
     }
 
     /// A message that holds neither a task nor an outcome stays as it is.
-    pub(super) fn add_to(self, mut message: Message) -> Result<Message, ThawError> {
+    pub(super) fn add_to(self, message: Message) -> Result<Message, ThawError> {
         match self {
-            Self::OfTask(details) => {
-                if let Some(task) = task_to_edit(&mut message) {
-                    task.details = Some(Freeze::thaw(details)?);
-                }
-            }
+            Self::OfTask(details) => Ok(with_task_details(message, Freeze::thaw(details)?)),
             Self::OfTurn(details, turn) => {
-                if let Some(task) = task_to_edit(&mut message) {
-                    task.details = Some(TaskDetails { turn: Some(turn), ..Freeze::thaw(details)? });
-                }
+                Ok(with_task_details(message, TaskDetails { turn: Some(turn), ..Freeze::thaw(details)? }))
             }
-            Self::OfFiles(details) => {
-                let files = outcome_to_edit(&mut message).into_iter().flat_map(|outcome| &mut outcome.files);
-                for (file, details) in files.zip(details) {
-                    file.details = Freeze::thaw(details)?;
-                }
+            Self::OfPipelineTask { details, stdin, notes_reads } => {
+                let stdin = Freeze::thaw(stdin)?;
+                Ok(with_task_details(message, TaskDetails { stdin, notes_reads, ..Freeze::thaw(details)? }))
             }
+            Self::OfFiles(files) => with_outcome_details(message, files, None),
+            Self::OfFilesAndReads(files, reads) => with_outcome_details(message, files, Some(reads)),
         }
-        Ok(message)
     }
+}
+
+fn with_task_details(mut message: Message, details: TaskDetails) -> Message {
+    if let Some(task) = task_to_edit(&mut message) {
+        task.details = Some(details);
+    }
+    message
+}
+
+fn with_outcome_details(
+    mut message: Message,
+    files: Vec<Option<v2::FileDetails>>,
+    reads: Option<v1::Content>,
+) -> Result<Message, ThawError> {
+    if let Some(outcome) = outcome_to_edit(&mut message) {
+        outcome.reads = Freeze::thaw(reads)?;
+        for (file, details) in outcome.files.iter_mut().zip(files) {
+            file.details = Freeze::thaw(details)?;
+        }
+    }
+    Ok(message)
 }
 
 /// The one that its details call for, if it has any.
 pub(super) fn feature(message: &Message) -> Option<Feature> {
     match task_in(message) {
         Some(task) if task.turn().is_some() => Some(Feature::CALLS),
+        Some(task) if is_of_pipeline(task) => Some(Feature::PIPELINES),
+        None if outcome_in(message).is_some_and(|outcome| outcome.reads.is_some()) => {
+            Some(Feature::PIPELINES)
+        }
         Some(task) => task.details.is_some().then_some(Feature::FILE_DETAILS),
         None => outcome_in(message).is_some_and(is_detailed).then_some(Feature::FILE_DETAILS),
     }
 }
 
-/// A task can do without its details, but not without its view or its turn. An outcome has none unless its task had.
+/// A task can do without its details, but not without its view, its turn or its stdin. An outcome has none unless its task had.
 pub(super) fn without_details(mut message: Message) -> Option<Message> {
-    task_to_edit(&mut message).filter(|task| task.view().is_none() && task.turn().is_none())?.details = None;
+    let is_plain = |task: &&mut Task| task.view().is_none() && task.turn().is_none() && !is_of_pipeline(task);
+    task_to_edit(&mut message).filter(is_plain)?.details = None;
     Some(message)
 }
 
+fn is_of_pipeline(task: &Task) -> bool {
+    task.stdin().is_some() || task.notes_reads()
+}
+
 fn is_detailed(outcome: &Outcome) -> bool {
-    outcome.files.iter().any(|file| file.details.is_some())
+    outcome.reads.is_some() || outcome.files.iter().any(|file| file.details.is_some())
 }
 
 fn task_in(message: &Message) -> Option<&Task> {

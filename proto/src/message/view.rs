@@ -93,6 +93,8 @@ pub enum Chunk {
     },
     /// Why not, with the file's name.
     Unreadable(String),
+    /// The file is this output of an earlier task. A host that did not make it must insist.
+    OfOutput(v1::Blob),
 }
 
 /// A folder's entries are sorted by name.

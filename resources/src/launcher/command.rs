@@ -18,7 +18,7 @@ use super::folder::{LONG_SCRIPT, Slot};
 use super::paths::{cannot, path};
 use super::sight::Sight;
 use super::spawn::{SpawnError, Spawner};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, Tracer};
 
 pub const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const PROGRAM_MEMORY: Duration = Duration::from_millis(50);
@@ -63,6 +63,7 @@ pub struct Invocation<'a> {
     pub env: Environment,
     pub spawner: &'a Spawner<'a>,
     pub last_program: &'a Cell<Option<FoundProgram>>,
+    pub tracer: Option<&'a Tracer>,
 }
 
 impl Invocation<'_> {
@@ -183,7 +184,9 @@ impl Invocation<'_> {
     fn find_again(&self, name: &[u8]) -> Option<PathBuf> {
         let search_path = &self.env[b"PATH".as_bstr()];
         // What is found from the task's folder differs from task to task.
-        if name.contains(&b'/') || !search_path.split_str(":").all(|entry| entry.starts_with(b"/")) {
+        let is_relative =
+            name.contains(&b'/') || !search_path.split_str(":").all(|entry| entry.starts_with(b"/"));
+        if is_relative || self.tracer.is_some() {
             return self.find(name, search_path);
         }
         let last = self.last_program.take().filter(|last| {
@@ -210,13 +213,18 @@ impl Invocation<'_> {
         }
         let candidates =
             search_path.split_str(":").map(|entry| self.folder.join(path(entry)).join(path(name)));
-        let mut files = candidates.filter(|candidate| self.sight().is_file(candidate)).peekable();
+        let note = |candidate: &PathBuf| {
+            self.tracer.iter().for_each(|it| it.note_search(self.sight().name(candidate)))
+        };
+        let mut files =
+            candidates.inspect(note).filter(|candidate| self.sight().is_file(candidate)).peekable();
         let first = files.peek().cloned();
         files.find(|file| self.sight().is_executable(file)).or(first)
     }
 
     /// The inner error is the kernel's refusal of this program.
     fn spawn(&self, program: &Path, words: &[BString]) -> Result<Result<Pid, Errno>, StartError> {
+        self.tracer.iter().for_each(|tracer| tracer.note_program(self.sight().name(program)));
         // A script's `$0` is the path as it was typed.
         let typed = words.first().filter(|name| name.contains(&b'/'));
         let program = CString::new(typed.cloned().unwrap_or_else(|| self.sight().name(program)))?;

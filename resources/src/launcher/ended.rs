@@ -33,7 +33,8 @@ impl Ended {
     }
 
     pub fn room(&self) -> Room {
-        let inline = inline_size(&self.outcome.stdout) + inline_size(&self.outcome.stderr);
+        let Outcome { stdout, stderr, reads, .. } = &self.outcome;
+        let inline: usize = [stdout, stderr].into_iter().chain(reads).map(inline_size).sum();
         Room {
             inline: limits::INLINE_BYTES_PER_RESULT - inline,
             disk: self.limits.space.disk.saturating_sub(self.printed),

@@ -35,6 +35,7 @@ mod signals;
 mod spares;
 mod spawn;
 mod stage;
+mod stdin;
 mod supervise;
 mod task_limits;
 mod times;

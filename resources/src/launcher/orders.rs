@@ -75,6 +75,8 @@ pub struct Role {
     pub view: Option<u64>,
     /// Stands for the interpreter whose turns it runs. Its view may then change from turn to turn.
     pub interpreter: Option<Hash>,
+    /// Whether it notes what they read.
+    pub traces: bool,
 }
 
 /// What a task may take more of than it said.

@@ -80,9 +80,9 @@ impl Policy {
         if launch.task.turn().is_some() && view.is_none() && (launch.guest || launch.home.is_none()) {
             return Err("outside a shared project, calls run only for this machine's owner".into());
         }
-        let uses_gpus = launch.needs.count(GPUS) > 0;
+        let (uses_gpus, traces) = (launch.needs.count(GPUS) > 0, launch.task.notes_reads());
         let namespaces = match isolation {
-            _ if !launch.guest => return Ok(Role { view, uses_gpus, ..Role::default() }),
+            _ if !launch.guest => return Ok(Role { view, uses_gpus, traces, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
             Isolation::Off => None,
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
@@ -96,7 +96,7 @@ impl Policy {
             software: software.clone(),
             private: self.private.iter().map(bytes).chain(own).collect(),
         });
-        Ok(Role { yields: true, software, sandbox, uses_gpus, view, interpreter: None })
+        Ok(Role { yields: true, software, sandbox, uses_gpus, view, interpreter: None, traces })
     }
 
     /// Runs a guest with namespaces and, if that fails, without. Nothing less tells: a kernel may let a

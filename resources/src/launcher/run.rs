@@ -8,10 +8,12 @@ use std::path::Path;
 
 use potluck_proto::calls::OBJECTS_VARIABLE;
 use potluck_proto::message::view::ViewTerms;
-use potluck_proto::{Content, Ending, HomeContext, Outcome, OutputFile, RelativePath, Task, limits};
+use potluck_proto::reads::Surroundings;
+use potluck_proto::{Content, Ending, HomeContext, Outcome, OutputFile, RelativePath, Task, codec, limits};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::Pid;
 
+use super::capture::Capture;
 use super::cgroup::Cgroup;
 use super::collect::{self, Collector};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
@@ -31,11 +33,12 @@ use super::signals::Signals;
 use super::spares::Spares;
 use super::spawn::Spawner;
 use super::stage::{Staged, Supply};
+use super::stdin::Feeding;
 use super::supervise::{Stream, Supervisor};
 use super::task_limits::Limits;
 use super::{times, variables};
 use crate::blobs::BlobStore;
-use crate::sandbox::{Folders, Identity, Sandbox};
+use crate::sandbox::{Folders, Identity, Sandbox, Setting, Tracer, trace_unconfined};
 
 /// A pipe's capacity, so that one read empties it.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -45,6 +48,7 @@ pub struct Launcher {
     blobs: BlobStore,
     sandbox: Option<Sandbox>,
     project: Option<ProjectRoot>,
+    tracer: Option<Tracer>,
     spares: Spares,
     identity: Identity,
     cgroup: Option<Cgroup>,
@@ -66,6 +70,7 @@ pub struct Start<'a> {
 
 /// A task's own ends of its pipes and its socket.
 pub struct Ends {
+    pub stdin: Option<OwnedFd>,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
     pub channel: Option<OwnedFd>,
@@ -79,9 +84,10 @@ impl Launcher {
         let priority = role.yields.then(Priority::lower).transpose()?;
         let mut slot = Slot::create(path(&setup.slot), identity)?;
         slot.objects = setup.calls.as_ref().map(|calls| path(&calls.objects.0).into());
+        let tracer = role.traces.then(Tracer::new);
         let (mut sandbox, mut project) = match handover {
             Some(handover) => {
-                let (project, sandbox) = ProjectRoot::build(&slot, role, identity, handover)?;
+                let (project, sandbox) = ProjectRoot::build(&slot, role, identity, handover, tracer.clone())?;
                 (sandbox, Some(project))
             }
             None => {
@@ -95,13 +101,10 @@ impl Launcher {
                     temporary: &slot.temporary(),
                     scripts: &slot.scripts(),
                 };
-                (
-                    role.sandbox
-                        .as_ref()
-                        .map(|terms| Sandbox::build(terms, identity, &folders))
-                        .transpose()?,
-                    None,
-                )
+                match &role.sandbox {
+                    Some(terms) => (Some(Sandbox::build(terms, identity, &folders, tracer.clone())?), None),
+                    None => tracer.clone().map_or(Ok(()), trace_unconfined).map(|()| (None, None))?,
+                }
             }
         };
         let of_project = project.as_mut().and_then(ProjectRoot::take_shared_memory);
@@ -114,6 +117,7 @@ impl Launcher {
             blobs,
             sandbox,
             project,
+            tracer,
             identity,
             cgroup,
             priority,
@@ -219,6 +223,27 @@ impl Launcher {
         launch.home.as_ref().filter(|_| self.sandbox.is_none() && launch.task.view().is_none())
     }
 
+    /// What the paths of a task in `folder` mean.
+    fn setting(&self, launch: &Launch, folder: &Path) -> io::Result<Setting> {
+        let sight = Sight::of(self.sandbox.as_ref(), self.project.as_ref());
+        // A tracer sees paths with their links resolved.
+        let real = |folder: &Path| match sight.name_in_slot(folder) {
+            name if path(&name) == folder => folder.canonicalize().map(bytes),
+            name => Ok(bytes(std::path::PathBuf::from_iter(path(&name).components()))),
+        };
+        let surroundings = match self.project {
+            Some(_) => Surroundings::View,
+            None if launch.home.is_some() && self.sandbox.is_none() => Surroundings::Home,
+            None => Surroundings::Host,
+        };
+        Ok(Setting {
+            surroundings,
+            slot: real(self.slot.root())?,
+            task_folder: launch.task.view().is_none().then(|| real(folder)).transpose()?,
+            has_network: launch.network || self.sandbox.is_none(),
+        })
+    }
+
     pub fn identity(&self) -> Identity {
         self.identity
     }
@@ -259,11 +284,12 @@ impl Launcher {
         launch: &Launch,
         limits: Limits,
         folder: &Path,
-        Ends { stdout, stderr, channel }: Ends,
+        Ends { stdin, stdout, stderr, channel }: Ends,
     ) -> io::Result<Result<(Pid, Ends), Outcome>> {
         let (task, home) = (&launch.task, self.home(launch));
         self.cgroup.as_mut().map_or(Ok(()), |cgroup| cgroup.limit(&limits))?;
         let spawner = Spawner {
+            stdin,
             stdout,
             stderr,
             channel: channel.map(|it| fcntl_dupfd_cloexec(it, CHANNEL_DESCRIPTOR + 1)).transpose()?,
@@ -290,10 +316,19 @@ impl Launcher {
             // At home a task has what the caller's shell has.
             self.locales.adapt(&mut env, &spawner.stderr)?;
         }
-        let invocation =
-            Invocation { slot: &self.slot, folder, env, spawner: &spawner, last_program: &self.last_program };
+        let invocation = Invocation {
+            slot: &self.slot,
+            folder,
+            env,
+            spawner: &spawner,
+            last_program: &self.last_program,
+            tracer: self.tracer.as_ref(),
+        };
         Ok(match invocation.start(task) {
-            Ok(main) => Ok((main, Ends { stdout: spawner.stdout, stderr: spawner.stderr, channel: None })),
+            Ok(main) => Ok((
+                main,
+                Ends { stdin: None, stdout: spawner.stdout, stderr: spawner.stderr, channel: None },
+            )),
             Err(error) => Err(without_process(error, task)?),
         })
     }
@@ -307,7 +342,12 @@ impl Launcher {
         let (stdout, stdout_end) = Stream::open(&blobs, self.identity)?;
         let (stderr, stderr_end) = Stream::open(&blobs, self.identity)?;
         let channel = launch.task.seat.as_ref().map(|_| io::stdout().as_fd().try_clone_to_owned());
-        let ends = Ends { stdout: stdout_end, stderr: stderr_end, channel: channel.transpose()? };
+        let feeding = launch.task.stdin().map(|blob| Feeding::start(&blobs, blob, self.identity));
+        let (feeding, stdin) = feeding.transpose()?.unzip();
+        if let Some(tracer) = &self.tracer {
+            tracer.begin(self.setting(launch, folder)?);
+        }
+        let ends = Ends { stdin, stdout: stdout_end, stderr: stderr_end, channel: channel.transpose()? };
         let (main, _ends) = match self.start_process(launch, limits, folder, ends)? {
             Ok(started) => started,
             Err(outcome) => return Ok(Some(Ended::unstarted(outcome, limits))),
@@ -323,7 +363,15 @@ impl Launcher {
             [stdout, stderr],
             &mut self.buffer,
         );
-        let Some((outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
+        let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
+        if outcome.succeeded() {
+            feeding.map_or(Ok(()), Feeding::finish)?;
+            if let Some(reads) = self.tracer.as_ref().and_then(Tracer::finish) {
+                let mut capture = Capture::new(&blobs, limits::INLINE_BYTES);
+                capture.push(&codec::encode(&reads))?;
+                outcome.reads = Some(capture.finish()?);
+            }
+        }
         let has_files_worth_keeping = outcome.ending != Ending::Stopped && !enforcer.is_out_of_disk();
         Ok(Some(Ended {
             outcome,

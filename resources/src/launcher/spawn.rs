@@ -26,6 +26,7 @@ pub enum SpawnError {
 
 /// What the new process is given.
 pub struct Spawner<'a> {
+    pub stdin: Option<OwnedFd>,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
     pub channel: Option<OwnedFd>,
@@ -106,6 +107,7 @@ impl Child<'_> {
     fn prepare(&self) -> Result<(), Errno> {
         // In a group of its own, the task's `kill 0` spares the launcher.
         rustix::process::setpgid(None, None)?;
+        self.spawner.stdin.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdin)?;
         rustix::stdio::dup2_stdout(&self.spawner.stdout)?;
         rustix::stdio::dup2_stderr(&self.spawner.stderr)?;
         if let Some(nice) = self.spawner.nice {

@@ -18,8 +18,9 @@ use rustix::process::{Pid, getpgid, getpid};
 
 use super::identity::Identity;
 use super::notifications::{self, Opening, Verdict, folder_of, read_name};
-use super::terms::Folders;
+use super::terms::{Folders, Terms};
 use super::thread_names;
+use super::tracer::Tracer;
 
 const FCHMODAT2: c_long = 452;
 
@@ -53,26 +54,32 @@ pub const SIGNAL_CALLS: &[c_long] = &[
 pub fn start(
     identity: Identity,
     folders: &Folders,
+    terms: &Terms,
+    tracer: Option<Tracer>,
     install: impl FnOnce() -> io::Result<Option<OwnedFd>>,
 ) -> io::Result<()> {
     let root = folders.root.canonicalize()?;
     let scripts = folders.scripts.canonicalize()?;
-    let broker = Broker { launcher: getpid().as_raw_pid(), root, scripts };
-    notifications::start(Some(identity), install, move |call| broker.decide(call))
+    let (guards_files, has_gpus) = (!terms.namespaces, !terms.gpu_devices.is_empty());
+    let broker = Broker { launcher: getpid().as_raw_pid(), root, scripts, guards_files, has_gpus };
+    notifications::start(Some(identity), tracer, install, move |call| broker.decide(call))
 }
 
 struct Broker {
     launcher: i32,
     root: PathBuf,
     scripts: PathBuf,
+    /// With namespaces it need not, and hears of such calls only for a tracer.
+    guards_files: bool,
+    has_gpus: bool,
 }
 
 impl Broker {
     fn decide(&self, call: &seccomp_notif) -> io::Result<Verdict> {
         let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
         if Opening::of(call).is_some() {
-            return Ok(thread_names::open(call).unwrap_or(Verdict::Proceed));
-        } else if caller != self.launcher && FILE_CALLS.contains(&number) {
+            return Ok(self.has_gpus.then(|| thread_names::open(call)).flatten().unwrap_or(Verdict::Proceed));
+        } else if self.guards_files && caller != self.launcher && FILE_CALLS.contains(&number) {
             return self.change_file(caller, number, arguments).map(|()| Verdict::Done);
         }
         judge_process_call(self.launcher, call)
@@ -106,13 +113,15 @@ impl Broker {
     }
 }
 
-/// For one of [`PROCESS_CALLS`] or [`SIGNAL_CALLS`].
+/// Any but [`PROCESS_CALLS`] and [`SIGNAL_CALLS`] may proceed.
 pub fn judge_process_call(launcher: i32, call: &seccomp_notif) -> io::Result<Verdict> {
     let (caller, number, arguments) = (call.pid as i32, c_long::from(call.data.nr), call.data.args);
-    if caller == launcher {
+    let argument = PROCESS_CALLS.iter().find(|(call, _)| *call == number).map(|(_, at)| *at);
+    let Some(argument) =
+        argument.or(SIGNAL_CALLS.contains(&number).then_some(0)).filter(|_| caller != launcher)
+    else {
         return Ok(Verdict::Proceed);
-    }
-    let argument = PROCESS_CALLS.iter().find(|(call, _)| *call == number).map_or(0, |(_, at)| *at);
+    };
     match arguments[argument] as i32 {
         target @ 1.. => check_process(launcher, target)?,
         -1 => return Err(Errno::PERM.into()),

@@ -13,10 +13,10 @@ use libc::{c_long, sock_filter};
 use super::errors::{checked, failed};
 use super::identity::Identity;
 use super::terms::Terms;
-use super::{broker, rules};
+use super::{broker, rules, tracer};
 
 /// Linux's `AUDIT_ARCH_*`, for the 64-bit little-endian machines whose calls are listed here.
-const ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
+pub const ARCHITECTURE: Option<u32> = match std::env::consts::ARCH.as_bytes() {
     b"x86_64" => Some(0xc000_003e),
     b"aarch64" => Some(0xc000_00b7),
     b"riscv64" => Some(0xc000_00f3),
@@ -147,19 +147,31 @@ impl Program {
     }
 }
 
-/// Binds the calling thread. Without namespaces or with a GPU, it gives the descriptor that the broker listens on.
-pub fn install(terms: &Terms, identity: Identity, landlock: u32) -> io::Result<Option<OwnedFd>> {
+/// Binds the calling thread. Unless it has nothing to hand over, it gives the descriptor that the broker listens on.
+pub fn install(
+    terms: &Terms,
+    identity: Identity,
+    landlock: u32,
+    traces: bool,
+) -> io::Result<Option<OwnedFd>> {
     let mut program = guard_all_but_files(terms, landlock)?;
     if !terms.namespaces {
         guard_files(&mut program, identity, landlock);
     }
-    load(with_thread_names(program, terms), !terms.namespaces || !terms.gpu_devices.is_empty())
+    load(with_traced(with_thread_names(program, terms), traces), needs_broker(terms) || traces)
+}
+
+pub fn needs_broker(terms: &Terms) -> bool {
+    !terms.namespaces || !terms.gpu_devices.is_empty()
 }
 
 /// The same in a shared project, where all files are the guest's own or cannot be changed. The descriptor
 /// also hears what that of [`report_opens`] does.
-pub fn install_in_project(terms: &Terms, landlock: u32) -> io::Result<Option<OwnedFd>> {
-    load(with_opens(with_thread_names(guard_all_but_files(terms, landlock)?, terms)), true)
+pub fn install_in_project(terms: &Terms, landlock: u32, traces: bool) -> io::Result<Option<OwnedFd>> {
+    load(
+        with_traced(with_opens(with_thread_names(guard_all_but_files(terms, landlock)?, terms)), traces),
+        true,
+    )
 }
 
 fn guard_all_but_files(terms: &Terms, landlock: u32) -> io::Result<Program> {
@@ -190,9 +202,21 @@ fn guard_all_but_files(terms: &Terms, landlock: u32) -> io::Result<Program> {
 }
 
 /// Binds the calling thread, and gives the descriptor that hears of each opening that appends or truncates.
-pub fn report_opens() -> io::Result<Option<OwnedFd>> {
-    // A program of another kind of processor goes unheard.
-    load(with_opens(Program::for_this_processor(ALLOW)?), true)
+pub fn report_opens(traces: bool) -> io::Result<Option<OwnedFd>> {
+    // Only a tracer must know of a program for another kind of processor.
+    let program = Program::for_this_processor(if traces { ASK_BROKER } else { ALLOW })?;
+    load(with_traced(with_opens(program), traces), true)
+}
+
+fn with_traced(mut program: Program, traces: bool) -> Program {
+    if traces {
+        // A ring opens files with no call.
+        program.always(&[libc::SYS_io_uring_setup], ABSENT);
+        // With no address, it is a write to a socket that is connected already.
+        program.when(libc::SYS_sendto, is(5, 0), ALLOW);
+        program.always(&[tracer::TRACED, tracer::TRACED_TOO].concat(), ASK_BROKER);
+    }
+    program
 }
 
 fn with_opens(mut program: Program) -> Program {

@@ -16,6 +16,7 @@ mod rules;
 mod shared_memory;
 mod terms;
 mod thread_names;
+mod tracer;
 
 use std::fmt;
 use std::io;
@@ -39,6 +40,7 @@ use readable::Readable;
 pub(crate) use rules::landlock_version;
 pub(crate) use shared_memory::{SHARED_MEMORY, SharedMemory};
 pub(crate) use terms::{Folders, Terms};
+pub(crate) use tracer::{Setting, Tracer};
 
 /// How a machine keeps guests apart from its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,10 +82,16 @@ pub(crate) struct Sandbox {
 impl Sandbox {
     /// Binds the calling process for good, and so is for a launcher only. With namespaces, its parent
     /// must have called [`unshare`].
-    pub fn build(terms: &Terms, identity: Identity, folders: &Folders) -> io::Result<Self> {
+    pub fn build(
+        terms: &Terms,
+        identity: Identity,
+        folders: &Folders,
+        tracer: Option<Tracer>,
+    ) -> io::Result<Self> {
         let (landlock, readable) = (landlock_version()?, Readable::new(terms));
         give_up_privileges(identity, &readable)?;
-        let install = || filter::install(terms, identity, landlock);
+        let traces = tracer.is_some();
+        let install = || filter::install(terms, identity, landlock, traces);
         let (view, ruleset, shared_memory) = if terms.namespaces {
             let seen = |path: &Path| seen_in_view(folders.root, path);
             let writable: Vec<_> = folders.writable.iter().map(|folder| seen(folder)).collect();
@@ -100,14 +108,14 @@ impl Sandbox {
                 ))
             };
             let (view, (shared_memory, ruleset)) = namespaces::build_view(&readable, folders, inside)?;
-            match terms.gpu_devices.is_empty() {
-                true => drop(install()?),
-                false => broker::start(identity, folders, install)?,
+            match filter::needs_broker(terms) || traces {
+                true => broker::start(identity, folders, terms, tracer, install)?,
+                false => drop(install()?),
             }
             (Some(view), ruleset, shared_memory)
         } else {
             let ruleset = rules::ruleset(terms, &readable, folders.writable, folders.scripts)?;
-            broker::start(identity, folders, install)?;
+            broker::start(identity, folders, terms, tracer, install)?;
             (None, ruleset, None)
         };
         Ok(Self { identity, readable, ruleset, view, root: folders.root.into(), shared_memory })
@@ -115,7 +123,13 @@ impl Sandbox {
 
     /// The same, for guests whose root will lie beneath `stage`. They reach nothing of the host but what is
     /// mounted there.
-    pub fn around_project(terms: &Terms, identity: Identity, stage: &Path, opens: Opens) -> io::Result<Self> {
+    pub fn around_project(
+        terms: &Terms,
+        identity: Identity,
+        stage: &Path,
+        opens: Opens,
+        tracer: Option<Tracer>,
+    ) -> io::Result<Self> {
         let (landlock, mut readable) = (landlock_version()?, Readable::new(terms));
         readable.roots.clear();
         give_up_privileges(identity, &readable)?;
@@ -128,7 +142,13 @@ impl Sandbox {
             None if opens.note(call) => Ok(Verdict::Proceed),
             None => broker::judge_process_call(launcher, call),
         };
-        notifications::start(Some(identity), || filter::install_in_project(terms, landlock), decide)?;
+        let traces = tracer.is_some();
+        notifications::start(
+            Some(identity),
+            tracer,
+            || filter::install_in_project(terms, landlock, traces),
+            decide,
+        )?;
         Ok(Self { identity, readable, ruleset, view: None, root: stage.into(), shared_memory: None })
     }
 
@@ -159,6 +179,12 @@ impl Sandbox {
         self.identity.assume()?;
         rules::restrict_self(&self.ruleset)
     }
+}
+
+/// For all later children of the calling thread, if they have neither a sandbox nor a view.
+pub(crate) fn trace_unconfined(tracer: Tracer) -> io::Result<()> {
+    rustix::thread::set_no_new_privs(true).map_err(failed("give up new privileges"))?;
+    notifications::start(None, Some(tracer), || filter::report_opens(true), |_| Ok(Verdict::Proceed))
 }
 
 fn give_up_privileges(identity: Identity, readable: &Readable) -> io::Result<()> {

@@ -15,6 +15,10 @@ use rustix::io::Errno;
 
 use super::errors::checked;
 use super::identity::Identity;
+use super::tracer::Tracer;
+
+/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: the caller and the listener take turns, so they need only one CPU.
+const WAKE_ON_THIS_CPU: libc::c_ulong = 1;
 
 pub enum Verdict {
     Proceed,
@@ -49,9 +53,11 @@ impl Opening {
     }
 }
 
-/// Starts the thread, and then installs the filter, so that the thread is free of it. It takes on `identity`.
+/// Starts the thread, and then installs the filter, so that the thread is free of it. It takes on `identity`. A
+/// `tracer` hears of each call first.
 pub fn start(
     identity: Option<Identity>,
+    tracer: Option<Tracer>,
     install: impl FnOnce() -> io::Result<Option<OwnedFd>>,
     decide: impl Fn(&seccomp_notif) -> io::Result<Verdict> + Send + 'static,
 ) -> io::Result<()> {
@@ -59,13 +65,18 @@ pub fn start(
     std::thread::Builder::new().spawn(move || {
         // If this thread ends, the listener closes, and every call that it would decide fails.
         if let (Ok(Some(listener)), Ok(())) = (receiver.recv(), identity.map_or(Ok(()), Identity::assume)) {
-            serve(&listener, decide);
+            serve(&listener, |call| {
+                tracer.iter().for_each(|tracer| tracer.note(call));
+                decide(call)
+            });
         }
     })?;
     sender.send(install()?).map_err(io::Error::other)
 }
 
 fn serve(listener: &OwnedFd, decide: impl Fn(&seccomp_notif) -> io::Result<Verdict>) {
+    // SAFETY: this request takes its flags by value. A kernel before 6.6 refuses it, and is only slower.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, WAKE_ON_THIS_CPU) };
     loop {
         // SAFETY: all zeros are a valid notification, and this request fills one in.
         let (received, call) = unsafe {

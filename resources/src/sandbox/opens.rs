@@ -14,6 +14,7 @@ use rustix::process::getpid;
 
 use super::filter;
 use super::notifications::{self, Opening, Verdict, folder_of, read_name};
+use super::tracer::Tracer;
 
 #[derive(Clone)]
 pub struct Opens {
@@ -43,11 +44,17 @@ impl Opens {
     }
 
     /// For all later children of the calling thread, if they have no sandbox to do it.
-    pub fn watch(self) -> io::Result<()> {
-        notifications::start(None, filter::report_opens, move |call| {
-            self.note(call);
-            Ok(Verdict::Proceed)
-        })
+    pub fn watch(self, tracer: Option<Tracer>) -> io::Result<()> {
+        let traces = tracer.is_some();
+        notifications::start(
+            None,
+            tracer,
+            || filter::report_opens(traces),
+            move |call| {
+                self.note(call);
+                Ok(Verdict::Proceed)
+            },
+        )
     }
 
     /// Returns whether the call is an opening.

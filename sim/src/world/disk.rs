@@ -32,7 +32,9 @@ impl From<Change> for Write {
         match change {
             Change::Record(record) => Self::Record(record),
             Change::Added { job, tasks, .. } => Self::Tasks { job, tasks },
-            Change::Grown { .. } => unreachable!("the simulator has no jobs of calls"),
+            Change::Grown { .. } | Change::AddedParts { .. } => {
+                unreachable!("the simulator has neither calls nor streams")
+            }
             Change::Closed { job, is_abandoned } => Self::Closed { job, is_abandoned },
             Change::Restarted(job) => Self::Restarted(job),
         }

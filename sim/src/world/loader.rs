@@ -60,7 +60,15 @@ impl Loader<'_> {
         let is_held = !options.after.is_empty() && !details.is_released;
         let work = (!is_held && stored.end.is_none()).then(|| self.work(id).ok()).flatten();
         ForJobs::TakeUp(
-            StoredJob { description, progress, intake, after: options.after.clone(), is_held }.into(),
+            StoredJob {
+                description,
+                progress,
+                intake,
+                after: options.after.clone(),
+                is_held,
+                after_each: None,
+            }
+            .into(),
             work,
         )
     }

@@ -18,7 +18,7 @@ mod tests;
 
 use std::time::Duration;
 
-use potluck_bag::{ExplicitSetup, ExplicitTask, Recipe};
+use potluck_bag::{ExplicitSetup, ExplicitTask, Extras, Recipe};
 use potluck_control::Delivery;
 use potluck_engine::barter::Account;
 use potluck_engine::discovery::Remembered;
@@ -58,11 +58,21 @@ stored_as_frozen!(Account, Vec<Remembered>, Duration, bool, u64);
 
 impl Stored for Recipe {
     fn to_bytes(&self) -> Vec<u8> {
-        with_addition(self, self.details())
+        match self.extras() {
+            extras if *extras == Extras::default() => with_addition(self, self.details()),
+            extras => codec::encode(&(self.freeze(), self.details().cloned().freeze(), extras)),
+        }
     }
 
     fn from_bytes(bytes: &[u8]) -> Result<Self, CodecError> {
-        let (mut recipe, details): (Self, _) = and_addition(bytes)?;
+        let (mut recipe, details, extras): (Self, _, _) = match and_addition(bytes) {
+            Ok((recipe, details)) => (recipe, details, Extras::default()),
+            Err(_) => {
+                let (recipe, details, extras) = codec::decode(bytes)?;
+                (Self::thaw(recipe)?, Freeze::thaw(details)?, extras)
+            }
+        };
+        recipe.set_extras(extras);
         details.into_iter().for_each(|details| recipe.set_details(details));
         Ok(recipe)
     }

@@ -20,6 +20,7 @@ use potluck_proto::message::view::{
     Answer, Ask, Chunk, ChunkPass, Entry, EntryKind, EntryTimes, ViewRequest, ViewTerms,
 };
 use potluck_proto::message::{DiscoveryMessage, SignedRequest, SiteMessage, TradeMessage};
+use potluck_proto::reads::{Access, Reads, Surroundings};
 use potluck_proto::v1::{Freeze, GateKey, GateTerms};
 use potluck_proto::{
     Amounts, AttemptId, Attributes, Blob, Card, Command, Content, Ending, Favours, Features, FileDetails,
@@ -40,7 +41,10 @@ pub fn keys() -> [Key; 3] {
 
 /// By name. A name's first word is the kind of frame.
 pub fn all() -> BTreeMap<&'static str, Vec<u8>> {
-    [connection(), file_transfer(), search(), trade(), details(), views()].into_iter().flatten().collect()
+    [connection(), file_transfer(), search(), trade(), details(), views(), pipelines()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 type Samples = Vec<(&'static str, Vec<u8>)>;
@@ -210,8 +214,7 @@ fn details() -> Samples {
     task.details = Some(TaskDetails {
         umask: 0o027,
         inputs: vec![attributes(FileTime::At(-5))],
-        view: None,
-        turn: None,
+        ..TaskDetails::default()
     });
     let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
     let link = FileKind::Link { leads_to_input: true };
@@ -289,5 +292,35 @@ fn views() -> Samples {
         ("view-answer that notes", answer(Answer::Noted)),
         ("view-answer for now", answer(Answer::NotNow("restarting".into()))),
         ("view-answer for good", answer(Answer::Never("unshared".into()))),
+    ]
+}
+
+fn pipelines() -> Samples {
+    let blob = permission().blob;
+    let details = Some(TaskDetails { stdin: Some(blob), notes_reads: true, ..TaskDetails::default() });
+    let task = Task { details, ..Task::new(Command::Shell("true".into())) }.into();
+    let ticket = Ticket { attempt: ATTEMPT, order: OrderId(9), price: Favours::ONE, slot: 5 };
+    let exited = |surroundings| {
+        let looked = Access::FOUND | Access::PROBED | Access::MEASURED;
+        let paths = vec![
+            ("./a".into(), looked | Access::READ),
+            ("/b".into(), Access::LISTED),
+            ("/c".into(), Access::WRITTEN | Access::APPENDED),
+        ];
+        let reads = Reads { surroundings, began: -7, paths, untraced: Some("used the network".into()) };
+        let reads = Some(Content::Inline(codec::encode(&reads).into()));
+        let outcome = Outcome { reads, ..Outcome::bare(Ending::Exited(0)) }.into();
+        frozen(&Message::Site(SiteMessage::Exited { run: RunId(4), outcome }))
+    };
+    let output = Answer::Chunks(vec![Chunk::OfOutput(blob.freeze())]);
+    vec![
+        (
+            "message with a task's stdin",
+            frozen(&Message::Trade(TradeMessage::Run { ticket, time: None, task })),
+        ),
+        ("message with reads in a view", exited(Surroundings::View)),
+        ("message with reads at home", exited(Surroundings::Home)),
+        ("message with reads on a host", exited(Surroundings::Host)),
+        ("view-answer with an output", codec::encode_for_peer(&output).unwrap()),
     ]
 }

@@ -202,7 +202,7 @@ if [[ -e /etc/apparmor.d/abi/4.0 ]]; then
     check 'AppArmor 4 accepts the profile, and has it loaded' profile_is_accepted
 fi
 check "a guest runs under the package's unit" grid_starts
-check 'the node limits by cgroup' isolation_is 'namespaces, limits by cgroup$'
+check 'the node limits by cgroup' isolation_is 'namespaces; limits by cgroup$'
 check "a guest's cgroup limits its memory, swap and processes" guest_has_limits
 check 'a guest that passes --memory is told so, and the next one runs' glutton_fails
 check 'guests get under 15% of the CPU time beside a busy desktop' guests_give_way

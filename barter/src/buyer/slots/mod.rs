@@ -2,6 +2,7 @@
 //! node's own seller first and then with those that searches find. It knows of tasks only how many there are.
 
 mod deal;
+mod makers;
 mod negotiation;
 mod order;
 mod requests;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use deal::Deal;
+use makers::Makers;
 use negotiation::Negotiation;
 pub use negotiation::{Limits, Need};
 use order::Saturation;
@@ -40,6 +42,7 @@ pub struct Slots {
     /// How many of them are for copies.
     spare_orders: usize,
     sellers: Sellers,
+    pub makers: Makers,
     searches: Searches,
     requests: Requests,
     networked: bool,
@@ -51,6 +54,7 @@ impl Slots {
             orders: Tracked::default(),
             spare_orders: 0,
             sellers: Sellers::new(context.rng.next_u64()),
+            makers: Makers::default(),
             searches: Searches::default(),
             requests: Requests::new(context.rng.next_u64(), transient),
             networked,

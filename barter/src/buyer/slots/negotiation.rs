@@ -27,6 +27,8 @@ pub struct Limits {
     /// The price that its job's deadline has called for.
     pub called_for: Option<Favours>,
     pub large_input: Option<Hash>,
+    /// The seller that made the input of its next task.
+    pub maker: Option<NodeId>,
 }
 
 pub struct Negotiation<'a> {
@@ -67,7 +69,10 @@ impl Negotiation<'_> {
             open.deals.iter().filter(|(seller, deal)| !fits_at_home || **seller == me || !deal.is_unused());
         let (ceiling, oldest_job) = (open.price_ceiling(me, need.limits.called_for), open.oldest_job());
         let (mut purse, mut may_ask_others, mut requests) = (need.limits.purse, self.roams, Vec::new());
-        for seller in self.sellers.by_preference(context, deals, need.limits.large_input) {
+        let mut sellers = self.sellers.by_preference(context, deals, need.limits.large_input);
+        // This node has every output too.
+        sellers.sort_by_key(|seller| (*seller != me, Some(*seller) != need.limits.maker));
+        for seller in sellers {
             let deal = &open.deals[&seller];
             // Even a seller with nothing to give is asked for one, so that it says when that changes.
             let room = deal.capacity.max(1).saturating_sub(deal.occupied());

@@ -238,7 +238,7 @@ impl Runner for SeparateTasks {
         spec.order.avoid = avoid.into_iter().take(limits::AVOIDED_PLACES).collect();
         let is_spread = self.redundancy.spreads(job, queue);
         spec.spread_job = is_spread.then_some(job.id);
-        is_spread || job.terms.at_once.is_some() || job.terms.halt.is_some()
+        is_spread || job.terms.at_once.is_some() || job.terms.halt.is_some() || job.bag.spacing().is_some()
     }
 
     fn send(&mut self, scope: &mut JobScope, to: Destination, task: TaskNumber) {

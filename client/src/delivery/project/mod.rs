@@ -7,6 +7,7 @@ mod missed;
 mod undo;
 
 use std::fs;
+use std::sync::Arc;
 
 use bstr::BString;
 use potluck_bag::Recipe;
@@ -35,8 +36,8 @@ pub struct ProjectDelivery {
     sharing: Sharing,
     submitted: Micros,
     folder: BString,
-    /// From the first file on. A job of calls has no recipe.
-    known: Option<(Option<Recipe>, Snapshot)>,
+    /// What the last tasks saw, from the first file on. A job of calls has no recipe.
+    known: Option<(Option<Arc<Recipe>>, Snapshot)>,
     journal: Option<Journal>,
     /// How many of the journal's steps the snapshot shows.
     steps_seen: usize,
@@ -74,8 +75,12 @@ impl ProjectDelivery {
     }
 
     pub fn deliver(&mut self, round: &mut Round, results: &[ResultView], report: &mut Report) -> Result<()> {
-        if self.known.is_none() {
-            let Some(mut recipe) = round.connection.ask(|client, job| client.recipe(job))? else {
+        if let Some((None, _)) = self.known {
+            return self.deliver_alike(round, results, report);
+        }
+        let mut rest = results;
+        while let Some(at) = rest.iter().position(|result| !result.files.is_empty()) {
+            let Some(recipe) = round.connection.recipe_of(rest[at].task.task)? else {
                 let job = round.connection.job;
                 let text = format!(
                     "only the program that makes the calls delivers their files; `potluck fetch {job}` copies any that it has not"
@@ -83,13 +88,45 @@ impl ProjectDelivery {
                 report.notices.push(text);
                 return Ok(());
             };
-            recipe.set_sharing(self.sharing.clone());
-            self.known = Some((Some(recipe), snapshot(round.connection, &self.sharing)?));
+            let is_alike =
+                |result: &&ResultView| result.files.is_empty() || recipe.tasks().contains(&result.task.task);
+            let alike;
+            (alike, rest) = rest.split_at(at + 1 + rest[at + 1..].iter().take_while(is_alike).count());
+            self.take_recipe(round.connection, recipe)?;
+            self.deliver_alike(round, alike, report)?;
         }
+        Ok(())
+    }
+
+    fn take_recipe(&mut self, connection: &Connection, recipe: Arc<Recipe>) -> Result<()> {
+        let sharing = recipe.sharing().unwrap_or(&self.sharing).clone();
+        let sees_the_same = |(last, _): &(Option<Arc<Recipe>>, _)| {
+            sharing.blobs == self.sharing.blobs
+                && last.as_ref().is_some_and(|last| last.extras().inherited == recipe.extras().inherited)
+        };
+        let snapshot = match self.known.take().filter(sees_the_same) {
+            Some((_, snapshot)) => snapshot,
+            None => {
+                let mut snapshot = snapshot(connection, &sharing)?;
+                recipe.apply_inherited(&mut snapshot);
+                snapshot
+            }
+        };
+        (self.known, self.sharing) = (Some((Some(recipe), snapshot)), sharing);
+        Ok(())
+    }
+
+    /// The results of tasks that saw what is known.
+    fn deliver_alike(
+        &mut self,
+        round: &mut Round,
+        results: &[ResultView],
+        report: &mut Report,
+    ) -> Result<()> {
         let Some((recipe, snapshot)) = &self.known else { return Ok(()) };
         let mut rules = Rules::new(&self.sharing.scope, snapshot, &self.folder);
         let (mut changes, mut outcomes) = (Vec::new(), Outcomes::new(results, Vec::new()));
-        for ResultView { task, files, .. } in results {
+        for ResultView { task, files, .. } in results.iter().filter(|result| !result.files.is_empty()) {
             let made = files.iter().map(|view| &view.file);
             let effects = match recipe {
                 Some(recipe) => recipe.effects(task.task, made),

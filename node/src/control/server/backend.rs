@@ -44,7 +44,13 @@ impl Backend {
         let cache = Cache::new(store.clone(), journal.clone(), driver.clone());
         let submissions =
             Submissions::new(store.clone(), journal.clone(), driver.clone(), projects.clone(), first_job);
-        let progress = Progress { store: store.clone(), journal: journal.clone(), engine: driver.jobs() };
+        let progress = Progress {
+            store: store.clone(),
+            journal: journal.clone(),
+            engine: driver.jobs(),
+            loader: loader.clone(),
+            cache: cache.clone(),
+        };
         let steering = Arc::new(Steering {
             store: store.clone(),
             journal: journal.clone(),

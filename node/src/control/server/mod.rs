@@ -5,6 +5,7 @@ mod backend;
 mod calls;
 mod find;
 mod followers;
+mod parts;
 mod probing;
 mod progress;
 mod session;

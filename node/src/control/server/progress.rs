@@ -10,9 +10,11 @@ use potluck_control::Cursor;
 use potluck_control::views::{InputsView, ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
 use potluck_proto::{InputKind, JobId, State, TaskNumber, limits};
-use potluck_store::{GapTable, Journal, ResultTable, Store};
+use potluck_store::{CacheNoteTable, GapTable, Journal, ResultTable, Store, release_passing};
 
+use crate::cache::Cache;
 use crate::driver::{JobState, JobsHandle};
+use crate::loading::{SharedLoader, keep_results};
 
 /// How long a watcher waits for news before it is sent the job's progress anyway.
 const WATCH: Duration = Duration::from_millis(200);
@@ -21,6 +23,8 @@ pub struct Progress {
     pub store: Arc<Store>,
     pub journal: Journal,
     pub engine: JobsHandle,
+    pub loader: SharedLoader,
+    pub cache: Cache,
 }
 
 impl Progress {
@@ -71,6 +75,9 @@ impl Progress {
         if after == Cursor::default() {
             status.notices.extend(GapTable(&self.store).notices(id)?);
         }
+        if view.state.has_ended() {
+            status.notices.extend(self.cache_warnings(id)?);
+        }
         Ok(ProgressView {
             job: view,
             folder: description.folder,
@@ -79,6 +86,25 @@ impl Progress {
             cursor: page.cursor.unwrap_or(after),
             notices: status.notices,
         })
+    }
+
+    pub fn release(&self, user: User, id: JobId, tasks: &[TaskNumber]) -> Result<()> {
+        self.engine.check_owner(user, id)?;
+        self.cache.release(release_passing(&self.store, id, tasks)?)
+    }
+
+    /// Why its tasks had to run, and what else its user should know of the cache.
+    pub fn cache_notes(&self, id: JobId) -> Result<Vec<String>> {
+        Ok([CacheNoteTable(&self.store).reasons(id)?, self.cache_warnings(id)?].concat())
+    }
+
+    /// A node that lives for one command stops once its job is seen to end, so the results are kept before that.
+    fn cache_warnings(&self, id: JobId) -> Result<Vec<String>> {
+        let notes = CacheNoteTable(&self.store);
+        if notes.awaits_keeping(id)? {
+            keep_results(&self.loader, &self.cache)?;
+        }
+        notes.warnings(id)
     }
 
     /// Every commit wakes every watcher, so they look at the store, and leave the engine in peace.

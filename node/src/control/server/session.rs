@@ -5,13 +5,14 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use potluck_bag::{Extras, Recipe, WholeRecipe};
 use potluck_control::calls::CallsOpening;
 use potluck_control::detailed::{Detailed, plain_progress, plain_results};
 use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL};
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
-use potluck_proto::{Blob, JobId, codec};
-use potluck_store::{AccountTable, JobTable, ProjectTable, ResultTable};
+use potluck_proto::{Blob, JobId, JobTerms, codec};
+use potluck_store::{AccountTable, JobTable, PartTable, ProjectTable, ResultTable};
 use rustix::net::UCred;
 use rustix::process::Pid;
 use serde::Serialize;
@@ -20,8 +21,10 @@ use super::backend::Backend;
 use super::calls::{self, Lease};
 use super::find::{FindWatch, find};
 use super::followers::Following;
+use super::parts;
 use super::why::why;
 use crate::cache::Uploads;
+use crate::loading::keep_results;
 
 struct Session<'a> {
     backend: &'a Backend,
@@ -119,7 +122,10 @@ impl Session<'_> {
             Request::Delivered { job, files } => self
                 .reply(jobs.check_owner(user, job).and_then(|_| ResultTable(store).mark_files(job, &files))),
             Request::Inputs { job, task } => self.reply(progress.inputs(user, job, task)),
-            Request::Why(job) => self.reply(why(driver, user, job)),
+            Request::Why(job) => self.reply(why(driver, user, job).and_then(|mut why| {
+                why.reasons.extend(progress.cache_notes(job)?);
+                Ok(why)
+            })),
             Request::Cancel(job) => self.reply(steering.cancel(user, job)),
             Request::Retry(job) => self.reply(steering.retry(user, job)),
             Request::Forget(job) => self.reply(steering.forget(user, self.process, job)),
@@ -140,9 +146,7 @@ impl Session<'_> {
                 let following = self.follow(job);
                 self.reply(following.and_then(|()| progress.watch(user, job, after)).map(Detailed::new))
             }
-            Request::Recipe(job) => {
-                self.reply(jobs.check_owner(user, job).and_then(|_| JobTable(store).recipe(job)))
-            }
+            Request::Recipe(job) => self.reply(self.plain_recipe(job)),
             Request::SharedSubmit(shared) => {
                 let (mut submission, details, sharing) = *shared;
                 submission.recipe.set_details(details);
@@ -168,6 +172,30 @@ impl Session<'_> {
                 self.reply(calls::add_turns(self.backend, user, job, turns, oldest))
             }
             Request::EndCalls(job) => self.reply(calls::end(self.backend, user, job)),
+            Request::ExtendedSubmit(extended) => {
+                let (mut submission, details, sharing, extras) = *extended;
+                submission.recipe.set_details(details);
+                submission.recipe.set_extras(extras);
+                let submitted = match sharing {
+                    Some(sharing) => submissions.submit_shared(user, &mut self.uploads, submission, sharing),
+                    None => submissions.submit(user, &self.uploads, submission).map(|job| (job, None)),
+                };
+                self.reply(submitted)
+            }
+            Request::AddParts { job, parts, renews } => {
+                let parts = parts.into_iter().map(Recipe::from).collect();
+                let added = parts::add(self.backend, user, &mut self.uploads, job, parts, renews);
+                self.reply(added)
+            }
+            Request::Part { job, task } => {
+                let recipe = jobs.check_owner(user, job).and_then(|_| PartTable(store).recipe_of(job, task));
+                self.reply(recipe.map(|recipe| recipe.map(WholeRecipe::from)))
+            }
+            Request::Release { job, tasks } => self.reply(progress.release(user, job, &tasks)),
+            Request::Forecast(planned) => {
+                let reasons = self.forecast(planned.0.into(), planned.1);
+                self.reply(reasons)
+            }
         }
     }
 
@@ -189,6 +217,34 @@ impl Session<'_> {
         self.reply(Ok((lease.job, &lease.lack)))?;
         lease.hold(self.socket.get_ref(), self.process);
         self.socket.get_ref().shutdown(Shutdown::Both)
+    }
+
+    /// Without its extras, a client would misjudge the job's files.
+    fn plain_recipe(&self, job: JobId) -> Result<Option<Recipe>> {
+        self.backend.jobs.check_owner(self.user, job)?;
+        let recipe = JobTable(&self.backend.store).recipe(job)?;
+        ensure!(
+            recipe.as_ref().is_none_or(|recipe| *recipe.extras() == Extras::default()),
+            "this potluck is older than the one that submitted job {job}, and cannot deliver its files; upgrade it"
+        );
+        Ok(recipe)
+    }
+
+    fn forecast(&mut self, mut recipe: Recipe, terms: JobTerms) -> Result<Vec<Option<String>>> {
+        let Backend { submissions, projects, progress, cache, .. } = self.backend;
+        recipe.validate()?;
+        ensure!(
+            recipe.files().all(|(_, blob)| self.uploads.contains(blob.hash)),
+            "an input was not uploaded"
+        );
+        if let Some(asked) = recipe.sharing().cloned() {
+            let (mut sharing, _) = submissions.check_sharing(self.user, asked, recipe.folder())?;
+            projects.take_snapshot(&mut sharing, &mut self.uploads)?;
+            recipe.set_sharing(sharing);
+        }
+        ensure!(recipe.extras().inherited.is_empty(), "only the node gives a task what it inherits");
+        keep_results(&progress.loader, cache)?;
+        progress.loader.lock().forecast(recipe, terms, self.user)
     }
 
     fn follow(&mut self, job: JobId) -> Result<()> {

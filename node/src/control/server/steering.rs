@@ -74,6 +74,8 @@ impl Steering {
     /// Returns the blobs that the job named. The inner error is a refusal.
     fn remove(&self, id: JobId, asker: Option<Pid>) -> Result<Result<Vec<Hash>>> {
         let mut loader = self.loader.lock();
+        let freed = loader.keep_results()?;
+        self.cache.release(freed)?;
         let edges = match self.engine.plan_to_forget(id)? {
             Ok(edges) => edges,
             Err(refusal) => return Ok(Err(refusal.into())),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
-use potluck_bag::{ExplicitSetup, ExplicitTask};
+use potluck_bag::{ExplicitSetup, ExplicitTask, Extras, Recipe};
 use potluck_control::{Opening, Submission};
 use potluck_engine::jobs::{Added, Refusal};
 use potluck_project::{Reader, Sharing};
@@ -44,11 +44,18 @@ impl Submissions {
     }
 
     pub fn submit(&self, user: User, uploads: &Uploads, submission: Submission) -> Result<JobId> {
-        let Submission { name, folder, terms, recipe, after } = submission;
+        let Submission { name, folder, terms, recipe, mut after } = submission;
         self.check_role()?;
         recipe.validate()?;
         check_terms(&terms, !recipe.home_only().is_empty())?;
-        if recipe.task_count() > 0 {
+        let Extras { grows, after_each, .. } = *recipe.extras();
+        check_extras(&recipe, &terms, &after)?;
+        if let Some(earlier) = after_each {
+            after.extend(self.engine.check_can_follow_each(user, earlier, recipe.task_count())?);
+            after.sort_unstable();
+            after.dedup();
+        }
+        if recipe.task_count() > 0 || grows {
             self.check_room_at_home(&terms, !recipe.home_only().is_empty())?;
         }
         let (tasks, most) = (recipe.task_count(), limits::TASKS_PER_JOB);
@@ -58,7 +65,9 @@ impl Submissions {
         );
         ensure!(tasks <= most, "the job has {tasks} tasks, over the limit of {most}");
         ensure!(recipe.blobs().all(|blob| uploads.contains(blob.hash)), "an input was not uploaded");
-        for &earlier in after.iter().take(limits::EARLIER_JOBS).filter(|_| recipe.sharing().is_none()) {
+        for &earlier in
+            after.iter().take(limits::EARLIER_JOBS).chain(&after_each).filter(|_| recipe.sharing().is_none())
+        {
             ensure!(
                 self.engine.check_owner(user, earlier).is_err()
                     || ProjectTable(&self.store).sharing(earlier)?.is_none(),
@@ -142,23 +151,33 @@ impl Submissions {
             self.journal.flush()?;
             ensure!(self.has_inputs(uploads, job, &tasks)?, "an input was not uploaded");
         }
+        ensure!(
+            tasks.is_empty()
+                || JobTable(&self.store).recipe(job)?.is_none_or(|recipe| !recipe.extras().grows),
+            "job {job} makes its tasks from a template"
+        );
+        match self.await_room(|| self.engine.add(job, first, tasks.clone()))? {
+            None => return Ok(first - 1),
+            Some(Added::Before) => {
+                let stored = JobTable(&self.store)
+                    .explicit_tasks(job, first..first.saturating_add(tasks.len() as u64))?;
+                ensure!(stored == tasks, "job {job} has other tasks from number {first} on");
+            }
+            Some(_) => {}
+        }
+        Ok(self.engine.describe(user, job)?.view.tasks.total)
+    }
+
+    /// Tries for a moment to add to a job. Unless it has stayed full, the tasks are then on disk.
+    pub fn await_room(&self, add: impl Fn() -> Result<Added>) -> Result<Option<Added>> {
         let deadline = Instant::now() + ROOM_PATIENCE;
         loop {
             let commits = self.journal.commits();
-            match self.engine.add(job, first, tasks.clone())? {
-                Added::NoRoom if self.journal.wait_past(commits, deadline) && Instant::now() < deadline => {
-                    continue;
-                }
-                Added::NoRoom => return Ok(first - 1),
-                Added::Taken => self.journal.flush()?,
-                Added::Before => {
-                    self.journal.flush()?;
-                    let stored = JobTable(&self.store)
-                        .explicit_tasks(job, first..first.saturating_add(tasks.len() as u64))?;
-                    ensure!(stored == tasks, "job {job} has other tasks from number {first} on");
-                }
+            match add()? {
+                Added::NoRoom if self.journal.wait_past(commits, deadline) && Instant::now() < deadline => {}
+                Added::NoRoom => return Ok(None),
+                added => return self.journal.flush().map(|()| Some(added)),
             }
-            return Ok(self.engine.describe(user, job)?.view.tasks.total);
         }
     }
 
@@ -233,6 +252,27 @@ fn reader(user: User) -> Result<Reader> {
         nix::unistd::User::from_uid(id.into())?.with_context(|| format!("user {id} has no account here"))?;
     let groups = nix::unistd::getgrouplist(&CString::new(account.name)?, account.gid)?;
     Ok(Reader::User { id, groups: groups.into_iter().map(u32::from).collect() })
+}
+
+fn check_extras(recipe: &Recipe, terms: &JobTerms, after: &[JobId]) -> Result<()> {
+    let extras = recipe.extras();
+    ensure!(
+        extras.tasks_before == 0 && extras.inherited.is_empty() && (extras.stdin.is_none() || extras.grows),
+        "a job cannot begin as a part of another"
+    );
+    ensure!(
+        terms.ranks.is_none() || !extras.is_gradual() && extras.delay.is_none(),
+        "a job with --ranks runs whole"
+    );
+    ensure!(
+        !extras.grows || recipe.task_count() == 0 && after.is_empty() && extras.after_each.is_none(),
+        "a job whose tasks come as a stream begins with none, and follows no other"
+    );
+    ensure!(
+        extras.after_each.is_none_or(|earlier| !after.contains(&earlier)),
+        "--after and --after-each name the same job; leave one of them out"
+    );
+    Ok(())
 }
 
 fn check_terms(terms: &JobTerms, has_home_tasks: bool) -> Result<()> {

@@ -13,6 +13,8 @@ use crate::driver::DriverHandle;
 use crate::projects::Projects;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// A stream could otherwise pass the cache's limit by all that a minute brings.
+const SWEEP_AFTER_BYTES: u64 = 256 << 20;
 /// How soon a disk that has filled gets the cache's room.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -44,7 +46,7 @@ impl Sweeper {
     }
 
     pub async fn keep_sweeping(self) {
-        let mut swept = Instant::now();
+        let (mut swept, mut moved_by_then) = (Instant::now(), 0);
         let sweeper = self.clone();
         tokio::task::spawn_blocking(move || {
             sweeper.driver.storage_bounds().map(|bounds| sweeper.bound_chunks(bounds.cache_bytes))
@@ -55,14 +57,17 @@ impl Sweeper {
             // They wait for the next turn if this fails.
             let _ = tokio::task::spawn_blocking(move || projects.commit_reads()).await;
             let is_full = self.driver.is_disk_full().await.unwrap_or(false);
-            if is_full || swept.elapsed() >= SWEEP_INTERVAL {
+            let driver = self.driver.clone();
+            let status = tokio::task::spawn_blocking(move || driver.status()).await.ok().and_then(Result::ok);
+            let moved = status.map_or(moved_by_then, |status| status.bytes_received + status.bytes_sent);
+            if is_full || moved > moved_by_then + SWEEP_AFTER_BYTES || swept.elapsed() >= SWEEP_INTERVAL {
                 let sweeper = self.clone();
                 match tokio::task::spawn_blocking(move || sweeper.sweep()).await {
                     // A full disk has been reported already.
                     Ok(Err(error)) if !is_full => tracing::warn!("{error:#}"),
                     _ => {}
                 }
-                swept = Instant::now();
+                (swept, moved_by_then) = (Instant::now(), moved);
             }
         }
     }

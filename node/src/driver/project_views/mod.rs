@@ -1,5 +1,6 @@
 //! The views of shared projects that this machine's tasks run in, and the streams on which others read them here.
 
+mod own_outputs;
 mod serving;
 mod upstream;
 
@@ -16,6 +17,7 @@ use potluck_proto::{AttemptId, JobId, NodeId, RunId, limits};
 use potluck_resources::account::Account;
 use potluck_view::{ChunkCache, Lender, Upstream, View, ViewSetup};
 
+use self::own_outputs::WithOwnOutputs;
 use self::serving::Server;
 use self::upstream::{AtSnapshot, Own, Remote, RunningAttempts};
 use super::requester::{Reply, Requester};
@@ -89,13 +91,17 @@ impl ProjectViews {
             let earlier = self.latest(buyer, job).filter(|_| is_turn);
             let attempts = earlier.map(|hosted| hosted.attempts.clone()).unwrap_or_default();
             let upstream: Box<dyn Upstream> = match is_own {
-                true => Box::new(Own { projects: self.projects.clone(), job, name: own_name.into() }),
-                false => Box::new(Remote::new(
-                    self.transfers.clone()?,
-                    buyer,
-                    site_peer.unwrap_or(buyer),
-                    attempts.clone(),
-                )),
+                true => Box::new(Own {
+                    projects: self.projects.clone(),
+                    job,
+                    task: launch.attempt.task,
+                    name: own_name.into(),
+                }),
+                false => {
+                    let (transfers, asked) = (self.transfers.clone()?, site_peer.unwrap_or(buyer));
+                    let remote = Remote::new(transfers.clone(), buyer, asked, attempts.clone());
+                    Box::new(WithOwnOutputs::new(remote, transfers, asked))
+                }
             };
             let setup = ViewSetup {
                 buyer,

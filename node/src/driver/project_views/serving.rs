@@ -64,7 +64,9 @@ impl Server {
                 self.projects.clone(),
                 Host { name, remote: Some((reader, self.transfers.network().clone())) },
             );
-            return spawn_blocking(move || projects.answer(attempt.job, &host, request.ask)).await.ok();
+            return spawn_blocking(move || projects.answer(attempt.job, attempt.task, &host, request.ask))
+                .await
+                .ok();
         }
         // A pass would be this peer's, and of no use to the worker.
         if let Ask::Read { insist, .. } | Ask::ReadAt { insist, .. } = &mut request.ask {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use potluck_network::transfer::{Transfers, ViewStreams};
 use potluck_proto::message::view::{Answer, Ask, ViewRequest};
 use potluck_proto::v1::Freeze;
-use potluck_proto::{AttemptId, Card, JobId, NodeId};
+use potluck_proto::{AttemptId, Card, JobId, NodeId, TaskNumber};
 use potluck_view::{Patience, Upstream};
 use tokio::runtime::Handle;
 
@@ -23,12 +23,14 @@ const HOLDERS: usize = 64;
 pub struct Own {
     pub projects: Arc<Projects>,
     pub job: JobId,
+    /// Any that has this view.
+    pub task: TaskNumber,
     pub name: String,
 }
 
 impl Upstream for Own {
     fn ask(&self, _: Option<(NodeId, Vec<String>)>, ask: Ask, _: &Patience) -> Result<Answer, String> {
-        Ok(self.projects.answer(self.job, &Host { name: self.name.clone(), remote: None }, ask))
+        Ok(self.projects.answer(self.job, self.task, &Host { name: self.name.clone(), remote: None }, ask))
     }
 }
 

@@ -58,7 +58,7 @@ impl Interpreter {
             (output_pipe(launcher.identity())?, output_pipe(launcher.identity())?);
         let (ours, theirs) = UnixStream::pair()?;
         let link = Some(Link::new(ours)?);
-        let ends = Ends { stdout: stdout_end, stderr: stderr_end, channel: Some(theirs.into()) };
+        let ends = Ends { stdin: None, stdout: stdout_end, stderr: stderr_end, channel: Some(theirs.into()) };
         Ok(launcher.start_process(start.launch, start.limits, folder, ends)?.map(|(main, ends)| Self {
             link,
             output: [stdout, stderr],

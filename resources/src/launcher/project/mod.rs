@@ -31,7 +31,7 @@ use super::gather::{CollectError, Gathering};
 use super::leftovers::Leftovers;
 use super::orders::Role;
 use super::untouched::HeldFolder;
-use crate::sandbox::{self, Identity, Opens, SLOT, Sandbox, SharedMemory, failed};
+use crate::sandbox::{self, Identity, Opens, SLOT, Sandbox, SharedMemory, Tracer, failed};
 
 /// These are in the slot, which is the launcher's working folder. Mount options cannot hold every path.
 const LOWER: &str = "lower";
@@ -102,6 +102,7 @@ impl ProjectRoot {
         role: &Role,
         identity: Identity,
         handover: &mut Handover,
+        tracer: Option<Tracer>,
     ) -> io::Result<(Self, Option<Sandbox>)> {
         let terms = role.sandbox.as_ref();
         sandbox::own_mounts(terms.is_some_and(|terms| terms.namespaces))?;
@@ -116,10 +117,14 @@ impl ProjectRoot {
         let lower = mount_view(identity, handover)?;
         let opens = Opens::under(fs::canonicalize(ROOT)?);
         let sandbox = match terms {
-            Some(terms) => {
-                Some(Sandbox::around_project(terms, identity, &slot.root().join(STAGE), opens.clone())?)
-            }
-            None => opens.clone().watch().map(|()| None)?,
+            Some(terms) => Some(Sandbox::around_project(
+                terms,
+                identity,
+                &slot.root().join(STAGE),
+                opens.clone(),
+                tracer,
+            )?),
+            None => opens.clone().watch(tracer).map(|()| None)?,
         };
         let furniture = Furniture::build(slot, sandbox.as_ref(), role.uses_gpus);
         let root = Self {
