@@ -13,6 +13,7 @@ mod limits;
 mod manual;
 mod network;
 mod parsers;
+mod pipelines;
 mod projects;
 mod ranks;
 mod setup;

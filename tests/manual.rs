@@ -180,7 +180,7 @@ fn bash_completes_commands_and_options() {
     };
     assert_eq!(
         (complete("potluck reser"), complete("potluck run --aft")),
-        ("reservations\n".into(), "--after\n".into())
+        ("reservations\n".into(), "--after --after-each\n".into())
     );
 }
 

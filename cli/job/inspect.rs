@@ -6,10 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use potluck_client::Node;
-use potluck_client::views::TaskView;
+use potluck_client::views::{TaskRow, TaskView};
 use potluck_proto::units::{show_duration, show_size};
 use potluck_proto::{JobId, printable};
-use serde::Serialize;
 use serde::ser::{SerializeSeq, Serializer};
 
 use super::advice;
@@ -55,20 +54,6 @@ pub fn tasks(context: &Context, job: JobId) -> anyhow::Result<()> {
         each_task(&mut |task| write_row(&mut stdout, cells(task)))?;
     }
     Ok(stdout.flush()?)
-}
-
-/// A task as `--json` shows it.
-#[derive(Serialize)]
-pub struct TaskRow {
-    #[serde(flatten)]
-    task: TaskView,
-    cached: bool,
-}
-
-impl TaskRow {
-    pub fn of(task: &TaskView) -> Self {
-        Self { task: task.clone(), cached: task.is_cached() }
-    }
 }
 
 fn cells(task: &TaskView) -> [String; 9] {

@@ -255,7 +255,7 @@ impl Whole {
     }
 
     fn is_shared(&self, context: &Context) -> anyhow::Result<bool> {
-        Ok(self.preview(context, Template::shell("true"))?.recipe.sharing().is_some())
+        Ok(Node::at(&context.home).would_share(&self.options)?)
     }
 
     pub fn preview(&self, context: &Context, template: Template) -> anyhow::Result<potluck_bag::Sealed> {
@@ -296,8 +296,11 @@ impl Fed {
     pub fn open(self, node: &Node, job: Whole, is_watched: bool) -> anyhow::Result<(Stream, Feed)> {
         let model = self.pattern.model();
         let model = if is_watched && self.pattern.has_stdin { model.passing_through() } else { model };
-        let stream =
+        let mut stream =
             node.stream(model, job.options.terms(JobTerms { halt: job.halt.for_job(0), ..job.terms }))?;
+        if self.pattern.has_stdin {
+            stream.keep_first_snapshot();
+        }
         Ok((stream, Feed::start(self.input, self.pattern)))
     }
 }

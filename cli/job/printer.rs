@@ -8,8 +8,8 @@ use potluck_proto::TaskNumber;
 use potluck_proto::message::tail::{Offsets, Printed};
 use serde::Serialize;
 
-use super::inspect::TaskRow;
 use crate::output;
+use potluck_client::views::TaskRow;
 
 /// A task with its output as text.
 #[derive(Serialize)]

@@ -67,11 +67,13 @@ pub struct JobNotice {
     /// No node can run the job and none ever will: this one is temporary and has no contacts, or is too
     /// small for tasks that must stay on it.
     pub is_hopeless: bool,
+    /// It only sums up what went as it should.
+    pub is_routine: bool,
 }
 
 impl JobNotice {
     fn new(text: String) -> Self {
-        Self { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false }
+        Self { text, warnings: Vec::new(), nearest: Vec::new(), is_hopeless: false, is_routine: false }
     }
 
     /// Adds why no node can run the job, if that is so.
@@ -168,8 +170,9 @@ impl Updates {
             }
         }
         self.notices_given.extend(notices.iter().map(|notice| notice.text.clone()));
-        let Report { undelivered, replaced, notices: about_files } = std::mem::take(&mut self.report);
+        let Report { undelivered, replaced, notices: about_files, totals } = std::mem::take(&mut self.report);
         notices.extend(about_files.into_iter().map(JobNotice::new));
+        notices.extend(totals.map(|text| JobNotice { is_routine: true, ..JobNotice::new(text) }));
         self.cursor = progress.cursor;
         self.has_ended = progress.job.state.has_ended();
         let folder = OsString::from_vec(progress.folder.into()).into();

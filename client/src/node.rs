@@ -77,7 +77,14 @@ impl Node {
 
     /// As [`Template::preview`], and in a shared project by its rules. The node need not be running.
     pub fn preview(&self, template: Template, options: &JobOptions) -> Result<Sealed> {
-        template.seal(options, Some(Projects::of(self.pool.user_home())), &mut blank_upload)
+        template.seal(options, Some(self), &mut blank_upload)
+    }
+
+    /// Whether a template's job with these options would follow the rules of a shared project.
+    pub fn would_share(&self, options: &JobOptions) -> Result<bool> {
+        let recorded =
+            || Ok(Projects::of(self.pool.user_home()).around(options.absolute_folder()?)?.is_some());
+        options.share.map_or_else(recorded, Ok)
     }
 
     /// Cancels the unfinished jobs that share this project, and returns them.

@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use bstr::BString;
 use potluck_control::Opening;
+use potluck_project::Sharing;
 use potluck_proto::{GPUS, JobId, JobTerms, Requirement};
 
 use crate::error::{Error, Result};
+use crate::node::Node;
+use crate::projects::Projects;
 
 const OPEN_JOB_NAME: &str = "tasks";
 
@@ -22,6 +25,8 @@ pub struct JobOptions {
     pub(crate) after: Vec<JobId>,
     pub(crate) after_each: Option<JobId>,
     pub(crate) share: Option<bool>,
+    pub(crate) software: Vec<PathBuf>,
+    pub(crate) hosts: Option<Vec<String>>,
 }
 
 impl JobOptions {
@@ -62,6 +67,42 @@ impl JobOptions {
     /// a template's job goes by [`Projects`](crate::Projects). A job that grows always follows the plain rules.
     pub fn share(self, share: bool) -> Self {
         Self { share: Some(share), ..self }
+    }
+
+    /// In a shared project, lets hosts also read this environment, installation or folder, for this job alone.
+    pub fn software(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.software.push(folder.into());
+        self
+    }
+
+    /// In a shared project, lets only these members host its tasks, beside this node's own site. They are names or ids,
+    /// as for [`Node::members`].
+    pub fn hosts(self, members: Vec<String>) -> Self {
+        Self { hosts: Some(members), ..self }
+    }
+
+    /// What it shares, if anything. It then makes `folder` the real one.
+    pub(crate) fn sharing(
+        &self,
+        node: &Node,
+        folder: &mut PathBuf,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Sharing>> {
+        let projects = Projects::of(node.pool.user_home());
+        let Some(mut sharing) = projects.for_job(folder, self.share, &self.software, notices)? else {
+            return Ok(None);
+        };
+        if let Some(names) = &self.hosts {
+            let (mut hosts, with) = (node.members(names)?, sharing.scope.with.take());
+            if hosts.extract_if(.., |host| with.as_ref().is_some_and(|with| !with.contains(host))).count() > 0
+            {
+                notices.push(
+                    "some of the chosen members get no work, as the project is not shared with them".into(),
+                );
+            }
+            sharing.scope.with = Some(hosts);
+        }
+        Ok(Some(sharing))
     }
 
     /// What its user should hear of terms that will not do what they seem to.

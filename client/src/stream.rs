@@ -22,8 +22,7 @@ const NOTICES: usize = 20;
 /// The right to add tasks to a job, from [`Node::stream`](crate::Node::stream). It is an [`OpenJob`](crate::OpenJob)
 /// whose tasks come from templates, and so follow the rules of `potluck run`, in a shared project too.
 ///
-/// Tasks see a shared project as it is when they are added, or as at the job's start if their data
-/// [passes through](Template::passing_through).
+/// Tasks see a shared project as it is when they are added.
 #[derive(Debug)]
 #[must_use = "the job cannot end until it is closed"]
 pub struct Stream {
@@ -31,6 +30,7 @@ pub struct Stream {
     options: JobOptions,
     model: Recipe,
     task_count: u64,
+    renews_snapshot: bool,
     told: Vec<String>,
     _keep_alive: KeepAlive,
 }
@@ -43,7 +43,15 @@ impl Stream {
         let job = prepared.submit()?;
         let keep_alive =
             KeepAlive::start(pool.home().into(), job.id(), limits::OPEN_JOB_IDLE).map_err(Error::Local)?;
-        Ok(Self { job, options, model, task_count: 0, told: Vec::new(), _keep_alive: keep_alive })
+        Ok(Self {
+            job,
+            options,
+            model,
+            task_count: 0,
+            renews_snapshot: true,
+            told: Vec::new(),
+            _keep_alive: keep_alive,
+        })
     }
 
     /// A handle to follow or cancel the job with, also from another thread.
@@ -54,6 +62,11 @@ impl Stream {
     /// What holds for all its tasks. It has none itself.
     pub fn model(&self) -> &Recipe {
         &self.model
+    }
+
+    /// Shows all its tasks a shared project as it was at the job's start, which spares a look at it for each addition.
+    pub fn keep_first_snapshot(&mut self) {
+        self.renews_snapshot = false;
     }
 
     /// How many tasks it has been given.
@@ -99,7 +112,7 @@ impl Stream {
             match client.add_parts(
                 id,
                 parts.iter().cloned().map(Into::into).collect(),
-                !self.model.extras().passes_through,
+                self.renews_snapshot,
             )? {
                 // The job is full, and the node has waited a moment for room.
                 known if known == self.task_count => {}

@@ -20,11 +20,11 @@ use crate::delivery::Start;
 use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::node::Node;
 use crate::notice::Notice;
 use crate::options::{JobOptions, bytes, caller_environment};
 use crate::pool::Pool;
 use crate::processors::Processors;
-use crate::projects::Projects;
 use crate::stdin::Stdin;
 use potluck_proto::place::as_path;
 
@@ -48,6 +48,7 @@ pub struct Template {
     bad_arguments: Option<ListError>,
     /// Variables that go along as if the command named them.
     wanted: Vec<BString>,
+    has_all_variables: bool,
     stdin: Vec<Stdin>,
 }
 
@@ -55,7 +56,7 @@ pub struct Template {
 /// it is placed and whether it inherits, and this process gives the caller's variables.
 impl From<Draft> for Template {
     fn from(draft: Draft) -> Self {
-        Self { draft, bad_arguments: None, wanted: Vec::new(), stdin: Vec::new() }
+        Self { draft, bad_arguments: None, wanted: Vec::new(), has_all_variables: false, stdin: Vec::new() }
     }
 }
 
@@ -68,6 +69,11 @@ impl Template {
     /// A program and its arguments, with no shell syntax.
     pub fn words(words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         Draft { command: words.into_iter().map(bytes).collect(), quoted: true, ..Draft::default() }.into()
+    }
+
+    /// A task for each line of bash, which is taken as it is, with no replacement strings.
+    pub fn lines(lines: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self::from(Draft::default()).arguments(lines)
     }
 
     /// Adds a source, as `:::` does. There is a task for each combination of the sources' arguments, and
@@ -109,6 +115,12 @@ impl Template {
     pub fn pass_on(mut self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.wanted.extend(names.into_iter().map(bytes));
         self
+    }
+
+    /// Passes on all of this process's variables but those of its terminal and login, secrets included. It has an effect
+    /// only on a plain job whose terms keep it on this node.
+    pub fn pass_on_all_at_home(self) -> Self {
+        Self { has_all_variables: true, ..self }
     }
 
     /// Reuses a task's earlier result for as long as its command, its variables and all that it read are unchanged, as
@@ -182,7 +194,11 @@ impl Template {
             stdin: (model.extras().stdin.is_some() || !blobs.is_empty()).then_some(blobs),
             ..model.extras().clone()
         };
-        let part = Self { wanted: self.wanted.clone(), ..Self::from(Draft { extras, ..self.draft.clone() }) };
+        let part = Self {
+            wanted: self.wanted.clone(),
+            has_all_variables: self.has_all_variables,
+            ..Self::from(Draft { extras, ..self.draft.clone() })
+        };
         let upload: &mut Upload = &mut |file, size| client.upload(file, size).map_err(io::Error::other);
         part.seal_in(as_path(model.folder()).into(), model.sharing().cloned(), options, upload)
     }
@@ -192,16 +208,15 @@ impl Template {
         self.seal(options, None, &mut blank_upload)
     }
 
-    /// With the `projects` of a home, it heeds them.
+    /// With a `node`, it heeds the projects of its home.
     pub(crate) fn seal(
         mut self,
         options: &JobOptions,
-        projects: Option<Projects>,
+        node: Option<&Node>,
         upload: &mut Upload,
     ) -> Result<Sealed> {
         let (mut folder, mut notices) = (options.absolute_folder()?, Vec::new());
-        let sharing =
-            projects.map(|projects| projects.for_job(&mut folder, options.share, None, &mut notices));
+        let sharing = node.map(|node| options.sharing(node, &mut folder, &mut notices));
         let is_model = self.draft.extras.grows;
         // Only a stream sends it.
         self.draft.extras.stdin.take_if(|_| !is_model);
@@ -236,6 +251,9 @@ impl Template {
                 draft.seal_shared(sharing)?
             }
             None => {
+                if self.has_all_variables && terms.local {
+                    environment.add_all_for_home(&mut draft);
+                }
                 notices.extend(environment.add_to(&mut draft, &self.wanted, terms.ranks.is_some()));
                 draft.seal(upload)?
             }
@@ -280,7 +298,7 @@ impl PreparedJob {
                 false => client.upload(file, size).map_err(io::Error::other),
             }
         };
-        let sealed = template.seal(&options, Some(Projects::of(pool.user_home())), upload);
+        let sealed = template.seal(&options, Some(&Node { pool: pool.clone() }), upload);
         if was_interrupted {
             return Err(Error::Interrupted);
         }

@@ -215,6 +215,20 @@ impl TaskView {
     }
 }
 
+/// A task as JSON shows it.
+#[derive(Serialize)]
+pub struct TaskRow {
+    #[serde(flatten)]
+    task: TaskView,
+    cached: bool,
+}
+
+impl TaskRow {
+    pub fn of(task: &TaskView) -> Self {
+        Self { task: task.clone(), cached: task.is_cached() }
+    }
+}
+
 /// A task that succeeded or failed, with all that it produced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResultView {

@@ -5,6 +5,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use potluck_client::ClientError;
+use potluck_control::views::TaskRow;
 use potluck_proto::JobId;
 use serde::Serialize;
 
@@ -99,9 +100,9 @@ fn job_route(facts: &Facts, request: &Parts, job: JobId, part: &[&str]) -> Resul
     let mut node = facts.node()?;
     match part {
         [] => json(node.job(job)?),
-        ["timeline"] => json(facts.timeline(node.job(job)?.id)?),
+        ["timeline"] => json(Vec::from_iter(facts.timeline(node.job(job)?.id)?.iter().map(TaskRow::of))),
         ["tasks"] => match parameter(request, "from").map_or(Ok(1), |from| from.parse()) {
-            Ok(from) => json(node.tasks(job, from)?),
+            Ok(from) => json(Vec::from_iter(node.tasks(job, from)?.iter().map(TaskRow::of))),
             Err(_) => Ok(refusal(StatusCode::BAD_REQUEST, "`from` must be the number of a task")),
         },
         _ => Ok(unknown()),

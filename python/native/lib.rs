@@ -1,6 +1,9 @@
-//! `potluck._native`: the client's job of calls, for Python. It carries bytes, and knows nothing of pickles.
+//! `potluck._native`: the client's jobs of calls and of commands, for Python. It carries bytes, and knows nothing of pickles.
 
 mod calls;
+mod node;
+mod owned;
+mod stream;
 mod terms;
 
 use pyo3::prelude::*;
@@ -11,5 +14,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("BODY_BYTES", potluck_client::Calls::BODY_BYTES)?;
     module.add_class::<calls::Calls>()?;
     module.add_class::<calls::Object>()?;
+    module.add_class::<node::Node>()?;
+    module.add_class::<node::Options>()?;
+    module.add_class::<stream::Ended>()?;
+    module.add_class::<stream::Stream>()?;
     module.add_class::<terms::Terms>()
 }

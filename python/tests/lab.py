@@ -10,9 +10,9 @@ import textwrap
 import time
 from pathlib import Path
 
-from potluck._executor import _program
+from potluck._node import program
 
-PROGRAM = _program()
+PROGRAM = program()
 PATIENCE = 60
 
 

@@ -80,7 +80,10 @@ fn bad_input_names_its_cause() {
         (&["--colsep", ",", "x {2}", ":::", "a,b", "c"], "the row of task 2 has only 1"),
         (&["--header", ":", "x {Name}", ":::", "name", "a"], "{Name} is not a column; the header has: name"),
         (&["--halt", "later", "x"], "now,fail=1"),
-        (&["--pipe", "x"], "lacks GNU parallel's --pipe"),
+        (&["--shard", "1", "x"], "lacks GNU parallel's --shard"),
+        (&["--block", "1M", "x"], "--pipe"),
+        (&["--pipe", "--block", "much", "x"], "write a size"),
+        (&["--pipe", "x", ":::", "a"], "add --tee"),
         (&["-S", "host", "x"], "lacks GNU parallel's -S"),
         (&["--no-such-option", "x"], "--no-such-option"),
     ];

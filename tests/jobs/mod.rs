@@ -14,7 +14,6 @@ mod full_disk;
 mod gnu_parallel;
 mod output;
 mod replacing;
-mod snakemake;
 mod steering;
 mod storage;
 mod tables;

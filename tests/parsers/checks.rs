@@ -98,7 +98,8 @@ pub fn messages<'a>(frames: impl IntoIterator<Item = &'a [u8]>) {
     let start = [barter::Input::Machine(machine().into()).into(), Input::Connected(card(SENDER))];
     for input in start.into_iter().chain(messages).chain((0..6).map(|_| Input::Tick)) {
         now = now + Duration::from_secs(2);
-        for input in [input, Input::Tick] {
+        // What one part does at a tick may be due at once in another.
+        for input in [input, Input::Tick, Input::Tick] {
             node.handle(now, input);
             assert!(std::iter::from_fn(|| node.poll_output()).nth(100_000).is_none(), "a flood of outputs");
         }

@@ -30,12 +30,18 @@ impl Lab {
         Self { home, grid, ada, bob }
     }
 
-    /// Both run, and the project is shared.
-    pub fn new() -> Self {
+    /// Both run, and nothing is shared.
+    pub fn plain() -> Self {
         let mut lab = Self::stopped();
         lab.bob.start();
         lab.ada.start();
         lab.ada.wait_to_find(&["bob"]);
+        lab
+    }
+
+    /// Both run, and the project is shared.
+    pub fn new() -> Self {
+        let lab = Self::plain();
         lab.shell("potluck share").ok();
         lab
     }

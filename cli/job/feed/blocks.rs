@@ -121,16 +121,20 @@ impl Cutter {
     /// stays in `data`.
     fn read_head(&self, input: &mut impl Read, data: &mut Vec<u8>) -> anyhow::Result<(u64, Vec<u8>)> {
         let mut take = |find: &dyn Fn(&[u8]) -> Option<usize>, is_required: bool| loop {
-            if let Some(end) = find(data) {
+            // A pattern such as `(#.*\n)*` has its whole match only once another line follows.
+            if let Some(end) = find(data)
+                .filter(|end| data[*end..].contains(&b'\n') || data.len() - end > BLOCK_BYTES as usize)
+            {
                 return anyhow::Ok(Vec::from_iter(data.drain(..end)));
             }
             check_record(data.len())?;
             if read_some(input, data)? == 0 {
+                let end = find(data);
                 ensure!(
-                    !is_required || !data.trim_ascii_end().contains(&b'\n'),
+                    end.is_some() || !is_required || !data.trim_ascii_end().contains(&b'\n'),
                     "the input ends before its --header does"
                 );
-                return Ok(std::mem::take(data));
+                return Ok(Vec::from_iter(data.drain(..end.unwrap_or(data.len()))));
             }
         };
         let skipped = if self.skips_first_line {

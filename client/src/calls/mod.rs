@@ -16,7 +16,6 @@ mod supply;
 mod turn;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -40,7 +39,6 @@ use crate::node::Node;
 use crate::notice::Notice;
 use crate::options::{JobOptions, bytes};
 use crate::pool::Pool;
-use crate::projects::Projects;
 
 const DEFAULT_NAME: &str = "calls";
 /// How long the end of a job waits for its last turns to be reported, and so paid for.
@@ -51,11 +49,6 @@ const SETTLING: Duration = Duration::from_secs(2);
 pub struct CallOptions {
     /// Its terms hold for each call, but for `at_once`, which counts interpreters. It can follow no job.
     pub job: JobOptions,
-    /// The only members that may run its calls beside this node's own site, as for
-    /// [`Node::members`](crate::Node::members). With nothing, all may.
-    pub hosts: Option<Vec<String>>,
-    /// The installation or the environment that the interpreter comes from. Hosts may read it.
-    pub software: Option<PathBuf>,
     /// Variables beside this process's own.
     pub env: Vec<(OsString, OsString)>,
 }
@@ -132,29 +125,14 @@ impl Calls {
     /// The most that a call's body may have. More goes in an [`Object`].
     pub const BODY_BYTES: usize = limits::CALL_FRAME_BYTES;
 
-    pub(crate) fn open(node: &Node, CallOptions { job, hosts, software, env }: CallOptions) -> Result<Self> {
+    pub(crate) fn open(node: &Node, CallOptions { job, env }: CallOptions) -> Result<Self> {
         let pool = node.pool.clone();
         if !job.after.is_empty() || job.after_each.is_some() {
             return Err(Error::Refused("a job of calls cannot follow another".into()));
         }
         let (mut folder, mut notices) = (job.absolute_folder()?, Vec::from_iter(job.warning("gpus=1")));
-        let sharing = Projects::of(pool.user_home()).for_job(
-            &mut folder,
-            job.share,
-            software.as_deref(),
-            &mut notices,
-        )?;
-        // Outside a shared project no call leaves, so the grid need not be there.
-        let hosts = hosts.filter(|_| sharing.is_some()).map(|names| node.members(&names)).transpose()?;
-        let hosts = match (hosts, sharing.as_ref().and_then(|it| it.scope.with.clone())) {
-            (Some(hosts), Some(with)) if hosts.iter().any(|host| !with.contains(host)) => {
-                notices.push(
-                    "some of the trusted members get no calls, as the project is not shared with them".into(),
-                );
-                Some(hosts.into_iter().filter(|host| with.contains(host)).collect())
-            }
-            (hosts, with) => hosts.or(with),
-        };
+        let sharing = job.sharing(node, &mut folder, &mut notices)?;
+        let hosts = sharing.as_ref().and_then(|it| it.scope.with.clone());
         let mut environment = Environment::of_this_process().for_calls(sharing.is_some());
         environment.extend(env.iter().map(|(name, value)| (bytes(name), bytes(value))));
         let changes = sharing.as_ref().map(|sharing| Changes::of(sharing.scope.clone()).into());

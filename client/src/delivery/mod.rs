@@ -120,7 +120,7 @@ impl Deliverer {
             }
         }
         if let Some(project) = project.filter(|_| has_ended) {
-            report.notices.extend(project.closing_notices(connection)?);
+            project.close(connection, report)?;
         } else if has_ended && progress.job.tasks.succeeded > 0 {
             report.notices.extend(self.changed_inputs(connection)?);
         }

@@ -125,4 +125,6 @@ pub struct Report {
     pub replaced: Vec<Replaced>,
     /// Sentences about what has happened to the folder.
     pub notices: Vec<String>,
+    /// What a job that has ended did to its shared project.
+    pub totals: Option<String>,
 }

@@ -120,6 +120,16 @@ impl Environment {
         choice.notices()
     }
 
+    /// For tasks that never leave this machine. What differs from one login to the next would spoil the cache.
+    pub fn add_all_for_home(&self, draft: &mut Draft) {
+        let is_left_out = |name: &BString| {
+            [SET_FOR_TASKS, OF_THE_SESSION, OF_THIS_MACHINE].iter().any(|patterns| is_among(patterns, name))
+                || draft.env.iter().any(|(set, _)| set == name)
+        };
+        let added = Vec::from_iter(self.0.clone().into_iter().filter(|(name, _)| !is_left_out(name)));
+        draft.env.extend(added);
+    }
+
     /// For the interpreters of a job of calls. Those that may run elsewhere get what a shared project's tasks do.
     pub fn for_calls(self, may_leave_machine: bool) -> Vec<(BString, BString)> {
         if !may_leave_machine {

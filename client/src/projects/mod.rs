@@ -127,13 +127,12 @@ impl Projects {
         removed.map_err(|cause| Error::file("remove", record, cause))
     }
 
-    /// What a job in `folder` shares, if anything. It then makes `folder` the real one. A job of calls names the
-    /// prefix of its `interpreter`.
+    /// What a job in `folder` shares, if anything. It then makes `folder` the real one.
     pub(crate) fn for_job(
         &self,
         folder: &mut PathBuf,
         share: Option<bool>,
-        interpreter: Option<&Path>,
+        software: &[PathBuf],
         notices: &mut Vec<String>,
     ) -> Result<Option<Sharing>> {
         let recorded = if share == Some(false) { None } else { self.around(&folder)? };
@@ -145,7 +144,7 @@ impl Projects {
         *folder = project::real(folder)?;
         project.refresh(&self.home)?;
         notices.extend(project.leave_out_missing());
-        let added = interpreter.and_then(|prefix| project.add_interpreter(prefix));
+        let added = project.add_installations(software);
         if share == Some(true) {
             project.add_software();
             notices.push(format!("for this job, {}", project.describe()?));

@@ -117,17 +117,15 @@ impl Project {
     }
 
     /// Returns a notice if that shares more than before.
-    pub(super) fn add_interpreter(&mut self, prefix: &Path) -> Option<String> {
+    pub(super) fn add_installations(&mut self, prefixes: &[PathBuf]) -> Option<String> {
         let before = Vec::from_iter(self.software().map(Path::to_owned));
-        self.add_found(software::of_interpreter(prefix, as_path(&self.scope.user_home)));
+        for prefix in prefixes {
+            self.add_found(software::of_interpreter(prefix, as_path(&self.scope.user_home)));
+        }
         let added = self.software().filter(|folder| before.iter().all(|known| known != folder));
         let added = Vec::from_iter(added.map(|folder| short(&self.scope, as_bytes(folder))));
-        (!added.is_empty()).then(|| {
-            format!(
-                "hosts may also read this interpreter's {}; `potluck share` with its environment active records that",
-                added.join(", ")
-            )
-        })
+        (!added.is_empty())
+            .then(|| format!("hosts may also read {}, which this job runs from", added.join(", ")))
     }
 
     fn add_found(&mut self, Software { environments, folders }: Software) {

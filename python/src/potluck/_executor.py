@@ -6,7 +6,6 @@ import functools
 import multiprocessing
 import operator
 import os
-import pathlib
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +13,13 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
-from . import _dask, _native
+from . import _dask, _native, _node
+from ._calls import Calls
 from ._errors import warn
 from ._interpreter import prepare
 from ._job import Job
 from ._mapping import map_calls
-from ._parcels import LARGE_STORED, Stored
+from ._parcels import LARGE_STORED, Packer, Stored
 from ._results import Loader
 
 T = TypeVar("T")
@@ -53,6 +53,7 @@ class Executor(concurrent.futures.Executor):
         network: Whether calls need the network, and so run only where that is allowed.
         retries: How many attempts a failing call gets in all.
         name: What `potluck jobs` calls the job.
+        cache: Reuses an earlier result for as long as the call, its variables and all that it read are unchanged.
     """
 
     __module__ = "potluck"
@@ -76,6 +77,7 @@ class Executor(concurrent.futures.Executor):
         network: bool = False,
         retries: int = 1,
         name: str | None = None,
+        cache: bool = False,
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
@@ -94,22 +96,19 @@ class Executor(concurrent.futures.Executor):
         )
         trusted = [trust] if isinstance(trust, str) else list(trust)
         loader = Loader([allow] if isinstance(allow, str | type) else allow, trusts_all=bool(trusted))
-        self._calls = _native.Calls(
-            self._terms,
-            program=_program(),
-            home=None if home is None else os.fspath(home),
-            local_cpus=max(len(os.sched_getaffinity(0)), (self._at_once or 1) * self._cpus),
-            name=name or _script_name(),
-            share=share,
-            hosts=[member for member in trusted if member != THIS_MACHINE] if trusted else None,
-            software=sys.prefix,
-            env=[("PYTHONHASHSEED", _hash_seed())],
+        hosts = [member for member in trusted if member != THIS_MACHINE] if trusted else None
+        options = _native.Options(
+            self._terms, name=name or _script_name(), share=share, hosts=hosts, software=[sys.prefix]
         )
-        # Whoever has this key can run code in the caller's managers.
-        manager_key = None if self._calls.is_shared() else bytes(multiprocessing.current_process().authkey)
-        self._job = Job(self._calls, loader, (prepare, list(sys.argv), manager_key, initializer, tuple(initargs)))
+        self._node = _node.connect(home, (self._at_once or 1) * self._cpus)
+        self._is_shared = self._node.would_share(share)
+        calls = _open_calls(self._node, options, cache)
+        # Whoever has this key can run code in the caller's managers. It is also new in each run.
+        manager_key = None if self._is_shared or cache else bytes(multiprocessing.current_process().authkey)
+        preparation = prepare, list(sys.argv), manager_key, initializer, tuple(initargs)
+        self._job = Job(self._node, calls, Packer(calls, is_repeatable=cache), loader, preparation)
         weakref.finalize(self, self._job.close).atexit = False
-        if share is None and not self._calls.is_shared():
+        if share is None and not self._is_shared:
             warn(_NOT_SHARED)
 
     @property
@@ -172,7 +171,9 @@ class Executor(concurrent.futures.Executor):
     @functools.cached_property
     def _max_workers(self) -> int:
         """How many calls can run at once. Dask reads this attribute of any executor."""
-        return self._at_once or max(1, sum(cpus // self._cpus for cpus in self._calls.cpus(self._terms)))
+        return self._at_once or max(
+            1, sum(cpus // self._cpus for cpus in self._node.cpus(self._terms, self._is_shared))
+        )
 
 
 def _count(keyword: str, number: int, least: int) -> int:
@@ -185,19 +186,17 @@ def _text(amount: object) -> str | None:
     return None if amount is None else str(amount)
 
 
-def _program() -> str:
-    """The command that was installed with this package, as the one on `PATH` may be of another release."""
-    prefixes = [*pathlib.Path(__file__).parents[:5], pathlib.Path(sys.prefix)]
-    beside = (prefix / "bin" / "potluck" for prefix in prefixes)
-    return str(next((program for program in beside if program.is_file()), "potluck"))
-
-
 def _script_name() -> str:
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     return f"python {os.path.basename(script)}" if isinstance(script, str) else "python"
 
 
-def _hash_seed() -> str:
-    """One for all interpreters, as forked ones have. Dask's shuffles count on it."""
+def _open_calls(node: _native.Node, options: _native.Options, cache: bool) -> Calls:
+    """All interpreters get one hash seed, as forked ones have. Dask's shuffles count on it."""
     given = os.environ.get("PYTHONHASHSEED", "")
-    return given if given.isdigit() else str(int.from_bytes(os.urandom(4), "little") or 1)
+    seed = given if given.isdigit() else "1" if cache else str(int.from_bytes(os.urandom(4), "little") or 1)
+    if not cache:
+        return _native.Calls(node, options, [("PYTHONHASHSEED", seed)])
+    from ._cached_calls import CachedCalls
+
+    return CachedCalls(node, options, [("PYTHONHASHSEED", seed)])

@@ -27,7 +27,7 @@ _Parts = Sequence[bytes | memoryview]
 
 
 def main() -> NoReturn:
-    _take_over_process()
+    take_over_process()
     launcher = socket.socket(fileno=_DESCRIPTOR)
     launcher.set_inheritable(False)
     frames, process, folder = launcher.makefile("rb"), os.getpid(), os.getcwd()
@@ -40,15 +40,15 @@ def main() -> NoReturn:
             os.chdir(folder)
             importlib.invalidate_caches()
         elif kind == _CALL:
-            parts, has_raised = _answer(body)
-            _flush_output()
+            parts, has_raised = answer(body)
+            flush_output()
             if os.getpid() != process:
                 os._exit(has_raised)
             _send(launcher, call, parts, has_raised)
             del parts
             if call == _PREPARATION:
                 folder = os.getcwd()
-    _exit()
+    end_process(0)
 
 
 def prepare(
@@ -68,7 +68,7 @@ def run_chunk(function: Callable[..., Any], chunk: Sequence[tuple[Any, ...]]) ->
     return [function(*args) for args in chunk]
 
 
-def _take_over_process() -> None:
+def take_over_process() -> None:
     # Caches would only be thrown away with the view that they are written to.
     sys.dont_write_bytecode = True
     namespace = vars(sys.modules["__main__"])
@@ -79,7 +79,7 @@ def _take_over_process() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False)
 
 
-def _answer(body: bytes) -> tuple[_Parts, bool]:
+def answer(body: bytes) -> tuple[_Parts, bool]:
     try:
         (function, keywords), *values = unpack(body)
         count = len(values) - len(keywords)
@@ -90,7 +90,7 @@ def _answer(body: bytes) -> tuple[_Parts, bool]:
         return [text.encode(errors="backslashreplace"), *dump_exception(error)], True
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105 (this runs for every call)
             stream.flush()
@@ -113,7 +113,7 @@ def _send(launcher: socket.socket, call: int, parts: _Parts, has_raised: bool) -
     launcher.sendall(last + _HEADER.pack(_DONE, call, 1) + bytes([has_raised]))
 
 
-def _exit() -> NoReturn:
+def end_process(status: int) -> NoReturn:
     """The launcher waits for the files that calls left open, and a call's stray thread must not hold it up."""
     if logging := sys.modules.get("logging"):
         logging.shutdown()
@@ -121,7 +121,7 @@ def _exit() -> NoReturn:
     for file in sorted(files, key=_depth):
         with contextlib.suppress(Exception):
             file.close()
-    os._exit(0)
+    os._exit(status)
 
 
 def _depth(file: io.IOBase) -> int:

@@ -14,6 +14,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from . import _native
+from ._calls import Calls
 from ._code import Code
 from ._dependencies import await_links
 from ._errors import call_failed, remote_traceback, warn, warn_in_background
@@ -41,8 +42,11 @@ class _Call:
 class Job:
     """Whoever takes a call out of `_unanswered` settles its future, and does so without holding the lock."""
 
-    def __init__(self, calls: _native.Calls, loader: Loader, preparation: tuple[Any, ...]) -> None:
-        self.packer = Packer(calls)
+    def __init__(
+        self, node: _native.Node, calls: Calls, packer: Packer, loader: Loader, preparation: tuple[Any, ...]
+    ) -> None:
+        self.packer = packer
+        self._node = node
         self._calls = calls
         self._loader = loader
         self._preparation = preparation
@@ -199,6 +203,7 @@ class Job:
             try:
                 self._hear_all(self._calls.close(self._was_aborted or self._broken is not None))
             finally:
+                self._node.close()
                 self._ended.set()
 
     def _is_over(self) -> bool:

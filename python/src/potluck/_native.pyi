@@ -1,5 +1,7 @@
 from typing import Any, final
 
+from ._commands import Command
+
 VERSION: str
 BODY_BYTES: int
 
@@ -25,23 +27,42 @@ class Object:
     def id(self) -> int: ...
 
 @final
-class Calls:
+class Options:
     def __init__(
-        self,
-        terms: Terms,
-        *,
-        program: str,
-        home: str | None,
-        local_cpus: int,
-        name: str,
-        share: bool | None,
-        hosts: list[str] | None,
-        software: str,
-        env: list[tuple[str, str]],
+        self, terms: Terms, *, name: str, share: bool | None, hosts: list[str] | None, software: list[str]
     ) -> None: ...
+
+@final
+class Node:
+    def __init__(self, *, program: str, home: str | None, local_cpus: int) -> None: ...
+    def would_share(self, share: bool | None) -> bool: ...
+    def cpus(self, terms: Terms, is_shared: bool) -> list[int]: ...
+    def close(self) -> None: ...
+
+@final
+class Ended:
+    task: int
+    host: str | None
+    failure: str | None
+    stdout: bytes
+    stderr: bytes
+    kept: list[tuple[str, str]]
+
+@final
+class Stream:
+    def __init__(self, node: Node, options: Options, is_cached_call: bool) -> None: ...
     def job(self) -> str: ...
-    def is_shared(self) -> bool: ...
-    def cpus(self, terms: Terms) -> list[int]: ...
+    def add(self, commands: list[Command]) -> None: ...
+    def finish(self) -> None: ...
+    def cancel(self) -> None: ...
+    def next(self) -> tuple[str, int, list[Ended], list[str]]: ...
+    def file(self, task: int, path: str) -> bytes | None: ...
+    def close(self) -> None: ...
+
+@final
+class Calls:
+    def __init__(self, node: Node, options: Options, env: list[tuple[str, str]]) -> None: ...
+    def job(self) -> str: ...
     def set_interpreter(
         self, command: list[str], body: bytes, objects: list[Object], code_folders: list[tuple[str, bool]]
     ) -> None: ...

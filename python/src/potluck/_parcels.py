@@ -19,7 +19,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 import cloudpickle
 
 from . import _main_module, _native, _unpacking
-from ._results import note_sent
+from ._calls import Calls
+from ._results import name_repeatably, note_sent
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ LARGE_STORED = 1 << 10
 _RECENT_COUNT = 32
 _RECENT_BYTES = 256 << 20
 _SAMPLES = 64
+# Later versions write what depends on reference counts.
+_PLAIN_MARSHAL = 2
 _CACHED_FUNCTION = type(functools.cache(abs))
 
 
@@ -38,7 +41,7 @@ class Blob:
 
     __slots__ = ("__weakref__", "data", "object")
 
-    def __init__(self, data: bytes, calls: _native.Calls) -> None:
+    def __init__(self, data: bytes, calls: Calls) -> None:
         self.data = data
         self.object = calls.object(data)
 
@@ -70,7 +73,9 @@ class Stored(Generic[T]):
 class Packer:
     """Makes the parcels and the calls of one job. Any thread may use it."""
 
-    def __init__(self, calls: _native.Calls) -> None:
+    def __init__(self, calls: Calls, is_repeatable: bool) -> None:
+        """With `is_repeatable`, the same call is the same bytes in the next run, as far as can be."""
+        self.is_repeatable = is_repeatable
         self._blobs = _Blobs(calls)
 
     def pack(self, values: Iterable[object], large: int = LARGE_ARGUMENT, is_stored: bool = False) -> Parcel:
@@ -98,9 +103,9 @@ class Packer:
             self._blobs.keep_for_a_while(used)
         return parcel
 
-    def seal(self, parcel: Parcel) -> tuple[bytes, list[_native.Object]]:
+    def seal(self, parcel: Parcel) -> tuple[bytes, list[Any]]:
         """The body and the objects of a call. Its links must all be parcels by now."""
-        objects: dict[int, _native.Object] = {}
+        objects: dict[int, Any] = {}
         body = pickle.dumps(_layout(parcel, objects), 5)
         if len(body) > _native.BODY_BYTES:
             body = pickle.dumps(_named(self._blobs.holding(body), objects), 5)
@@ -110,7 +115,7 @@ class Packer:
         self._blobs.keep_none()
 
 
-def _layout(parcel: Any, objects: dict[int, _native.Object]) -> _unpacking.Layout:
+def _layout(parcel: Any, objects: dict[int, Any]) -> _unpacking.Layout:
     return (
         [piece if isinstance(piece, bytes) else _named(piece, objects) for piece in parcel.pieces],
         [_named(buffer, objects) for buffer in parcel.buffers],
@@ -118,9 +123,10 @@ def _layout(parcel: Any, objects: dict[int, _native.Object]) -> _unpacking.Layou
     )
 
 
-def _named(blob: Blob, objects: dict[int, _native.Object]) -> int:
-    objects[blob.object.id] = blob.object
-    return blob.object.id
+def _named(blob: Blob, objects: dict[int, Any]) -> int:
+    number: int = blob.object.id
+    objects[number] = blob.object
+    return number
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -132,7 +138,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return note_sent(obj, _main_module.with_shared_globals(obj, super().reducer_override(obj)))
         if type(obj) is types.CodeType:
             # Hosts run this very interpreter. cloudpickle would drop the name of the file, which tracebacks need.
-            return marshal.loads, (marshal.dumps(obj),)
+            return marshal.loads, (
+                marshal.dumps(obj, _PLAIN_MARSHAL if self.packer.is_repeatable else marshal.version),
+            )
+        if self.packer.is_repeatable and isinstance(obj, type):
+            name_repeatably(obj)
         if isinstance(obj, Future | Stored):
             if isinstance(obj, Stored) and obj._packer is not self.packer:
                 raise ValueError("this value was stored by another executor; call `put` on this one")
@@ -146,7 +156,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _Blobs:
     """Finds the living blob that has the same bytes. Comparing them is much faster than a hash of them all."""
 
-    def __init__(self, calls: _native.Calls) -> None:
+    def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self._lock = threading.RLock()
         self._by_sample: dict[tuple[int, bytes], weakref.WeakSet[Blob]] = {}

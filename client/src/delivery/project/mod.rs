@@ -181,9 +181,9 @@ impl ProjectDelivery {
         missed::notice(&self.sharing.scope, missed, &self.folder, || snapshot(connection, &self.sharing))
     }
 
-    /// What tasks missed, and what the job has done to the project.
-    pub fn closing_notices(&mut self, connection: &Connection) -> Result<Vec<String>> {
-        let mut notices = Vec::from_iter(self.missed_notice(connection)?);
+    /// Says what tasks missed, and what the job has done to the project.
+    pub fn close(&mut self, connection: &Connection, report: &mut Report) -> Result<()> {
+        report.notices.extend(self.missed_notice(connection)?);
         if connection.pool.is_temporary()
             && let Ok(state) = StateFolder::open(connection.pool.user_home())
             && let Ok(journal) = Journal::open(&state, connection, self.submitted)
@@ -196,7 +196,7 @@ impl ProjectDelivery {
             let originals = Some(original_bytes)
                 .filter(|bytes| *bytes > 0)
                 .map(|bytes| format!(", from {} of originals", show_size(bytes)));
-            notices.push(format!(
+            report.totals = Some(format!(
                 "made {}, changed {changed} and deleted {deleted}; `potluck undo {}` takes that back{}, for {} days or until you forget the job",
                 count(made, "file"),
                 connection.job,
@@ -204,7 +204,7 @@ impl ProjectDelivery {
                 limits::JOB_DAYS
             ));
         }
-        Ok(notices)
+        Ok(())
     }
 }
 

@@ -5,10 +5,10 @@ Any other is read opcode by opcode (`reading`), and each object in it is made (`
 name permits (`allow_list`).
 """
 
-from .definitions import note_sent
+from .definitions import name_repeatably, note_sent
 from .dumping import dump
 from .errors import DamagedResult, UntrustedResult
 from .failures import dump_exception
 from .loader import Loader
 
-__all__ = ["DamagedResult", "Loader", "UntrustedResult", "dump", "dump_exception", "note_sent"]
+__all__ = ["DamagedResult", "Loader", "UntrustedResult", "dump", "dump_exception", "name_repeatably", "note_sent"]

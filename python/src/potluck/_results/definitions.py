@@ -24,6 +24,7 @@ _DEEPEST_PARAMETER = 4
 # On the caller's machine: the functions that may come back, by token and, if importable, by name.
 _sent: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _sent_tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_namesakes: collections.Counter[str] = collections.Counter()
 # On a host.
 _received_tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _ids_made_here: set[str] = set()
@@ -47,6 +48,14 @@ def note_sent(value: object, reduction: Any) -> Any:
         for parameter in _leaves(vars(value), _DEEPEST_PARAMETER):
             _record(parameter)
     return reduction
+
+
+def name_repeatably(cls: type) -> None:
+    """Gives a class that travels by value the tracking id that it will have in the next run too."""
+    if cls not in _ID_OF_CLASS and not is_importable(cls):
+        with cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_LOCK:
+            _namesakes[name := name_of(cls)] += 1
+            _CLASS_OF_ID[_ID_OF_CLASS.setdefault(cls, f"{name} {_namesakes[name]}")] = cls
 
 
 def sent_class(token: str) -> type | None:

@@ -88,6 +88,8 @@ impl Tracer {
             && let Err(error) = Caller::open(call.pid as i32).and_then(|it| it.note(trace, asked, unresolved))
             // The others are of a caller that has died, or of a call that fails for its own bad arguments.
             && !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EFAULT | libc::ENAMETOOLONG))
+            // One of the launcher's own threads feeds the task's stdin.
+            && !Path::new(&format!("/proc/self/task/{}", call.pid)).exists()
         {
             trace.give_up(&format!("had a process that could not be watched ({error})"));
         }
