@@ -13,6 +13,7 @@ from pathlib import Path
 import files
 import graphs
 import isolated
+import pipelines
 import projects
 import python_calls
 import scale
@@ -44,6 +45,9 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "followers": graphs.followers,
     "chain": graphs.chain,
     "gather": graphs.gather,
+    "cache": pipelines.cache,
+    "pipe": pipelines.pipe,
+    "pipe-growth": pipelines.pipe_growth,
     "python-calls": partial(isolated.run, python_calls.calls),
     "python-graphs": partial(isolated.run, python_calls.graphs),
     "python-array": partial(isolated.run, python_calls.array),

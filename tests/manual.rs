@@ -201,3 +201,27 @@ fn the_debian_package_holds_a_binary_that_runs_and_a_sound_unit() {
         assert!(folder.join("usr/share").join(file).exists(), "{file}");
     }
 }
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_page_and_a_heading() {
+    let docs = fs::read_dir(format!("{WORKSPACE}/docs")).unwrap().map(|entry| entry.unwrap().path());
+    let tops = ["README.md", "ARCHITECTURE.md"].map(|name| std::path::Path::new(WORKSPACE).join(name));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    let (mut broken, mut count) = (Vec::new(), 0);
+    for page in docs.chain(tops).filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
+        for link in fs::read_to_string(&page).unwrap().split("](").skip(1).filter(|it| !it.starts_with("http")) {
+            let link = link.split(')').next().unwrap();
+            let (file, place) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_place = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == place);
+            if !target.exists() || !place.is_empty() && !fs::read_to_string(target).is_ok_and(has_place) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+            count += 1;
+        }
+    }
+    assert!(broken.is_empty() && count > 100, "{count} links, of which these are broken: {broken:#?}");
+}

@@ -8,6 +8,7 @@ use anyhow::{Context as _, bail, ensure};
 use bstr::BString;
 use potluck_bag::{Draft, Layout, Recipe};
 use potluck_client::{Node, PreparedJob, Stream, Template};
+use potluck_proto::units::count;
 use potluck_proto::{Bag, JobTerms, TaskSet};
 
 use super::arguments::{self, Arguments, Replacements, Words};
@@ -142,6 +143,9 @@ impl Plan {
             None => {
                 let (computed, skipped) = replacements.compute(&draft.sources, None)?;
                 draft.extras.computed = computed;
+                if !skipped.is_empty() {
+                    output::notice(format_args!("skip() leaves out {}", count(skipped.len(), "task")));
+                }
                 let joblog = run
                     .joblog
                     .clone()
