@@ -212,11 +212,14 @@ fn every_link_in_the_manual_leads_to_a_page_and_a_heading() {
     };
     let (mut broken, mut count) = (Vec::new(), 0);
     for page in docs.chain(tops).filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
-        for link in fs::read_to_string(&page).unwrap().split("](").skip(1).filter(|it| !it.starts_with("http")) {
+        for link in
+            fs::read_to_string(&page).unwrap().split("](").skip(1).filter(|it| !it.starts_with("http"))
+        {
             let link = link.split(')').next().unwrap();
             let (file, place) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_place = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == place);
+            let has_place =
+                |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == place);
             if !target.exists() || !place.is_empty() && !fs::read_to_string(target).is_ok_and(has_place) {
                 broken.push(format!("{}: {link}", page.display()));
             }

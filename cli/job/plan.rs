@@ -144,7 +144,8 @@ impl Plan {
                 let (computed, skipped) = replacements.compute(&draft.sources, None)?;
                 draft.extras.computed = computed;
                 if !skipped.is_empty() {
-                    output::notice(format_args!("skip() leaves out {}", count(skipped.len(), "task")));
+                    let tasks = skipped.iter().map(|range| range.end - range.start).sum();
+                    output::notice(format_args!("skip() leaves out {}", count(tasks, "task")));
                 }
                 let joblog = run
                     .joblog

@@ -17,6 +17,7 @@ use potluck_proto::{Ending, Hash};
 use crate::clock::Clock;
 use crate::commit::{Commit, blobs_of};
 use crate::database::{Fact, Store};
+use crate::passing;
 
 /// The least time between two commits, unless somebody waits for the second.
 const GROUP_COMMIT: Duration = Duration::from_millis(50);
@@ -182,7 +183,12 @@ fn blobs_in(batch: &[Entry]) -> impl Iterator<Item = Hash> {
 }
 
 fn commit(store: &Store, batch: &[Entry]) -> Result<()> {
-    store.sync_blobs(&blobs_in(batch).collect::<Vec<_>>())?;
+    let mut lasting = Vec::new();
+    for change in batch.iter().flat_map(Entry::changes) {
+        let passing = passing::blobs_of(store, change)?;
+        lasting.extend(blobs_of(change).into_iter().filter(|hash| !passing.contains(hash)));
+    }
+    store.sync_blobs(&lasting)?;
     store.write(|db| {
         let mut commit = Commit::new(db);
         for entry in batch {

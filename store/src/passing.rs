@@ -1,8 +1,12 @@
 //! Files that a job names only for a while, so that a stream of any length needs little disk.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
+use potluck_engine::barter::Record;
+use potluck_engine::jobs::Change;
 use potluck_proto::{Content, Hash, JobId, TaskNumber};
-use rusqlite::{OptionalExtension, Transaction};
+use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use crate::columns::{Coded, decoded, integer};
 use crate::database::Store;
@@ -40,9 +44,28 @@ pub(crate) fn add_task(db: &Transaction, job: JobId, task: TaskNumber, stdin: Ha
     hold(db, job, stdin)
 }
 
-pub(crate) fn is_passing(db: &Transaction, job: JobId, task: TaskNumber) -> rusqlite::Result<bool> {
+pub(crate) fn is_passing(db: &Connection, job: JobId, task: TaskNumber) -> rusqlite::Result<bool> {
     db.prepare_cached("SELECT 1 FROM passing_tasks WHERE job = ? AND task = ?")?
         .exists([job.0, task].map(integer))
+}
+
+/// Those of a change's files that only pass through. They are not synced, as the `run` that waits for them would not
+/// outlast a power cut either.
+pub(crate) fn blobs_of(store: &Store, change: &Change) -> Result<HashSet<Hash>> {
+    Ok(match change {
+        Change::AddedParts { parts, .. } => {
+            let passing = parts.iter().filter(|part| part.extras().passes_through);
+            passing.flat_map(|part| part.stdin_blobs()).map(|blob| blob.hash).collect()
+        }
+        Change::Record(Record::Result(result)) => match result.outcome.stdout.blob() {
+            Some(stdout) if result.succeeded && result.outcome.files.is_empty() => {
+                let is_passing = store.read(|db| is_passing(db, result.job, result.task))?;
+                HashSet::from_iter(is_passing.then_some(stdout.hash))
+            }
+            _ => HashSet::new(),
+        },
+        _ => HashSet::new(),
+    })
 }
 
 /// Drops the stdin of those of the tasks that have succeeded, and their stdout unless it is small. A failed one keeps

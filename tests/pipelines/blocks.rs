@@ -46,7 +46,12 @@ fn a_reader_that_stalls_holds_the_writer_back_and_nothing_stays_on_the_disk() {
     lab.home.write("go", "");
     assert_eq!(run.wait().exits(0).stdout.trim(), (400 << 20).to_string());
     eventually("the blocks to be dropped", || {
-        lab.says("du -sm $POTLUCK_HOME/files 2>&- | cut -f1").parse::<u32>().unwrap() < 40
+        [&lab.ada, &lab.bob].iter().all(|node| {
+            lab.says(&format!("du -sm {}/files 2>&- | cut -f1", node.home().display()))
+                .parse::<u32>()
+                .unwrap()
+                < 40
+        })
     });
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use potluck_control::Bookmark;
 use potluck_control::views::{LedgerView, PeerView, ReservationView, SettingView, StatusView, TailView};
 use potluck_dashboard::{LoadView, Totals, WorkView};
-use potluck_proto::{Blob, JobId, TaskNumber};
+use potluck_proto::{Blob, Hash, JobId, TaskNumber};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::files::FileRequest;
@@ -29,6 +29,7 @@ pub enum Request {
     Project(ProjectRequest),
     Rank(RankRequest),
     Turn(Admission),
+    SpentBlocks(Reply<Vec<Hash>>),
     /// The journal has committed the appends up to this one.
     Durable(u64),
     Pause(bool, Reply<()>),
@@ -160,6 +161,11 @@ impl DriverHandle {
 
     pub fn storage_bounds(&self) -> Result<StorageBounds> {
         self.questions.ask_blocking(Question::StorageBounds)
+    }
+
+    /// Waits until this host is done with some blocks of `--pipe`.
+    pub async fn spent_blocks(&self) -> Result<Vec<Hash>> {
+        self.requests.ask(Request::SpentBlocks).await
     }
 
     pub async fn is_disk_full(&self) -> Result<bool> {

@@ -19,6 +19,7 @@ mod reload;
 mod requester;
 mod room;
 mod searches;
+mod spent_blocks;
 mod tails;
 mod turns;
 mod views;
@@ -63,6 +64,7 @@ use requester::Envelope;
 use room::DiskRoom;
 pub use searches::Feed;
 use searches::Searches;
+use spent_blocks::SpentBlocks;
 use tails::Tails;
 use turns::Turns;
 use views::Views;
@@ -100,6 +102,7 @@ pub struct Driver {
     turns: Turns,
     project_views: ProjectViews,
     room: DiskRoom,
+    spent_blocks: SpentBlocks,
     activity: Activity,
     drain: Drain,
     is_stopping: bool,
@@ -139,6 +142,7 @@ impl Driver {
                 handle.requester(Request::Project),
             ),
             room: DiskRoom::new(profile.home.clone()),
+            spent_blocks: SpentBlocks::default(),
             activity: Activity::start(),
             drain: Drain::default(),
             is_stopping: false,
@@ -186,6 +190,7 @@ impl Driver {
                 _ = samples.tick() => {
                     self.describe_machine();
                     self.project_views.free_unused();
+                    self.spent_blocks.hand_over(|| self.engine.inner.blobs_in_use());
                     let barter = self.engine.barter();
                     self.ranks.close_idle_hubs(|job, run| barter.is_some_and(|it| it.is_under_way(job, run)));
                 }
@@ -234,6 +239,7 @@ impl Driver {
             Request::Project(request) => self.take_project_request(request),
             Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
             Request::Turn(admission) => self.turns.admit(self.engine.barter(), admission),
+            Request::SpentBlocks(reply) => self.spent_blocks.await_some(reply),
             Request::Durable(sequence) => self.engine.handle(barter::Input::Durable(sequence)),
             Request::Pause(paused, reply) => {
                 self.engine.handle(barter::Input::Pause(paused));
@@ -333,8 +339,12 @@ impl Driver {
         self.project_views.leave(run);
         self.host.count_run(&outcome);
         self.activity.count_run(&outcome.ending);
+        let has_many_blocks = self.spent_blocks.note_end(run, &outcome);
         self.engine.handle(barter::Input::Exited { run, outcome: Box::new(outcome) });
         self.host.unpin_outputs(run);
+        if has_many_blocks {
+            self.spent_blocks.hand_over(|| self.engine.inner.blobs_in_use());
+        }
     }
 
     fn carry_out(&mut self) {
@@ -377,6 +387,7 @@ impl Driver {
     }
 
     fn start(&mut self, run: RunId, launch: Launch) {
+        self.spent_blocks.note_start(run, &launch);
         let channel = match launch.task.turn() {
             Some(turn) => self.turns.connect(&self.engine.inner, &launch, turn).map(Some),
             None => self.ranks.connect(&self.engine.inner, run, &launch),

@@ -45,7 +45,16 @@ impl Sweeper {
         })
     }
 
+    async fn keep_removing_blocks(self) {
+        while let Ok(hashes) = self.driver.spent_blocks().await {
+            let cache = self.cache.clone();
+            // Any that stay are trimmed with the cache.
+            let _ = tokio::task::spawn_blocking(move || cache.release(hashes)).await;
+        }
+    }
+
     pub async fn keep_sweeping(self) {
+        tokio::spawn(self.clone().keep_removing_blocks());
         let (mut swept, mut moved_by_then) = (Instant::now(), 0);
         let sweeper = self.clone();
         tokio::task::spawn_blocking(move || {
