@@ -1,5 +1,6 @@
 //! The `potluck` binary: reads the arguments, runs one command, and turns its end into an exit status.
 
+mod deliveries;
 mod demo;
 mod job;
 mod manual;
@@ -8,6 +9,7 @@ mod output;
 mod project;
 mod sim;
 mod temporary_node;
+mod via;
 
 use std::io;
 use std::path::PathBuf;
@@ -36,6 +38,11 @@ struct Cli {
     /// Print one JSON value on stdout, and nothing else
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
+
+    /// Use this member's node for jobs, by name or id, so that they go on without this machine; `none` for your own
+    /// [env: POTLUCK_VIA]
+    #[arg(long, global = true, value_name = "NODE", help_heading = "Global options")]
+    via: Option<String>,
 
     #[command(subcommand)]
     command: Command,
@@ -77,6 +84,8 @@ pub struct Context {
     /// Absolute. It may not exist yet.
     pub home: PathBuf,
     pub json: bool,
+    /// As the command line has it.
+    pub via: Option<String>,
 }
 
 impl Context {
@@ -122,7 +131,11 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         None => potluck_client::default_home().context("you have no home folder; name one with --home")?,
     };
     let home = std::path::absolute(home).context("cannot read the current folder")?;
-    let context = Context { home, json: cli.json };
+    let context = Context { home, json: cli.json, via: cli.via };
+    anyhow::ensure!(
+        context.via.is_none() || matches!(cli.command, Command::Job(_) | Command::Project(_)),
+        "--via is only for commands about jobs"
+    );
     match cli.command {
         Command::Job(command) => job::execute(command, &context),
         Command::Project(command) => command.run(&context),

@@ -186,7 +186,7 @@ fn unshare(context: &Context, projects: &Projects, folder: &Path) -> anyhow::Res
 }
 
 fn files(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let reads = Node::at(&context.home).job(job).files_read()?.into_iter();
+    let reads = crate::via::job(context, job)?.files_read()?.into_iter();
     let rows = Vec::from_iter(reads.map(|read| FileRow {
         path: read.path.to_str_lossy().into(),
         bytes: read.bytes,
@@ -198,6 +198,7 @@ fn files(context: &Context, job: JobId) -> anyhow::Result<()> {
 }
 
 fn undo(context: &Context, job: JobId) -> anyhow::Result<ExitCode> {
+    // Its journal is in this home, whichever node has the job.
     let undone = Node::at(&context.home).job(job).undo()?;
     for (path, why) in &undone.left {
         output::notice(printable(&format!("left {} as it is: {why}", path.display())));

@@ -10,6 +10,7 @@ mod isolation;
 mod jobs;
 mod library;
 mod limits;
+mod long_jobs;
 mod manual;
 mod network;
 mod parsers;

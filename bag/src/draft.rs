@@ -52,6 +52,39 @@ pub struct Sealed {
     pub notices: Vec<String>,
 }
 
+impl Recipe {
+    /// What would make the same tasks from the files as they are now. Give the new recipe to [`Self::renewed`].
+    pub fn redraft(&self) -> Draft {
+        Draft {
+            command: self.command.clone(),
+            quoted: self.quoted,
+            no_arguments: !self.append_arguments,
+            sources: self.sources.clone(),
+            columns: self.columns.clone(),
+            env: self.env.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            folder: crate::disk::as_path(&self.folder).into(),
+            caller_env: self.caller_env.clone(),
+            placed: self.home_only.is_empty(),
+            // The tasks that have succeeded may have used up their inputs.
+            inherits: true,
+            extras: self.extras.clone(),
+        }
+    }
+
+    /// Leaves the same tasks out of `fresh` as this one does.
+    pub fn renewed(&self, mut fresh: Self) -> Self {
+        fresh.home_only = self.remaining.renumber(&fresh.home_only());
+        Self { remaining: self.remaining.clone(), ..fresh }
+    }
+
+    /// With the inputs of `other`, which is the same job once it has inherited.
+    pub fn with_inputs_of(self, other: Self) -> Self {
+        Self { snapshot: other.snapshot, searches: Default::default(), details: other.details, ..self }
+    }
+}
+
 impl Draft {
     /// A recipe that has not looked at the disk, and what there is to say of its columns.
     pub(crate) fn into_recipe(self) -> Result<Sealed, DraftError> {
@@ -81,6 +114,7 @@ impl Draft {
         if recipe.task_count() == 0 {
             return Ok(Sealed { recipe, notices: Vec::new() });
         }
+        recipe.checkpointing(1).map_err(DraftError::Checkpoint)?;
         let mut notices = Vec::from_iter(check_names(&recipe)?);
         notices.extend(check_columns(&recipe)?);
         Ok(Sealed { recipe, notices })

@@ -9,6 +9,8 @@ use crate::recipe::RecipeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DraftError {
+    #[error("{0}")]
+    Checkpoint(String),
     #[error(transparent)]
     Recipe(#[from] RecipeError),
     #[error("--in {0} matches no file or folder; check the name and the current folder")]

@@ -1,4 +1,4 @@
-//! What a recipe has that release 0.1.0 did not know: its place in a pipeline. These types are their own frozen form.
+//! What a recipe has that release 0.1.0 did not know: its place in a pipeline, and its checkpoints. These types are their own frozen form.
 
 use std::time::Duration;
 
@@ -33,6 +33,15 @@ pub struct Extras {
     pub caches: bool,
     /// Between the starts of two tasks.
     pub delay: Option<Duration>,
+    pub checkpoints: Option<CheckpointTerms>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointTerms {
+    /// Within the task's folder. It takes replacement strings.
+    pub folder: BString,
+    pub grace: Duration,
+    pub period: Duration,
 }
 
 impl Extras {

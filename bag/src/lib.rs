@@ -40,7 +40,7 @@ pub use details::{InputDetails, attributes_of};
 pub use draft::{Draft, Sealed};
 pub use error::DraftError;
 pub use explicit::{ExplicitSetup, ExplicitTask};
-pub use extras::{Extras, WholeRecipe};
+pub use extras::{CheckpointTerms, Extras, WholeRecipe};
 pub use field::{LITERAL_BRACE, computed_field, cut_path};
 pub use inherit::{EarlierOutputs, InheritError, Legacy};
 pub use lines::{Blanks, Lines};

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bstr::BString;
+use potluck_proto::checkpoint::Checkpointing;
 use potluck_proto::{
     Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, NodeId, Outside,
     RelativePath, Task, TaskDetails, TaskNumber, TaskSet, limits,
@@ -234,6 +235,18 @@ impl Recipe {
         self.sources.cells(task)
     }
 
+    /// The error says why the task's folder for checkpoints will not do.
+    pub(crate) fn checkpointing(&self, sequence: u64) -> Result<Option<Checkpointing>, String> {
+        let Some(terms) = &self.extras.checkpoints else { return Ok(None) };
+        let name = self.fill(&terms.folder, sequence);
+        let folder = RelativePath::tidy(&name).map_err(|_| {
+            format!(
+                "--checkpoint must name a folder within the working folder, such as `state`, and not {name:?}"
+            )
+        })?;
+        Ok(Some(Checkpointing { folder, grace: terms.grace, period: terms.period, resume: None }))
+    }
+
     pub(crate) fn templates(&self) -> &Templates {
         self.templates.get_or_init(|| {
             let syntax = Syntax::new(&self.sources, &self.columns);
@@ -328,6 +341,10 @@ impl Bag for Recipe {
         let (script, values) = (self.script(sequence), self.values(sequence, slot));
         let named = if self.project.is_some() { Vec::new() } else { self.named_files(&script, values) };
         let view = self.project.as_ref().map(|project| project.terms.clone());
+        let checkpointing = match self.checkpointing(sequence) {
+            Ok(terms) => terms,
+            Err(reason) => return Task::new(Command::Refused(reason)),
+        };
         let input = |(path, kind)| Some(Input { path: RelativePath::tidy(path).ok()?, kind });
         let required = |glob: &Glob| {
             let steps = glob.inside().filter(|_| !glob.is_wild())?;
@@ -349,6 +366,7 @@ impl Bag for Recipe {
                 view,
                 stdin: self.stdin(number),
                 notes_reads: self.extras.caches,
+                checkpointing,
                 ..details.for_task(&inputs)
             }),
             inputs,
@@ -371,6 +389,9 @@ impl Bag for Recipe {
         let reads_own_outputs = self.project.is_some() && self.extras.after_each.is_some();
         if self.extras.stdin.is_some() || self.extras.caches || reads_own_outputs {
             features.required = features.required.with(Feature::PIPELINES);
+        }
+        if self.extras.checkpoints.is_some() {
+            features.required = features.required.with(Feature::CHECKPOINTS);
         }
         features
     }
@@ -434,9 +455,14 @@ impl Bag for Recipe {
         }
         let outputs = self.patterns(&self.templates().outputs, values);
         let sent = self.sent(&self.named_files(&script, values));
-        let fate = |path: &[u8]| {
+        // Every task may have the same folder for its checkpoints.
+        let checkpoints = self.checkpointing(sequence).ok().flatten().map(|terms| terms.folder);
+        let is_checkpoint =
+            |path| checkpoints.as_ref().is_some_and(|folder| as_path(path).starts_with(folder));
+        let fate = |path| {
             let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(path));
             match sent.get(path) {
+                _ if is_checkpoint(path) && !among(&outputs) => Fate::Keep,
                 _ if among(&written) => Fate::Replace,
                 Some(InputKind::File { blob, .. }) if among(&appended) => Fate::Append { skip: blob.size },
                 _ if among(&appended) => Fate::Append { skip: 0 },

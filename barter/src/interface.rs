@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::checkpoint::Checkpoint;
 use potluck_proto::message::probe::{ProbeAnswer, ProbeRequest};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::trade::User;
@@ -119,6 +120,13 @@ pub enum Input {
         job: JobId,
         mark: u64,
     },
+    /// The job's client has sent all that was asked of it, so the tasks that wait for that may run again.
+    Supplied(JobId),
+    /// A copy of the checkpoint folder of a run that goes on. It is in the file store.
+    Saved {
+        run: RunId,
+        blob: Blob,
+    },
 }
 
 #[derive(Debug)]
@@ -178,6 +186,8 @@ pub enum FetchPurpose {
     Results(AttemptId),
     WorkerInputs(RunId),
     WorkerResults(RunId),
+    Checkpoint(AttemptId),
+    WorkerCheckpoint(RunId),
 }
 
 pub struct NewJob {
@@ -204,6 +214,8 @@ pub struct JobPast {
     pub claimed: Vec<RelativePath>,
     /// In a shared project, the content of those that are files.
     pub claimed_content: BTreeMap<RelativePath, potluck_proto::Hash>,
+    /// Of tasks that have not succeeded.
+    pub checkpoints: BTreeMap<TaskNumber, Checkpoint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -242,6 +254,19 @@ pub enum Record {
     },
     Account(Box<Account>),
     Paused(bool),
+    /// It takes the place of the task's last, and goes when the task succeeds.
+    Checkpoint {
+        job: JobId,
+        task: TaskNumber,
+        checkpoint: Checkpoint,
+    },
+    /// An attempt that had started did not succeed.
+    Setback {
+        job: JobId,
+        task: TaskNumber,
+        node: String,
+        reason: String,
+    },
 }
 
 /// The one result of a task that counts.

@@ -4,6 +4,7 @@
 
 mod buyer;
 mod context;
+mod copy_fetch;
 mod interface;
 mod ledger;
 mod outbox;
@@ -24,6 +25,7 @@ pub use interface::{
 use ledger::Ledger;
 pub use ledger::{Account, Conduct};
 use outbox::Outbox;
+use potluck_proto::checkpoint::CheckpointMessage;
 use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{
@@ -130,8 +132,16 @@ impl Barter {
                         seller.take_exit(context, run, outcome);
                     }
                 }
+                FetchPurpose::Checkpoint(attempt) => buyer.take_copy(context, attempt, result),
+                FetchPurpose::WorkerCheckpoint(run) => {
+                    if let Some(blob) = workers.take_copy(run, result) {
+                        seller.take_saved(context, run, blob);
+                    }
+                }
                 FetchPurpose::WorkerInputs(_) => {}
             },
+            Input::Supplied(job) => buyer.take_supplies(context, job),
+            Input::Saved { run, blob } => seller.take_saved(context, run, blob),
             Input::Durable(sequence) => context.out.durable(sequence),
         }
     }
@@ -143,6 +153,12 @@ impl Barter {
                 self.seller.take_signed_request(&mut self.context, from, &request)
             }
             Message::Site(message) => self.take_site(from, message),
+            Message::Checkpoint(CheckpointMessage::OfAttempt { attempt, copy }) => {
+                self.buyer.take_offered_copy(&mut self.context, from, attempt, copy)
+            }
+            Message::Checkpoint(CheckpointMessage::OfRun { run, copy }) => {
+                self.workers.take_offered_copy(&mut self.context, from, run, copy)
+            }
             Message::Discovery(_) | Message::Tail(_) => {}
         }
     }
@@ -327,6 +343,11 @@ impl Barter {
     /// Whether the site could stop now and waste no work.
     pub fn is_drained(&self) -> bool {
         self.seller.attempts().is_drained(self.context.now)
+    }
+
+    /// Whether a checkpoint would be lost if the site stopped now.
+    pub fn has_checkpoints_to_save(&self) -> bool {
+        self.seller.attempts().has_checkpoints_to_save(self.context.now)
     }
 
     /// Nothing once the job has ended.

@@ -96,7 +96,7 @@ impl Demo<'_> {
         self.tell("")?;
         self.tell(&format!("{BUYER}'s ledger, in favours. Those whom it owes come first when it is busy:"))?;
         self.tell("")?;
-        crate::node::ledger(&Context { home: self.grid.home(BUYER), json: false })?;
+        crate::node::ledger(&Context { home: self.grid.home(BUYER), json: false, via: None })?;
         self.tell("")?;
         self.tell("Next, try `potluck run gzip -k ::: *.txt`, or start a grid with `potluck init`.")
     }

@@ -88,14 +88,16 @@ pub fn after_end(job: &Job, view: &JobView, reasons: &[String]) -> anyhow::Resul
 fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Result<Option<String>> {
     let is_over_budget = job.why()?.reasons.iter().any(|reason| reason.contains("--budget"));
     let Some(task) = first_failure.filter(|_| !is_over_budget) else { return Ok(Some(OF_THE_JOB.into())) };
+    let id = job.id();
+    let fresh = format!("`potluck retry --fresh {id}`");
     let reason = task.reason.as_deref().unwrap_or_default();
     if ["raise --", "over the limit of", "already made"].iter().any(|cause| reason.contains(cause)) {
         return Ok(Some("a job keeps its command and its limits; mend them, and submit it anew".into()));
     }
     if reason.contains("has changed since the job was submitted") {
-        return Ok(Some(OF_THE_JOB.into()));
+        return Ok(Some(format!("to run the failed tasks on the files as they are now: {fresh}")));
     } else if job.is_shared()? {
-        let (id, anew) = (job.id(), "submit it anew after any edit or `potluck share`");
+        let anew = format!("after any edit or `potluck share`, use {fresh}");
         let lacked_file = stderr_tail(job, task)?.to_lowercase().lines().any(tells_of_missing_file);
         return Ok(Some(match lacked_file {
             true => format!("task {} lacked a file, and {NEW_FILES}; {anew}", task.task),
@@ -112,14 +114,12 @@ fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Res
     let lacked_file = stderr_tail(job, task)?.lines().any(tells_of_missing_input);
     if lacked_file || reason.starts_with("./") && reason.ends_with("not found") {
         return Ok(Some(format!(
-            "task {} lacked a file, and {NEW_FILES}; submit it anew once the file is here, with --in if the command does not name it",
+            "task {} lacked a file, and {NEW_FILES}; once the file is here use {fresh}, or submit it anew with --in if the command does not name it",
             task.task
         )));
     }
     let changed = job.changed_inputs(task.task)?;
-    Ok(changed
-        .first()
-        .map(|path| format!("{path} has changed, and {NEW_FILES}; submit it anew to use the change")))
+    Ok(changed.first().map(|path| format!("{path} has changed, and {NEW_FILES}; {fresh} uses the change")))
 }
 
 fn stderr_tail(job: &Job, task: &TaskView) -> anyhow::Result<String> {

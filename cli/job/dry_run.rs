@@ -34,7 +34,7 @@ pub fn dry_run(context: &Context, job: Whole, tasks: Tasks) -> anyhow::Result<()
 
 /// The cache is a node's to read, and is asked about the files as a node would take them.
 fn with_cache(context: &Context, job: Whole, listed: Listed) -> anyhow::Result<()> {
-    let (terms, follows_jobs) = (job.terms.clone(), job.follows_jobs);
+    let (terms, follows_jobs) = (job.terms.clone(), !job.earlier.is_empty());
     let node = context.node_options().connect_or_start_with(|home| InProcess::start(home, None))?;
     let mut prepared = listed.prepare(&node, job)?;
     let reasons = prepared.forecast()?;

@@ -99,7 +99,9 @@ impl<'a> Follower<'a> {
             }
             if !self.screen.printer.is_mid_line() {
                 let fetched = || is_shared.then(|| self.job.fetched().ok()).flatten().unwrap_or(0);
-                self.screen.progress.draw(update.job.tasks, self.summary.nodes(), fetched);
+                self.screen
+                    .progress
+                    .draw(update.job.tasks, self.summary.nodes(), fetched, || self.job.time_left().ok()?);
             }
         }
     }

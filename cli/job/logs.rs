@@ -8,7 +8,7 @@ use super::printer::Printer;
 use crate::{Context, output};
 
 pub fn logs(context: &Context, id: JobId, task: Option<TaskNumber>, follow: bool) -> anyhow::Result<()> {
-    let job = context.node_options().connect()?.job(id);
+    let job = crate::via::job(context, id)?;
     let total = job.status()?.tasks.total;
     if let Some(task) = task {
         ensure!((1..=total).contains(&task), "job {id} has no task {task}; its tasks are 1 to {total}");

@@ -2,6 +2,7 @@
 
 mod advice;
 mod arguments;
+mod debug;
 mod dry_run;
 mod environment;
 mod feed;
@@ -24,6 +25,8 @@ mod stdin;
 pub mod steer;
 mod submit;
 mod summary;
+mod tasks;
+mod terminal;
 mod undelivered;
 
 use std::path::PathBuf;
@@ -55,6 +58,9 @@ pub enum JobCommand {
         job: Box<JobOptions>,
         #[command(flatten)]
         run: Box<RunOptions>,
+        /// Have your node put files in place as they come, with no `wait`
+        #[arg(long)]
+        deliver: bool,
     },
 
     /// Wait for a job to end, and deliver its files to the folder that it was submitted from
@@ -83,9 +89,23 @@ pub enum JobCommand {
     #[command(after_help = "Example:\n  potluck jobs --json | jq -r '.[] | select(.state == \"failed\").id'")]
     Jobs,
 
-    /// List a job's tasks: where each ran, and how it ended
-    #[command(after_help = "Example:\n  potluck tasks 7 | grep failed")]
-    Tasks { job: JobId },
+    /// List a job's tasks: their arguments, where each ran, how it ended, and its earlier attempts
+    #[command(after_help = "Example:\n  potluck tasks 7 --state failed")]
+    Tasks {
+        job: JobId,
+        /// Only those in these states
+        #[arg(long, value_delimiter = ',', value_parser = ["queued", "running", "succeeded", "failed", "cancelled"])]
+        state: Vec<String>,
+    },
+
+    /// Open a shell, or run a command, on this machine in what a task saw. What it writes is dropped
+    #[command(after_help = "Examples:\n  potluck debug 7 42\n  potluck debug 7 42 ls -l")]
+    Debug {
+        job: JobId,
+        task: TaskNumber,
+        #[arg(trailing_var_arg = true)]
+        command: Vec<std::ffi::OsString>,
+    },
 
     /// Stop jobs everywhere
     #[command(after_help = "Example:\n  potluck cancel 7 8")]
@@ -96,7 +116,12 @@ pub enum JobCommand {
 
     /// Run a job's failed and cancelled tasks again
     #[command(after_help = "Example:\n  potluck retry 7 && potluck wait 7")]
-    Retry { job: JobId },
+    Retry {
+        job: JobId,
+        /// On the files as they are now, and not as they were submitted
+        #[arg(long)]
+        fresh: bool,
+    },
 
     /// Remove ended jobs, with their output and kept files
     #[command(after_help = "Example:\n  potluck forget 7 8")]
@@ -137,13 +162,14 @@ pub fn execute(command: JobCommand, context: &Context) -> anyhow::Result<ExitCod
         }
         JobCommand::Run { job, run } => return run::run(context, &job, &run),
         JobCommand::Wait { job } => return run::wait(context, job),
-        JobCommand::Submit { job, run } => submit::submit(context, &job, &run)?,
+        JobCommand::Submit { job, run, deliver } => submit::submit(context, &job, &run, deliver)?,
         JobCommand::Logs { job, task, follow } => logs::logs(context, job, task, follow)?,
         JobCommand::Fetch { job, dir } => steer::fetch(context, job, &dir)?,
         JobCommand::Jobs => inspect::jobs(context)?,
-        JobCommand::Tasks { job } => inspect::tasks(context, job)?,
+        JobCommand::Tasks { job, state } => tasks::list(context, job, &state)?,
+        JobCommand::Debug { job, task, command } => return debug::debug(context, job, task, command),
         JobCommand::Why { job } => inspect::why(context, job)?,
-        JobCommand::Retry { job } => steer::retry(context, job)?,
+        JobCommand::Retry { job, fresh } => steer::retry(context, job, fresh)?,
         JobCommand::Cancel { jobs } => return steer::cancel(context, &jobs),
         JobCommand::Forget { jobs } => return steer::forget(context, &jobs),
     }

@@ -63,6 +63,22 @@ pub struct JobOptions {
 
     #[command(flatten)]
     pub terms: TermOptions,
+    #[command(flatten)]
+    pub checkpoints: CheckpointOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Long tasks")]
+pub struct CheckpointOptions {
+    /// Pass this folder from an interrupted attempt to the next. The task first gets SIGTERM. Takes replacement strings
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["cache", "ranks", "replicas"])]
+    pub checkpoint: Option<OsString>,
+    /// How long a task has to save after SIGTERM. Its host may allow less [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "checkpoint")]
+    pub grace: Option<Duration>,
+    /// How often the folder is also copied while the task runs [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "checkpoint")]
+    pub checkpoint_every: Option<Duration>,
 }
 
 #[derive(Args)]

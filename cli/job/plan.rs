@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
 use bstr::BString;
-use potluck_bag::{Draft, Layout, Recipe};
+use potluck_bag::{CheckpointTerms, Draft, Layout, Recipe};
 use potluck_client::{Node, PreparedJob, Stream, Template};
 use potluck_proto::units::count;
-use potluck_proto::{Bag, JobTerms, TaskSet};
+use potluck_proto::{Bag, JobTerms, TaskSet, limits};
 
 use super::arguments::{self, Arguments, Replacements, Words};
 use super::feed::{Feed, Input, Pattern, SAVE_BLOCK};
@@ -35,7 +35,8 @@ pub struct Whole {
     options: potluck_client::JobOptions,
     pub terms: JobTerms,
     pub halt: HaltOption,
-    pub follows_jobs: bool,
+    /// The jobs that it follows.
+    pub earlier: Vec<potluck_proto::JobId>,
     pub caches: bool,
 }
 
@@ -119,6 +120,13 @@ impl Plan {
         let mut draft = Draft { quoted: options.quote, env: asked.set, inputs, outputs, ..draft };
         (draft.extras.caches, draft.extras.delay) =
             (options.cache, options.terms.delay.filter(|gap| !gap.is_zero()));
+        if let Some(folder) = &options.checkpoints.checkpoint {
+            draft.extras.checkpoints = Some(CheckpointTerms {
+                folder: replacements.rewrite(folder.as_bytes())?,
+                grace: options.checkpoints.grace.unwrap_or(limits::GRACE),
+                period: options.checkpoints.checkpoint_every.unwrap_or(limits::CHECKPOINT_PERIOD),
+            });
+        }
         draft.match_columns(&saved_columns, &run.templates())?;
         let reads_stdin = input.is_some() && !options.feed.pipepart;
         let tasks = match input {
@@ -254,7 +262,7 @@ impl Whole {
             options: options.after.iter().fold(job, |job, earlier| job.after(*earlier)),
             terms: options.terms.terms(),
             halt: options.terms.halt,
-            follows_jobs: !options.after.is_empty() || options.after_each.is_some(),
+            earlier: options.after.iter().copied().chain(options.after_each).collect(),
             caches: options.cache,
         })
     }

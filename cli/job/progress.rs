@@ -1,7 +1,7 @@
 //! The progress bar, shown only on a terminal.
 
 use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use potluck_client::views::TaskCounts;
@@ -15,8 +15,8 @@ pub struct Progress {
     drawn: Instant,
     /// Output has wiped the bar, which comes back at once so that it does not flicker.
     was_wiped: bool,
-    /// When watching began, and how many tasks had ended by then.
-    start: Option<(Instant, u64)>,
+    /// When watching began, on a clock that goes on while the machine sleeps, and how many tasks had ended by then.
+    start: Option<(SystemTime, u64)>,
 }
 
 impl Progress {
@@ -30,9 +30,15 @@ impl Progress {
     }
 
     /// `fetched` gives the bytes that hosts have read of a shared project.
-    pub fn draw(&mut self, tasks: TaskCounts, nodes: usize, fetched: impl FnOnce() -> u64) {
+    pub fn draw(
+        &mut self,
+        tasks: TaskCounts,
+        nodes: usize,
+        fetched: impl FnOnce() -> u64,
+        time_left: impl FnOnce() -> Option<Duration>,
+    ) {
         let ended = tasks.succeeded + tasks.failed + tasks.cancelled;
-        let (began, ended_before) = *self.start.get_or_insert((Instant::now(), ended));
+        let (began, ended_before) = *self.start.get_or_insert((SystemTime::now(), ended));
         if !std::mem::take(&mut self.was_wiped) && self.drawn.elapsed() < PAUSE || !io::stderr().is_terminal()
         {
             return;
@@ -43,13 +49,17 @@ impl Progress {
         facts.extend(
             Some(fetched()).filter(|bytes| *bytes > 0).map(|bytes| format!("{} fetched", show_size(bytes))),
         );
-        let rate = ended.saturating_sub(ended_before) as f64 / began.elapsed().as_secs_f64();
+        let rate = ended.saturating_sub(ended_before) as f64 / began.elapsed().unwrap_or(PAUSE).as_secs_f64();
+        let by_rate = || {
+            (rate > 0.0)
+                .then(|| Duration::from_secs(((tasks.queued + tasks.running) as f64 / rate).ceil() as u64))
+        };
+        let left = time_left().or_else(by_rate).map(|left| format!("{} left", show_duration(left)));
         if rate > 0.0 {
-            let left = Duration::from_secs(((tasks.queued + tasks.running) as f64 / rate).ceil() as u64);
             facts.push(if rate < 1.0 { format!("{:.1}/min", rate * 60.0) } else { format!("{rate:.1}/s") });
-            facts.push(format!("{} left", show_duration(left)));
-            facts.push(count(nodes as u64, "node"));
         }
+        facts.extend(left);
+        facts.extend((rate > 0.0).then(|| count(nodes as u64, "node")));
         let bar = self.bar.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
             ProgressBar::new(tasks.total).with_style(style).with_finish(ProgressFinish::AndClear)

@@ -14,7 +14,7 @@ use super::options::{JobOptions, RunOptions};
 use super::plan::{Plan, Tasks};
 use super::presenter::Logs;
 use crate::temporary_node::InProcess;
-use crate::{Context, output};
+use crate::{Context, output, via};
 
 pub fn run(context: &Context, job: &JobOptions, options: &RunOptions) -> anyhow::Result<ExitCode> {
     let (plan, _stdin) = Plan::new(context, job, options)?;
@@ -29,9 +29,15 @@ pub fn run(context: &Context, job: &JobOptions, options: &RunOptions) -> anyhow:
 fn run_plan(context: &Context, plan: Plan, interrupt: &Interrupt) -> anyhow::Result<ExitCode> {
     let Plan { job: whole, tasks, run: options, has_table } = plan;
     let node = context.node_options().interrupt_when(interrupt.check());
-    let node = match whole.follows_jobs {
-        true => node.connect()?,
-        false => node.connect_or_start_with(|home| InProcess::start(home, whole.cpus_wanted()))?,
+    let node = match via::for_new_job(
+        context,
+        context.node_options().interrupt_when(interrupt.check()),
+        whole.terms.local,
+        &whole.earlier,
+    )? {
+        Some(other) => other,
+        None if !whole.earlier.is_empty() => node.connect()?,
+        None => node.connect_or_start_with(|home| InProcess::start(home, whole.cpus_wanted()))?,
     };
     let (halt, node_is_temporary) = (whole.halt, node.is_temporary());
     let follow = |job: &Job, recipe, logs: Logs, window| {
@@ -76,7 +82,10 @@ fn run_plan(context: &Context, plan: Plan, interrupt: &Interrupt) -> anyhow::Res
 
 pub fn wait(context: &Context, job: JobId) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::default();
-    let job = context.node_options().interrupt_when(interrupt.check()).connect()?.job(job);
+    let options = context.node_options().interrupt_when(interrupt.check());
+    let job = via::node_of(context, options, job)?.job(job);
+    // Only a node that has answered once is waited for.
+    job.status()?;
     interrupt.catch()?;
     unless_interrupted(Follower::new(&job, &interrupt, context.json).follow(), &interrupt)
 }

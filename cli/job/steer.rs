@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use potluck_client::{Error, Job, Node};
+use potluck_client::Job;
 use potluck_proto::units::{count, show_some};
 use potluck_proto::{JobId, printable};
 use serde_json::json;
 
-use crate::{Context, output};
+use crate::{Context, output, via};
 
 pub fn fetch(context: &Context, job: JobId, folder: &Path) -> anyhow::Result<()> {
-    let copied = Node::at(&context.home).job(job).fetch(folder)?;
+    let copied = via::job(context, job)?.fetch(folder)?;
     match copied.len() as u64 {
         _ if context.json => {
             output::json(
@@ -28,8 +28,9 @@ pub fn fetch(context: &Context, job: JobId, folder: &Path) -> anyhow::Result<()>
     Ok(())
 }
 
-pub fn retry(context: &Context, job: JobId) -> anyhow::Result<()> {
-    let queued = Node::at(&context.home).job(job).retry()?;
+pub fn retry(context: &Context, job: JobId, is_fresh: bool) -> anyhow::Result<()> {
+    let handle = via::job(context, job)?;
+    let queued = if is_fresh { retry_fresh(&handle)? } else { retry_as_it_was(&handle)? };
     match queued {
         _ if context.json => output::json(&json!({ "id": job, "queued": queued }))?,
         0 => output::notice(format_args!("job {job} has no failed task to run again")),
@@ -41,8 +42,42 @@ pub fn retry(context: &Context, job: JobId) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn retry_as_it_was(job: &Job) -> anyhow::Result<u64> {
+    // A warning is not worth an error.
+    let changed = job.changed_files().unwrap_or_default();
+    let queued = job.retry()?;
+    if queued > 0 && !changed.is_empty() {
+        output::notice(format_args!(
+            "warning: {} changed after job {1} was submitted, and its tasks get the files as they were; once it has \
+             ended, `potluck retry --fresh {1}` uses them as they are now",
+            show_some(&texts(&changed)),
+            job.id()
+        ));
+    }
+    Ok(queued)
+}
+
+fn retry_fresh(job: &Job) -> anyhow::Result<u64> {
+    // What has succeeded is judged against the files that it was given.
+    if job.status()?.state.has_ended() {
+        let kept = job.wait()?.undelivered.len() as u64;
+        if kept > 0 {
+            output::notice(format_args!(
+                "job {} keeps {}; `potluck wait` says why",
+                job.id(),
+                count(kept, "file")
+            ));
+        }
+    }
+    let queued = job.retry_fresh()?;
+    if queued > 0 {
+        super::submit::hand_over(job)?;
+    }
+    Ok(queued)
+}
+
 pub fn cancel(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
-    let cancelled = for_each(&Node::at(&context.home), jobs, Job::cancel);
+    let cancelled = for_each(context, jobs, Job::cancel);
     if context.json {
         output::json(&json!({ "cancelled": cancelled }))?;
     }
@@ -50,13 +85,8 @@ pub fn cancel(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
 }
 
 pub fn forget(context: &Context, jobs: &[JobId]) -> anyhow::Result<ExitCode> {
-    // The job of a `run` with no node is forgotten without one.
-    let node = match context.node_options().connect() {
-        Err(Error::NotRunning(_)) => Node::at(&context.home),
-        node => node?,
-    };
     let mut all_dropped = Vec::new();
-    let forgotten = for_each(&node, jobs, |job| {
+    let forgotten = for_each(context, jobs, |job| {
         let (id, dropped) = (job.id(), job.forget()?);
         let [outputs, kept, originals] =
             [dropped.outputs, dropped.kept, dropped.originals].map(|paths| texts(&paths));
@@ -83,11 +113,12 @@ pub fn texts(paths: &[PathBuf]) -> Vec<String> {
 
 /// Returns the jobs that were served. One bad id does not keep the others from it.
 fn for_each(
-    node: &Node,
+    context: &Context,
     jobs: &[JobId],
     mut act: impl FnMut(&Job) -> potluck_client::Result<()>,
 ) -> Vec<JobId> {
-    jobs.iter().copied().filter(|job| act(&node.job(*job)).map_err(output::notice).is_ok()).collect()
+    let mut serve = |id| anyhow::Ok(act(&via::job(context, id)?)?);
+    jobs.iter().copied().filter(|id| serve(*id).map_err(output::notice).is_ok()).collect()
 }
 
 fn status(jobs: &[JobId], served: &[JobId]) -> ExitCode {

@@ -47,6 +47,9 @@ pub fn run(context: &Context, args: DaemonArgs, site: Option<String>) -> anyhow:
             signal_hook::low_level::raise(SIGTERM)
         });
     }
+    if site.is_none() {
+        crate::deliveries::start(context.home.clone());
+    }
     match potluck_node::run(&context.home, site, args.drain) {
         // A log collector expects every line to be JSON, the last one most of all.
         Err(error) if args.log_format == LogFormat::Json => {

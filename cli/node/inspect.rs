@@ -64,7 +64,8 @@ pub fn peers(context: &Context) -> anyhow::Result<()> {
 
 pub fn ledger(context: &Context) -> anyhow::Result<()> {
     let header = ["PEER", "GIVEN", "RECEIVED", "FEES", "BALANCE"];
-    Ok(output::rows(context, &context.connect()?.ledger()?, header, |row| {
+    let mut node = context.connect()?;
+    output::rows(context, &node.ledger()?, header, |row| {
         [
             row.name.clone(),
             format!("{:.2}", row.given.as_f64()),
@@ -72,6 +73,15 @@ pub fn ledger(context: &Context) -> anyhow::Result<()> {
             format!("{:+.2}", row.fees),
             format!("{:+.2}", row.balance),
         ]
+    })?;
+    // Only the owner may see them.
+    let spending = node.clients().ok().filter(|all| !all.is_empty() && !context.json);
+    spending.map_or(Ok(()), |all| output::line("").map_err(Into::into).and_then(|()| clients(context, &all)))
+}
+
+pub fn clients(context: &Context, clients: &[potluck_client::views::ClientView]) -> anyhow::Result<()> {
+    Ok(output::rows(context, clients, ["CLIENT", "SPENT", "ID"], |client| {
+        [client.name.clone(), format!("{:.2}", client.spent.as_f64()), client.id.to_string()]
     })?)
 }
 

@@ -69,6 +69,9 @@ pub enum NodeCommand {
         /// List the trades minute by minute, oldest first
         #[arg(long)]
         history: bool,
+        /// List the homes that have handed jobs to this node, and what it has paid for those
+        #[arg(long, conflicts_with = "history")]
+        clients: bool,
     },
 
     /// Show what is held here, for whom, and until when
@@ -117,8 +120,9 @@ impl NodeCommand {
             Self::Status => inspect::status(context)?,
             Self::Peers => inspect::peers(context)?,
             Self::Find(args) => return find::find(context, args),
-            Self::Ledger { history: false } => inspect::ledger(context)?,
-            Self::Ledger { history: true } => inspect::ledger_history(context)?,
+            Self::Ledger { clients: true, .. } => inspect::clients(context, &context.connect()?.clients()?)?,
+            Self::Ledger { history: false, .. } => inspect::ledger(context)?,
+            Self::Ledger { history: true, .. } => inspect::ledger_history(context)?,
             Self::Reservations => inspect::reservations(context)?,
             Self::Pause => steer::set_paused(context, true)?,
             Self::Resume => steer::set_paused(context, false)?,

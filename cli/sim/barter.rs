@@ -50,9 +50,13 @@ pub struct BarterArgs {
     #[arg(long, value_name = "DURATION", value_delimiter = ',', value_parser = heartbeat)]
     heartbeat: Vec<f64>,
 
+    /// Whether tasks save checkpoints, and so move when they are suspended. Saving and loading take 10s each
+    #[arg(long, value_name = "BOOL", value_delimiter = ',', num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    checkpoints: Vec<bool>,
+
     /// Simulate this many lenders and free riders, in place of a workload
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = within(2..=limits::SIM_TRADERS), help_heading = RIDERS)]
-    #[arg(conflicts_with_all = ["swf", "sites", "failure_rate", "heartbeat"])]
+    #[arg(conflicts_with_all = ["swf", "sites", "failure_rate", "heartbeat", "checkpoints"])]
     peers: Vec<u32>,
 
     /// The share of them that lend nothing
@@ -92,7 +96,10 @@ impl BarterArgs {
             ));
         }
         self.sweep_policies(sweep.over("sites", &self.sites));
-        sweep.over("failure_rate", &self.failure_rate).over_or("heartbeat_s", &self.heartbeat, 0.0);
+        sweep
+            .over("failure_rate", &self.failure_rate)
+            .over_or("heartbeat_s", &self.heartbeat, 0.0)
+            .over("checkpoints", &self.checkpoints);
         sweep.run(&["mean_wait_s", "messages_per_task", "lent_share", "wasted_share"], |row, setting| {
             let (sites, cores): (u32, u32) = (row.get("sites"), row.get("cores"));
             let made_up = given.is_none().then(|| Trace::synthetic(sites, cores, setting.seed));
@@ -101,7 +108,7 @@ let trace = given.as_ref().or(made_up.as_ref()).expect("there is one or the othe
             anyhow::ensure!(total <= limits::SIM_TASKS, "that makes {total} tasks, over the limit of {}", limits::SIM_TASKS);
             let (lendable, failure_rate) = (lend.of(cores.into()) as u32, row.get("failure_rate"));
             let heartbeat = (!self.heartbeat.is_empty()).then(|| Duration::from_secs_f64(row.get("heartbeat_s")));
-            let figures = Replay { trace, sites, cores, lendable, failure_rate, heartbeat }.run(&with_policies(row, setting));
+            let figures = Replay { trace, sites, cores, lendable, failure_rate, heartbeat, has_checkpoints: row.get("checkpoints") }.run(&with_policies(row, setting));
             anyhow::ensure!(figures.tasks == total, "only {} of {total} tasks ended; please report this", figures.tasks);
             row.put("heartbeat_s", figures.heartbeat.as_secs_f64()).put("tasks", total).put("skipped", trace.skipped);
             put_fields!(row, figures; mean_wait_s, longest_wait_s, messages_per_task, lent_share, wasted_share, favours_paid);

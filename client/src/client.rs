@@ -6,23 +6,32 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::BString;
 use potluck_bag::{ExplicitTask, Extras, Recipe, WholeRecipe};
 use potluck_control::calls::{CallsOpening, Generation};
 use potluck_control::detailed::Detailed;
 use potluck_control::protocol::{
-    CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL, socket_path, with_short_socket_path,
+    CONTROL_VERSION, FIRST_VERSION, Reply, Request, UNREACHED_REFUSAL, VERSION_REFUSAL, socket_path,
+    with_short_socket_path,
 };
 use potluck_control::views::*;
 use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Stamp, Submission};
 use potluck_project::Sharing;
+use potluck_proto::checkpoint::Checkpoint;
+use potluck_proto::message::view::{Answer, Ask};
+use potluck_proto::via::Want;
 use potluck_proto::{Blob, Content, JobId, JobTerms, RelativePath, TaskNumber, codec};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::steady;
+use crate::via::{Known, Via};
+
+const FIRST_WITH_CLIENTS: u32 = 3;
 
 /// One connection to a running node, with a method for each request. It neither reconnects nor delivers
 /// files, so use [`Node`](crate::Node) for jobs, and this for the node itself: its status, peers and ledger.
@@ -31,6 +40,8 @@ pub struct Client {
     node_version: u32,
     has_uploads: bool,
     last_watched: Option<JobId>,
+    /// If it leads to another member's node, whose word is not taken.
+    via: Option<Arc<Via>>,
 }
 
 impl Client {
@@ -60,7 +71,31 @@ impl Client {
             node_version: FIRST_VERSION,
             has_uploads: false,
             last_watched: None,
+            via: None,
         })
+    }
+
+    pub(crate) fn through(mut self, via: Arc<Via>) -> Result<Self> {
+        via.note_found(self.ask(Request::Via(via.member())).map_err(|error| match error {
+            Error::Refused(text) if text.starts_with(UNREACHED_REFUSAL) => Error::OutOfReach(text),
+            error => error,
+        })?)?;
+        codec::write_frame(self.socket.get_mut(), &CONTROL_VERSION).map_err(Error::Lost)?;
+        // A node that claimed to be older would be asked for what cannot be checked.
+        Ok(Self { node_version: self.reply::<u32>()?.max(FIRST_WITH_CLIENTS), via: Some(via), ..self })
+    }
+
+    /// This home's record of a job on another node. It has what it inherits only if that is `settled`.
+    fn known(&mut self, job: JobId, settled: bool) -> Result<Option<Arc<Known>>> {
+        let Some(via) = self.via.clone() else { return Ok(None) };
+        let known = via.known(job)?;
+        if settled
+            && known.is_to_inherit
+            && let Some(theirs) = self.ask::<Option<WholeRecipe>>(Request::Part { job, task: 0 })?
+        {
+            return via.inherit(job, theirs.into()).map(Some);
+        }
+        Ok(Some(known))
     }
 
     /// A node never speaks unasked, so anything to read between two requests is the end of the connection.
@@ -173,6 +208,15 @@ impl Client {
     pub fn download(&mut self, job: JobId, content: &Content, into: &mut impl Write) -> Result<()> {
         match content {
             Content::Inline(bytes) => into.write_all(bytes).map_err(Error::Local),
+            Content::Stored(blob) if self.via.is_some() => {
+                self.ask::<()>(Request::Download { job, blob: *blob })?;
+                let mut checked = Hashing { hasher: blake3::Hasher::new(), into };
+                copy_exactly(&mut self.socket, &mut checked, blob.size, Error::Lost, Error::Local)?;
+                let is_sound = *checked.hasher.finalize().as_bytes() == blob.hash.0;
+                is_sound
+                    .then_some(())
+                    .ok_or_else(|| Error::Refused("the node sent other bytes than were asked for".into()))
+            }
             Content::Stored(blob) => {
                 self.ask::<()>(Request::Download { job, blob: *blob })?;
                 copy_exactly(&mut self.socket, into, blob.size, Error::Lost, Error::Local)
@@ -207,6 +251,9 @@ impl Client {
 
     /// What the job shares. Nothing if it follows the plain rules.
     pub fn sharing(&mut self, job: JobId) -> Result<Option<Sharing>> {
+        if let Some(known) = self.known(job, false)? {
+            return Ok(known.recipe.sharing().cloned());
+        }
         if self.carries_details() { self.ask(Request::Sharing(job)) } else { Ok(None) }
     }
 
@@ -254,6 +301,9 @@ impl Client {
 
     /// The recipe that makes this task, unless the job's were added one by one.
     pub(crate) fn recipe_of(&mut self, job: JobId, task: TaskNumber) -> Result<Option<Recipe>> {
+        if let Some(known) = self.known(job, true)? {
+            return Ok(Some(known.recipe.clone()));
+        }
         match self.ask::<Option<WholeRecipe>>(Request::Part { job, task }) {
             Err(Error::NodeTooOld) => {
                 let Some(mut recipe) = self.recipe(job)? else { return Ok(None) };
@@ -309,25 +359,32 @@ impl Client {
 
     /// One page of results in task order, from number `from` on. An empty page is the end.
     pub fn results(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
-        match self.carries_details() {
-            true => self.ask(Request::DetailedResults { job, from }).map(Detailed::into_view),
-            false => self.ask(Request::Results { job, from }),
-        }
+        let mut results: Vec<ResultView> = match self.carries_details() {
+            true => self.ask(Request::DetailedResults { job, from }).map(Detailed::into_view)?,
+            false => self.ask(Request::Results { job, from })?,
+        };
+        self.known(job, !results.is_empty())?.map_or(Ok(()), |known| known.correct_results(&mut results))?;
+        Ok(results)
     }
 
     /// What went with a task.
     pub fn inputs(&mut self, job: JobId, task: TaskNumber) -> Result<InputsView> {
-        self.ask(Request::Inputs { job, task })
+        let inputs: InputsView = self.ask(Request::Inputs { job, task })?;
+        let folder = self.known(job, false)?.map_or(inputs.folder, |known| known.recipe.folder().into());
+        Ok(InputsView { folder, ..inputs })
     }
 
     /// Returns as soon as there are results past `after` or the job has ended, and within a fifth of a
     /// second in any case. From now until this connection closes, no other process can forget the job.
     pub fn watch(&mut self, job: JobId, after: Cursor) -> Result<ProgressView> {
         self.last_watched = Some(job);
-        match self.carries_details() {
-            true => self.ask(Request::DetailedWatch { job, after }).map(Detailed::into_view),
-            false => self.ask(Request::Watch { job, after }),
-        }
+        let mut progress: ProgressView = match self.carries_details() {
+            true => self.ask(Request::DetailedWatch { job, after }).map(Detailed::into_view)?,
+            false => self.ask(Request::Watch { job, after })?,
+        };
+        let known = self.known(job, !progress.results.is_empty())?;
+        known.map_or(Ok(()), |known| known.correct_progress(job, &mut progress))?;
+        Ok(progress)
     }
 
     /// The new output of the job's running tasks, or of `only` one.
@@ -362,7 +419,49 @@ impl Client {
 
     /// Refused while the job has not ended, or another process follows it.
     pub fn forget(&mut self, job: JobId) -> Result<()> {
-        self.ask(Request::Forget(job))
+        self.ask(Request::Forget(job)).inspect(|()| self.via.iter().for_each(|via| via.forget(job)))
+    }
+
+    /// For the same page as [`tasks`](Self::tasks) gives.
+    pub fn task_facts(&mut self, job: JobId, from: TaskNumber) -> Result<Vec<TaskFacts>> {
+        self.ask(Request::TaskFacts { job, from })
+    }
+
+    /// An estimate, from the tasks that have succeeded. An older node gives none.
+    pub fn time_left(&mut self, job: JobId) -> Result<Option<Duration>> {
+        match self.ask(Request::TimeLeft(job)) {
+            Err(Error::NodeTooOld) => Ok(None),
+            left => left,
+        }
+    }
+
+    /// The other homes that have handed jobs to it. An older node has none.
+    pub fn clients(&mut self) -> Result<Vec<ClientView>> {
+        match self.ask(Request::Clients) {
+            Err(Error::NodeTooOld) => Ok(Vec::new()),
+            clients => clients,
+        }
+    }
+
+    pub(crate) fn refresh(&mut self, job: JobId, recipe: Recipe) -> Result<u64> {
+        let queued = self.ask(Request::Refresh { job, recipe: Box::new(recipe.clone().into()) })?;
+        self.via.as_ref().map_or(Ok(()), |via| via.record(job, recipe, None, false)).map(|()| queued)
+    }
+
+    pub(crate) fn setting(&mut self, job: JobId, task: TaskNumber) -> Result<(JobTerms, Option<Checkpoint>)> {
+        self.ask(Request::Setting { job, task })
+    }
+
+    pub(crate) fn look(&mut self, job: JobId, task: TaskNumber, ask: Ask) -> Result<Answer> {
+        self.ask(Request::Look { job, task, ask })
+    }
+
+    pub(crate) fn wanted(&mut self, job: JobId, waits: bool) -> Result<Vec<Want>> {
+        self.ask(Request::Wanted { job, waits })
+    }
+
+    pub(crate) fn supply(&mut self, job: JobId, supplies: Vec<(Want, BString)>) -> Result<()> {
+        self.ask(Request::Supply { job, supplies })
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
@@ -380,6 +479,21 @@ impl Client {
 
     fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
         codec::read_frame::<Reply<T>>(&mut self.socket).map_err(Error::Lost)?.map_err(Error::Refused)
+    }
+}
+
+struct Hashing<W> {
+    hasher: blake3::Hasher,
+    into: W,
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.into.write(bytes).inspect(|written| _ = self.hasher.update(&bytes[..*written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.into.flush()
     }
 }
 

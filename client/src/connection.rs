@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use potluck_bag::Recipe;
-use potluck_control::views::{ResultView, TaskView};
+use potluck_control::views::{ResultView, TaskFacts, TaskView};
 use potluck_proto::{Content, JobId, TaskNumber};
 
 use crate::client::Client;
@@ -74,14 +74,14 @@ impl Connection {
         let mut told = false;
         loop {
             let answer = self.pool.take().and_then(|client| self.pool.ask_on(client, &mut *request));
-            if !matches!(answer, Err(Error::Lost(_) | Error::NotRunning(_))) {
+            if !matches!(answer, Err(Error::Lost(_) | Error::NotRunning(_) | Error::OutOfReach(_))) {
                 return answer;
             }
             self.pool.check_interrupt()?;
             if !std::mem::replace(&mut told, true) {
                 self.pool.callbacks.notify(Notice::NodeStopped(self.job));
             }
-            std::thread::sleep(RECONNECT_PAUSE);
+            std::thread::sleep(RECONNECT_PAUSE * if self.pool.via.is_some() { 10 } else { 1 });
         }
     }
 
@@ -114,6 +114,10 @@ impl Connection {
 
     pub fn tasks(&self, from: TaskNumber) -> Pages<TaskView> {
         Pages::new(self.clone(), from, Client::tasks, |task| task.task)
+    }
+
+    pub fn task_facts(&self) -> Pages<TaskFacts> {
+        Pages::new(self.clone(), 1, Client::task_facts, |facts| facts.task)
     }
 
     pub fn results(&self, from: TaskNumber) -> Pages<ResultView> {

@@ -30,6 +30,9 @@ pub enum Error {
     #[error("the node stopped answering: {0}")]
     Lost(io::Error),
 
+    /// The other member's node that has the job cannot be reached just now, for this reason.
+    #[error("{0}")]
+    OutOfReach(String),
     /// The node's own words.
     #[error("{0}")]
     Refused(String),

@@ -15,6 +15,7 @@ use crate::delivery::{Deliverer, Replaced, Report, Undelivered};
 use crate::error::{Error, Result};
 use crate::forgetting::Following;
 use crate::stranded;
+use crate::via::Supplier;
 
 const NEAREST_SHOWN: usize = 3;
 
@@ -33,6 +34,7 @@ pub struct Updates {
     notices_given: HashSet<String>,
     has_ended: bool,
     _following: Following,
+    _supplier: Option<Supplier>,
 }
 
 /// What has happened to a job since the last update.
@@ -132,6 +134,7 @@ impl Updates {
     pub(crate) fn new(connection: Connection) -> Self {
         Self {
             _following: Following::begin(&connection),
+            _supplier: Supplier::start(&connection),
             connection,
             cursor: Cursor::default(),
             deliverer: Deliverer::default(),

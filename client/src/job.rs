@@ -6,10 +6,12 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use potluck_bag::Recipe;
 use potluck_control::Cursor;
-use potluck_control::views::{JobView, ReadView, ResultView, TaskView, WhyView};
+use potluck_control::views::{JobView, ReadView, ResultView, TaskFacts, TaskView, WhyView};
+use potluck_proto::message::view::{Answer, Ask};
 use potluck_proto::{Content, JobId, RelativePath, TaskNumber};
 
 use crate::changed_inputs;
@@ -20,7 +22,10 @@ use crate::follow::{Outcome, Updates};
 use crate::forgetting::{self, Dropped, Following};
 use crate::missed;
 use crate::peek::Peek;
+use crate::refresh;
+use crate::rehearsal::{self, Rehearsal};
 use crate::tail::Tail;
+use crate::via::{self, HandedOver};
 
 /// A job on a node. It is cheap to clone, and any number of threads may use it at once. Dropping it leaves
 /// the job running.
@@ -173,6 +178,42 @@ impl Job {
     /// Queues its failed and cancelled tasks again, and returns how many they are.
     pub fn retry(&self) -> Result<u64> {
         self.connection.ask(|client, job| client.retry(job))
+    }
+
+    /// The same for a job that has ended, on its files as they are now. Deliver its results first.
+    pub fn retry_fresh(&self) -> Result<u64> {
+        refresh::retry_fresh(self)
+    }
+
+    /// Some of the files that its unfinished tasks use, and that a [`retry`](Self::retry) would see as they were.
+    pub fn changed_files(&self) -> Result<Vec<PathBuf>> {
+        refresh::changed_files(self).map(Vec::from_iter)
+    }
+
+    /// Each task's arguments, command and earlier attempts, in the order of [`tasks`](Self::tasks).
+    pub fn task_facts(&self) -> Pages<TaskFacts> {
+        self.connection.task_facts()
+    }
+
+    /// An estimate, once a task has succeeded and while others run.
+    pub fn time_left(&self) -> Result<Option<Duration>> {
+        self.connection.ask(|client, job| client.time_left(job))
+    }
+
+    /// A task as its next attempt would get it.
+    pub fn rehearse(&self, task: TaskNumber) -> Result<Rehearsal> {
+        rehearsal::of(self, task)
+    }
+
+    /// Reads a task's view of its shared project, as a host does.
+    pub fn look(&self, task: TaskNumber, ask: Ask) -> Result<Answer> {
+        self.connection.ask(|client, job| client.look(job, task, ask.clone()))
+    }
+
+    /// For a job in a shared project on another member's node, sends the project's large files, and whatever a first task
+    /// reads. It returns once the job can do without this machine. For any other job it returns nothing, at once.
+    pub fn hand_over(&self) -> Result<Option<HandedOver>> {
+        via::hand_over(&self.connection.across_restarts())
     }
 
     /// The inputs of a template's task that have been changed here since the job was submitted. A

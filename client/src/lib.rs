@@ -41,6 +41,8 @@ mod pool;
 mod processors;
 mod projects;
 mod recipes;
+mod refresh;
+mod rehearsal;
 mod stdin;
 mod steady;
 mod stranded;
@@ -49,6 +51,7 @@ mod tail;
 mod task;
 mod template;
 mod temporary;
+mod via;
 
 pub use calls::{Answer, Call, CallEvent, CallOptions, Calls, Interpreter, Object};
 pub use client::Client;
@@ -73,12 +76,14 @@ pub use potluck_proto::{
     State, TaskNumber,
 };
 pub use projects::{Project, Projects};
+pub use rehearsal::Rehearsal;
 pub use stdin::Stdin;
 pub use stream::Stream;
 pub use tail::{Tail, TailEvent};
 pub use task::Task;
 pub use template::{PreparedJob, Template};
 pub use temporary::TemporaryNode;
+pub use via::HandedOver;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]

@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use potluck_control::Find;
 use potluck_control::views::{FindView, JobView};
+use potluck_control::{Find, Member};
 use potluck_proto::{JobId, NodeId, limits};
 
 use crate::calls::{CallOptions, Calls};
@@ -22,6 +22,7 @@ use crate::projects::Projects;
 use crate::stream::Stream;
 use crate::template::{PreparedJob, Template, blank_upload};
 use crate::temporary::{NodeProcess, TemporaryNode};
+use crate::via::Via;
 use potluck_bag::Sealed;
 use potluck_proto::place::as_path;
 
@@ -63,6 +64,11 @@ impl Node {
     /// Whether it was started for this handle.
     pub fn is_temporary(&self) -> bool {
         self.pool.is_temporary()
+    }
+
+    /// The member whose node has this handle's jobs, unless that is this machine's.
+    pub fn via(&self) -> Option<Member> {
+        self.pool.via.as_ref().map(|via| via.member())
     }
 
     /// Sends the files that the template names, and returns once its job is on the node's disk.
@@ -182,10 +188,26 @@ pub struct NodeOptions {
     home: Option<PathBuf>,
     program: Option<PathBuf>,
     cpus: Option<u32>,
+    via: Option<Destination>,
     callbacks: Callbacks,
 }
 
+enum Destination {
+    Named(String),
+    OfJob(JobId),
+}
+
 impl NodeOptions {
+    /// Hands jobs to this member's node, by name or id, as `--via` does. That node must list this home among its clients.
+    pub fn via(self, node: impl Into<String>) -> Self {
+        Self { via: Some(Destination::Named(node.into())), ..self }
+    }
+
+    /// The same for the node that this job's id names. For a job of this machine's node, it undoes [`via`](Self::via).
+    pub fn node_of(self, job: JobId) -> Self {
+        Self { via: job.tag().map(|_| Destination::OfJob(job)), ..self }
+    }
+
     /// The node's folder. The default is `$POTLUCK_HOME`, or else [`default_home`].
     pub fn home(self, home: impl Into<PathBuf>) -> Self {
         Self { home: Some(home.into()), ..self }
@@ -220,7 +242,7 @@ impl NodeOptions {
     pub fn connect(self) -> Result<Node> {
         let home = self.absolute_home()?;
         let client = Client::connect(&home)?;
-        Ok(self.finish(home, None, client))
+        self.finish(home, None, client)
     }
 
     /// Connects to the running node. If there is none, it starts a temporary one with the home's settings,
@@ -242,9 +264,9 @@ impl NodeOptions {
             Err(Error::NotRunning(_)) => {
                 let node = start(&home).map_err(|cause| Error::CannotStart(format!("{cause:#}")))?;
                 let client = Client::connect(node.home())?;
-                Ok(self.finish(home, Some(Box::new(node)), client))
+                self.finish(home, Some(Box::new(node)), client)
             }
-            client => Ok(self.finish(home, None, client?)),
+            client => self.finish(home, None, client?),
         }
     }
 
@@ -254,9 +276,18 @@ impl NodeOptions {
         std::path::absolute(&home).map_err(|cause| Error::file("find", home, cause))
     }
 
-    fn finish(self, home: PathBuf, temporary: Option<Box<dyn TemporaryNode>>, client: Client) -> Node {
-        let pool = Pool::new(home, temporary, self.callbacks);
-        pool.put_back(client);
-        Node { pool: Arc::new(pool) }
+    fn finish(
+        self,
+        home: PathBuf,
+        temporary: Option<Box<dyn TemporaryNode>>,
+        client: Client,
+    ) -> Result<Node> {
+        let via = self.via.map(|destination| match destination {
+            Destination::Named(name) => Via::named(&home, &name),
+            Destination::OfJob(job) => Via::of_job(&home, job),
+        });
+        let pool = Pool::new(home, temporary, self.callbacks).through(via.transpose()?);
+        pool.put_back(pool.via.clone().into_iter().try_fold(client, Client::through)?);
+        Ok(Node { pool: Arc::new(pool) })
     }
 }

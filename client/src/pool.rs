@@ -2,7 +2,7 @@
 //! thread that waits holds up no other.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use potluck_proto::JobId;
 
@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::notice::Callbacks;
 use crate::temporary::TemporaryNode;
+use crate::via::Via;
 
 const KEPT_FOLDER: &str = "kept";
 
@@ -20,11 +21,30 @@ pub struct Pool {
     /// A job is here once for each reader of its results.
     followed: Mutex<Vec<JobId>>,
     temporary: Option<Box<dyn TemporaryNode>>,
+    /// With this, the node of this machine only leads to the one that has the jobs.
+    pub via: Option<Arc<Via>>,
 }
 
 impl Pool {
     pub fn new(user_home: PathBuf, temporary: Option<Box<dyn TemporaryNode>>, callbacks: Callbacks) -> Self {
-        Self { callbacks, user_home, idle: Mutex::default(), followed: Mutex::default(), temporary }
+        Self {
+            callbacks,
+            user_home,
+            idle: Mutex::default(),
+            followed: Mutex::default(),
+            temporary,
+            via: None,
+        }
+    }
+
+    pub fn through(mut self, via: Option<Via>) -> Self {
+        self.via = via.map(Arc::new);
+        self
+    }
+
+    fn connect(&self) -> Result<Client> {
+        let client = Client::connect(self.home())?;
+        self.via.clone().into_iter().try_fold(client, Client::through)
     }
 
     /// Where the control socket is.
@@ -38,7 +58,7 @@ impl Pool {
     }
 
     pub fn is_temporary(&self) -> bool {
-        self.temporary.is_some()
+        self.temporary.is_some() && self.via.is_none()
     }
 
     /// Where a job's undelivered files outlast a temporary node.
@@ -53,7 +73,7 @@ impl Pool {
     /// A connection whose node may have stopped since it was last used.
     pub fn take(&self) -> Result<Client> {
         let idle = self.idle().pop();
-        idle.map_or_else(|| Client::connect(self.home()), Ok)
+        idle.map_or_else(|| self.connect(), Ok)
     }
 
     /// A connection to the node that runs now.

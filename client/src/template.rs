@@ -136,6 +136,14 @@ impl Template {
         self
     }
 
+    /// Passes a folder from an interrupted attempt to the next, as `--checkpoint` does. A task has `grace` to save after
+    /// SIGTERM, and a copy is taken every `period` while it runs.
+    pub fn checkpoint(mut self, folder: impl AsRef<OsStr>, grace: Duration, period: Duration) -> Self {
+        self.draft.extras.checkpoints =
+            Some(potluck_bag::CheckpointTerms { folder: bytes(folder), grace, period });
+        self
+    }
+
     /// One for each of its tasks, in a [`Stream`](crate::Stream). The stream's model is given an empty list.
     pub fn stdin(mut self, of_each_task: Vec<Stdin>) -> Self {
         (self.stdin, self.draft.extras.stdin) = (of_each_task, Some(Vec::new()));
@@ -287,6 +295,11 @@ impl PreparedJob {
         }
         let start = Start::now(&options.absolute_folder()?);
         let mut client = pool.take_live()?;
+        if let Some(via) = &pool.via {
+            let node = Node { pool: pool.clone() };
+            let trial = Template { wanted: template.wanted.clone(), ..template.draft.clone().into() };
+            via.check(&node.preview(trial, &options)?.recipe, &options.terms, !options.after.is_empty())?;
+        }
         let mut was_interrupted = false;
         let program = template.draft.command.first().and_then(|word| word.fields().next()).map(as_path);
         let mut processors = Processors::of_command(&options.absolute_folder()?, program);
@@ -345,11 +358,20 @@ impl PreparedJob {
 
     /// The same for a caller that follows the job at once, and writes nothing in its folder meanwhile. It
     /// spares a wait of a few milliseconds, after which a file's time shows that it is newer than the job.
-    pub fn submit_to_follow(self) -> Result<Job> {
+    pub fn submit_to_follow(mut self) -> Result<Job> {
+        let (via, follows_jobs) = (self.pool.via.clone(), !self.submission.after.is_empty());
+        let own = via.map(|via| {
+            crate::via::send_snapshot(&mut self.client, &mut self.submission.recipe)?;
+            Result::Ok((via, self.submission.recipe.clone()))
+        });
+        let own = own.transpose()?;
         if !self.client.carries_details() && self.submission.recipe.sharing().is_none() {
             self.pool.callbacks.notify(Notice::NoFileDetails);
         }
         let (id, lack) = self.pool.ask_on(self.client, |client| client.submit_and_hear(self.submission))?;
+        if let Some((via, recipe)) = own {
+            via.record(id, recipe, Some(crate::delivery::now()), follows_jobs)?;
+        }
         lack.into_iter().for_each(|cause| self.pool.callbacks.notify(Notice::NoView(cause)));
         let connection = Connection::new(self.pool, id);
         connection.origin.start.get_or_init(|| self.start);

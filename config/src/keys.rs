@@ -53,6 +53,8 @@ pub const KEYS: &[Key] = keys! { value;
     node.advertise => config.node.advertise = addresses(value, OWN_ADDRESSES, check_dial_address)?,
     node.labels => config.node.labels = named(value, limits::LABELS_PER_NODE, label)?,
     node.workers => config.barter.workers = workers(value)?,
+    node.clients => config.node.clients = workers(value)?,
+    node.via => config.node.via = value.optional(|name| Ok(name.text()?.into()))?,
     node.users => config.node.users = value.optional(|group| group.checked(check_name))?,
 
     grid.secret_file => config.grid.secret_file = value.optional(|path| Ok(path.text()?.into()))?,
@@ -80,6 +82,7 @@ pub const KEYS: &[Key] = keys! { value;
     lend.network => config.lend.network = value.flag()?,
     lend.when => config.lend.when = value.read(when)?,
     lend.isolate => config.lend.isolate = value.flag()?,
+    lend.max_grace => config.lend.max_grace = period(value, 0..=3600)?,
     lend.probes => config.lend.probes = value.flag()?,
 
     storage.cache => config.storage.cache = value.optional(size)?,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use potluck_proto::settings::{BarterSettings, DiscoverySettings};
+use potluck_proto::settings::{BarterSettings, DiscoverySettings, Workers};
 use potluck_proto::{NodeId, limits};
 
 use crate::{Hours, Origin};
@@ -46,12 +46,24 @@ pub struct NodeConfig {
     pub labels: BTreeMap<String, String>,
     /// A Unix group that may also submit here.
     pub users: Option<String>,
+    /// The other homes that may hand jobs to this node.
+    pub clients: Workers,
+    /// The node that this home's jobs go to, by name or id.
+    pub via: Option<String>,
 }
 
 impl Default for NodeConfig {
     fn default() -> Self {
         let listen = vec![DEFAULT_LISTEN.into()];
-        Self { name: None, listen, advertise: Vec::new(), labels: BTreeMap::new(), users: None }
+        Self {
+            name: None,
+            listen,
+            advertise: Vec::new(),
+            labels: BTreeMap::new(),
+            users: None,
+            clients: Workers::Listed(BTreeSet::new()),
+            via: None,
+        }
     }
 }
 
@@ -101,6 +113,8 @@ pub struct LendConfig {
     pub isolate: bool,
     /// Whether peers' probe commands run here.
     pub probes: bool,
+    /// The longest that a guest may take to save its checkpoint.
+    pub max_grace: Duration,
 }
 
 impl Default for LendConfig {
@@ -115,6 +129,7 @@ impl Default for LendConfig {
             when: When::Always,
             isolate: true,
             probes: true,
+            max_grace: limits::HOSTS_GRACE,
         }
     }
 }

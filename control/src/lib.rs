@@ -26,5 +26,5 @@ mod stamp;
 mod v1;
 pub mod views;
 
-pub use protocol::{Bookmark, Cursor, Delivery, Find, Opening, Submission};
+pub use protocol::{Bookmark, Cursor, Delivery, Find, Member, Opening, Submission};
 pub use stamp::Stamp;

@@ -12,8 +12,10 @@ use bstr::BString;
 use potluck_bag::{ExplicitTask, Extras, InputDetails, WholeRecipe};
 use potluck_project::Sharing;
 use potluck_proto::message::tail::Offsets;
+use potluck_proto::message::view::Ask;
 use potluck_proto::settings::Method;
-use potluck_proto::{Blob, JobId, JobTerms, RelativePath, Requirement, TaskNumber};
+use potluck_proto::via::Want;
+use potluck_proto::{Blob, JobId, JobTerms, NodeId, RelativePath, Requirement, TaskNumber};
 use serde::{Deserialize, Serialize};
 
 use crate::calls::{CallsOpening, Generation};
@@ -29,6 +31,9 @@ pub const VERSION_REFUSAL: &str = "the node runs another version of Potluck; res
 
 /// How the refusal to forget a job ends, while another process follows it. The client then asks again.
 pub const FOLLOWED_REFUSAL: &str = "is still reading its results";
+
+/// How the refusal of `Via` begins if a later try may succeed.
+pub const UNREACHED_REFUSAL: &str = "cannot reach";
 
 /// `potluck temporary-node HOME [CPUS]` runs a node with that home's settings, in a folder of its own. Outside a
 /// grid it has that many CPUs, unless the settings say otherwise. Once it serves, it prints that folder and a
@@ -179,6 +184,44 @@ pub enum Request {
     },
     /// Submits nothing. The reply is a `Vec<Option<String>>`: for each task, why the cache would not spare it.
     Forecast(Box<(WholeRecipe, JobTerms)>),
+
+    /// The reply is a `Vec<TaskFacts>`, for the same page as `Tasks` gives.
+    TaskFacts {
+        job: JobId,
+        from: TaskNumber,
+    },
+    /// An estimate, as an `Option<Duration>`.
+    TimeLeft(JobId),
+    /// As `Retry`, for a job that has ended, whose tasks are from now on made from this recipe.
+    Refresh {
+        job: JobId,
+        recipe: Box<WholeRecipe>,
+    },
+    /// What the task's next attempt would have. The reply is its `JobTerms` and an `Option<Checkpoint>`.
+    Setting {
+        job: JobId,
+        task: TaskNumber,
+    },
+    /// Reads the task's view, as a host would. The reply is an `Answer`.
+    Look {
+        job: JobId,
+        task: TaskNumber,
+        ask: Ask,
+    },
+    /// The reply is the `Member` as it was found. The connection then leads to that node, and begins anew with a greeting.
+    Via(Member),
+    /// The reply is a `Vec<ClientView>`.
+    Clients,
+    /// From a client: what hosts want of its project. The reply is a `Vec<Want>`. If it `waits`, that is only for a moment.
+    Wanted {
+        job: JobId,
+        waits: bool,
+    },
+    /// The reply is `()`, once they are on disk.
+    Supply {
+        job: JobId,
+        supplies: Vec<(Want, BString)>,
+    },
 }
 
 impl Request {
@@ -233,9 +276,26 @@ impl Request {
             | Self::AddParts { .. }
             | Self::Part { .. }
             | Self::Release { .. }
-            | Self::Forecast(_) => 3,
+            | Self::Forecast(_)
+            | Self::TaskFacts { .. }
+            | Self::TimeLeft(_)
+            | Self::Refresh { .. }
+            | Self::Setting { .. }
+            | Self::Look { .. }
+            | Self::Via(_)
+            | Self::Clients
+            | Self::Wanted { .. }
+            | Self::Supply { .. } => 3,
         }
     }
+}
+
+/// A node of the grid, as far as it is known. With no id, it is looked for by its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub id: Option<NodeId>,
+    pub addresses: Vec<String>,
 }
 
 /// A job whose tasks are added in batches, until it is closed.

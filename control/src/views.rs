@@ -221,12 +221,52 @@ pub struct TaskRow {
     #[serde(flatten)]
     task: TaskView,
     cached: bool,
+    arguments: Option<Vec<String>>,
+    command: Option<String>,
+    history: Option<Vec<AttemptView>>,
 }
 
 impl TaskRow {
     pub fn of(task: &TaskView) -> Self {
-        Self { task: task.clone(), cached: task.is_cached() }
+        Self::with_facts(task, None)
     }
+
+    pub fn with_facts(task: &TaskView, facts: Option<&TaskFacts>) -> Self {
+        Self {
+            task: task.clone(),
+            cached: task.is_cached(),
+            arguments: facts.map(|facts| facts.arguments.iter().map(BString::to_string).collect()),
+            command: facts.map(|facts| facts.command.to_string()),
+            history: facts.map(|facts| facts.history.clone()),
+        }
+    }
+}
+
+/// What a task is, and what it has been through.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskFacts {
+    pub task: TaskNumber,
+    pub arguments: Vec<BString>,
+    /// As a line of shell.
+    pub command: BString,
+    /// Oldest first.
+    pub history: Vec<AttemptView>,
+}
+
+/// Another home that has handed jobs to this node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClientView {
+    pub name: String,
+    pub id: NodeId,
+    /// What this node has paid for all of them.
+    pub spent: Favours,
+}
+
+/// An attempt that started and did not give its task's result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttemptView {
+    pub node: String,
+    pub reason: String,
 }
 
 /// A task that succeeded or failed, with all that it produced.

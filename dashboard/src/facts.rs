@@ -4,23 +4,29 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use potluck_client::{Client, ClientError};
+use potluck_client::{Client, ClientError, Node};
 use potluck_control::Find;
 use potluck_control::views::{FoundView, TaskView};
 use potluck_proto::{JobId, limits};
 
 use crate::live_nodes::LiveNodes;
+use crate::outputs::{Output, Outputs};
 use crate::source::Source;
 
 pub struct Facts {
     home: PathBuf,
     pub source: Box<dyn Source>,
     live_nodes: LiveNodes,
+    outputs: Outputs,
 }
 
 impl Facts {
     pub fn new(home: PathBuf, source: Box<dyn Source>) -> Self {
-        Self { home, source, live_nodes: LiveNodes::default() }
+        Self { home, source, live_nodes: LiveNodes::default(), outputs: Outputs::default() }
+    }
+
+    pub fn output(&self, job: JobId, task: &TaskView) -> Result<Output> {
+        self.outputs.of(&Node::at(&self.home), job, task)
     }
 
     pub fn node(&self) -> Result<Client, ClientError> {

@@ -1,4 +1,4 @@
-//! The read-only web server: the dashboard, its JSON, metrics and a health check. Until somebody
+//! The web server: the dashboard, its JSON, metrics and a health check. Until somebody
 //! connects it is one sleeping socket. It shows what the node's control socket says, and what a
 //! [`Source`] gives it.
 
@@ -6,6 +6,7 @@ mod access;
 mod facts;
 mod live_nodes;
 mod metrics;
+mod outputs;
 mod page;
 mod routes;
 mod source;

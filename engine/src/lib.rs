@@ -114,6 +114,14 @@ impl Engine {
         }
     }
 
+    /// Whether a checkpoint would be lost if the node stopped now.
+    pub fn has_checkpoints_to_save(&self) -> bool {
+        match self {
+            Self::Peer(peer) => peer.barter().has_checkpoints_to_save(),
+            Self::Worker(worker) => worker.site().has_checkpoints_to_save(),
+        }
+    }
+
     pub fn is_paused(&self) -> bool {
         match self {
             Self::Peer(peer) => peer.barter().is_paused(),

@@ -326,7 +326,11 @@ impl Job {
                 self.progress.end = Some(End { at: out.date(), state: *state, reason: reason.clone() });
                 self.run = None;
             }
-            Record::Retrying { .. } | Record::Account(_) | Record::Paused(_) => {}
+            Record::Retrying { .. }
+            | Record::Checkpoint { .. }
+            | Record::Setback { .. }
+            | Record::Account(_)
+            | Record::Paused(_) => {}
         }
     }
 

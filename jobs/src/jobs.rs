@@ -424,6 +424,10 @@ fn job_of(record: &Record) -> Option<JobId> {
     match record {
         Record::Result(result) => Some(result.job),
         Record::Reopened { job, .. } | Record::Cost { job, .. } | Record::JobEnded { job, .. } => Some(*job),
-        Record::Retrying { .. } | Record::Account(_) | Record::Paused(_) => None,
+        Record::Retrying { .. }
+        | Record::Checkpoint { .. }
+        | Record::Setback { .. }
+        | Record::Account(_)
+        | Record::Paused(_) => None,
     }
 }

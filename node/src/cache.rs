@@ -13,7 +13,7 @@ use potluck_control::Stamp;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Hash, limits};
 use potluck_resources::blobs::Pins;
-use potluck_store::{JobTable, Journal, Store};
+use potluck_store::{JobTable, Journal, StampTable, Store};
 
 use crate::driver::DriverHandle;
 
@@ -67,6 +67,7 @@ impl Cache {
 
     /// Brings the files that are only cached within `limit` bytes of disk, the least recently used first.
     pub fn trim(&self, limit: u64) -> Result<()> {
+        self.store.blobs().drop_old_partial_files();
         let folder = self.store.blobs().folder();
         let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let mut cached: Vec<(SystemTime, u64, Hash)> = Vec::new();
@@ -95,14 +96,29 @@ impl Uploads {
     }
 
     pub fn recall(&mut self, user: User, stamp: Stamp) -> Option<Blob> {
-        let (blob, host_faults) = *self.cache.stamps.lock().get(&(user, stamp))?;
+        let known = self.cache.stamps.lock().get(&(user, stamp)).copied();
+        let (blob, host_faults) = known.or_else(|| self.recall_from_disk(user, stamp))?;
         self.pin(blob.hash);
         (host_faults == self.cache.journal.host_faults() && self.cache.store.blobs().has(blob))
             .then_some(blob)
     }
 
+    /// A file that no job names may not have been synced before the node stopped.
+    fn recall_from_disk(&mut self, user: User, stamp: Stamp) -> Option<Remembered> {
+        let store = self.cache.store.clone();
+        let blob = StampTable(&store).get(user, stamp).ok()??;
+        self.pin(blob.hash);
+        let is_sound =
+            JobTable(&store).keeps(None, blob.hash).ok()? || store.blobs().open_checked(blob.hash).is_ok();
+        is_sound.then_some((blob, 0))
+    }
+
     pub fn remember(&self, user: User, stamp: Stamp, blob: Blob) {
         if self.contains(blob.hash) {
+            if blob.size >= limits::LARGE_INPUT_BYTES {
+                // Without it, the file is only sent again.
+                let _ = StampTable(&self.cache.store).set(user, stamp, blob);
+            }
             self.cache.stamps.lock().insert((user, stamp), (blob, self.cache.journal.host_faults()));
         }
     }

@@ -11,7 +11,7 @@ use crate::driver::DriverHandle;
 use crate::startup::{Node, Plan, runtime};
 
 /// Runs a peer, or with `site` a worker of the peer at that address, until SIGTERM or SIGINT.
-/// With `drain`, the first such signal gives running tasks that long to end.
+/// With `drain`, the first such signal gives running tasks that long to end. In any case it lets them save checkpoints.
 pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result<()> {
     let home = std::path::absolute(home)?;
     let config = Config::load(&home)?;
@@ -30,8 +30,8 @@ pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result
         tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    _ = terminate.recv() => stop(&driver, drain),
-                    _ = interrupt.recv() => stop(&driver, drain),
+                    _ = terminate.recv() => driver.drain_or_stop(drain),
+                    _ = interrupt.recv() => driver.drain_or_stop(drain),
                     _ = hangup.recv() => reload(driver.clone()),
                 }
             }
@@ -42,13 +42,6 @@ pub fn run(home: &Path, site: Option<String>, drain: Option<Duration>) -> Result
     });
     runtime.shutdown_background();
     result
-}
-
-fn stop(driver: &DriverHandle, drain: Option<Duration>) {
-    match drain {
-        Some(patience) => driver.drain_or_stop(patience),
-        None => driver.stop(),
-    }
 }
 
 fn reload(driver: DriverHandle) {

@@ -2,6 +2,7 @@
 //! through which clients reach it.
 
 pub mod control;
+pub mod debug;
 pub mod doctor;
 pub mod ranks;
 pub mod settings;

@@ -50,6 +50,7 @@ pub struct Node {
     inboxes: Inboxes,
     handle: DriverHandle,
     sweeper: Sweeper,
+    blobs: BlobStore,
     projects: Arc<Projects>,
     _lock: File,
 }
@@ -78,11 +79,12 @@ impl Node {
         blobs.prepare().with_context(|| format!("cannot write to {}", blobs.folder().display()))?;
         let durability = if only_job.is_some() { Durability::Scratch } else { Durability::Synced };
         let store = Arc::new(Store::open(&home.join(DATABASE_FILE), blobs.clone(), durability)?);
-        let (pool, exits) = Pool::new(PoolSettings {
+        let (mut pool, exits) = Pool::new(PoolSettings {
             work: work.clone(),
             blobs: blobs.clone(),
             program: "/proc/self/exe".into(),
         })?;
+        let copies = pool.copies();
 
         let dashboard = match &config.http.listen {
             Some(address) => Some(Dashboard::bind(&home, address, monitor::host_name()).await?),
@@ -98,7 +100,8 @@ impl Node {
         let url = dashboard.as_ref().map(Dashboard::url).transpose()?;
         let results = ResultCache { folder: lasting_home.join("results"), limit: config.storage.results };
         let profile = Profile { home: home.clone(), config, card, site, dashboard: url };
-        let grid = network.map(|network| (network.clone(), Transfers::new(network, blobs, key.clone())));
+        let grid =
+            network.map(|network| (network.clone(), Transfers::new(network, blobs.clone(), key.clone())));
         let projects = Arc::new(Projects::new(store.clone(), key.clone()));
         let chunks = Arc::new(ChunkCache::new(home.join("chunks")));
         let engine = restore_engine(&profile, key, &store, only_job.is_some())?;
@@ -120,10 +123,11 @@ impl Node {
             loader.clone(),
             (projects.clone(), chunks.clone()),
             only_job,
+            lasting_home,
         );
         let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
         let (sweeper, calls) = (backend.sweeper.clone(), backend.calls.clone());
-        server::start(backend, listener)?;
+        let clients = server::start(backend, listener)?;
         if let Some(dashboard) = dashboard {
             tokio::spawn(dashboard.serve(NodeSource {
                 driver: handle.clone(),
@@ -137,7 +141,7 @@ impl Node {
             profile,
             engine,
             host,
-            Storage { journal, loads, projects: projects.clone(), chunks, calls },
+            Storage { journal, loads, projects: projects.clone(), chunks, calls, clients },
             grid,
             &handle,
         );
@@ -145,9 +149,10 @@ impl Node {
         Ok(Self {
             home,
             driver,
-            inboxes: Inboxes { requests, exits, events },
+            inboxes: Inboxes { requests, exits, copies, events },
             handle,
             sweeper,
+            blobs,
             projects,
             _lock: lock,
         })
@@ -164,6 +169,7 @@ impl Node {
     pub async fn run(self) {
         tokio::spawn(self.sweeper.keep_sweeping());
         self.driver.run(self.inboxes).await;
+        self.blobs.keep_partial_files();
         if let Err(error) = self.projects.commit_reads() {
             tracing::warn!("{error:#}");
         }

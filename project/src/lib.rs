@@ -22,6 +22,6 @@ pub use scope::{Scope, ScopeError, Withheld, Zone, shown};
 pub use seen::Seen;
 pub use sight::{IGNORE_FILE, Sight, Sights};
 pub use snapshot::{Inherited, Sharing, Snapshot};
-pub use source::{OUTDATED, Served, Source};
+pub use source::{Mirror, OUTDATED, Served, Source};
 pub use system::system_folders;
 pub use taking::{Packs, SnapshotError, take_snapshot};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use potluck_proto::message::view::{EntryTimes, Version};
-use potluck_proto::place::{as_path, is_within, split};
+use potluck_proto::place::{as_path, is_within, join, split};
 use potluck_proto::{Attributes, Blob, CARRIED_MODE};
 use rustix::fs::Statx;
 use serde::{Deserialize, Serialize};
@@ -111,6 +111,19 @@ pub enum Inherited {
 }
 
 impl Snapshot {
+    /// The size and the path of each file that it has not copied, the smallest first.
+    pub fn live_files(&self) -> Vec<(u64, BString)> {
+        let items = self
+            .folders
+            .iter()
+            .flat_map(|(folder, items)| items.iter().flatten().map(move |item| (folder, item)));
+        let live = items.filter_map(|(folder, item)| match item.kind {
+            Kind::File { size, content: Content::Live, .. } => Some((size, join(folder, &item.name))),
+            _ => None,
+        });
+        std::collections::BTreeSet::from_iter(live).into_iter().collect()
+    }
+
     /// Makes it as it would be with that change delivered. A path outside the project is left alone.
     pub fn inherit(
         &mut self,

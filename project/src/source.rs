@@ -14,8 +14,10 @@ use flate2::write::DeflateEncoder;
 use parking_lot::Mutex;
 use potluck_proto::message::view::{Chunk, Entry, EntryKind, Version};
 use potluck_proto::place::{is_within, join, split};
+use potluck_proto::via::{AWAITED, Want};
 use potluck_proto::{Hash, codec, limits};
 use rustix::fs::{FileType, Statx};
+use serde::de::DeserializeOwned;
 
 use crate::disk;
 use crate::reader::Reader;
@@ -34,6 +36,23 @@ pub struct Source {
     secret: [u8; 32],
     /// The folders outside the snapshot. Each is listed once, so that all hosts see the same.
     listed: Mutex<HashMap<BString, Arc<Listing>>>,
+    /// With this, the project is on another machine, and nothing is read from this one's folders.
+    mirror: Option<Box<dyn Mirror>>,
+}
+
+/// What [`Source::supply`] has given on the machine that has the project.
+pub trait Mirror: Send + Sync {
+    fn has(&self, want: &Want) -> bool;
+
+    fn get(&self, want: &Want) -> Option<Vec<u8>>;
+}
+
+fn from_mirror<T: DeserializeOwned>(mirror: &dyn Mirror, want: Want) -> Result<T, String> {
+    let (Want::Folder(path) | Want::Chunk(path, _)) = &want;
+    let bytes = mirror.get(&want).ok_or_else(|| {
+        format!("{} {AWAITED}", shown(&[&path[..], &b"/"[..usize::from(path.is_empty())]].concat()))
+    })?;
+    codec::decode(&bytes).map_err(|_| format!("the copy of {} is damaged", shown(path)))
 }
 
 /// A chunk's bytes, as they were at the submission.
@@ -58,7 +77,41 @@ impl Served {
 
 impl Source {
     pub fn new(sharing: Sharing, snapshot: Arc<Snapshot>, store: PathBuf, secret: [u8; 32]) -> Self {
-        Self { sharing, snapshot, store, secret, listed: Mutex::default() }
+        Self { sharing, snapshot, store, secret, listed: Mutex::default(), mirror: None }
+    }
+
+    pub fn mirrored(self, mirror: impl Mirror + 'static) -> Self {
+        Self { mirror: Some(Box::new(mirror)), ..self }
+    }
+
+    /// Whether its mirror has yet to be given that.
+    pub fn lacks(&self, want: &Want) -> bool {
+        let is_needed = || match want {
+            Want::Folder(path) if self.snapshot.folders.contains_key(path) => false,
+            Want::Folder(path) => {
+                path.is_empty() || self.item(path).is_ok_and(|item| item.kind == Kind::Folder)
+            }
+            Want::Chunk(path, index) => {
+                self.live_size(path).is_some_and(|size| *index < size.div_ceil(limits::CHUNK_BYTES))
+            }
+        };
+        self.mirror.as_ref().is_some_and(|mirror| is_needed() && !mirror.has(want))
+    }
+
+    /// Of a file that is read from its place, and not from the snapshot.
+    pub fn live_size(&self, path: &[u8]) -> Option<u64> {
+        let Kind::File { size, content: Content::Live, .. } = self.item(path).ok()?.kind else { return None };
+        Some(size)
+    }
+
+    /// For a mirror, by the same rules as for a host. It may be a refusal.
+    pub fn supply(&self, want: &Want) -> Vec<u8> {
+        match want {
+            Want::Folder(path) => codec::encode(&self.with_items(path, <[Item]>::to_vec)),
+            Want::Chunk(path, index) => {
+                codec::encode(&self.read(path, *index, || false).map(|served| BString::from(served.bytes)))
+            }
+        }
     }
 
     pub fn sharing(&self) -> &Sharing {
@@ -165,9 +218,12 @@ impl Source {
             } else if !folder.is_empty() && self.item(folder)?.kind != Kind::Folder {
                 return Err(format!("{} is not a folder", shown(folder)));
             }
-            let listing = self
-                .read_folder(folder)
-                .map_err(|cause| format!("cannot read the folder {}: {cause}", shown(folder)));
+            let listing = match &self.mirror {
+                Some(mirror) => from_mirror(&**mirror, Want::Folder(folder.into()))?,
+                None => self
+                    .read_folder(folder)
+                    .map_err(|cause| format!("cannot read the folder {}: {cause}", shown(folder))),
+            };
             self.listed.lock().entry(folder.into()).or_insert(listing.into());
         }
         known(path).ok_or_else(|| format!("{} is not shared", shown(path)))
@@ -252,13 +308,17 @@ impl Source {
                 let pack =
                     self.snapshot.packs.get(pack as usize).map(|pack| self.store.join(pack.hash.to_string()));
                 let read = std::fs::File::open(pack.unwrap_or_default())
-                    .and_then(|pack| pack.read_exact_at(&mut bytes, offset + start));
+                    .and_then(|pack| pack.read_exact_at(&mut bytes, offset.saturating_add(start)));
                 if read.is_err() || size <= limits::CHUNK_BYTES && short(&Hash::of(&bytes).0) != hash {
                     return Err(format!(
                         "the node's copy of {} is damaged; submit the job again",
                         shown(path)
                     ));
                 }
+            }
+            Content::Live if let Some(mirror) = &self.mirror => {
+                bytes = from_mirror::<Result<BString, String>>(&**mirror, Want::Chunk(path.into(), index))??
+                    .into();
             }
             Content::Live => {
                 let file = disk::open_file(path).map_err(|cause| match cause.kind() {

@@ -9,6 +9,7 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use crate::calls::Turn;
+use crate::checkpoint::Checkpointing;
 use crate::message::view::ViewTerms;
 use crate::{Blob, Content, OutputFile, RelativePath, Task};
 
@@ -77,6 +78,7 @@ pub struct TaskDetails {
     pub stdin: Option<Blob>,
     /// Its outcome is to say what it read.
     pub notes_reads: bool,
+    pub checkpointing: Option<Checkpointing>,
 }
 
 impl Task {

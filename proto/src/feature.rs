@@ -43,6 +43,9 @@ impl Feature {
     /// Tasks that have a stdin or whose reads are noted, and views that use the outputs which a host has made.
     pub const PIPELINES: Self = Self(Cow::Borrowed("pipelines"));
 
+    /// Tasks that save a folder when they are interrupted, and go on from it.
+    pub const CHECKPOINTS: Self = Self(Cow::Borrowed("checkpoints"));
+
     /// A machine that can mount a view, and has this build's kind of processor.
     pub fn view_mounts() -> Self {
         Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
@@ -107,6 +110,7 @@ impl Features {
                 Feature::VIEWS,
                 Feature::CALLS,
                 Feature::PIPELINES,
+                Feature::CHECKPOINTS,
             ]
             .into(),
         )
@@ -197,7 +201,8 @@ mod tests {
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
         let features = decoded(
-            &["later", "pipelines", "calls", "views", "signed-terms", "file-details"].map(String::from),
+            &["later", "checkpoints", "pipelines", "calls", "views", "signed-terms", "file-details"]
+                .map(String::from),
         )
         .unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());

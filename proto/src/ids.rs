@@ -84,13 +84,51 @@ impl Serialize for NodeId {
     }
 }
 
-/// A job's number on the node that it was submitted to. JSON shows it as a string.
+/// A job's number on the node that it was submitted to. JSON shows it as a string. That of a client's job also has
+/// the node's [tag](NodeId::tag) in its high bits, and is written as `k3fq7a:12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct JobId(pub u64);
 
+const NUMBER_BITS: u32 = 33;
+const TAG_LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+const TAG_LENGTH: u32 = 6;
+
+impl NodeId {
+    /// Thirty bits that stand for it in the ids of its clients' jobs. They are never all zero.
+    pub fn tag(self) -> u64 {
+        (crate::codec::digest(&self.0) >> (u64::BITS - 5 * TAG_LENGTH)).max(1)
+    }
+}
+
+impl JobId {
+    pub fn of_client(node: NodeId, number: u64) -> Self {
+        Self(node.tag() << NUMBER_BITS | number)
+    }
+
+    /// Only for a client's job.
+    pub fn tag(self) -> Option<u64> {
+        Some(self.0 >> NUMBER_BITS).filter(|tag| *tag > 0)
+    }
+
+    pub fn number(self) -> u64 {
+        self.0 & ((1 << NUMBER_BITS) - 1)
+    }
+
+    fn from_tagged(text: &str) -> Option<Self> {
+        let (letters, number) =
+            text.split_once(':').filter(|(letters, _)| letters.len() == TAG_LENGTH as usize)?;
+        let place = |letter| TAG_LETTERS.iter().position(|known| *known == letter);
+        let tag = letters.bytes().try_fold(0, |tag, letter| Some(tag << 5 | place(letter)? as u64))?;
+        let number = number.parse::<u64>().ok().filter(|number| number >> NUMBER_BITS == 0 && tag > 0)?;
+        Some(Self(tag << NUMBER_BITS | number))
+    }
+}
+
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        let Some(tag) = self.tag() else { return self.0.fmt(f) };
+        let letter = |place: u32| char::from(TAG_LETTERS[(tag >> (5 * place)) as usize % TAG_LETTERS.len()]);
+        f.pad(&format!("{}:{}", String::from_iter((0..TAG_LENGTH).rev().map(letter)), self.number()))
     }
 }
 
@@ -99,7 +137,7 @@ impl FromStr for JobId {
 
     fn from_str(text: &str) -> Result<Self, IdError> {
         let number = text.trim().parse::<i64>().ok().and_then(|number| u64::try_from(number).ok());
-        number.map(Self).ok_or_else(|| IdError::Job(text.into()))
+        number.map(Self).or_else(|| Self::from_tagged(text.trim())).ok_or_else(|| IdError::Job(text.into()))
     }
 }
 

@@ -2,8 +2,10 @@
 //! every limit. Nothing here does I/O.
 
 pub mod calls;
+pub mod checkpoint;
 pub mod codec;
 mod crowding;
+pub mod fates;
 pub mod frame;
 pub mod limits;
 pub mod message;
@@ -15,6 +17,7 @@ pub mod signed;
 pub mod units;
 pub mod v1;
 pub mod v2;
+pub mod via;
 
 mod details;
 mod feature;

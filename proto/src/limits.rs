@@ -532,3 +532,27 @@ pub const RESULT_CACHE_BYTES: u64 = 10 * 1024 * MIB as u64;
 pub const OPEN_VIEWS: usize = 128;
 /// A block or a record of `--pipe`, which is held in memory.
 pub const RECORD_BYTES: usize = 1024 * MIB;
+
+/// The earlier attempts that are remembered of one task.
+pub const HISTORY_PER_TASK: usize = 20;
+/// How long a task has to save after SIGTERM, unless its job says, and the most that a host gives, unless its owner says.
+pub const GRACE: std::time::Duration = std::time::Duration::from_secs(30);
+pub const HOSTS_GRACE: std::time::Duration = std::time::Duration::from_secs(60);
+/// Between two copies of a running task's checkpoint, unless its job says, and the least that a host accepts.
+pub const CHECKPOINT_PERIOD: std::time::Duration = std::time::Duration::from_secs(300);
+pub const SHORTEST_CHECKPOINT_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
+/// How long past its time a node that stops waits for checkpoints to be saved and fetched.
+pub const SAVING_AT_STOP: std::time::Duration = std::time::Duration::from_secs(600);
+
+/// The connections that other homes' commands may have to one node, and the bytes of the greeting that opens each.
+pub const CLIENT_CONNECTIONS: usize = 128;
+pub const CLIENT_GREETING_BYTES: usize = 4 * KIB;
+/// What a client sends unasked, beyond its snapshot: of its project's large files, and again of the rest of files that
+/// tasks have begun to read.
+pub const SENT_AHEAD_BYTES: u64 = 1024 * MIB as u64;
+/// The parts of one job's project that its node remembers to ask its client for.
+pub const WANTS_PER_JOB: usize = 4096;
+/// The end of a task's stdout, and of its stderr, that the dashboard shows.
+pub const SHOWN_OUTPUT_BYTES: usize = 32 * KIB;
+/// The download of a file of this size goes on after a restart.
+pub const RESUMABLE_BYTES: u64 = 16 * MIB as u64;

@@ -82,7 +82,8 @@ impl Task {
             InputKind::File { blob, .. } => Some(blob),
             InputKind::Folder => None,
         });
-        self.stdin().into_iter().chain(files)
+        let resume = self.checkpointing().and_then(|terms| terms.resume).map(|resume| resume.blob);
+        self.stdin().into_iter().chain(files).chain(resume)
     }
 }
 
@@ -221,13 +222,15 @@ pub struct Outcome {
     pub missing_program: Option<String>,
     /// The encoded [`Reads`](crate::reads::Reads) of a successful task that was to note them.
     pub reads: Option<Content>,
+    /// Of a task that was interrupted, for its next attempt.
+    pub checkpoint: Option<Blob>,
 }
 
 impl Outcome {
     /// An outcome with no output.
     pub fn bare(ending: Ending) -> Self {
-        let (usage, stdout, stderr, files, missing_program, reads) = Default::default();
-        Self { ending, usage, stdout, stderr, files, missing_program, reads }
+        let (usage, stdout, stderr, files, missing_program, reads, checkpoint) = Default::default();
+        Self { ending, usage, stdout, stderr, files, missing_program, reads, checkpoint }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -236,6 +239,7 @@ impl Outcome {
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         let files = self.files.iter().map(|file| &file.content);
-        [&self.stdout, &self.stderr].into_iter().chain(files).chain(&self.reads).filter_map(Content::blob)
+        let contents = [&self.stdout, &self.stderr].into_iter().chain(files).chain(&self.reads);
+        contents.filter_map(Content::blob).chain(self.checkpoint)
     }
 }

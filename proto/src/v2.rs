@@ -27,7 +27,7 @@ frozen! {
         umask: u32,
         inputs: Vec<Attributes>,
         view: Option<Arc<ViewTerms>>,
-        ; local turn, stdin, notes_reads
+        ; local turn, stdin, notes_reads, checkpointing
     }
 
     struct FileDetails = crate::FileDetails {

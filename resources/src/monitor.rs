@@ -121,12 +121,20 @@ fn own_pid() -> Pid {
     Pid::from_u32(std::process::id())
 }
 
+pub fn has_battery() -> bool {
+    any_battery(Path::new("/sys/class/power_supply"), None)
+}
+
 fn on_battery(supplies: &Path) -> bool {
+    any_battery(supplies, Some("Discharging"))
+}
+
+fn any_battery(supplies: &Path, status: Option<&str>) -> bool {
     fs::read_dir(supplies).into_iter().flatten().flatten().any(|supply| {
         let is =
             |name, value| fs::read_to_string(supply.path().join(name)).is_ok_and(|it| it.trim() == value);
         // A wireless mouse has a battery too, whose scope is "Device".
-        is("type", "Battery") && !is("scope", "Device") && is("status", "Discharging")
+        is("type", "Battery") && !is("scope", "Device") && status.is_none_or(|status| is("status", status))
     })
 }
 

@@ -12,28 +12,35 @@ const TOLERATED_DRIFT_MICROS: u64 = 500_000;
 
 #[derive(Clone, Copy)]
 pub struct Clock {
-    started: Instant,
+    /// Since the machine's start. Unlike an `Instant`, that goes on while it sleeps.
+    started: Duration,
+    /// One moment since the machine last slept, on both clocks.
+    moment: (Instant, Time),
     /// The wall clock at `Time::ZERO`, in microseconds. It is fixed so that equal times show as equal.
     epoch: i64,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        let mut clock = Self { started: Instant::now(), epoch: 0 };
+        let mut clock =
+            Self { started: since_boot(), moment: (Instant::now(), Time::ZERO + HEAD_START), epoch: 0 };
         clock.follow_wall_clock();
         clock
     }
 
     pub fn now(&self) -> Time {
-        Time::ZERO + HEAD_START + self.started.elapsed()
+        Time::ZERO + HEAD_START + since_boot().saturating_sub(self.started)
     }
 
     pub fn instant(&self, time: Time) -> Instant {
-        self.started + (time - (Time::ZERO + HEAD_START))
+        self.moment.0 + (time - self.moment.1)
     }
 
     /// Takes in a jump of the wall clock, or a sleep of the machine.
     pub fn follow_wall_clock(&mut self) {
+        // In this order, so that no alarm rings before its time.
+        let now = self.now();
+        self.moment = (Instant::now(), now);
         let epoch = Timestamp::now().as_microsecond() - micros(self.now());
         if epoch.abs_diff(self.epoch) > TOLERATED_DRIFT_MICROS {
             self.epoch = epoch;
@@ -54,6 +61,10 @@ impl Clock {
     pub fn timestamp(&self, time: Time) -> Timestamp {
         timestamp(self.epoch.saturating_add(micros(time)))
     }
+}
+
+fn since_boot() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
 }
 
 fn micros(time: Time) -> i64 {

@@ -13,12 +13,13 @@ use crate::clock::Clock;
 use crate::columns::{Coded, integer};
 use crate::database::Fact;
 use crate::jobs::keep_blob;
-use crate::{accounts, parts, results};
+use crate::{accounts, attempts, parts, results};
 
 /// The files that a change names, which must reach the disk before it does.
 pub fn blobs_of(change: &Change) -> Vec<Hash> {
     match change {
         Change::Record(Record::Result(result)) => result.outcome.blobs().map(|blob| blob.hash).collect(),
+        Change::Record(Record::Checkpoint { checkpoint, .. }) => vec![checkpoint.blob.hash],
         Change::Added { tasks, .. } => {
             tasks.iter().flat_map(|task| task.blobs()).map(|blob| blob.hash).collect()
         }
@@ -81,6 +82,15 @@ impl<'a> Commit<'a> {
             Record::Result(result) => {
                 self.counts.entry(result.job).or_default()[usize::from(result.succeeded)] += 1;
                 results::insert(self.db, clock, result)?;
+                if result.succeeded {
+                    attempts::drop_checkpoint(self.db, result.job, result.task)?;
+                }
+            }
+            Record::Checkpoint { job, task, checkpoint } => {
+                attempts::set_checkpoint(self.db, *job, *task, *checkpoint)?
+            }
+            Record::Setback { job, task, node, reason } => {
+                attempts::add_setback(self.db, *job, *task, node, reason)?
             }
             Record::Retrying { job, task, tries } => {
                 let row = (integer(job.0), integer(*task), tries.attempts, tries.failures);

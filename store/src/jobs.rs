@@ -63,12 +63,14 @@ impl JobTable<'_> {
         self.0.sync_blobs(&hashes)?;
         let submitted = Date(Timestamp::now().as_microsecond());
         let id = self.0.write(|db| {
-            let id = id.map(|id| integer(id.0));
+            let id = id.map_or_else(|| next_number(db).map(JobId), Ok)?;
             db.prepare_cached(
                 "INSERT INTO jobs (id, user, name, folder, total, submitted, links) VALUES (?, ?, ?, ?, ?, ?, ?)",
             )?
-            .execute((id, user_column(user), &name, folder.as_slice(), integer(total), submitted.0, Coded(&links)))?;
-            let id = JobId(db.last_insert_rowid().unsigned_abs());
+            .execute((integer(id.0), user_column(user), &name, folder.as_slice(), integer(total), submitted.0, Coded(&links)))?;
+            if id.tag().is_some() {
+                db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'jobs'", [integer(id.number())])?;
+            }
             insert_tasks(db, id, &terms, &tasks)?;
             after.iter().try_for_each(|&earlier| insert_edge(db, Edge { follower: id, earlier }, false))?;
             if let Some(earlier) = after_each {
@@ -90,6 +92,30 @@ impl JobTable<'_> {
         let work = Work { terms, source, past: JobPast::default(), failed: FailedTasks::new() };
         let (is_held, after) = (!after.is_empty(), after.into_iter().chain(after_each).collect());
         Ok((StoredJob { description, progress, intake, is_held, after, after_each }, work))
+    }
+
+    pub fn next_number(&self) -> Result<u64> {
+        self.0.read(next_number)
+    }
+
+    /// The job must have ended.
+    pub fn replace_recipe(&self, job: JobId, recipe: &Recipe) -> Result<()> {
+        let hashes = Vec::from_iter(recipe.blobs().map(|blob| blob.hash));
+        self.0.sync_blobs(&hashes)?;
+        self.0.write(|db| {
+            db.execute("UPDATE recipes SET recipe = ? WHERE job = ?", (Coded(recipe), integer(job.0)))?;
+            for table in ["supplies", "missed"] {
+                db.execute(&format!("DELETE FROM {table} WHERE job = ?"), [integer(job.0)])?;
+            }
+            crate::projects::set_sharing(db, job, recipe.sharing())?;
+            hashes.iter().try_for_each(|&hash| keep_blob(db, job, hash))
+        })
+    }
+
+    /// Nothing for a job of explicit tasks.
+    pub fn terms(&self, job: JobId) -> Result<Option<JobTerms>> {
+        let query = "SELECT terms FROM recipes WHERE job = ?";
+        self.0.read(|db| db.query_row(query, [integer(job.0)], |row| decoded(row, 0)).optional())
     }
 
     /// The last job from before this release first opened the database. Call it before any is added.
@@ -154,6 +180,12 @@ impl JobTable<'_> {
         let query = "SELECT 1 FROM job_blobs WHERE hash = ?1 AND (?2 IS NULL OR job = ?2)";
         self.0.read(|db| db.prepare_cached(query)?.exists((hash.0, job.map(|job| integer(job.0)))))
     }
+}
+
+/// SQLite would go by the highest id, which may be that of a client's job.
+fn next_number(db: &Connection) -> rusqlite::Result<u64> {
+    let query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'jobs'";
+    db.prepare_cached(query)?.query_row([], |row| unsigned(row, 0))
 }
 
 const SELECT_JOBS: &str = "SELECT id, user, name, folder, links, submitted, total, succeeded, failed, cost, round, \

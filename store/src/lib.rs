@@ -3,7 +3,9 @@
 //! [`Store`] is the open database. Each of the other types reads or writes one kind of thing in it.
 
 mod accounts;
+mod attempts;
 mod cache_notes;
+mod clients;
 mod clock;
 mod columns;
 mod commit;
@@ -25,9 +27,12 @@ mod projects;
 mod results;
 mod retention;
 mod reuse;
+mod stamps;
 
 pub use accounts::AccountTable;
+pub use attempts::AttemptTable;
 pub use cache_notes::CacheNoteTable;
+pub use clients::ClientTable;
 pub use clock::{Clock, timestamp};
 pub use database::{DATABASE_FILE, Fact, Store};
 pub use disk::free_space;
@@ -42,3 +47,4 @@ pub use passing::release_passing;
 pub use projects::{ChunkRead, ProjectTable};
 pub use results::ResultTable;
 pub use retention::Retention;
+pub use stamps::StampTable;

@@ -316,6 +316,7 @@ fn past(
         age,
         cost: progress.cost,
         failed: progress.failed,
+        checkpoints: crate::attempts::checkpoints(db, description.id, 0..TaskNumber::MAX)?,
         ..JobPast::default()
     };
     let mut failed = FailedTasks::new();

@@ -18,6 +18,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("projects.sql")),
     M::up(include_str!("calls.sql")),
     M::up(include_str!("pipelines.sql")),
+    M::up(include_str!("long_jobs.sql")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

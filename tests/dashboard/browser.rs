@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 
 use super::{MARKUP, Scene};
-use crate::harness::{Folder, PATIENCE, Value, eventually, json};
+use crate::harness::{Folder, Grid, PATIENCE, Value, eventually, json};
 
 /// The protocol runs on descriptors 3 and 4. No name resolves, so the browser reaches only the node.
 const START: &str = r#"exec chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
@@ -120,4 +120,38 @@ fn the_page_stays_live_in_light_and_dark_and_fits_a_phone() {
 
     scene.ada.stop();
     browser.wait_for("document.querySelector('#link').innerText == 'the node does not answer'");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_jobs_page_shows_live_output_and_only_its_own_buttons_steer_the_job() {
+    let ada = Grid::new().node("ada").cpus(1).config("http.listen = '127.0.0.1:0'").start();
+    ada.potluck(["submit", "echo {}; sleep 3; echo later; sleep 600", ":::", MARKUP]).ok();
+    let url = ada.json(["status"])["dashboard"].as_str().unwrap().to_owned();
+    let state = || ada.json(["jobs"])[0]["state"].take();
+    let mut browser = Browser::open(&url);
+    browser.wait_for("!!document.querySelector('#jobs .name a')");
+    browser.evaluate("document.querySelector('#jobs .name a').click()");
+    browser.wait_for("!!document.querySelector('#stdout')?.innerText.includes('later')");
+    assert_eq!(browser.evaluate("document.querySelector('#stdout').innerText"), format!("{MARKUP}\nlater\n"));
+    assert_eq!(browser.evaluate("document.querySelectorAll('#injected').length"), 0);
+
+    let cancel = url.replace("/?", "/job?id=1&action=cancel&");
+    for (address, refusal) in
+        [(cancel.split("&token").next().unwrap(), "token is missing"), (&cancel, "own page")]
+    {
+        let mut other_site = Browser::open("data:text/html,<form method=post></form>");
+        other_site.wait_for("document.forms.length == 1");
+        other_site.evaluate(&format!("document.forms[0].action = '{address}'; document.forms[0].submit()"));
+        other_site.wait_for(&format!("document.body.innerText.includes('{refusal}')"));
+    }
+    Browser::open(&cancel).wait_for("!!document.querySelector('#cancel')");
+    assert_eq!(state(), "running");
+
+    browser.evaluate("document.querySelector('#cancel').click()");
+    browser.wait_for("!!document.querySelector('#summary .cancelled') && !!document.querySelector('#retry')");
+    assert_eq!(state(), "cancelled");
+    browser.evaluate("document.querySelector('#retry').click()");
+    eventually("the job to run again", || state() == "running");
+    assert_eq!(browser.errors, [] as [Value; 0]);
 }

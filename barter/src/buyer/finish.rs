@@ -1,13 +1,13 @@
 //! How an attempt ended, once all its files are here.
 
 use bstr::ByteSlice;
+use potluck_proto::checkpoint::NOT_SAVED;
 use potluck_proto::message::trade::Place;
-use potluck_proto::{Bag, Content, Ending, Fate, Outcome, TaskNumber, Time};
+use potluck_proto::{Bag, Content, Ending, Fate, Outcome, TaskNumber, Time, fates};
 
 /// Of the line of stderr that a complaint quotes.
 const QUOTED_CHARACTERS: usize = 200;
-
-use super::fates;
+pub const EVICTED: &str = "its host stopped, or its owner needed it";
 
 pub struct Finish {
     pub place: Place,
@@ -50,6 +50,31 @@ impl Finish {
         }
     }
 
+    /// Why it did not succeed, for its task's history.
+    pub fn setback(&self) -> Option<String> {
+        Some(match &self.outcome.ending {
+            Ending::Exited(0) => return None,
+            Ending::OverLimit(reason) | Ending::BadOutput(reason) | Ending::HostFault(reason) => {
+                reason.clone()
+            }
+            Ending::Exited(status) => {
+                self.lack().unwrap_or_else(|| format!("it exited with status {status}"))
+            }
+            Ending::Signalled(signal) => format!("it was ended by signal {signal}"),
+            Ending::Stopped => {
+                let lost = self.last_line().and_then(|line| Some(line.strip_prefix(NOT_SAVED)?.to_owned()));
+                lost.map_or(EVICTED.into(), |cause| {
+                    format!("{EVICTED}, and no new checkpoint was taken: {cause}")
+                })
+            }
+        })
+    }
+
+    fn last_line(&self) -> Option<String> {
+        let Content::Inline(stderr) = &self.outcome.stderr else { return None };
+        Some(stderr.trim_ascii_end().lines().next_back()?.chars().take(QUOTED_CHARACTERS).collect())
+    }
+
     /// The program or library that its machine lacks.
     pub fn lack(&self) -> Option<String> {
         let name = self.outcome.missing_program.as_ref()?;
@@ -69,9 +94,8 @@ impl Finish {
             (_, Ending::Signalled(signal)) => format!("a task was ended there by signal {signal}"),
             (_, Ending::Stopped) => "a task was stopped there".into(),
         };
-        let Content::Inline(stderr) = &self.outcome.stderr else { return ending };
-        match stderr.trim_ascii_end().lines().next_back() {
-            Some(line) => format!("{ending} ({})", String::from_iter(line.chars().take(QUOTED_CHARACTERS))),
+        match self.last_line() {
+            Some(line) => format!("{ending} ({line})"),
             None => ending,
         }
     }

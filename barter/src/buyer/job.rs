@@ -10,6 +10,7 @@ use potluck_proto::message::trade::{Order, OrderId, User};
 use potluck_proto::{Bag, Favours, Feature, Hash, JobId, JobTerms, TaskNumber, Time, limits};
 
 use super::attempts::Attempts;
+use super::checkpoints::Checkpoints;
 use super::omissions::Omissions;
 use super::payment::{Deadline, Purse, Spending};
 use super::queues::{QueueKind, Queues};
@@ -30,6 +31,8 @@ pub struct Job {
     pub bag: Arc<dyn Bag>,
     /// Its tasks are turns, which last for as long as their caller likes.
     pub takes_calls: bool,
+    /// Only if its tasks save them.
+    pub checkpoints: Option<Checkpoints>,
     pub omissions: Omissions,
     pub remarks: Remarks,
     sample: Option<Sample>,
@@ -63,6 +66,11 @@ impl Job {
             takes_calls,
             terms: terms.clone(),
             bag: bag.clone(),
+            checkpoints: bag
+                .features()
+                .required
+                .contains(&Feature::CHECKPOINTS)
+                .then(|| Checkpoints::new(id, past)),
             omissions: Omissions::new(bag.features().optional),
             remarks: Remarks::default(),
             sample: None,

@@ -6,8 +6,8 @@
 //! - A `runner` decides what each event means for a job: `tasks` if they stand alone, `ranks` if they run together.
 
 mod attempts;
+mod checkpoints;
 mod counted;
-mod fates;
 mod finish;
 mod job;
 mod liveness;
@@ -40,9 +40,11 @@ use job::{Job, Jobs};
 use liveness::{Disconnection, Liveness};
 use payment::Bill;
 use placement::{Placement, file_queues};
-use potluck_proto::message::trade::{AttemptReport, Grant, Return, Stand, Ticket};
+use potluck_proto::checkpoint::Saved;
+use potluck_proto::message::trade::{AttemptReport, Grant, Place, Return, Stand, Ticket};
 use potluck_proto::{
-    AttemptId, Blob, JobId, JobTerms, NodeId, Offer, Outcome, Seat, State, TaskNumber, TaskSet, Time,
+    AttemptId, Blob, Ending, JobId, JobTerms, NodeId, Offer, Outcome, Seat, State, TaskNumber, TaskSet, Time,
+    fates,
 };
 use results::Source;
 use runner::{JobEvent, JobView, Parts};
@@ -51,8 +53,8 @@ use slots::Slots;
 pub use status::{JobStatus, OpenTask, RunningAttempt};
 use timers::Timers;
 
-use crate::NewJob;
 use crate::context::Context;
+use crate::{NewJob, Record};
 
 pub struct Buyer {
     jobs: Jobs,
@@ -143,6 +145,10 @@ impl Buyer {
                 self.tell(context, id, JobEvent::Reopened(task));
             }
         }
+    }
+
+    pub fn take_supplies(&mut self, context: &mut Context, id: JobId) {
+        self.tell(context, id, JobEvent::Supplied);
     }
 
     pub fn cancel(&mut self, context: &mut Context, id: JobId) {
@@ -242,6 +248,18 @@ impl Buyer {
         self.route_attempts(context);
     }
 
+    pub fn take_offered_copy(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, copy: Saved) {
+        if self.jobs.get(id.job).is_some_and(|job| job.checkpoints.is_some()) {
+            self.attempts.take_offered_copy(context, seller, id, copy);
+            self.route_attempts(context);
+        }
+    }
+
+    pub fn take_copy(&mut self, context: &mut Context, id: AttemptId, fetched: Result<(), String>) {
+        self.attempts.take_copy(id, fetched);
+        self.route_attempts(context);
+    }
+
     pub fn take_holding(
         &mut self,
         context: &mut Context,
@@ -292,17 +310,37 @@ impl Buyer {
                 Event::Suspension(id) => self.tell(context, id.job, JobEvent::Suspension(id.task)),
                 Event::Lost(id, loss) => self.tell(context, id.job, JobEvent::Lost(id.task, loss)),
                 Event::Ended(ended) => self.route_ended(context, ended),
+                Event::Saved(id, place, blob) => self.note_checkpoint(context, id, place, blob),
+                Event::Setback { id: AttemptId { job, task, .. }, node, reason } => {
+                    context.out.record(Record::Setback { job, task, node, reason })
+                }
             }
+        }
+    }
+
+    fn note_checkpoint(&mut self, context: &mut Context, id: AttemptId, place: Option<Place>, blob: Blob) {
+        let job = self.jobs.act_on(id.job).filter(|job| job.results.is_open(id.task));
+        if let Some(checkpoints) = job.and_then(|job| job.checkpoints.as_mut()) {
+            checkpoints.note(context, id.task, place, blob);
         }
     }
 
     fn route_ended(&mut self, context: &mut Context, ended: Ended) {
         let Ended { ticket, withdrawn, ref finders, longest_run, mut finish } = ended;
         let Ticket { attempt: AttemptId { job: id, task, .. }, order, price, .. } = ticket;
+        if let Some(blob) = finish.outcome.checkpoint.take().filter(|_| !withdrawn) {
+            self.note_checkpoint(context, ticket.attempt, Some(finish.place), blob);
+        }
         let Some(job) = self.jobs.edit(id) else { return };
         let (seller, outcome) = (finish.place.seller, &finish.outcome);
         job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
         if !withdrawn {
+            if let Some(reason) = finish.setback() {
+                if job.checkpoints.is_some() && finish.outcome.ending == Ending::Stopped {
+                    job.remarks.note_move(&finish.node, &reason);
+                }
+                context.out.record(Record::Setback { job: id, task, node: finish.node.clone(), reason });
+            }
             fates::check_links(&mut finish.outcome.files, || job.bag.task(task, finish.slot).inputs);
             self.slots.makers.note(seller, &finish.outcome);
             job.omissions.note(context, &finish, self.slots.machines(seller));

@@ -10,7 +10,7 @@ use super::finish::Finish;
 pub struct Remarks {
     /// By the machine's name.
     moves: Vec<(String, String)>,
-    /// By what was missing.
+    /// By what was missing: a program, or with no name the output of earlier attempts.
     lacks: Vec<(String, String)>,
     /// By the rank.
     unread: Vec<(String, String)>,
@@ -32,6 +32,14 @@ impl Remarks {
                 )
             });
         }
+    }
+
+    pub fn note_resumed(&mut self) {
+        add(&mut self.lacks, "", || {
+            "some tasks went on from a checkpoint; of their output, and their files outside its folder, only the last \
+             attempt's came back"
+                .into()
+        });
     }
 
     pub fn note_unread(&mut self, rank: u32) {

@@ -2,11 +2,10 @@
 //! traits, so none of them knows of ranks or replicas.
 
 use potluck_proto::message::trade::Place;
-use potluck_proto::{Blob, JobId, NodeId, Outcome, State, Task, TaskNumber, TaskSet};
+use potluck_proto::{Blob, JobId, NodeId, Outcome, State, Task, TaskNumber, TaskSet, fates};
 
 use super::attempts::{Attempts, Destination, Launch, Loss};
 use super::counted::{CountedSet, tasks_between};
-use super::fates;
 use super::finish::Finish;
 use super::job::{Job, Jobs};
 use super::queues::QueueKind;
@@ -88,6 +87,8 @@ pub enum JobEvent {
     },
     /// No machine but those that the queue's order avoids could run its tasks.
     NowhereElse(QueueKind),
+    /// The files that tasks waited for have come from the job's client.
+    Supplied,
     /// It comes a few times a second while the job has attempts in flight, or is the first of an order.
     Review,
 }
@@ -138,7 +139,11 @@ impl JobScope<'_> {
         job.queues.remove_placed(task, to.order);
         job.next_start = job.bag.spacing().map(|gap| context.now + gap);
         let launch = Launch { job: job.id, task, number, time_limit: job.terms.time };
-        if let Some(load) = attempts.send(context, to, launch, |slot| adapt(job.bag.task(task, slot))) {
+        let make = |slot| match &job.checkpoints {
+            Some(checkpoints) => checkpoints.resumed(task, adapt(job.bag.task(task, slot))),
+            None => adapt(job.bag.task(task, slot)),
+        };
+        if let Some(load) = attempts.send(context, to, launch, make) {
             slots.note_placement(to.order, to.seller, load);
         }
         if let Some(input) = job.large_input() {

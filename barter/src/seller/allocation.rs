@@ -79,17 +79,18 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
     let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
     let mut contracts: Vec<&mut Contract> = contracts.iter_mut().collect();
     contracts.sort_by_key(|contract| (Reverse(contract.order().priority), contract.request.oldest_job));
-    let (mut firsts, mut copies) = (BTreeMap::<NodeId, Party>::new(), BTreeMap::<NodeId, Party>::new());
+    let (mut firsts, mut copies) = (Parties::new(), Parties::new());
     let mut owner = Party::default();
     for contract in contracts {
         contract.slots.targets.clear();
         let (buyer, slots) = (contract.key.buyer, contract.demand(context));
         let Order { spare, gang, .. } = *contract.order();
-        if slots > 0 && buyer == context.me && !spare && !gang {
+        let is_guest = contract.holder == Holder::Guest;
+        if slots > 0 && !is_guest && !spare && !gang {
             owner.add(contract, slots);
         } else if slots > 0 {
             let parties = if spare { &mut copies } else { &mut firsts };
-            parties.entry(buyer).or_default().add(contract, slots);
+            parties.entry((buyer, is_guest)).or_default().add(contract, slots);
         }
     }
     while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
@@ -99,18 +100,17 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
     contended
 }
 
-fn deal_among(
-    context: &mut Context,
-    mut parties: BTreeMap<NodeId, Party>,
-    rooms: &mut BTreeMap<NodeId, Room>,
-) -> bool {
-    if let Some(mut owner) = parties.remove(&context.me) {
+/// By buyer, and by whether they are guests, as this node's clients are.
+type Parties<'a> = BTreeMap<(NodeId, bool), Party<'a>>;
+
+fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+    if let Some(mut owner) = parties.remove(&(context.me, false)) {
         while owner.take_slots(context.me, rooms, u32::MAX).is_some() {}
     }
     let several = parties.len() > 1;
     let mut claims: Vec<Claim> = parties
         .iter()
-        .map(|(&buyer, party)| Claim {
+        .map(|(&(buyer, _), party)| Claim {
             rank: context.ledger.rank(buyer),
             cpus: party.cpus(),
             lot: context.rng.next_u64(),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::checkpoint::{CheckpointMessage, Saved};
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::trade::{AttemptReport, Host, Return, Stand, Ticket, User};
-use potluck_proto::{AttemptId, Blob, NodeId, Outcome, RunId, Task, Time, limits};
+use potluck_proto::{AttemptId, Blob, Message, NodeId, Outcome, RunId, Task, Time, limits};
 
 use super::contract::{Contract, ContractKey, Steering};
 use super::machines::Machines;
@@ -31,6 +32,10 @@ struct HeldForBuyer {
 struct Hosted {
     ticket: Ticket,
     stage: Stage,
+    /// The latest copy of its checkpoint, while it runs.
+    saved: Option<Saved>,
+    /// It has lost its slot, and goes on only to save its checkpoint.
+    is_evicted: bool,
 }
 
 enum Stage {
@@ -44,6 +49,15 @@ pub struct Started {
     pub key: ContractKey,
     pub ticket: Ticket,
     pub host: Host,
+    pub has_checkpoints: bool,
+    pub saved: Option<Blob>,
+    pub is_evicted: bool,
+}
+
+impl Started {
+    pub fn eviction(&self) -> Steering {
+        Steering { key: self.key, attempt: self.ticket.attempt, wish: Wish::Stop }
+    }
 }
 
 impl Attempts {
@@ -93,7 +107,9 @@ impl Attempts {
     ) -> Vec<Blob> {
         let inputs: Vec<Blob> = if buyer == context.me { Vec::new() } else { task.blobs().collect() };
         let stage = Stage::Waiting { task, time, has_inputs: inputs.is_empty() };
-        self.heard_from(context.now, buyer).attempts.insert(ticket.attempt, Hosted { ticket, stage });
+        self.heard_from(context.now, buyer)
+            .attempts
+            .insert(ticket.attempt, Hosted { ticket, stage, saved: None, is_evicted: false });
         inputs
     }
 
@@ -139,7 +155,7 @@ impl Attempts {
                 units,
                 time,
                 network: order.network || (order.gang && machine.listing().network),
-                guest: buyer != context.me || order.user != User::Owner,
+                guest: buyer != context.me || order.user != User::Owner || task.resumes_from_foreign(),
                 at_home: buyer == context.me && slot.machine() == context.me,
             };
             let run = runs.start(slot.machine(), launch);
@@ -157,7 +173,9 @@ impl Attempts {
         let Steering { key: ContractKey { buyer, .. }, attempt, wish } = steering;
         let Some(hosted) = self.get_mut(buyer, attempt) else { return };
         let has_obeyed = hosted.steer(runs, wish);
-        if wish == Wish::Stop {
+        if wish == Wish::Stop && hosted.has_checkpoints() {
+            hosted.is_evicted = true;
+        } else if wish == Wish::Stop {
             self.hand_back(context, buyer, attempt, Return::Evicted);
         } else if has_obeyed {
             context.out.send(buyer, TradeMessage::Moved { attempt, stand: hosted.stand() });
@@ -181,10 +199,38 @@ impl Attempts {
 
     pub fn started_as(&self, run: RunId) -> Option<Started> {
         let &(buyer, attempt) = self.by_run.get(&run)?;
-        let Hosted { ticket, stage: Stage::Started { host, .. } } = self.get(buyer, attempt)? else {
+        let hosted = self.get(buyer, attempt)?;
+        let Hosted { ticket, stage: Stage::Started { host, .. }, saved, is_evicted } = hosted else {
             return None;
         };
-        Some(Started { key: ContractKey { buyer, id: ticket.order }, ticket: *ticket, host: host.clone() })
+        Some(Started {
+            key: ContractKey { buyer, id: ticket.order },
+            ticket: *ticket,
+            host: host.clone(),
+            has_checkpoints: hosted.has_checkpoints(),
+            saved: saved.map(|copy| copy.blob),
+            is_evicted: *is_evicted,
+        })
+    }
+
+    /// Those that have started, and whose tasks save checkpoints.
+    pub fn with_checkpoints(&self) -> Vec<Started> {
+        self.by_run.keys().filter_map(|run| self.started_as(*run)).filter(|it| it.has_checkpoints).collect()
+    }
+
+    /// The attempt's contract, if it stands still and could go on elsewhere.
+    pub fn could_move(&self, buyer: NodeId, attempt: AttemptId) -> Option<ContractKey> {
+        let hosted = self.get(buyer, attempt).filter(|hosted| hosted.has_checkpoints())?;
+        matches!(hosted.stand(), Stand::Suspended(_))
+            .then_some(ContractKey { buyer, id: hosted.ticket.order })
+    }
+
+    pub fn take_saved(&mut self, context: &mut Context, run: RunId, blob: Blob) {
+        let Some(&(buyer, attempt)) = self.by_run.get(&run) else { return };
+        if let Some(hosted) = self.get_mut(buyer, attempt) {
+            hosted.saved = Some(Saved::after(hosted.saved, blob));
+            hosted.offer_copy(context, buyer);
+        }
     }
 
     /// Reports the outcome, and holds it until the buyer settles it.
@@ -201,6 +247,7 @@ impl Attempts {
         let report = Box::new(AttemptReport { ticket: hosted.ticket, host, outcome, age: Duration::ZERO });
         tell(context, buyer, TradeMessage::Ended(report.clone()), can_wait);
         let ended = Stage::Ended { report, at: context.now, sent: context.now };
+        hosted.saved = None;
         if let Stage::Started { run, .. } = std::mem::replace(&mut hosted.stage, ended) {
             self.by_run.remove(&run);
         }
@@ -221,6 +268,7 @@ impl Attempts {
         let now = context.now;
         let held = self.heard_from(now, buyer);
         for hosted in held.attempts.values_mut() {
+            hosted.offer_copy(context, buyer);
             if let Stage::Ended { report, at, sent } = &mut hosted.stage
                 && now - *sent >= resend_after
             {
@@ -250,6 +298,7 @@ impl Attempts {
     /// Drops what is still held for the buyer. Its runs must have been evicted.
     pub fn forget_buyer(&mut self, buyer: NodeId) {
         self.buyers.remove(&buyer);
+        self.by_run.retain(|_, (other, _)| *other != buyer);
     }
 
     /// The machine that runs the buyer's attempt, and the run's id there.
@@ -264,23 +313,33 @@ impl Attempts {
     pub fn is_drained(&self, now: Time) -> bool {
         self.buyers.values().all(|held| {
             held.attempts.values().all(|hosted| match hosted.stage {
-                Stage::Started { wish, .. } => wish != Wish::Run,
+                Stage::Started { wish, .. } => wish != Wish::Run && !hosted.has_checkpoints(),
                 Stage::Ended { .. } => now - held.heard >= LEASE,
                 Stage::Waiting { .. } => true,
             })
         })
     }
 
-    /// The blobs of a result that is held for `buyer`.
+    /// For a buyer that is there to take them.
+    pub fn has_checkpoints_to_save(&self, now: Time) -> bool {
+        let present = self.buyers.values().filter(|held| now - held.heard < LEASE);
+        present.flat_map(|held| held.attempts.values()).any(|hosted| match &hosted.stage {
+            Stage::Ended { report, .. } => report.outcome.checkpoint.is_some(),
+            _ => hosted.has_checkpoints(),
+        })
+    }
+
+    /// The blobs of a result or a checkpoint that is held for `buyer`.
     pub fn result_blobs(&self, buyer: NodeId, attempt: AttemptId) -> Vec<Blob> {
         match self.get(buyer, attempt) {
             Some(Hosted { stage: Stage::Ended { report, .. }, .. }) => report.outcome.blobs().collect(),
-            _ => Vec::new(),
+            hosted => Vec::from_iter(hosted.and_then(|hosted| hosted.saved).map(|copy| copy.blob)),
         }
     }
 
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
         for hosted in self.buyers.values().flat_map(|held| held.attempts.values()) {
+            blobs.extend(hosted.saved.map(|copy| copy.blob));
             match &hosted.stage {
                 Stage::Waiting { task, .. } | Stage::Started { task, .. } => blobs.extend(task.blobs()),
                 Stage::Ended { report, .. } => blobs.extend(report.outcome.blobs()),
@@ -313,6 +372,17 @@ impl HeldForBuyer {
 }
 
 impl Hosted {
+    fn has_checkpoints(&self) -> bool {
+        matches!(&self.stage, Stage::Started { task, .. } if task.checkpointing().is_some())
+    }
+
+    fn offer_copy(&self, context: &mut Context, buyer: NodeId) {
+        if let Some(copy) = self.saved {
+            let offer = CheckpointMessage::OfAttempt { attempt: self.ticket.attempt, copy };
+            context.out.send_message(buyer, Message::Checkpoint(offer));
+        }
+    }
+
     /// Returns false unless it has a run that can still be steered. A stop is final.
     fn steer(&mut self, runs: &mut Runs, new_wish: Wish) -> bool {
         let Stage::Started { run, host, wish, .. } = &mut self.stage else { return false };

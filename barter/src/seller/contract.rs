@@ -76,10 +76,14 @@ pub fn terms_of(buyer: NodeId, seller: NodeId, request: &Request) -> trade::Cont
 impl Contract {
     pub fn new(context: &Context, buyer: NodeId, request: Request, envelope: Envelope) -> Self {
         Self {
+            holder: if buyer == context.me && !request.order.user.is_client() {
+                Holder::Owner
+            } else {
+                Holder::Guest
+            },
             key: ContractKey { buyer, id: request.id },
             request,
             envelope,
-            holder: if buyer == context.me { Holder::Owner } else { Holder::Guest },
             expires: context.now + context.stretched(LEASE),
             matches: Matches::default(),
             slots: Slots::default(),
@@ -116,7 +120,7 @@ impl Contract {
     }
 
     fn asking_price(&self, context: &Context) -> Favours {
-        if self.holder == Holder::Owner { Favours::ZERO } else { context.settings.price }
+        if self.key.buyer == context.me { Favours::ZERO } else { context.settings.price }
     }
 
     fn granted(&self) -> u32 {
@@ -139,7 +143,7 @@ impl Contract {
         let (ContractKey { buyer, id }, price) = (self.key, self.asking_price(context));
         if price != self.request.price {
             self.signature = None;
-        } else if self.signature.is_none() && self.holder == Holder::Guest {
+        } else if self.signature.is_none() && buyer != context.me {
             self.signature = Some(match &self.envelope.terms {
                 Some(terms) => terms.accept(&context.key),
                 None => terms_of(buyer, context.me, &self.request).sign(&context.key),

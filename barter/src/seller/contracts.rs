@@ -213,11 +213,11 @@ impl Contracts {
         }
     }
 
-    /// An eviction for every attempt in a slot whose buyer and machine pass the test.
-    pub fn evictions(&self, test: impl Fn(NodeId, NodeId) -> bool) -> Vec<Steering> {
+    /// An eviction for every attempt in a slot whose contract and machine pass the test.
+    pub fn evictions(&self, test: impl Fn(&Contract, NodeId) -> bool) -> Vec<Steering> {
         let mut evictions = Vec::new();
-        for Contract { key, slots, .. } in self.iter() {
-            let slots = slots.all().iter().filter(|slot| test(key.buyer, slot.machine()));
+        for contract @ Contract { key, slots, .. } in self.iter() {
+            let slots = slots.all().iter().filter(|slot| test(contract, slot.machine()));
             let attempts = slots.filter_map(|slot| slot.attempt);
             evictions.extend(attempts.map(|attempt| Steering { key: *key, attempt, wish: Wish::Stop }));
         }

@@ -29,9 +29,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allocation::Allocation;
-use attempts::Attempts;
+use attempts::{Attempts, Started};
 pub use contract::Holding;
-use contract::{ContractKey, Steering};
+use contract::{Contract, ContractKey, Steering};
 use contracts::Contracts;
 pub use machines::SiteCpus;
 use machines::{Change, Machines};
@@ -39,7 +39,8 @@ use potluck_proto::message::probe::ProbeRequest;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{Host, Request, Return, Ticket};
 use potluck_proto::message::{SignedRequest, TradeMessage};
-use potluck_proto::{AttemptId, Ending, Listing, NodeId, Outcome, RunId, Task, Time};
+use potluck_proto::{AttemptId, Blob, Ending, Listing, NodeId, Outcome, RunId, Task, Time, Usage};
+use potluck_resources::reservations::Holder;
 use probes::Probes;
 pub use runs::Instruction;
 use runs::Runs;
@@ -106,6 +107,7 @@ impl Seller {
 
     pub fn remove_machine(&mut self, context: &mut Context, id: NodeId) {
         self.steer(context, self.contracts.evictions(|_, machine| machine == id));
+        self.give_up_saving(context, |started| started.host.machine == id);
         self.contracts.lose_machine(id);
         self.machines.remove(id);
         context.site_features.remove(&id);
@@ -122,7 +124,17 @@ impl Seller {
         self.machines.drain();
         self.reconsider(context);
         let me = context.me;
-        self.steer(context, self.contracts.evictions(|buyer, _| at_once && buyer != me));
+        self.steer(context, self.contracts.evictions(|contract, _| at_once && contract.key.buyer != me));
+        // They lose nothing by it, and could otherwise hold the drain up for days.
+        self.steer(context, self.attempts.with_checkpoints().iter().map(Started::eviction).collect());
+        self.give_up_saving(context, |started| at_once && started.key.buyer != me);
+    }
+
+    /// Hands back evicted attempts whose checkpoints cannot be waited for.
+    fn give_up_saving(&mut self, context: &mut Context, is_lost: impl Fn(&Started) -> bool) {
+        for Started { key, ticket, .. } in self.attempts.with_checkpoints().into_iter().filter(is_lost) {
+            self.attempts.hand_back(context, key.buyer, ticket.attempt, Return::Evicted);
+        }
     }
 
     /// Takes in a change of the owner's settings.
@@ -133,7 +145,9 @@ impl Seller {
 
     fn reconsider(&mut self, context: &mut Context) {
         self.machines.apply_terms(context.settings.price, context.trades());
-        let is_unwelcome = |buyer, machine| buyer != context.me && self.machines.bars_guests(machine);
+        let is_unwelcome = |contract: &Contract, machine| {
+            contract.holder == Holder::Guest && self.machines.bars_guests(machine)
+        };
         let evictions = self.contracts.evictions(is_unwelcome);
         self.steer(context, evictions);
         self.steer(context, preemption::for_yielding_machines(context, &self.contracts, &self.machines));
@@ -218,7 +232,8 @@ impl Seller {
         }
     }
 
-    /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`.
+    /// Hands back an attempt that has not started. One that has is stopped if `even_if_started`, or if it is
+    /// suspended and can save a checkpoint.
     pub fn give_back(
         &mut self,
         context: &mut Context,
@@ -231,15 +246,30 @@ impl Seller {
             self.attempts.hand_back(context, buyer, attempt, Return::Asked);
         } else if even_if_started {
             self.attempts.cancel(&mut self.runs, buyer, attempt);
+        } else if let Some(key) = self.attempts.could_move(buyer, attempt) {
+            self.steer(context, vec![Steering { key, attempt, wish: Wish::Stop }]);
         }
     }
 
-    pub fn take_exit(&mut self, context: &mut Context, run: RunId, outcome: Outcome) {
-        if outcome.ending.has_made_room_for_owner() {
+    pub fn take_exit(&mut self, context: &mut Context, run: RunId, mut outcome: Outcome) {
+        let started = self.attempts.started_as(run);
+        let has_made_room = outcome.ending.has_made_room_for_owner();
+        if has_made_room && started.as_ref().is_none_or(|started| !started.has_checkpoints) {
             return self.lose_run(context, run);
         }
         self.end_probe(context, run, Some(&outcome));
-        let Some(started) = self.attempts.started_as(run) else { return };
+        let Some(started) = started else { return };
+        if has_made_room {
+            outcome.ending = Ending::Stopped;
+        }
+        outcome.checkpoint = outcome.checkpoint.or(started.saved.filter(|_| !outcome.succeeded()));
+        if outcome.ending == Ending::Stopped
+            && (started.is_evicted || has_made_room)
+            && outcome.checkpoint.is_none()
+        {
+            // As with any eviction, the buyer does not pay for work that it has lost.
+            outcome.usage = Usage::default();
+        }
         let (key, ticket) = (started.key, started.ticket);
         let cpus = self.contracts.get(key).map_or(1, |contract| contract.order().needs.cpus);
         context.ledger.work_off(key.buyer, ticket.price.cost_of(outcome.usage.wall.saturating_mul(cpus)));
@@ -251,9 +281,13 @@ impl Seller {
     pub fn lose_run(&mut self, context: &mut Context, run: RunId) {
         self.end_probe(context, run, None);
         if let Some(started) = self.attempts.started_as(run) {
-            let eviction = Steering { key: started.key, attempt: started.ticket.attempt, wish: Wish::Stop };
-            self.steer(context, vec![eviction]);
+            self.steer(context, vec![started.eviction()]);
+            self.give_up_saving(context, |other| (other.key, other.ticket) == (started.key, started.ticket));
         }
+    }
+
+    pub fn take_saved(&mut self, context: &mut Context, run: RunId, blob: Blob) {
+        self.attempts.take_saved(context, run, blob);
     }
 
     fn report(&mut self, context: &mut Context, key: ContractKey, id: AttemptId, host: Host, end: Outcome) {
@@ -321,7 +355,7 @@ impl Seller {
     fn heartbeat(&mut self, context: &mut Context) {
         self.contracts.expire_leases(context.now);
         for gone in self.attempts.check_on_buyers(context) {
-            self.steer(context, self.contracts.evictions(|buyer, _| buyer == gone));
+            self.steer(context, self.contracts.evictions(|contract, _| contract.key.buyer == gone));
             self.attempts.forget_buyer(gone);
         }
     }

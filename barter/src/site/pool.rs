@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use potluck_proto::checkpoint::Saved;
 use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Workers;
 use potluck_proto::{AttemptId, Blob, Ending, Listing, NodeId, Outcome, RunId, Time, limits};
 
 use crate::context::{Context, is_due};
+use crate::copy_fetch::CopyFetch;
 use crate::seller::Instruction;
 use crate::timing::{HEARTBEAT, MISSED_BEATS};
 use crate::{FetchPurpose, Output};
@@ -28,6 +30,7 @@ struct Run {
     absences: u32,
     /// Here once it has ended, while its files are fetched.
     outcome: Option<Box<Outcome>>,
+    copies: CopyFetch,
 }
 
 fn admits(context: &Context, worker: NodeId) -> bool {
@@ -116,6 +119,24 @@ impl WorkerPool {
         })
     }
 
+    pub fn take_offered_copy(&mut self, context: &mut Context, from: NodeId, id: RunId, copy: Saved) {
+        let run = self
+            .runs
+            .get_mut(&id)
+            .filter(|run| run.worker == from && run.launch.task.checkpointing().is_some());
+        if let Some(run) = run
+            && run.copies.begin(copy)
+        {
+            let (errand, attempt) = (FetchPurpose::WorkerCheckpoint(id), run.launch.attempt);
+            context.out.push(Output::Fetch { errand, from, attempt, blobs: vec![copy.blob] });
+        }
+    }
+
+    /// Returns the copy of the run's checkpoint, if it has come.
+    pub fn take_copy(&mut self, id: RunId, fetched: Result<(), String>) -> Option<Blob> {
+        self.runs.get_mut(&id)?.copies.end(fetched)
+    }
+
     /// Sends each instruction to the driver, or to the worker that it is for.
     pub fn carry_out(&mut self, context: &mut Context, instructions: Vec<Instruction>) {
         for instruction in instructions {
@@ -128,8 +149,17 @@ impl WorkerPool {
                 }
                 Instruction::Start { machine: worker, run, launch } if self.workers.contains_key(&worker) => {
                     context.out.send_in_site(worker, SiteMessage::Start { run, launch: launch.clone() });
-                    self.runs
-                        .insert(run, Run { worker, launch, wish: Wish::Run, absences: 0, outcome: None });
+                    self.runs.insert(
+                        run,
+                        Run {
+                            worker,
+                            launch,
+                            wish: Wish::Run,
+                            absences: 0,
+                            outcome: None,
+                            copies: CopyFetch::default(),
+                        },
+                    );
                 }
                 Instruction::Steer { machine, run, wish } if self.runs.contains_key(&run) => {
                     self.runs.entry(run).and_modify(|run| run.wish = wish);
@@ -182,6 +212,7 @@ impl WorkerPool {
 
     pub fn blobs_in_use(&self, blobs: &mut Vec<Blob>) {
         blobs.extend(self.runs.values().flat_map(|run| &run.outcome).flat_map(|outcome| outcome.blobs()));
+        blobs.extend(self.runs.values().filter_map(|run| run.copies.blob()));
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

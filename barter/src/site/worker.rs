@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use potluck_proto::checkpoint::{CheckpointMessage, Saved};
 use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{Amounts, AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
@@ -36,6 +37,8 @@ struct Run {
     stage: Stage,
     /// Rosters that did not list it. The first may be older than its start.
     absences: u32,
+    /// The latest copy of its checkpoint.
+    saved: Option<Saved>,
 }
 
 enum Stage {
@@ -88,6 +91,14 @@ impl Worker {
             }
             Input::Fetched { errand: FetchPurpose::WorkerInputs(run), result } => self.start(run, result),
             Input::Exited { run, outcome } => self.end(run, outcome),
+            Input::Saved { run, blob } => {
+                self.runs.entry(run).and_modify(|run| run.saved = Some(Saved::after(run.saved, blob)));
+                self.offer_copy(run);
+            }
+            Input::Drain { .. } => {
+                let saving = self.runs.iter().filter(|(_, run)| run.has_checkpoints()).map(|(id, _)| *id);
+                saving.collect::<Vec<_>>().into_iter().for_each(|run| self.steer(run, Wish::Stop));
+            }
             _ => {}
         }
         if self.next_heartbeat <= now {
@@ -160,7 +171,10 @@ impl Worker {
             SiteMessage::Start { run, mut launch } if !self.runs.contains_key(&run) => {
                 let (attempt, blobs) = (launch.attempt, launch.task.blobs().collect::<Vec<_>>());
                 launch.at_home = false;
-                self.runs.insert(run, Run { launch, wish: Wish::Run, stage: Stage::Fetching, absences: 0 });
+                self.runs.insert(
+                    run,
+                    Run { launch, wish: Wish::Run, stage: Stage::Fetching, absences: 0, saved: None },
+                );
                 if blobs.is_empty() {
                     self.start(run, Ok(()));
                 } else {
@@ -189,8 +203,18 @@ impl Worker {
                 Some(Stage::Ended(outcome)) => {
                     self.send(SiteMessage::Exited { run, outcome: outcome.clone() })
                 }
-                _ => self.steer(run, wish),
+                _ => {
+                    self.steer(run, wish);
+                    self.offer_copy(run);
+                }
             }
+        }
+    }
+
+    fn offer_copy(&mut self, run: RunId) {
+        if let Some((to, copy)) = self.peer.zip(self.runs.get(&run).and_then(|run| run.saved)) {
+            let message = Message::Checkpoint(CheckpointMessage::OfRun { run, copy });
+            self.outputs.push_back(Output::Send { to, message });
         }
     }
 
@@ -271,7 +295,11 @@ impl Worker {
 
     /// No task runs, and the peer has collected every result.
     pub fn is_drained(&self) -> bool {
-        self.runs.values().all(|run| run.wish != Wish::Run)
+        self.runs.values().all(|run| run.wish != Wish::Run) && !self.has_checkpoints_to_save()
+    }
+
+    pub fn has_checkpoints_to_save(&self) -> bool {
+        self.standing == WorkerStanding::Joined && self.runs.values().any(Run::has_checkpoints)
     }
 
     pub fn cpus(&self) -> SiteCpus {
@@ -296,6 +324,10 @@ impl Worker {
 }
 
 impl Run {
+    fn has_checkpoints(&self) -> bool {
+        self.launch.task.checkpointing().is_some()
+    }
+
     /// Nothing unless it has a process that is to go on.
     fn holds(&self) -> Option<Amounts> {
         let needs = (self.wish != Wish::Stop).then(|| self.launch.needs.clone());
@@ -313,7 +345,7 @@ impl Run {
     fn result_blobs(&self) -> Vec<Blob> {
         match &self.stage {
             Stage::Ended(outcome) => outcome.blobs().collect(),
-            _ => Vec::new(),
+            _ => Vec::from_iter(self.saved.map(|copy| copy.blob)),
         }
     }
 }

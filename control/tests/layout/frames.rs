@@ -82,6 +82,15 @@ pub fn version_3() -> Frames {
     frames.request::<Option<potluck_bag::WholeRecipe>>("Part");
     frames.request::<()>("Release");
     frames.request::<Vec<Option<String>>>("Forecast");
+    frames.request::<Vec<TaskFacts>>("TaskFacts");
+    frames.request::<Option<std::time::Duration>>("TimeLeft");
+    frames.request::<u64>("Refresh");
+    frames.request::<(potluck_proto::JobTerms, Option<potluck_proto::checkpoint::Checkpoint>)>("Setting");
+    frames.request::<potluck_proto::message::view::Answer>("Look");
+    frames.request::<potluck_control::Member>("Via");
+    frames.request::<Vec<ClientView>>("Clients");
+    frames.request::<Vec<potluck_proto::via::Want>>("Wanted");
+    frames.request::<()>("Supply");
     frames
 }
 

@@ -1,8 +1,9 @@
-//! The dashboard: one page of HTML and SVG, made here. `maud` escapes every text that goes into it, and
-//! the page's only script fetches it again.
+//! The dashboard: pages of HTML and SVG, made here. `maud` escapes every text that goes into them, and
+//! the only script fetches its page again.
 
 mod fragments;
 mod grid;
+pub mod job;
 mod load;
 mod tables;
 mod timeline;
@@ -24,14 +25,34 @@ pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<Strin
     jobs.sort_by_key(|job| (job.state.has_ended(), std::cmp::Reverse(job.id)));
     let shown = jobs.iter().find(|job| Some(job.id) == chosen);
     let shown = shown.or_else(|| jobs.iter().find(|job| job.state != State::Queued));
-    let name = printable(&status.name);
+    let main = html! {
+        (overview(&status, &nodes, &work, &jobs))
+        (panel("grid", "Who works for whom", grid::picture(&status, &node.peers()?, &nodes, &work)))
+        (panel("load", "CPUs in use", load::chart(&facts.source.load()?)))
+        (panel("jobs", "Jobs", tables::jobs(&jobs, shown.map(|job| job.id), token)))
+        @match shown {
+            Some(job) => (panel(
+                "timeline",
+                &format!("Tasks of job {} by node", job.id),
+                timeline::chart(job, &facts.timeline(job.id)?),
+            )),
+            None => (panel("timeline", "Tasks by node", nothing("No task has run yet."))),
+        }
+        (panel("nodes", "Nodes", tables::nodes(&nodes)))
+        (panel("ledger", "Ledger, in favours", tables::ledger(node.ledger()?)))
+        (panel("reservations", "Reservations here", tables::reservations(&node.reservations()?)))
+    };
+    Ok(frame(&status.name, &format!("{} · Potluck {}", status.role, status.version), main))
+}
+
+fn frame(title: &str, subtitle: &str, main: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (name) " · Potluck" }
+                title { (printable(title)) " · Potluck" }
                 link rel="icon" href="icon.svg";
                 link rel="stylesheet" href="style.css";
                 script type="module" src="refresh.js" {}
@@ -39,31 +60,15 @@ pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<Strin
             body {
                 header {
                     img src="icon.svg" alt="Potluck";
-                    h1 { (name) }
-                    span.quiet { (status.role) " · Potluck " (status.version) }
+                    h1 { (printable(title)) }
+                    span.quiet { (printable(subtitle)) }
                     span #link role="status" { "live" }
                 }
-                main {
-                    (overview(&status, &nodes, &work, &jobs))
-                    (panel("grid", "Who works for whom", grid::picture(&status, &node.peers()?, &nodes, &work)))
-                    (panel("load", "CPUs in use", load::chart(&facts.source.load()?)))
-                    (panel("jobs", "Jobs", tables::jobs(&jobs, shown.map(|job| job.id), token)))
-                    @match shown {
-                        Some(job) => (panel(
-                            "timeline",
-                            &format!("Tasks of job {} by node", job.id),
-                            timeline::chart(job, &facts.timeline(job.id)?),
-                        )),
-                        None => (panel("timeline", "Tasks by node", nothing("No task has run yet."))),
-                    }
-                    (panel("nodes", "Nodes", tables::nodes(&nodes)))
-                    (panel("ledger", "Ledger, in favours", tables::ledger(node.ledger()?)))
-                    (panel("reservations", "Reservations here", tables::reservations(&node.reservations()?)))
-                }
+                main { (main) }
             }
         }
     };
-    Ok(page.into_string())
+    page.into_string()
 }
 
 fn overview(status: &StatusView, nodes: &[FoundView], work: &[WorkView], jobs: &[JobView]) -> Markup {

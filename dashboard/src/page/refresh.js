@@ -12,7 +12,7 @@ function update(fresh) {
   const selection = getSelection();
   for (const panel of fresh.querySelectorAll("main > [id]")) {
     const shown = document.getElementById(panel.id);
-    if (!shown || shown.isEqualNode(panel) || shown.querySelector("a:focus-visible")) continue;
+    if (!shown || shown.isEqualNode(panel) || shown.querySelector(":focus-visible")) continue;
     if (selection && !selection.isCollapsed && selection.containsNode(shown, true)) continue;
     const scrolled = Array.from(shown.querySelectorAll(".scroll"), (table) => table.scrollTop);
     shown.replaceChildren(...panel.childNodes);

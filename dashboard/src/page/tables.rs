@@ -52,7 +52,7 @@ pub fn jobs(jobs: &[JobView], shown: Option<JobId>, token: &str) -> Markup {
         let link = format!("?token={token}&job={}#timeline", job.id);
         html! {
             td { a href=(link) aria-current=[(shown == Some(job.id)).then_some("true")] { (job.id) } }
-            td.name title=(printable(&job.name)) { a href=(link) { (printable(&job.name)) } }
+            td.name title=(printable(&job.name)) { a href=(super::job::address(token, job.id)) { (printable(&job.name)) } }
             td.minor { span class={ "state " (job.state) } { (job.state) } }
             td { (bar(&parts, tasks.total)) }
             td.number { (tasks.succeeded + tasks.failed) " / " (tasks.total) }

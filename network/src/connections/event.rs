@@ -40,6 +40,11 @@ pub enum Event {
         from: NodeId,
         stream: Stream,
     },
+    /// A command on the peer's machine wants to use this node for its jobs.
+    Client {
+        from: NodeId,
+        stream: Stream,
+    },
     /// A rank that the peer runs, or forwards for, wants its job.
     Rank {
         from: NodeId,

@@ -180,6 +180,11 @@ impl Network {
         outbox.opener().await?.open(streams::FILES).await
     }
 
+    /// The same, for [`Event::Client`].
+    pub async fn open_control(&self, peer: NodeId) -> io::Result<Stream> {
+        self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::CONTROL).await
+    }
+
     /// The same, for [`Event::Rank`].
     pub async fn open_rank(&self, peer: NodeId) -> io::Result<Stream> {
         self.with_outbox(peer, Arc::clone)?.opener().await?.open(streams::RANKS).await

@@ -29,6 +29,7 @@ use super::Stream;
 
 pub const MESSAGES: StreamProtocol = StreamProtocol::new("/potluck/messages/1");
 pub const FILES: StreamProtocol = StreamProtocol::new("/potluck/files/1");
+pub const CONTROL: StreamProtocol = StreamProtocol::new("/potluck/control/1");
 pub const RANKS: StreamProtocol = StreamProtocol::new("/potluck/ranks/1");
 pub const VIEW: StreamProtocol = StreamProtocol::new("/potluck/view/1");
 
@@ -230,10 +231,10 @@ pub struct AnyProtocol;
 
 impl UpgradeInfo for AnyProtocol {
     type Info = StreamProtocol;
-    type InfoIter = [StreamProtocol; 4];
+    type InfoIter = [StreamProtocol; 5];
 
     fn protocol_info(&self) -> Self::InfoIter {
-        [MESSAGES, FILES, RANKS, VIEW]
+        [MESSAGES, FILES, RANKS, VIEW, CONTROL]
     }
 }
 

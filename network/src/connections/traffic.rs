@@ -20,7 +20,7 @@ use super::event::Event;
 use super::failure::Failure;
 use super::outbox::{Batch, Outbox, Route};
 use super::shared::{News, Shared};
-use super::streams::{Connection, MESSAGES, Opener, RANKS, Used, VIEW};
+use super::streams::{CONTROL, Connection, MESSAGES, Opener, RANKS, Used, VIEW};
 use super::task_event::TaskEvent;
 use super::writer::Writer;
 use super::{address, frame};
@@ -232,6 +232,7 @@ impl Traffic {
             let from = self.peer;
             let event = match protocol {
                 _ if protocol == RANKS => Event::Rank { from, stream },
+                _ if protocol == CONTROL => Event::Client { from, stream },
                 _ if protocol == VIEW => Event::View { from, stream },
                 _ => Event::Files { from, stream },
             };

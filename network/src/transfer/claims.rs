@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use potluck_proto::{Blob, NodeId, limits};
-use potluck_resources::blobs::BlobWriter;
+use potluck_resources::blobs::{BlobStore, BlobWriter};
 use tokio::sync::watch;
 
 pub struct Claims {
@@ -69,6 +69,16 @@ impl Claim<'_> {
     pub fn take_for(&mut self, buyer: Option<NodeId>) {
         if std::mem::replace(&mut self.sender, buyer) != buyer && buyer.is_some() {
             self.beginning = None;
+        }
+    }
+
+    /// Goes on from what had come from the same sender before the node last stopped, and prepares for the next stop.
+    pub async fn resume(&mut self, store: &BlobStore) {
+        if self.beginning.is_none() {
+            let sender = self.sender.map(|sender| sender.to_string()).unwrap_or_default();
+            let (store, name) = (store.clone(), format!("{}-{}-{sender}", self.blob.hash, self.blob.size));
+            let resumed = tokio::task::spawn_blocking(move || store.resumable_writer(&name)).await;
+            self.beginning = resumed.ok().and_then(Result::ok).filter(|it| it.blob().size < self.blob.size);
         }
     }
 

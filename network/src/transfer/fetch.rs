@@ -97,6 +97,12 @@ async fn claim<'a>(context: &'a Context, blobs: &[Blob], reuse: Reuse) -> VecDeq
             tokio::task::consume_budget().await;
         }
     }
+    // Each holds a descriptor.
+    for claim in
+        claims.iter_mut().filter(|it| it.blob.size >= limits::RESUMABLE_BYTES).take(limits::PARTIAL_FILES)
+    {
+        claim.resume(&context.store).await;
+    }
     claims
 }
 

@@ -35,9 +35,11 @@ impl Drain {
     }
 
     /// Returns whether the node should stop.
-    pub fn check(&mut self, now: Instant, is_drained: bool) -> bool {
+    pub fn check(&mut self, now: Instant, is_drained: bool, is_saving: bool) -> bool {
         self.next_check = Some(now + CHECK_INTERVAL);
-        let is_late = !is_drained && self.deadline.is_some_and(|deadline| now >= deadline);
+        let extension = if is_saving { potluck_proto::limits::SAVING_AT_STOP } else { Duration::ZERO };
+        let is_late = !is_drained
+            && self.deadline.is_some_and(|deadline| now >= deadline && now - deadline >= extension);
         if is_late {
             tracing::warn!("the time to drain is over; the tasks that still run are handed back");
         }
@@ -56,8 +58,8 @@ mod tests {
         let (start, mut drain) = (Instant::now(), Drain::default());
         drain.begin(start, None);
         drain.begin(start, Some(Duration::MAX));
-        assert!(!drain.check(start + 1000 * MINUTE, false));
-        assert!(drain.check(start + 1001 * MINUTE, true));
+        assert!(!drain.check(start + 1000 * MINUTE, false, false));
+        assert!(drain.check(start + 1001 * MINUTE, true, false));
     }
 
     #[test]
@@ -66,7 +68,8 @@ mod tests {
         for patience in [Some(9 * MINUTE), Some(2 * MINUTE), None, Some(5 * MINUTE)] {
             drain.begin(start, patience);
         }
-        assert!(!drain.check(start + MINUTE, false));
-        assert!(drain.check(start + 2 * MINUTE, false));
+        assert!(!drain.check(start + MINUTE, false, false));
+        assert!(!drain.check(start + 2 * MINUTE, false, true));
+        assert!(drain.check(start + 2 * MINUTE, false, false));
     }
 }

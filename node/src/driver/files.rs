@@ -41,8 +41,12 @@ pub enum FileRequest {
 pub fn is_wanted(barter: Option<&Barter>, purpose: FetchPurpose) -> bool {
     match purpose {
         FetchPurpose::Inputs { buyer, attempt } => barter.is_none_or(|barter| barter.hosts(buyer, attempt)),
-        FetchPurpose::Results(attempt) => barter.is_some_and(|barter| barter.job(attempt.job).is_some()),
-        FetchPurpose::WorkerInputs(_) | FetchPurpose::WorkerResults(_) => true,
+        FetchPurpose::Results(attempt) | FetchPurpose::Checkpoint(attempt) => {
+            barter.is_some_and(|barter| barter.job(attempt.job).is_some())
+        }
+        FetchPurpose::WorkerInputs(_)
+        | FetchPurpose::WorkerResults(_)
+        | FetchPurpose::WorkerCheckpoint(_) => true,
     }
 }
 

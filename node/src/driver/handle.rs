@@ -1,13 +1,14 @@
 //! All that other threads may ask of the driver. A method that returns an answer blocks, unless it is `async`.
 
 use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::Result;
 use potluck_control::Bookmark;
 use potluck_control::views::{LedgerView, PeerView, ReservationView, SettingView, StatusView, TailView};
 use potluck_dashboard::{LoadView, Totals, WorkView};
-use potluck_proto::{Blob, Hash, JobId, TaskNumber};
+use potluck_proto::{Blob, Card, Hash, JobId, NodeId, TaskNumber};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::files::FileRequest;
@@ -29,13 +30,15 @@ pub enum Request {
     Project(ProjectRequest),
     Rank(RankRequest),
     Turn(Admission),
+    Tunnel(Card, Reply<std::io::Result<UnixStream>>),
+    Supplied(JobId),
     SpentBlocks(Reply<Vec<Hash>>),
     /// The journal has committed the appends up to this one.
     Durable(u64),
     Pause(bool, Reply<()>),
     Reload(Reply<Result<Vec<String>>>),
     Drain(Option<Duration>, Reply<()>),
-    DrainOrStop(Duration),
+    DrainOrStop(Option<Duration>),
     Stop,
 }
 
@@ -82,6 +85,19 @@ impl DriverHandle {
         Ok(self.requests.ask_blocking(|reply| Request::Project(ProjectRequest::Try(reply)))?.err())
     }
 
+    /// A socket that leads to that node's control server.
+    pub fn tunnel(&self, to: Card) -> Result<std::io::Result<UnixStream>> {
+        self.requests.ask_blocking(|reply| Request::Tunnel(to, reply))
+    }
+
+    pub fn admits_client(&self, client: NodeId) -> Result<bool> {
+        self.questions.ask_blocking(|reply| Question::AdmitsClient(client, reply))
+    }
+
+    pub fn report_supplied(&self, job: JobId) {
+        self.requests.tell(Request::Supplied(job));
+    }
+
     pub fn report_durable(&self, sequence: u64) {
         self.requests.tell(Request::Durable(sequence));
     }
@@ -101,7 +117,7 @@ impl DriverHandle {
     }
 
     /// Stops a node that is draining already.
-    pub fn drain_or_stop(&self, patience: Duration) {
+    pub fn drain_or_stop(&self, patience: Option<Duration>) {
         self.requests.tell(Request::DrainOrStop(patience));
     }
 

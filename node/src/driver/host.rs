@@ -76,11 +76,29 @@ impl Host {
             job: Hash::of(&codec::encode(&(launch.buyer, launch.attempt.job))),
             host: profile.card.name.clone(),
         });
-        let Launch { task, needs, time, network, guest, at_home, .. } = launch;
+        let Launch { mut task, needs, time, network, guest, at_home, .. } = launch;
+        if task.checkpointing().is_some()
+            && let Some(terms) = Arc::make_mut(&mut task).checkpointing_mut()
+        {
+            terms.grace = if guest { terms.grace.min(profile.config.lend.max_grace) } else { terms.grace };
+            env.push(("POTLUCK_CHECKPOINT".into(), terms.folder.to_string()));
+            env.push(("POTLUCK_GRACE".into(), terms.grace.as_secs().to_string()));
+        }
         let home = (at_home && !guest).then(|| task.home.clone());
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
-        let launch = launcher::Launch { task, home, env, needs, time, guest, network, gpu_devices };
+        let launch = launcher::Launch {
+            task,
+            home,
+            env,
+            needs,
+            time,
+            guest,
+            is_submitters: at_home,
+            is_attached: false,
+            network,
+            gpu_devices,
+        };
         match (keys, view, channel) {
             (Some(keys), view, Some(channel)) => {
                 self.pool.start_turn(run, launch, keys, view.map(|(_, view)| view), channel)

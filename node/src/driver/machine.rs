@@ -208,7 +208,7 @@ fn labels(config: &Config, measured: Vec<(String, String)>) -> BTreeMap<String, 
 }
 
 /// What guests must not read, even if it lies below a system path such as `/opt`.
-fn private_paths(config: &Config, home: &Path) -> Vec<PathBuf> {
+pub fn private_paths(config: &Config, home: &Path) -> Vec<PathBuf> {
     // A service account's home may be a system folder that it does not own, such as `/usr/sbin`.
     let is_own =
         |folder: &PathBuf| folder.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());

@@ -21,6 +21,7 @@ mod room;
 mod searches;
 mod spent_blocks;
 mod tails;
+mod tunnels;
 mod turns;
 mod views;
 
@@ -38,6 +39,7 @@ use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
 use potluck_proto::message::site::Launch;
 use potluck_proto::{Ending, Message, Outcome, RunId};
+use potluck_resources::launcher::SavedCopy;
 use potluck_store::Journal;
 use potluck_view::ChunkCache;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver};
@@ -56,8 +58,9 @@ pub use handle::DriverHandle;
 use handle::{Request, Requests};
 pub use host::Host;
 pub use jobs::{Assessment, JobState, JobsHandle};
-pub use machine::Machine;
+pub use machine::{Machine, private_paths};
 pub use profile::Profile;
+pub use project_views::host_settings;
 use project_views::{ProjectRequest, ProjectViews};
 use ranks::Ranks;
 use requester::Envelope;
@@ -66,6 +69,7 @@ pub use searches::Feed;
 use searches::Searches;
 use spent_blocks::SpentBlocks;
 use tails::Tails;
+use tunnels::ClientSockets;
 use turns::Turns;
 use views::Views;
 
@@ -76,6 +80,7 @@ const BATCH: usize = 256;
 pub struct Inboxes {
     pub requests: Requests,
     pub exits: UnboundedReceiver<(RunId, Outcome)>,
+    pub copies: UnboundedReceiver<SavedCopy>,
     pub events: Option<Receiver<Event>>,
 }
 
@@ -86,6 +91,7 @@ pub struct Storage {
     pub projects: Arc<Projects>,
     pub chunks: Arc<ChunkCache>,
     pub calls: Arc<CallJobs>,
+    pub clients: ClientSockets,
 }
 
 pub struct Driver {
@@ -100,6 +106,7 @@ pub struct Driver {
     tails: Tails,
     ranks: Ranks,
     turns: Turns,
+    clients: ClientSockets,
     project_views: ProjectViews,
     room: DiskRoom,
     spent_blocks: SpentBlocks,
@@ -113,7 +120,7 @@ impl Driver {
         profile: Profile,
         engine: ClockedEngine,
         host: Host,
-        Storage { journal, loads, projects, chunks, calls }: Storage,
+        Storage { journal, loads, projects, chunks, calls, clients }: Storage,
         grid: Option<(Network, Transfers)>,
         handle: &DriverHandle,
     ) -> Self {
@@ -146,6 +153,7 @@ impl Driver {
             activity: Activity::start(),
             drain: Drain::default(),
             is_stopping: false,
+            clients,
             profile,
             engine,
             host,
@@ -182,10 +190,11 @@ impl Driver {
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
-            let Inboxes { requests, exits, events } = &mut inboxes;
+            let Inboxes { requests, exits, copies, events } = &mut inboxes;
             tokio::select! {
                 Some(envelope) = requests.recv() => self.take_envelope(envelope),
                 Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
+                Some(copy) = copies.recv() => self.engine.handle(barter::Input::Saved { run: copy.run, blob: copy.blob }),
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
@@ -195,7 +204,8 @@ impl Driver {
                     self.ranks.close_idle_hubs(|job, run| barter.is_some_and(|it| it.is_under_way(job, run)));
                 }
                 () = self.drain.until_next_check() => {
-                    self.is_stopping = self.drain.check(Instant::now(), self.engine.inner.is_drained());
+                    let (now, engine) = (Instant::now(), &self.engine.inner);
+                    self.is_stopping = self.drain.check(now, engine.is_drained(), engine.has_checkpoints_to_save());
                 }
                 () = &mut alarm, if deadline.is_some() => self.engine.handle(Input::Tick),
             }
@@ -204,7 +214,7 @@ impl Driver {
         self.finish(inboxes).await;
     }
 
-    fn take_waiting(&mut self, Inboxes { requests, exits, events }: &mut Inboxes) {
+    fn take_waiting(&mut self, Inboxes { requests, exits, events, .. }: &mut Inboxes) {
         for (run, outcome) in std::iter::from_fn(|| exits.try_recv().ok()).take(BATCH) {
             self.take_exit(run, outcome);
         }
@@ -239,6 +249,10 @@ impl Driver {
             Request::Project(request) => self.take_project_request(request),
             Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
             Request::Turn(admission) => self.turns.admit(self.engine.barter(), admission),
+            Request::Tunnel(to, reply) => {
+                tunnels::open(self.grid.as_ref().map(|grid| grid.network.clone()), to, reply)
+            }
+            Request::Supplied(job) => self.engine.handle(barter::Input::Supplied(job)),
             Request::SpentBlocks(reply) => self.spent_blocks.await_some(reply),
             Request::Durable(sequence) => self.engine.handle(barter::Input::Durable(sequence)),
             Request::Pause(paused, reply) => {
@@ -250,7 +264,12 @@ impl Driver {
                 self.begin_drain(patience);
                 reply.send(());
             }
-            Request::DrainOrStop(patience) if !self.drain.has_begun() => self.begin_drain(Some(patience)),
+            Request::DrainOrStop(patience)
+                if !self.drain.has_begun()
+                    && (patience.is_some() || self.engine.inner.has_checkpoints_to_save()) =>
+            {
+                self.begin_drain(Some(patience.unwrap_or_default()))
+            }
             Request::DrainOrStop(_) | Request::Stop => self.is_stopping = true,
         }
     }
@@ -323,6 +342,7 @@ impl Driver {
             Event::Parcel(files) => grid.files.take_parcel(files),
             Event::Files { from, stream } => grid.files.serve(from, stream),
             Event::View { from, stream } => self.project_views.serve(from, stream),
+            Event::Client { from, stream } => tunnels::accept(&self.clients, from, stream),
             Event::Rank { from, stream } => self.ranks.take_stream(from, stream, self.turns.driver.clone()),
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use potluck_control::views::{CpusView, LedgerView, PeerView, ReservationView, SettingView, StatusView};
 use potluck_dashboard::{LoadView, Totals, WorkView};
 use potluck_engine::barter::{Account, Barter, RunningAttempt, WorkerStanding};
+use potluck_proto::settings::Workers;
 use potluck_proto::{Blob, Card, Favours, NodeId};
 use potluck_store::Journal;
 
@@ -35,6 +36,7 @@ pub enum Question {
     BlobsInUse(Reply<Vec<Blob>>),
     StorageBounds(Reply<StorageBounds>),
     IsDiskFull(Reply<bool>),
+    AdmitsClient(NodeId, Reply<bool>),
 }
 
 pub struct StorageBounds {
@@ -74,7 +76,18 @@ impl Views<'_> {
             Question::BlobsInUse(reply) => reply.send(self.engine.inner.blobs_in_use()),
             Question::StorageBounds(reply) => reply.send(self.storage_bounds()),
             Question::IsDiskFull(reply) => reply.send(self.room.is_full()),
+            Question::AdmitsClient(client, reply) => reply.send(self.admits_client(client)),
         }
+    }
+
+    /// The gate has seen only the key of the node that the client came through.
+    fn admits_client(&self, client: NodeId) -> bool {
+        let (config, grid) = (&self.profile.config, &self.profile.config.grid);
+        !grid.deny.contains(&client)
+            && match &config.node.clients {
+                Workers::Any => grid.allow.is_empty() || grid.allow.contains(&client),
+                Workers::Listed(listed) => listed.contains(&client),
+            }
     }
 
     pub fn status(&self) -> StatusView {

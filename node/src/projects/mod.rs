@@ -3,6 +3,7 @@
 mod generations;
 mod referrals;
 mod snapshots;
+mod supplies;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -17,12 +18,14 @@ use potluck_project::{Inherited, Sharing, Snapshot, Source};
 use potluck_proto::message::view::{Answer, Ask, Chunk, ChunkPass, chunk_hash};
 use potluck_proto::place::result_path;
 use potluck_proto::v1::Freeze;
-use potluck_proto::{Blob, Hash, JobId, Key, NodeId, TaskNumber, limits};
+use potluck_proto::via::Want;
+use potluck_proto::{Blob, Hash, JobId, Key, NodeId, TaskNumber, codec, limits};
 use potluck_store::{ChunkRead, PartTable, ProjectTable, Store};
 
 use self::generations::Generations;
 use self::referrals::Referrals;
 use self::snapshots::Snapshots;
+use self::supplies::Supplies;
 use crate::cache::Uploads;
 
 /// How long a job's listings stay in memory after its last request.
@@ -38,6 +41,7 @@ pub struct Projects {
     snapshots: Snapshots,
     jobs: Mutex<BTreeMap<PartOfJob, (Arc<SharedJob>, Instant)>>,
     pub generations: Generations,
+    pub supplies: Supplies,
     /// Those that the database does not have yet.
     reads: Mutex<HashSet<ChunkRead>>,
 }
@@ -67,6 +71,7 @@ impl Projects {
             key,
             jobs: Mutex::default(),
             generations: Generations::default(),
+            supplies: Supplies::default(),
             reads: Mutex::default(),
         }
     }
@@ -108,8 +113,13 @@ impl Projects {
     }
 
     fn open(&self, id: JobId, sharing: Sharing, snapshot: Arc<Snapshot>, folder: &[u8]) -> SharedJob {
-        let secret = Hash::of(&[b"potluck view versions", &self.key.seed()[..]].concat()).0;
-        let source = Source::new(sharing, snapshot, self.store.blobs().folder().into(), secret);
+        // A client could describe its files as another's, and so fill hosts' caches with the wrong bytes.
+        let salt = id.tag().map(|_| codec::encode(&(id, sharing.taken))).unwrap_or_default();
+        let secret = Hash::of(&[b"potluck view versions", &self.key.seed()[..], &salt].concat()).0;
+        let mut source = Source::new(sharing, snapshot, self.store.blobs().folder().into(), secret);
+        if id.tag().is_some() {
+            source = source.mirrored(supplies::Stored { store: self.store.clone(), job: id });
+        }
         let (handed_on, referrals, fetched) = Default::default();
         SharedJob { id, source, folder: folder.into(), handed_on, referrals, fetched }
     }
@@ -138,6 +148,11 @@ impl Projects {
             Ok(job) => job,
             Err(error) => return Answer::Never(format!("{error:#}")),
         };
+        if job.id.tag().is_some()
+            && self.supplies.are_on_their_way(job.id, wants_of(&ask), |want| job.source.lacks(want))
+        {
+            return Answer::NotNow("its files are on their way from the job's client".into());
+        }
         match ask {
             Ask::List { path, ahead } | Ask::ListAt { path, ahead, .. } => {
                 job.source.list(&path, ahead as usize).map_or_else(Answer::Never, Answer::Listings)
@@ -235,9 +250,27 @@ impl Projects {
             .sum()
     }
 
+    /// The job has another snapshot from now on.
+    pub fn close(&self, job: JobId) {
+        self.jobs.lock().retain(|(other, _), _| *other != job);
+    }
+
     pub fn free_unused(&self) {
+        self.supplies.free_unused();
         self.jobs.lock().retain(|_, (_, asked)| asked.elapsed() < KEPT_FOR);
         self.snapshots.free_unused();
+    }
+}
+
+fn wants_of(ask: &Ask) -> Vec<Want> {
+    match ask {
+        Ask::List { path, .. } => vec![Want::Folder(path.clone())],
+        Ask::Read { chunks, .. } => chunks
+            .iter()
+            .take(limits::CHUNKS_PER_READ)
+            .map(|(path, index)| Want::Chunk(path.clone(), *index))
+            .collect(),
+        _ => Vec::new(),
     }
 }
 

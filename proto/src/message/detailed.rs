@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Message, SiteMessage, TradeMessage};
 use crate::calls::Turn;
+use crate::checkpoint::FrozenCheckpointing;
 use crate::v1::{self, Freeze, ThawError};
 use crate::{Feature, Outcome, Task, TaskDetails, v2};
 
@@ -21,6 +22,12 @@ pub enum FrozenDetails {
         notes_reads: bool,
     },
     OfFilesAndReads(Vec<Option<v2::FileDetails>>, v1::Content),
+    OfCheckpointingTask {
+        details: v2::TaskDetails,
+        stdin: Option<v1::Blob>,
+        checkpointing: FrozenCheckpointing,
+    },
+    OfFilesAndCheckpoint(Vec<Option<v2::FileDetails>>, v1::Blob),
 }
 
 impl FrozenDetails {
@@ -28,6 +35,11 @@ impl FrozenDetails {
         if let Some(task) = task_in(message) {
             let details = task.details.as_ref()?;
             return Some(match details.turn.clone() {
+                None if let Some(checkpointing) = &details.checkpointing => Self::OfCheckpointingTask {
+                    details: details.freeze(),
+                    stdin: details.stdin.freeze(),
+                    checkpointing: checkpointing.freeze(),
+                },
                 None if is_of_pipeline(task) => Self::OfPipelineTask {
                     details: details.freeze(),
                     stdin: details.stdin.freeze(),
@@ -40,6 +52,9 @@ impl FrozenDetails {
         let outcome = outcome_in(message).filter(|outcome| is_detailed(outcome))?;
         let files = outcome.files.iter().map(|file| file.details.freeze()).collect();
         Some(match &outcome.reads {
+            None if let Some(checkpoint) = outcome.checkpoint => {
+                Self::OfFilesAndCheckpoint(files, checkpoint.freeze())
+            }
             None => Self::OfFiles(files),
             Some(reads) => Self::OfFilesAndReads(files, reads.freeze()),
         })
@@ -56,8 +71,15 @@ impl FrozenDetails {
                 let stdin = Freeze::thaw(stdin)?;
                 Ok(with_task_details(message, TaskDetails { stdin, notes_reads, ..Freeze::thaw(details)? }))
             }
-            Self::OfFiles(files) => with_outcome_details(message, files, None),
-            Self::OfFilesAndReads(files, reads) => with_outcome_details(message, files, Some(reads)),
+            Self::OfCheckpointingTask { details, stdin, checkpointing } => {
+                let (stdin, checkpointing) = (Freeze::thaw(stdin)?, Some(Freeze::thaw(checkpointing)?));
+                Ok(with_task_details(message, TaskDetails { stdin, checkpointing, ..Freeze::thaw(details)? }))
+            }
+            Self::OfFiles(files) => with_outcome_details(message, files, None, None),
+            Self::OfFilesAndReads(files, reads) => with_outcome_details(message, files, Some(reads), None),
+            Self::OfFilesAndCheckpoint(files, saved) => {
+                with_outcome_details(message, files, None, Some(saved))
+            }
         }
     }
 }
@@ -73,9 +95,10 @@ fn with_outcome_details(
     mut message: Message,
     files: Vec<Option<v2::FileDetails>>,
     reads: Option<v1::Content>,
+    checkpoint: Option<v1::Blob>,
 ) -> Result<Message, ThawError> {
     if let Some(outcome) = outcome_to_edit(&mut message) {
-        outcome.reads = Freeze::thaw(reads)?;
+        (outcome.reads, outcome.checkpoint) = (Freeze::thaw(reads)?, Freeze::thaw(checkpoint)?);
         for (file, details) in outcome.files.iter_mut().zip(files) {
             file.details = Freeze::thaw(details)?;
         }
@@ -87,7 +110,11 @@ fn with_outcome_details(
 pub(super) fn feature(message: &Message) -> Option<Feature> {
     match task_in(message) {
         Some(task) if task.turn().is_some() => Some(Feature::CALLS),
+        Some(task) if task.checkpointing().is_some() => Some(Feature::CHECKPOINTS),
         Some(task) if is_of_pipeline(task) => Some(Feature::PIPELINES),
+        None if outcome_in(message).is_some_and(|outcome| outcome.checkpoint.is_some()) => {
+            Some(Feature::CHECKPOINTS)
+        }
         None if outcome_in(message).is_some_and(|outcome| outcome.reads.is_some()) => {
             Some(Feature::PIPELINES)
         }
@@ -96,9 +123,14 @@ pub(super) fn feature(message: &Message) -> Option<Feature> {
     }
 }
 
-/// A task can do without its details, but not without its view, its turn or its stdin. An outcome has none unless its task had.
+/// A task can do without its details, but not without its view, its turn, its stdin or its checkpoints. An outcome has none unless its task had.
 pub(super) fn without_details(mut message: Message) -> Option<Message> {
-    let is_plain = |task: &&mut Task| task.view().is_none() && task.turn().is_none() && !is_of_pipeline(task);
+    let is_plain = |task: &&mut Task| {
+        task.view().is_none()
+            && task.turn().is_none()
+            && !is_of_pipeline(task)
+            && task.checkpointing().is_none()
+    };
     task_to_edit(&mut message).filter(is_plain)?.details = None;
     Some(message)
 }
@@ -108,7 +140,9 @@ fn is_of_pipeline(task: &Task) -> bool {
 }
 
 fn is_detailed(outcome: &Outcome) -> bool {
-    outcome.reads.is_some() || outcome.files.iter().any(|file| file.details.is_some())
+    outcome.reads.is_some()
+        || outcome.checkpoint.is_some()
+        || outcome.files.iter().any(|file| file.details.is_some())
 }
 
 fn task_in(message: &Message) -> Option<&Task> {

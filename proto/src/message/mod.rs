@@ -17,6 +17,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::detailed::FrozenDetails;
 use crate::Feature;
+use crate::checkpoint::{CheckpointMessage, FrozenCheckpointMessage};
 use crate::v1::{self, Freeze, ThawError};
 
 pub use discovery::DiscoveryMessage;
@@ -33,6 +34,7 @@ pub enum Message {
     Site(SiteMessage),
     Tail(TailMessage),
     SignedRequest(Box<SignedRequest>),
+    Checkpoint(CheckpointMessage),
 }
 
 impl Message {
@@ -42,6 +44,7 @@ impl Message {
             Self::Discovery(_) | Self::Tail(_) => None,
             Self::Trade(_) | Self::Site(_) => detailed::feature(self),
             Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
+            Self::Checkpoint(_) => Some(Feature::CHECKPOINTS),
         }
     }
 
@@ -61,6 +64,7 @@ pub enum FrozenMessage {
     SignedRequest(Box<SignedRequest>),
     DetailedTrade(v1::TradeMessage, FrozenDetails),
     DetailedSite(v1::SiteMessage, FrozenDetails),
+    Checkpoint(FrozenCheckpointMessage),
 }
 
 impl Freeze for Message {
@@ -79,6 +83,7 @@ impl Freeze for Message {
             },
             Self::Tail(message) => FrozenMessage::Tail(message.freeze()),
             Self::SignedRequest(request) => FrozenMessage::SignedRequest(request.clone()),
+            Self::Checkpoint(message) => FrozenMessage::Checkpoint(message.freeze()),
         }
     }
 
@@ -89,6 +94,7 @@ impl Freeze for Message {
             FrozenMessage::Site(message) => Freeze::thaw(message).map(Self::Site),
             FrozenMessage::Tail(message) => Freeze::thaw(message).map(Self::Tail),
             FrozenMessage::SignedRequest(request) => Ok(Self::SignedRequest(request)),
+            FrozenMessage::Checkpoint(message) => Freeze::thaw(message).map(Self::Checkpoint),
             FrozenMessage::DetailedTrade(message, details) => {
                 details.add_to(Self::Trade(Freeze::thaw(message)?))
             }

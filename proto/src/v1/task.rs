@@ -83,6 +83,6 @@ frozen! {
         stderr: Content,
         files: Vec<OutputFile>,
         missing_program: Option<String>,
-        ; local reads
+        ; local reads, checkpoint
     }
 }

@@ -4,6 +4,7 @@
 //! Only the node adds and removes sound files, so [`Pins`] are enough to keep the two apart. A launcher
 //! sets its task's outputs aside, and the node takes them in when it hears of them.
 
+mod partial;
 mod pins;
 
 use std::fs::{self, File};
@@ -26,11 +27,18 @@ pub struct BlobStore {
     aside: Option<PathBuf>,
     /// The folder, open to be locked.
     hold: Option<Arc<File>>,
+    is_stopping: Arc<std::sync::atomic::AtomicBool>,
 }
 
 impl BlobStore {
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), pins: SharedPinTable::default(), aside: None, hold: None }
+        Self {
+            folder: folder.into(),
+            pins: SharedPinTable::default(),
+            aside: None,
+            hold: None,
+            is_stopping: Arc::default(),
+        }
     }
 
     /// The view of the launcher that is called `name`. What it stores waits for [`Self::take_in`].
@@ -53,6 +61,15 @@ impl BlobStore {
         // The next start clears whatever stays.
         let _ = fs::remove_dir_all(aside);
         moved.map(|()| pins)
+    }
+
+    /// The same for one file, while the launcher goes on setting others aside.
+    pub(crate) fn take_in_early(&self, Blob { hash, .. }: Blob) -> io::Result<Pins> {
+        let (mut pins, file) =
+            (self.pins(), self.aside.as_ref().unwrap_or(&self.folder).join(hash.to_string()));
+        pins.pin(hash);
+        if self.lacks_sound_copy(hash) { fs::rename(file, self.path(hash)) } else { fs::remove_file(file) }
+            .map(|()| pins)
     }
 
     pub fn pins(&self) -> Pins {
@@ -130,7 +147,7 @@ impl BlobStore {
 
     pub fn writer(&self) -> io::Result<BlobWriter> {
         let file = NamedTempFile::new_in(self.incoming())?;
-        Ok(BlobWriter { store: self.clone(), file, hasher: blake3::Hasher::new() })
+        Ok(BlobWriter { store: self.clone(), file, hasher: blake3::Hasher::new(), _second_name: None })
     }
 
     fn incoming(&self) -> PathBuf {
@@ -143,6 +160,7 @@ pub struct BlobWriter {
     store: BlobStore,
     file: NamedTempFile,
     hasher: blake3::Hasher,
+    _second_name: Option<partial::SecondName>,
 }
 
 impl BlobWriter {

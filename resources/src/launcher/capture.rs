@@ -53,6 +53,10 @@ impl<'a> Capture<'a> {
         self.spilled = None;
     }
 
+    pub fn clear(&mut self) {
+        (self.spilled, self.inline) = Default::default();
+    }
+
     pub fn finish(self) -> io::Result<Content> {
         let Some(writer) = self.spilled else { return Ok(Content::Inline(self.inline.into())) };
         writer.finish().map(Content::Stored).map_err(cannot("store a task's output in", self.blobs.folder()))

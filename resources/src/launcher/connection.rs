@@ -72,6 +72,20 @@ impl Connection {
         Ok(())
     }
 
+    /// A task whose view has failed may have saved what it made of the error.
+    async fn take_in_copy(&self, blob: Blob, mount: Option<&Mount>) {
+        let blobs = self.blobs.clone();
+        match tokio::task::spawn_blocking(move || blobs.take_in_early(blob))
+            .await
+            .map_err(io::Error::other)
+            .flatten()
+        {
+            Ok(_) if mount.is_some_and(Mount::is_abandoned) => {}
+            Ok(pins) => self.roster.lock().report_copy(self.number, blob, pins),
+            Err(error) => tracing::warn!("cannot store a task's checkpoint: {error}"),
+        }
+    }
+
     /// Returns once the launcher and all that it made are gone, with an outcome still to be reported.
     async fn run_launcher(
         &mut self,
@@ -122,8 +136,9 @@ impl Connection {
             tokio::select! {
                 order = self.inbox.recv() => match order {
                     // If the launcher has quit, its last update is still there to be read.
-                    Some(order) => {
+                    Some(mut order) => {
                         match &order {
+                            Order::Stop if task.as_deref().and_then(Task::checkpointing).is_some() => order = Order::Save,
                             Order::Start { launch, .. } => task = Some(launch.task.clone()),
                             Order::Stop | Order::Evict(_) if task.is_some() => mount.iter().for_each(Mount::stop),
                             _ => {}
@@ -142,6 +157,7 @@ impl Connection {
                     match codec::decode(&frame).map_err(io::Error::other)? {
                         Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
                         Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
+                        Update::Saved(blob) => self.take_in_copy(blob, mount.as_ref()).await,
                         Update::Stuck => mount.iter().for_each(Mount::abandon),
                         Update::Dismissed => self.roster.lock().retire_if_idle(self.number),
                         Update::Ended { mut outcome, reusable } => {

@@ -5,6 +5,7 @@
 mod calls;
 mod capture;
 mod cgroup;
+mod checkpoint;
 mod collect;
 mod command;
 mod complaints;
@@ -47,4 +48,5 @@ pub use measure::cpu_with_tasks;
 pub use orders::{CHANNEL_DESCRIPTOR, Launch, SUBCOMMAND};
 pub use policy::{Hosting, Policy, PoolSettings};
 pub use pool::{Pool, TurnKeys};
+pub use roster::SavedCopy;
 pub use serve::serve;

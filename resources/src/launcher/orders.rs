@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use potluck_proto::message::tail::{Offsets, Printed};
-use potluck_proto::{Amounts, Hash, HomeContext, Outcome, Task};
+use potluck_proto::{Amounts, Blob, Hash, HomeContext, Outcome, Task};
 use potluck_view::View;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,10 @@ pub struct Launch {
     pub time: Option<Duration>,
     /// Whether the task is someone's other than the machine's owner.
     pub guest: bool,
+    /// Whether this is the machine that it was submitted on.
+    pub is_submitters: bool,
+    /// Its stdin, stdout and stderr come on its launcher's channel, and nothing that it does is collected.
+    pub is_attached: bool,
     pub network: bool,
     /// Those of the GPUs that it holds.
     pub gpu_devices: Vec<PathBuf>,
@@ -134,6 +138,8 @@ pub enum Order {
         turn: Option<TurnParts>,
     },
     Stop,
+    /// As `Stop`, once the task has had its grace to save a checkpoint.
+    Save,
     Suspend,
     Resume,
     Evict(Eviction),
@@ -146,6 +152,8 @@ pub enum Order {
 pub enum Update {
     Holding(Space),
     Printed(Printed),
+    /// A copy of its checkpoint has been set aside.
+    Saved(Blob),
     /// Its processes have been killed and are still there, as they are while they wait for a view's buyer.
     Stuck,
     /// Between two turns: its caller has gone, so it is of no more use.

@@ -84,6 +84,12 @@ impl Policy {
         let namespaces = match isolation {
             _ if !launch.guest => return Ok(Role { view, uses_gpus, traces, ..Role::default() }),
             Isolation::Unavailable(cause) => return Err(format!("no sandbox for a guest: {cause}")),
+            Isolation::Off if launch.task.resumes_from_foreign() && launch.is_submitters => {
+                return Err(
+                    "its checkpoint is from another machine, and [lend] isolate has switched the sandbox off"
+                        .into(),
+                );
+            }
             Isolation::Off => None,
             Isolation::Sandbox { namespaces, .. } => Some(*namespaces),
         };
@@ -196,6 +202,8 @@ fn trial_launch(task: Task, guest: bool) -> Launch {
         needs: Amounts::cpus(1),
         time: None,
         guest,
+        is_submitters: false,
+        is_attached: false,
         network: false,
         gpu_devices: Vec::new(),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ use super::orders::{Launch, Order, Role, Space, TurnParts};
 use super::paths::bytes;
 use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
-use super::roster::{Handle, Roster, SharedRoster};
+use super::roster::{Handle, Roster, SavedCopy, SharedRoster};
 use super::{cgroup, folder};
 use crate::gpus::Grant;
 use crate::sandbox::Isolation;
@@ -71,6 +71,13 @@ impl Pool {
             objects: ObjectFolders::default(),
         };
         Ok((pool, receiver))
+    }
+
+    /// The copies of running tasks' checkpoints, from now on.
+    pub fn copies(&mut self) -> UnboundedReceiver<SavedCopy> {
+        let (sender, copies) = unbounded_channel();
+        self.roster.lock().copies = Some(sender);
+        copies
     }
 
     /// Applies to the tasks that start from now on, and its amounts to those that run.
@@ -140,6 +147,20 @@ impl Pool {
         self.assign(run, launch, Some((number, view)), channel);
     }
 
+    /// For a launch that `is_attached` to these as its stdin, stdout and stderr.
+    pub fn start_attached(
+        &mut self,
+        run: RunId,
+        launch: Launch,
+        view: Option<Arc<View>>,
+        stdio: [OwnedFd; 3],
+    ) -> io::Result<()> {
+        let (ours, channel) = std::os::unix::net::UnixStream::pair()?;
+        stdio.iter().try_for_each(|end| super::descriptors::send(&ours, &[0], Some(end.as_fd())))?;
+        self.assign(run, launch, view.map(|view| (0, view)), Some(channel.into()));
+        Ok(())
+    }
+
     /// Runs a turn, in the interpreter of an earlier one if that is idle. `channel` leads to the caller.
     pub fn start_turn(
         &mut self,
@@ -182,7 +203,11 @@ impl Pool {
     }
 
     /// With none, the run has been reported as a fault.
-    fn role(&self, run: RunId, launch: &Launch, view: Option<u64>) -> Option<Role> {
+    fn role(&mut self, run: RunId, launch: &Launch, view: Option<u64>) -> Option<Role> {
+        if launch.guest && launch.task.resumes_from_foreign() && !self.takes_guests {
+            // A node that lends nothing has not tried its sandbox.
+            self.hosting = self.policy.try_out(&self.settings);
+        }
         let role = self.policy.role(launch, view, &self.hosting.isolation, &self.settings);
         role.map_err(|cause| self.refuse(run, cause)).ok()
     }

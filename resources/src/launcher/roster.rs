@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use potluck_proto::message::tail::Printed;
-use potluck_proto::{Outcome, RunId, limits};
+use potluck_proto::{Blob, Outcome, RunId, limits};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
@@ -32,6 +32,13 @@ pub struct Handle {
     pub grace: Option<Duration>,
 }
 
+/// A copy of the checkpoint of a run that goes on. It stays in the store for as long as this does.
+pub struct SavedCopy {
+    pub run: RunId,
+    pub blob: Blob,
+    _pins: Pins,
+}
+
 pub type SharedRoster = Arc<Mutex<Roster>>;
 
 pub struct Roster {
@@ -41,6 +48,7 @@ pub struct Roster {
     outcomes: UnboundedSender<(RunId, Outcome)>,
     /// The files of outcomes that have been reported, and that the node has yet to take up.
     pub outputs: HashMap<RunId, Pins>,
+    pub copies: Option<UnboundedSender<SavedCopy>>,
     pub pressure: Pressure,
     work: PathBuf,
     /// Made when a task first holds enough to matter.
@@ -51,7 +59,7 @@ pub struct Roster {
 impl Roster {
     pub fn new(work: PathBuf, outcomes: UnboundedSender<(RunId, Outcome)>) -> Self {
         let (busy, idle, outputs, pressure, monitor, sampled) = Default::default();
-        Self { busy, idle, outcomes, outputs, pressure, work, monitor, sampled }
+        Self { busy, idle, outcomes, outputs, copies: None, pressure, work, monitor, sampled }
     }
 
     pub fn pin_outputs(&mut self, launcher: u64, pins: Pins) {
@@ -67,6 +75,12 @@ impl Roster {
         });
         self.idle.extend(handle.filter(|_| reusable));
         self.report(run, outcome);
+    }
+
+    pub fn report_copy(&self, launcher: u64, blob: Blob, pins: Pins) {
+        if let Some((copies, run)) = self.copies.as_ref().zip(self.run_of(launcher)) {
+            let _ = copies.send(SavedCopy { run, blob, _pins: pins });
+        }
     }
 
     pub fn pass_on(&mut self, launcher: u64, printed: Printed) {

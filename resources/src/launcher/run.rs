@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::capture::Capture;
 use super::cgroup::Cgroup;
+use super::checkpoint::Checkpointer;
 use super::collect::{self, Collector};
 use super::command::{self, Environment, FoundProgram, Invocation, StartError};
 use super::complaints;
@@ -74,6 +75,17 @@ pub struct Ends {
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
     pub channel: Option<OwnedFd>,
+}
+
+impl Ends {
+    fn from_channel(identity: Identity) -> io::Result<Self> {
+        let next = || {
+            let end =
+                super::descriptors::receive(io::stdout(), &mut [0])?.ok_or(io::ErrorKind::UnexpectedEof)?;
+            identity.give_open(&end).map(|()| end)
+        };
+        Ok(Self { stdin: Some(next()?), stdout: next()?, stderr: next()?, channel: None })
+    }
 }
 
 impl Launcher {
@@ -297,6 +309,7 @@ impl Launcher {
             nice: self.priority.as_mut().map(Priority::begin_task),
             project: self.project.as_ref(),
             umask: umask(task),
+            takes_terminal: launch.is_attached,
             user_threads: launch.guest.then(|| self.thread_count.limit(limits.threads)),
         };
         let mut env = self.env.clone();
@@ -333,11 +346,35 @@ impl Launcher {
         })
     }
 
+    /// The inner error is the outcome of a task whose folder for checkpoints will not do, on any machine.
+    fn begin_checkpoints(
+        &self,
+        task: &Task,
+        folder: &Path,
+        limits: Limits,
+    ) -> io::Result<Result<Option<Checkpointer>, Outcome>> {
+        let Some(terms) = task.checkpointing() else { return Ok(Ok(None)) };
+        let opened =
+            self.project.as_ref().map_or_else(|| std::fs::File::open(folder), |it| it.open(folder))?;
+        let place = (opened.into(), task.view().is_some() && self.project.is_none());
+        let reason = |cause| format!("cannot use {} for checkpoints: {cause}", terms.folder);
+        match Checkpointer::begin(terms, place, &self.blobs, self.identity, limits.space.disk) {
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::Other | io::ErrorKind::NotADirectory) => {
+                Ok(Err(Outcome::bare(Ending::OverLimit(reason(cause)))))
+            }
+            begun => begun.map(Some).map(Ok).map_err(|cause| io::Error::other(reason(cause))),
+        }
+    }
+
     fn execute(
         &mut self,
         Start { launch, limits, node, signals }: Start,
         folder: &Path,
     ) -> io::Result<Option<Ended>> {
+        let checkpointer = match self.begin_checkpoints(&launch.task, folder, limits)? {
+            Ok(checkpointer) => checkpointer,
+            Err(outcome) => return Ok(Some(Ended::unstarted(outcome, limits))),
+        };
         let blobs = self.blobs.clone();
         let (stdout, stdout_end) = Stream::open(&blobs, self.identity)?;
         let (stderr, stderr_end) = Stream::open(&blobs, self.identity)?;
@@ -347,7 +384,12 @@ impl Launcher {
         if let Some(tracer) = &self.tracer {
             tracer.begin(self.setting(launch, folder)?);
         }
-        let ends = Ends { stdin, stdout: stdout_end, stderr: stderr_end, channel: channel.transpose()? };
+        let (ends, _unused) = match launch.is_attached {
+            true => (Ends::from_channel(self.identity)?, Some((stdout_end, stderr_end))),
+            false => {
+                (Ends { stdin, stdout: stdout_end, stderr: stderr_end, channel: channel.transpose()? }, None)
+            }
+        };
         let (main, _ends) = match self.start_process(launch, limits, folder, ends)? {
             Ok(started) => started,
             Err(outcome) => return Ok(Some(Ended::unstarted(outcome, limits))),
@@ -362,7 +404,8 @@ impl Launcher {
             &mut enforcer,
             [stdout, stderr],
             &mut self.buffer,
-        );
+        )
+        .with_checkpoints(checkpointer.filter(|_| !launch.is_attached));
         let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
         if outcome.succeeded() {
             feeding.map_or(Ok(()), Feeding::finish)?;
@@ -372,7 +415,8 @@ impl Launcher {
                 outcome.reads = Some(capture.finish()?);
             }
         }
-        let has_files_worth_keeping = outcome.ending != Ending::Stopped && !enforcer.is_out_of_disk();
+        let has_files_worth_keeping =
+            outcome.ending != Ending::Stopped && !launch.is_attached && !enforcer.is_out_of_disk();
         Ok(Some(Ended {
             outcome,
             leftovers,

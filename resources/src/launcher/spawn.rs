@@ -35,6 +35,8 @@ pub struct Spawner<'a> {
     pub project: Option<&'a ProjectRoot>,
     pub nice: Option<i32>,
     pub umask: Option<u32>,
+    /// If its stdin is a terminal, that becomes its own, so that a shell has job control.
+    pub takes_terminal: bool,
     /// The kernel's limit on all the threads of the task's user.
     pub user_threads: Option<Rlimit>,
 }
@@ -106,7 +108,12 @@ impl Child<'_> {
 
     fn prepare(&self) -> Result<(), Errno> {
         // In a group of its own, the task's `kill 0` spares the launcher.
-        rustix::process::setpgid(None, None)?;
+        if let Some(stdin) = self.spawner.stdin.as_ref().filter(|_| self.spawner.takes_terminal) {
+            rustix::process::setsid()?;
+            let _ = rustix::process::ioctl_tiocsctty(stdin);
+        } else {
+            rustix::process::setpgid(None, None)?;
+        }
         self.spawner.stdin.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdin)?;
         rustix::stdio::dup2_stdout(&self.spawner.stdout)?;
         rustix::stdio::dup2_stderr(&self.spawner.stderr)?;

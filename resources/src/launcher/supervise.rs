@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use potluck_proto::checkpoint::NOT_SAVED;
 use potluck_proto::units::show_duration;
 use potluck_proto::{Ending, Outcome, Usage, codec, limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,6 +17,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
 
 use super::capture::Capture;
+use super::checkpoint::{Checkpointer, News};
 use super::enforce::Enforcer;
 use super::leftovers::{self, Leftovers};
 use super::orders::{Order, Update};
@@ -66,6 +68,7 @@ pub struct Supervisor<'a, 'b> {
     identity: Identity,
     /// Once the main process has ended, and for as long as others have not.
     leftovers: Option<Leftovers>,
+    checkpointer: Option<Checkpointer>,
 }
 
 impl<'a, 'b> Supervisor<'a, 'b> {
@@ -78,7 +81,21 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         buffer: &'a mut [u8],
     ) -> Self {
         let reaper = Reaper::of(main);
-        Self { time, enforcer, streams, buffer, reaper, pace: Pace::start(), identity, leftovers: None }
+        Self {
+            time,
+            enforcer,
+            streams,
+            buffer,
+            reaper,
+            pace: Pace::start(),
+            identity,
+            leftovers: None,
+            checkpointer: None,
+        }
+    }
+
+    pub fn with_checkpoints(self, checkpointer: Option<Checkpointer>) -> Self {
+        Self { checkpointer, ..self }
     }
 
     /// Returns once every process is gone: with no outcome if the launcher must quit. With it come the
@@ -90,6 +107,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     ) -> io::Result<Option<(Outcome, Option<Leftovers>)>> {
         let ending = self.watch(node, signals);
         let wall = self.pace.elapsed();
+        if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| self.reaper.reap()) {
+            checkpointer.note_kill();
+        }
         self.reaper.kill_all(|| _ = codec::write_frame(node, &Update::Stuck));
         let Some(ending) = ending? else { return Ok(None) };
         for stream in &mut self.streams {
@@ -100,15 +120,29 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if let Some(leftovers) = self.leftovers.as_ref().filter(|_| ending != Ending::Stopped) {
             self.streams[1].capture.push(leftovers.farewell().as_bytes())?;
         }
-        let ending = self.enforcer.final_word(ending);
+        let (interrupted, saved) =
+            self.checkpointer.take().and_then(|it| it.finish(self.reaper.status)).unzip();
+        let ending = interrupted.unwrap_or_else(|| self.enforcer.final_word(ending));
         if ending == Ending::Stopped || self.enforcer.is_out_of_disk() {
             self.streams.iter_mut().for_each(|stream| stream.capture.cut_short());
+        }
+        if let Some(Err(cause)) = &saved {
+            if ending == Ending::Stopped {
+                self.streams[1].capture.clear();
+            }
+            self.streams[1].capture.push(format!("{NOT_SAVED}{cause}\n").as_bytes())?;
         }
         let [stdout, stderr] = self.streams.map(|stream| stream.capture.finish());
         let peak_memory = self.reaper.peak_memory.max(self.enforcer.peak_memory());
         let usage = Usage { wall, cpu: self.reaper.cpu, peak_memory };
         Ok(Some((
-            Outcome { usage, stdout: stdout?, stderr: stderr?, ..Outcome::bare(ending) },
+            Outcome {
+                usage,
+                stdout: stdout?,
+                stderr: stderr?,
+                checkpoint: saved.and_then(Result::ok),
+                ..Outcome::bare(ending)
+            },
             self.leftovers,
         )))
     }
@@ -130,8 +164,18 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             }
             if ordered {
                 match codec::read_frame(node) {
-                    Ok(Order::Stop) => return Ok(Some(Ending::Stopped)),
-                    Ok(Order::Evict(eviction)) => return Ok(Some(self.enforcer.evict(eviction))),
+                    Ok(Order::Save) if self.checkpointer.is_some() => self.interrupt(Ending::Stopped),
+                    Ok(Order::Stop | Order::Save) => return Ok(Some(Ending::Stopped)),
+                    Ok(Order::Evict(eviction)) => {
+                        let ending = self.enforcer.evict(eviction);
+                        if let Some(checkpointer) =
+                            self.checkpointer.as_mut().filter(|_| !self.enforcer.is_out_of_disk())
+                        {
+                            checkpointer.cut_short(ending.clone());
+                        }
+                        return Ok(Some(ending));
+                    }
+                    Ok(Order::Suspend) if self.is_saving() => {}
                     Ok(Order::Suspend) => self.pace.suspend(),
                     Ok(Order::Resume) => self.pace.resume(),
                     Ok(Order::Peek(from)) => {
@@ -145,10 +189,27 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 return Ok(Some(Ending::OverLimit(reason)));
             }
             self.enforcer.tell_news(node)?;
+            match self.checkpointer.as_mut().map(Checkpointer::keep_copying).transpose()?.flatten() {
+                Some(News::Saved(blob)) => codec::write_frame(node, &Update::Saved(blob))?,
+                Some(News::Complaint(line)) => self.streams[1].capture.push(line.as_bytes())?,
+                None => {}
+            }
             self.pace.keep(self.enforcer);
             if let Some(ending) = self.out_of_time() {
                 return Ok(Some(ending));
             }
+        }
+    }
+
+    fn is_saving(&self) -> bool {
+        self.checkpointer.as_ref().is_some_and(Checkpointer::is_interrupted)
+    }
+
+    /// A task whose command has ended has its result, once what it left running is gone.
+    fn interrupt(&mut self, ending: Ending) {
+        self.pace.resume();
+        if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| self.reaper.status.is_none()) {
+            checkpointer.interrupt(ending);
         }
     }
 
@@ -167,15 +228,20 @@ impl<'a, 'b> Supervisor<'a, 'b> {
 
     fn next_check(&self) -> Duration {
         let time_left = match (&self.leftovers, self.time) {
+            _ if self.is_saving() => Duration::MAX,
             (Some(_), _) => leftovers::LOOK_PERIOD,
             (None, Some(limit)) => limit.saturating_sub(self.pace.elapsed()),
             (None, None) => Duration::MAX,
         };
-        self.pace.next_check(self.enforcer, time_left)
+        let next_copy = self.checkpointer.as_ref().map_or(Duration::MAX, Checkpointer::next_check);
+        self.pace.next_check(self.enforcer, time_left.min(next_copy))
     }
 
     fn out_of_time(&mut self) -> Option<Ending> {
         let now = self.pace.elapsed();
+        if self.is_saving() {
+            return self.checkpointer.as_ref()?.overdue();
+        }
         if let Some(status) = self.reaper.status {
             let leftovers = self.leftovers.get_or_insert_with(|| Leftovers::new(self.identity, now));
             let is_over = leftovers.are_overdue(now, self.pace.is_throttled())
@@ -183,10 +249,12 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             return is_over.then(|| ending_of(status));
         }
         let limit = self.time.filter(|limit| now >= *limit)?;
-        Some(Ending::OverLimit(format!(
-            "ran for its whole time limit of {}; raise --time",
-            show_duration(limit)
-        )))
+        let reason = format!("ran for its whole time limit of {}", show_duration(limit));
+        if self.checkpointer.is_none() {
+            return Some(Ending::OverLimit(format!("{reason}; raise --time")));
+        }
+        self.interrupt(Ending::OverLimit(format!("{reason}; a retry goes on from its checkpoint")));
+        None
     }
 }
 

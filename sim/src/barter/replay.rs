@@ -9,7 +9,7 @@ use super::grid::{settled_grid, with_heartbeat};
 use super::trace::Trace;
 use crate::Setting;
 use crate::mean::{Mean, ratio};
-use crate::world::{Job, Notice, Spec, World};
+use crate::world::{Job, JobOptions, Notice, Spec, World};
 
 /// Unless it is given, the heartbeat is set so that the trace lasts about this many.
 const HEARTBEATS: f64 = 200.0;
@@ -24,6 +24,7 @@ pub struct Replay<'a> {
     /// A failed attempt is tried again until it succeeds.
     pub failure_rate: f64,
     pub heartbeat: Option<Duration>,
+    pub has_checkpoints: bool,
 }
 
 #[derive(Debug)]
@@ -66,7 +67,9 @@ impl Replay<'_> {
             let mut new =
                 Job { busy: job.busy, failure_rate: self.failure_rate, ..Job::new(job.tasks, job.run_time) };
             new.terms.tries = u32::MAX;
-            world.submit(sites[job.user % sites.len()], new);
+            let options =
+                if self.has_checkpoints { JobOptions::with_checkpoints() } else { JobOptions::default() };
+            world.submit_with(sites[job.user % sites.len()], new, options);
             (setting.progress)(count.tasks as f64 / total as f64);
         }
         // If no process ends for this long, none ever will.
@@ -111,7 +114,7 @@ impl Replay<'_> {
                     let wait = (world.now() - (start + job.submitted + job.run_time)).as_secs_f64();
                     count.wait.add(wait);
                     count.longest_wait = count.longest_wait.max(wait);
-                    count.useful += result.outcome.usage.wall.as_secs_f64();
+                    count.useful += job.run_time.as_secs_f64();
                     count.tasks += 1;
                 }
                 _ => {}

@@ -22,6 +22,8 @@ pub(super) enum Event {
         writes: Vec<Write>,
     },
     Finish(RunId),
+    /// It is time for a copy of the run's checkpoint.
+    Copy(RunId),
     Fetch(Box<Fetch>),
     Routing(Routing),
     Load(Load),

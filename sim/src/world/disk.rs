@@ -109,6 +109,7 @@ impl Disk {
                 let task = result.task;
                 past.done.insert(task..task + 1);
                 past.tries.remove(&task);
+                past.checkpoints.retain(|other, _| *other != task || !result.succeeded);
                 if !result.succeeded {
                     past.failed += 1;
                     details.failed.insert(task..task + 1, result.attempts);
@@ -123,6 +124,10 @@ impl Disk {
             Record::Cost { job, cost } => self.edit(*job, |job, _| job.past.cost = *cost),
             Record::JobEnded { job, state, .. } => self.edit(*job, |job, _| job.end = Some(*state)),
             Record::Account(account) => _ = self.accounts.insert(account.card.id, (**account).clone()),
+            Record::Checkpoint { job, task, checkpoint } => {
+                self.edit(*job, |job, _| _ = job.past.checkpoints.insert(*task, *checkpoint));
+            }
+            Record::Setback { .. } => {}
             Record::Paused(paused) => self.paused = *paused,
         }
     }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use potluck_proto::checkpoint::Checkpointing;
 use potluck_proto::message::trade::User;
 use potluck_proto::{
     AttemptId, Bag, Command, Content, Ending, Fate, JobFeatures, JobId, JobTerms, Outcome, RelativePath,
     Task, TaskNumber, TaskSet,
 };
+use potluck_proto::{Feature, Features, limits};
 use rand_chacha::ChaCha8Rng;
 
 use super::files::FileUse;
@@ -67,6 +69,14 @@ impl Default for JobOptions {
     }
 }
 
+impl JobOptions {
+    /// For a job whose tasks save checkpoints, at the usual period.
+    pub fn with_checkpoints() -> Self {
+        let required = Features::default().with(Feature::CHECKPOINTS);
+        Self { features: JobFeatures { required, ..JobFeatures::default() }, ..Self::default() }
+    }
+}
+
 struct Tasks {
     id: JobId,
     files: FileUse,
@@ -80,7 +90,17 @@ impl Bag for Tasks {
     }
 
     fn task(&self, _: TaskNumber, _: u32) -> Task {
-        self.files.equip(self.id, Task::new(Command::Direct(Vec::new())))
+        let mut task = self.files.equip(self.id, Task::new(Command::Direct(Vec::new())));
+        if self.features.required.contains(&Feature::CHECKPOINTS) {
+            let terms = |folder| Checkpointing {
+                folder,
+                grace: limits::GRACE,
+                period: limits::CHECKPOINT_PERIOD,
+                resume: None,
+            };
+            task.details.get_or_insert_default().checkpointing = RelativePath::tidy(b"state").ok().map(terms);
+        }
+        task
     }
 
     fn uses_slot(&self) -> bool {

@@ -502,6 +502,7 @@ impl World {
             Event::Input(input) => self.give(node, input),
             Event::Commit { sequence, writes } => self.commit(node, sequence, writes),
             Event::Finish(run) => self.finish(node, run),
+            Event::Copy(run) => self.copy_checkpoint(node, run),
             Event::Fetch(fetch) => self.fetch(node, fetch),
             Event::Routing(routing) => {
                 let (mut network, services) = self.network();
@@ -707,6 +708,9 @@ impl World {
     fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {
         let (attempt, machine) = (launch.attempt, &mut self.machines[node.0]);
         let course = self.submissions.course(attempt, &machine.spec.listing.name, &mut self.rng);
+        if let Some(terms) = launch.task.checkpointing() {
+            self.agenda.schedule(self.agenda.now() + terms.period, node, Event::Copy(run));
+        }
         machine.processes.insert(run, Process::new(self.agenda.now(), launch, course));
         self.set_pace(node, run, self.spec(node).speed);
         self.agenda.notify(node, Notice::Started(attempt));
@@ -715,17 +719,32 @@ impl World {
 
     fn steer(&mut self, node: Node, run: RunId, wish: Wish) {
         self.alter(node, run, |process| match wish {
-            Wish::Stop => process.ending = Ending::Stopped,
+            Wish::Stop => process.stop(),
             _ => process.is_suspended = wish == Wish::Suspend,
         });
         match wish {
             Wish::Run => self.agenda.notify(node, Notice::Running(run)),
             Wish::Suspend => {}
+            Wish::Stop if self.machines[node.0].processes.get(&run).is_some_and(Process::is_saving) => {}
             Wish::Stop => {
                 if let Some(exited) = self.exit(node, run) {
                     self.agenda.post(Duration::ZERO, node, exited);
                 }
             }
+        }
+    }
+
+    fn copy_checkpoint(&mut self, node: Node, run: RunId) {
+        let now = self.now();
+        let Some(process) = self.machines[node.0].processes.get_mut(&run) else { return };
+        process.catch_up(now);
+        let Some((terms, blob)) = process.launch.task.checkpointing().zip(process.checkpoint()) else {
+            return;
+        };
+        self.agenda.schedule(now + terms.period, node, Event::Copy(run));
+        if !process.is_suspended {
+            self.stores.add(node, [blob]);
+            self.give(node, barter::Input::Saved { run, blob });
         }
     }
 

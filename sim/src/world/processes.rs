@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use potluck_proto::message::site::Launch;
-use potluck_proto::{Ending, Outcome, Time};
+use potluck_proto::{Blob, Ending, Hash, Outcome, Time};
+
+/// What a task with checkpoints takes to save one when it is stopped, and again to load it.
+const SAVING: Duration = Duration::from_secs(10);
 
 /// What a process will do if it is left to run.
 pub(super) struct Course {
@@ -27,6 +30,12 @@ pub struct Process {
     busy: f64,
     scripted: Option<Box<Outcome>>,
     work_left: Duration,
+    /// All that its task takes, with what earlier attempts did.
+    whole: Duration,
+    /// What its checkpoint had done, so that one which is saved while it still loads loses nothing.
+    resumed_at: Duration,
+    /// Once it has been told to stop.
+    last_checkpoint: Option<Blob>,
     since: Time,
     due: Option<Time>,
 }
@@ -34,7 +43,12 @@ pub struct Process {
 impl Process {
     /// It stands still until it is given a pace.
     pub(super) fn new(now: Time, launch: Box<Launch>, course: Course) -> Self {
+        let resume = launch.task.checkpointing().and_then(|terms| terms.resume);
+        let done = resume.map(|resume| work_in(resume.blob));
         Self {
+            whole: course.work,
+            resumed_at: done.unwrap_or_default(),
+            last_checkpoint: None,
             launch,
             is_suspended: false,
             ran: Duration::ZERO,
@@ -42,7 +56,7 @@ impl Process {
             pace: 0.0,
             busy: course.busy,
             scripted: course.outcome,
-            work_left: course.work,
+            work_left: done.map_or(course.work, |done| course.work.saturating_sub(done) + SAVING),
             since: now,
             due: None,
         }
@@ -55,6 +69,25 @@ impl Process {
         let is_moving = !self.is_suspended && self.pace > 0.0;
         self.due = is_moving.then(|| now + self.work_left.div_f64(self.pace));
         self.due
+    }
+
+    /// Nothing unless it saves checkpoints, and is at work.
+    pub(super) fn checkpoint(&self) -> Option<Blob> {
+        self.launch.task.checkpointing().filter(|_| self.last_checkpoint.is_none())?;
+        let (done, mut hash) = (self.whole.saturating_sub(self.work_left).max(self.resumed_at), [0; 32]);
+        hash[..16].copy_from_slice(&done.as_nanos().to_le_bytes());
+        Some(Blob { hash: Hash(hash), size: 1 })
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.ending = Ending::Stopped;
+        if let Some(blob) = self.checkpoint() {
+            (self.last_checkpoint, self.work_left, self.is_suspended) = (Some(blob), SAVING, false);
+        }
+    }
+
+    pub(super) fn is_saving(&self) -> bool {
+        self.last_checkpoint.is_some()
     }
 
     pub(super) fn is_due(&self, now: Time) -> bool {
@@ -70,13 +103,14 @@ impl Process {
         self.catch_up(now);
         let scripted = self.scripted.take().filter(|outcome| outcome.ending == self.ending);
         let mut outcome = scripted.unwrap_or_else(|| Outcome::bare(self.ending.clone()).into());
+        outcome.checkpoint = self.last_checkpoint;
         let usage = &mut outcome.usage;
         usage.wall = usage.wall.max(self.ran);
         usage.cpu = usage.cpu.max(self.ran.mul_f64(self.busy) * self.launch.needs.cpus);
         outcome
     }
 
-    fn catch_up(&mut self, now: Time) {
+    pub(super) fn catch_up(&mut self, now: Time) {
         let passed = self.due.map_or(now, |due| due.min(now)) - self.since;
         if !self.is_suspended {
             self.ran += passed;
@@ -84,4 +118,9 @@ impl Process {
         }
         self.since = now;
     }
+}
+
+/// A simulated checkpoint's hash is the work that has been done.
+fn work_in(checkpoint: Blob) -> Duration {
+    Duration::from_nanos_u128(checkpoint.hash.0.first_chunk().copied().map_or(0, u128::from_le_bytes))
 }

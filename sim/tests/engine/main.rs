@@ -2,6 +2,7 @@
 
 mod blame;
 mod chaos;
+mod checkpoints;
 mod crashes;
 mod features;
 mod forgery;

@@ -17,7 +17,15 @@ fn with(change: impl FnOnce(&mut Settings)) -> Setting<'static> {
 }
 
 fn replay(trace: &Trace, sites: u32, cores: u32) -> Replay<'_> {
-    Replay { trace, sites, cores, lendable: cores, failure_rate: 0.0, heartbeat: None }
+    Replay {
+        trace,
+        sites,
+        cores,
+        lendable: cores,
+        failure_rate: 0.0,
+        heartbeat: None,
+        has_checkpoints: false,
+    }
 }
 
 fn under(scheduler: SchedulerKind, replay: Replay) -> ReplayFigures {

@@ -7,6 +7,7 @@ use potluck_proto::message::trade::{AttemptReport, Host, Place, Ticket};
 use potluck_proto::{NodeId, Task, TaskNumber, Time};
 
 use crate::buyer::finish::Finish;
+use crate::copy_fetch::CopyFetch;
 
 pub struct Attempt {
     pub seller: NodeId,
@@ -27,6 +28,9 @@ pub struct Attempt {
     pub failed_fetches: u32,
     /// Those who had led to the seller when it started. A shorter path found later does not unmake the sale.
     pub finders: Option<Vec<NodeId>>,
+    pub copies: CopyFetch,
+    /// It is suspended, and its seller has been asked to have it save its checkpoint.
+    pub is_to_move: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +59,8 @@ impl Attempt {
             report: None,
             failed_fetches: 0,
             finders: None,
+            copies: CopyFetch::default(),
+            is_to_move: false,
         }
     }
 

@@ -18,14 +18,16 @@ pub use loads::Load;
 use loads::Loads;
 use numbering::End;
 pub use numbering::Numbering;
+use potluck_proto::checkpoint::Saved;
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::trade::{AttemptReport, OrderId, Return, Stand, Ticket};
+use potluck_proto::message::trade::{AttemptReport, OrderId, Place, Return, Stand, Ticket};
 use potluck_proto::{
     AttemptId, Bag, Blob, Ending, Favours, JobId, NodeId, Outcome, Task, TaskNumber, Time, limits,
 };
 use rand::Rng;
 use seals::Seals;
 
+use super::finish::EVICTED;
 use crate::context::Context;
 use crate::timing::LEASE;
 use crate::{FetchPurpose, JobPast, Output};
@@ -55,6 +57,14 @@ pub enum Event {
     /// A live attempt will bring no report.
     Lost(AttemptId, Loss),
     Ended(Ended),
+    /// A copy of a live attempt's checkpoint is here.
+    Saved(AttemptId, Option<Place>, Blob),
+    /// Comes before `Lost`, if the attempt had started.
+    Setback {
+        id: AttemptId,
+        node: String,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,11 +135,12 @@ impl Attempts {
         self.numbering(job).map_or(0, Numbering::tasks_in_flight)
     }
 
-    /// The results whose files are being fetched.
+    /// The results and checkpoints that are being fetched.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
         self.iter()
             .filter_map(|attempt| attempt.report.as_deref())
             .flat_map(|(report, _)| report.outcome.blobs())
+            .chain(self.iter().filter_map(|attempt| attempt.copies.blob()))
     }
 
     pub fn open_job(&mut self, job: JobId, past: &JobPast) {
@@ -199,6 +210,36 @@ impl Attempts {
         Some(self.loads.set_stage(attempt, Stage::Retracting))
     }
 
+    /// Asks for the task's suspended attempts to save their checkpoints and end. Returns whether it has any.
+    pub fn ask_to_move(&mut self, context: &mut Context, job: JobId, task: TaskNumber) -> bool {
+        let attempts = self.attempts.range_mut(ids(job, task..=task));
+        let mut has_any = false;
+        for (&id, attempt) in attempts.filter(|(_, it)| !it.withdrawn && it.stage == Stage::Suspended) {
+            (attempt.is_to_move, has_any) = (true, true);
+            context.out.send(attempt.seller, TradeMessage::Retract(id));
+        }
+        has_any
+    }
+
+    pub fn take_offered_copy(&mut self, context: &mut Context, seller: NodeId, id: AttemptId, copy: Saved) {
+        let attempt = self.attempts.get_mut(&id).filter(|it| it.seller == seller && !it.withdrawn);
+        if !attempt.is_some_and(|attempt| attempt.report.is_none() && attempt.copies.begin(copy)) {
+            return;
+        } else if seller == context.me {
+            return self.take_copy(id, Ok(()));
+        }
+        let errand = FetchPurpose::Checkpoint(id);
+        context.out.push(Output::Fetch { errand, from: seller, attempt: id, blobs: vec![copy.blob] });
+    }
+
+    pub fn take_copy(&mut self, id: AttemptId, fetched: Result<(), String>) {
+        if let Some(attempt) = self.attempts.get_mut(&id)
+            && let Some(blob) = attempt.copies.end(fetched).filter(|_| !attempt.withdrawn)
+        {
+            self.events.push_back(Event::Saved(id, attempt.place(), blob));
+        }
+    }
+
     pub fn take_move(
         &mut self,
         now: Time,
@@ -219,6 +260,7 @@ impl Attempts {
         attempt.host = Some(host);
         attempt.finders = attempt.finders.take().or_else(|| finders.map(<[NodeId]>::to_vec));
         attempt.started.get_or_insert(now);
+        attempt.is_to_move &= stage == Stage::Suspended;
         let is_suspension = (attempt.stage == Stage::Suspended) != (stage == Stage::Suspended);
         let load = self.loads.set_stage(attempt, stage);
         self.events.push_back(Event::Load { order: attempt.ticket.order, seller, load });
@@ -261,7 +303,7 @@ impl Attempts {
             Some(attempt) if attempt.report.is_some() => return false,
             Some(attempt) => !attempt.withdrawn,
             None => {
-                if report.outcome.ending == Ending::Stopped
+                if report.outcome.ending == Ending::Stopped && report.outcome.checkpoint.is_none()
                     || !self.adopt(context, seller, report.ticket, could_use)
                 {
                     context.out.settle(seller, id);
@@ -338,6 +380,9 @@ impl Attempts {
             if counts {
                 any_counts = true;
                 self.take_move(context.now, seller, ticket.attempt, stand, finders);
+                if self.get(ticket.attempt).is_some_and(|attempt| attempt.is_to_move) {
+                    context.out.send(seller, TradeMessage::Retract(ticket.attempt));
+                }
             } else {
                 context.out.send(seller, TradeMessage::Cancel(ticket.attempt));
             }
@@ -425,7 +470,15 @@ impl Attempts {
         let end = |attempt: &Attempt| if attempt.host.is_some() { End::Abandoned } else { End::Unstarted };
         if let Some(attempt) = self.remove(id, end).filter(|attempt| !attempt.withdrawn) {
             let guess = if attempt.host.is_some() { Loss::Vanished } else { Loss::Preempted };
-            self.events.push_back(Event::Lost(id, reason.unwrap_or(guess)));
+            let loss = reason.unwrap_or(guess);
+            let reason =
+                if loss == Loss::Vanished { "its host stopped answering, or restarted" } else { EVICTED };
+            self.events.extend(attempt.host.map(|host| Event::Setback {
+                id,
+                node: host.name,
+                reason: reason.into(),
+            }));
+            self.events.push_back(Event::Lost(id, loss));
         }
     }
 

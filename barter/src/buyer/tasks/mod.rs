@@ -9,12 +9,14 @@ mod replicas;
 mod retries;
 mod waits;
 
+use std::collections::BTreeMap;
+
 pub use copies::Copies;
 use judge::{Circumstances, Judge, Ruling};
 use pace::Budget;
 use potluck_proto::message::trade::Place;
 use potluck_proto::units::show_duration;
-use potluck_proto::{Blob, NodeId, State, TaskNumber, TaskSet, limits};
+use potluck_proto::{Blob, NodeId, State, TaskNumber, TaskSet, limits, printable};
 use redundancy::{Redundancy, TriedTask};
 pub use replicas::Replicas;
 use retries::Retries;
@@ -33,6 +35,8 @@ pub struct SeparateTasks {
     redundancy: Box<dyn Redundancy>,
     retries: Retries,
     home_only: TaskSet,
+    /// The tasks that wait for a file from the job's client, each with the reason that names it.
+    unsupplied: BTreeMap<TaskNumber, String>,
     /// As of the latest outcome.
     has_other_machines: bool,
     is_out_of_budget: bool,
@@ -41,8 +45,16 @@ pub struct SeparateTasks {
 impl SeparateTasks {
     pub fn new(redundancy: impl Redundancy + 'static) -> Self {
         let redundancy = Box::new(redundancy);
-        let (judge, retries, home_only) = Default::default();
-        Self { judge, redundancy, retries, home_only, has_other_machines: false, is_out_of_budget: false }
+        let (judge, retries, home_only, unsupplied) = Default::default();
+        Self {
+            judge,
+            redundancy,
+            retries,
+            home_only,
+            unsupplied,
+            has_other_machines: false,
+            is_out_of_budget: false,
+        }
     }
 
     fn queue(&mut self, job: &mut Job, mut tasks: TaskSet) {
@@ -91,6 +103,10 @@ impl SeparateTasks {
     }
 
     fn take_finish(&mut self, scope: &mut JobScope, task: TaskNumber, finish: Box<Finish>) {
+        if let Some(reason) = finish.outcome.ending.awaited().filter(|_| scope.job.user.is_client()) {
+            self.unsupplied.insert(task, reason.into());
+            return;
+        }
         let Job { terms, results, .. } = &*scope.job;
         let known = Circumstances {
             may_move: self.may_move(scope.job, task),
@@ -153,6 +169,7 @@ impl SeparateTasks {
         attempts.close_task(context, job.id, task);
         job.queues.remove(task);
         job.remarks.note_result(&finish);
+        job.checkpoints.iter_mut().filter(|_| verdict.is_ok()).for_each(|it| it.forget(task));
         job.results.record(&mut context.out, task, number, finish, verdict);
         self.judge.forget(task);
         self.retries.forget(task);
@@ -242,6 +259,15 @@ impl Runner for SeparateTasks {
     }
 
     fn send(&mut self, scope: &mut JobScope, to: Destination, task: TaskNumber) {
+        let JobScope { context, job, attempts, .. } = scope;
+        if let Some(checkpoints) = &job.checkpoints {
+            // There is an idle slot, so it moves in place of being copied.
+            if attempts.ask_to_move(context, job.id, task) {
+                return job.queues.remove(task);
+            } else if checkpoints.has(task) {
+                job.remarks.note_resumed();
+            }
+        }
         scope.send(to, task, None, |task| task);
         self.tell(scope, task, |redundancy, task| redundancy.note_attempt(task));
     }
@@ -271,6 +297,9 @@ impl Runner for SeparateTasks {
                 self.take_finish(scope, task, finish)
             }
             JobEvent::NowhereElse(queue) => self.stop_avoiding(scope, &queue),
+            JobEvent::Supplied => {
+                std::mem::take(&mut self.unsupplied).into_keys().for_each(|task| self.replace(scope, task))
+            }
             JobEvent::Review => self.review(scope),
         }
     }
@@ -283,6 +312,13 @@ impl Runner for SeparateTasks {
         if let Some((notice, _)) = self.redundancy.too_few_nodes(view).filter(|_| status.running == 0) {
             status.notices.push(notice);
         }
+        let unsupplied = self.unsupplied.iter().filter(|(task, _)| view.job.results.is_open(**task));
+        status.waits.extend(unsupplied.take(limits::REMARKS).map(|(task, reason)| {
+            printable(&format!(
+                "task {task} waits, as {reason}; `potluck wait {}` there sends it",
+                view.job.id
+            ))
+        }));
         waits::describe_queues(view, self.demand(), status);
         if let Some(budget) = view.job.terms.budget.filter(|_| self.is_out_of_budget) {
             status.notices.push(format!("the budget of {budget} favours buys no more slots on other nodes"));

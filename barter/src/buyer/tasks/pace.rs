@@ -71,7 +71,8 @@ pub fn keep_deadline(scope: &mut JobScope) {
 
 /// The slow tasks that may be copied. There are none while other tasks still wait for their first slot.
 pub fn stragglers(&JobView { context, job, attempts, .. }: &JobView) -> Vec<TaskNumber> {
-    let may_copy = job.terms.copies && !job.queues.has_more_than_copies();
+    // The siblings of a task with checkpoints may have seemed short only because they went on from one.
+    let may_copy = job.terms.copies && job.checkpoints.is_none() && !job.queues.has_more_than_copies();
     let Some(mean) = job.spending.mean_task_time().filter(|_| may_copy) else { return Vec::new() };
     let too_long = mean.saturating_mul(STRAGGLER_FACTOR).max(mean.saturating_add(STRAGGLER_SLACK));
     let slow = attempts.of_job(job.id).filter(|attempt| attempt.running_for(context.now) > too_long);

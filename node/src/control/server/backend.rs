@@ -1,5 +1,6 @@
 //! What every connection's requests are answered from.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use potluck_proto::JobId;
@@ -29,6 +30,8 @@ pub struct Backend {
     pub projects: Arc<Projects>,
     pub calls: Arc<CallJobs>,
     pub sweeper: Sweeper,
+    /// The one that has the user's key, even for a node that lives as long as one command.
+    pub lasting_home: PathBuf,
 }
 
 impl Backend {
@@ -40,6 +43,7 @@ impl Backend {
         loader: SharedLoader,
         (projects, chunks): (Arc<Projects>, Arc<ChunkCache>),
         first_job: Option<JobId>,
+        lasting_home: PathBuf,
     ) -> Self {
         let cache = Cache::new(store.clone(), journal.clone(), driver.clone());
         let submissions =
@@ -79,6 +83,7 @@ impl Backend {
             projects,
             calls: Arc::default(),
             sweeper,
+            lasting_home,
         }
     }
 }

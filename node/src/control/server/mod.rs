@@ -3,6 +3,8 @@
 
 mod backend;
 mod calls;
+mod clients;
+mod facts;
 mod find;
 mod followers;
 mod parts;
@@ -13,22 +15,25 @@ mod socket;
 mod steering;
 mod submissions;
 mod sweep;
+mod via;
 mod why;
 
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use potluck_proto::limits;
+use potluck_proto::{NodeId, limits};
 
 pub use backend::Backend;
 pub use socket::{bind, close};
 pub use sweep::Sweeper;
 
-/// Serves until the driver has stopped and [`close`] is called.
-pub fn start(backend: Backend, listener: UnixListener) -> std::io::Result<()> {
+/// Serves until the driver has stopped and [`close`] is called. It also serves the clients' sockets that are sent to what it returns.
+pub fn start(backend: Backend, listener: UnixListener) -> std::io::Result<Sender<(NodeId, UnixStream)>> {
     let backend = Arc::new(backend);
+    let clients = clients::start(Arc::downgrade(&backend))?;
     let accept = move || {
         for connection in listener.incoming().take_while(|_| !backend.driver.is_stopped()) {
             // This thread holds one reference, and each open connection another.
@@ -42,5 +47,5 @@ pub fn start(backend: Backend, listener: UnixListener) -> std::io::Result<()> {
             }
         }
     };
-    thread::Builder::new().name("control".into()).spawn(accept).map(drop)
+    thread::Builder::new().name("control".into()).spawn(accept).map(|_| clients)
 }

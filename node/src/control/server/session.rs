@@ -6,33 +6,42 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use potluck_bag::{Extras, Recipe, WholeRecipe};
+use potluck_control::Member;
 use potluck_control::calls::CallsOpening;
 use potluck_control::detailed::{Detailed, plain_progress, plain_results};
 use potluck_control::protocol::{CONTROL_VERSION, FIRST_VERSION, Reply, Request, VERSION_REFUSAL};
 use potluck_control::views::StatusView;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, JobId, JobTerms, codec};
-use potluck_store::{AccountTable, JobTable, PartTable, ProjectTable, ResultTable};
+use potluck_store::{
+    AccountTable, AttemptTable, ClientTable, JobTable, PartTable, ProjectTable, ResultTable,
+};
 use rustix::net::UCred;
 use rustix::process::Pid;
 use serde::Serialize;
 
 use super::backend::Backend;
 use super::calls::{self, Lease};
+use super::clients::Client;
+use super::facts::{LastRecipe, time_left};
 use super::find::{FindWatch, find};
 use super::followers::Following;
-use super::parts;
 use super::why::why;
+use super::{parts, via};
 use crate::cache::Uploads;
 use crate::loading::keep_results;
+use crate::projects::Host;
 
 struct Session<'a> {
     backend: &'a Backend,
     user: User,
+    /// Only for another home's command.
+    client: Option<Client>,
     process: Pid,
     following: Following<'a>,
     uploads: Uploads,
     find_watch: FindWatch,
+    last_recipe: LastRecipe,
     socket: BufReader<UnixStream>,
 }
 
@@ -40,43 +49,58 @@ const COPY_BUFFER: usize = 256 << 10;
 
 /// A command that hangs up or talks nonsense ends only its own connection.
 pub fn serve(backend: &Backend, socket: UnixStream, is_full: bool) {
-    let converse = || -> io::Result<()> {
-        let UCred { uid, pid: process, .. } = rustix::net::sockopt::socket_peercred(&socket)?;
-        let user = if uid.is_root() || uid == rustix::process::geteuid() {
-            User::Owner
-        } else {
-            User::Other(uid.as_raw())
-        };
-        let socket = BufReader::with_capacity(COPY_BUFFER, socket);
-        let mut session = Session {
+    let Ok(UCred { uid, pid, .. }) = rustix::net::sockopt::socket_peercred(&socket) else { return };
+    let is_owner = uid.is_root() || uid == rustix::process::geteuid();
+    let user = if is_owner { User::Owner } else { User::Other(uid.as_raw()) };
+    let refusal = is_full.then_some("too many commands are talking to the node at once");
+    let refusal = refusal.or(user.is_client().then_some("the node keeps your user id for its clients"));
+    Session::new(backend, socket, user, pid).converse(refusal);
+}
+
+pub fn serve_client(backend: &Backend, socket: UnixStream, client: Client) {
+    let session = Session::new(backend, socket, client.user, rustix::process::getpid());
+    Session { client: Some(client), ..session }.converse(None);
+}
+
+impl<'a> Session<'a> {
+    fn new(backend: &'a Backend, socket: UnixStream, user: User, process: Pid) -> Self {
+        Self {
             backend,
             user,
+            client: None,
             process,
             following: backend.steering.followers.connect(process),
             uploads: backend.cache.uploads(),
             find_watch: FindWatch::default(),
-            socket,
-        };
-        match codec::read_frame::<u32>(&mut session.socket)? {
-            0 => return session.reply::<()>(Err(anyhow!(VERSION_REFUSAL))),
-            _ if is_full => {
-                return session
-                    .reply::<()>(Err(anyhow!("too many commands are talking to the node at once")));
-            }
-            FIRST_VERSION => session.reply(Ok(()))?,
-            _ => session.reply(Ok(CONTROL_VERSION))?,
+            last_recipe: LastRecipe::default(),
+            socket: BufReader::with_capacity(COPY_BUFFER, socket),
+        }
+    }
+
+    fn converse(mut self, refusal: Option<&'static str>) {
+        if let Err(error) = self.answer_all(refusal) {
+            tracing::debug!("a command's connection ended: {error}");
+        }
+    }
+
+    fn answer_all(&mut self, refusal: Option<&'static str>) -> io::Result<()> {
+        match (codec::read_frame::<u32>(&mut self.socket)?, refusal) {
+            (0, _) => return self.reply::<()>(Err(anyhow!(VERSION_REFUSAL))),
+            (_, Some(refusal)) => return self.reply::<()>(Err(anyhow!(refusal))),
+            (FIRST_VERSION, _) => self.reply(Ok(()))?,
+            _ => self.reply(Ok(CONTROL_VERSION))?,
         }
         loop {
-            let request = codec::read_frame(&mut session.socket)?;
-            session.answer(request)?;
+            let request = codec::read_frame(&mut self.socket)?;
+            match self.client.as_ref().map_or(Ok(()), |client| client.check(self.backend, &request)) {
+                Ok(()) => self.answer(request)?,
+                // Its content follows, and cannot be told from a request.
+                refusal if matches!(request, Request::Upload { .. }) => return self.reply(refusal),
+                refusal => self.reply(refusal)?,
+            }
         }
-    };
-    if let Err(error) = converse() {
-        tracing::debug!("a command's connection ended: {error}");
     }
-}
 
-impl Session<'_> {
     fn answer(&mut self, request: Request) -> io::Result<()> {
         let Backend { driver, store, jobs, submissions, progress, steering, projects, .. } = self.backend;
         let user = self.user;
@@ -196,6 +220,49 @@ impl Session<'_> {
                 let reasons = self.forecast(planned.0.into(), planned.1);
                 self.reply(reasons)
             }
+            Request::TaskFacts { job, from } => {
+                let facts = self.last_recipe.task_facts(self.backend, user, job, from);
+                self.reply(facts)
+            }
+            Request::TimeLeft(job) => self.reply(time_left(self.backend, user, job)),
+            Request::Refresh { job, recipe } => {
+                let queued = submissions
+                    .prepare_refresh(user, &mut self.uploads, job, (*recipe).into())
+                    .and_then(|recipe| steering.refresh(job, &recipe, projects));
+                self.reply(queued)
+            }
+            Request::Setting { job, task } => self.reply(jobs.check_owner(user, job).and_then(|_| {
+                let terms =
+                    JobTable(store).terms(job)?.context("its tasks were not made from a command line")?;
+                Ok((terms, AttemptTable(store).checkpoint(job, task)?))
+            })),
+            Request::Look { job, task, ask } => {
+                let host = Host { name: "(debug)".into(), remote: None };
+                self.reply(jobs.check_owner(user, job).map(|_| projects.answer(job, task, &host, ask)))
+            }
+            Request::Via(member) => self.lead_to(member),
+            Request::Clients => self.reply(self.as_owner().and_then(|()| ClientTable(store).all())),
+            Request::Wanted { job, waits } => self.reply(jobs.check_owner(user, job).map(|_| {
+                let wanted = projects.supplies.wanted(job, waits);
+                if wanted.is_empty() {
+                    driver.report_supplied(job);
+                }
+                wanted
+            })),
+            Request::Supply { job, supplies } => self.reply(jobs.check_owner(user, job).and_then(|_| {
+                let mut uploads = self.backend.cache.uploads();
+                ClientTable(store).add_supplies(job, &supplies, &mut |hash| uploads.pin(hash))?;
+                projects.supplies.note(job, supplies.iter().map(|(want, _)| want));
+                Ok(())
+            })),
+        }
+    }
+
+    /// Once that node has been reached, this is the connection's last request here.
+    fn lead_to(&self, member: Member) -> io::Result<()> {
+        match self.as_owner().and_then(|()| via::connect(self.backend, member)) {
+            Ok((member, node)) => self.reply(Ok(member)).map(|()| via::relay(self.socket.get_ref(), &node)),
+            Err(error) => self.reply::<()>(Err(error)),
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
+use potluck_bag::Recipe;
 use potluck_control::protocol::FOLLOWED_REFUSAL;
 use potluck_proto::message::trade::User;
 use potluck_proto::{Hash, JobId};
@@ -15,6 +16,7 @@ use super::followers::Followers;
 use crate::cache::Cache;
 use crate::driver::JobsHandle;
 use crate::loading::SharedLoader;
+use crate::projects::Projects;
 
 pub struct Steering {
     pub store: Arc<Store>,
@@ -38,6 +40,19 @@ impl Steering {
         self.engine.check_owner(user, id)?;
         // A job that is being forgotten must not start again.
         let loader = self.loader.lock();
+        let tasks = self.engine.retry(id)?;
+        drop(loader);
+        self.journal.flush().map(|()| tasks)
+    }
+
+    /// The same, on another recipe.
+    pub fn refresh(&self, id: JobId, recipe: &Recipe, projects: &Projects) -> Result<u64> {
+        let mut loader = self.loader.lock();
+        // They were made from the old one.
+        self.cache.release(loader.keep_results()?)?;
+        JobTable(&self.store).replace_recipe(id, recipe)?;
+        loader.clear();
+        projects.close(id);
         let tasks = self.engine.retry(id)?;
         drop(loader);
         self.journal.flush().map(|()| tasks)

@@ -50,6 +50,9 @@ impl Submissions {
         check_terms(&terms, !recipe.home_only().is_empty())?;
         let Extras { grows, after_each, .. } = *recipe.extras();
         check_extras(&recipe, &terms, &after)?;
+        if user.is_client() {
+            check_for_client(&recipe, &terms, &after)?;
+        }
         if let Some(earlier) = after_each {
             after.extend(self.engine.check_can_follow_each(user, earlier, recipe.task_count())?);
             after.sort_unstable();
@@ -93,10 +96,79 @@ impl Submissions {
         asked: Sharing,
     ) -> Result<(JobId, Option<String>)> {
         ensure!(submission.folder == submission.recipe.folder(), "the job's folder is not its recipe's");
-        let (mut sharing, lack) = self.check_sharing(user, asked, &submission.folder)?;
+        let lack = self.give_snapshot(user, uploads, &mut submission.recipe, asked)?;
+        let job = self.submit(user, uploads, submission)?;
+        if user.is_client() {
+            self.projects.supplies.wanted(job, false);
+        }
+        Ok((job, lack))
+    }
+
+    /// A client has taken its own. Its paths are those of another machine, and mean nothing here.
+    fn give_snapshot(
+        &self,
+        user: User,
+        uploads: &mut Uploads,
+        recipe: &mut Recipe,
+        asked: Sharing,
+    ) -> Result<Option<String>> {
+        if user.is_client() {
+            ensure!(
+                asked.blobs.iter().all(|blob| uploads.contains(blob.hash)),
+                "the snapshot was not uploaded"
+            );
+            ensure!(
+                ProjectTable(&self.store).snapshot(&asked)?.packs == asked.blobs[1..],
+                "the snapshot is damaged"
+            );
+            recipe.set_sharing(Sharing {
+                reader: Reader::Everyone,
+                record: None,
+                has_no_view_here: false,
+                ..asked
+            });
+            return Ok(None);
+        }
+        let (mut sharing, lack) = self.check_sharing(user, asked, recipe.folder())?;
         self.projects.take_snapshot(&mut sharing, uploads)?;
-        submission.recipe.set_sharing(sharing);
-        Ok((self.submit(user, uploads, submission)?, lack))
+        recipe.set_sharing(sharing);
+        Ok(lack)
+    }
+
+    /// Checks that `fresh` can take the place of the job's recipe, and completes it.
+    pub fn prepare_refresh(
+        &self,
+        user: User,
+        uploads: &mut Uploads,
+        job: JobId,
+        mut fresh: Recipe,
+    ) -> Result<Recipe> {
+        ensure!(
+            self.engine.describe(user, job)?.view.state.has_ended(),
+            "job {job} is still running, on the files that it has; wait for it or cancel it first"
+        );
+        let (old, terms) = (JobTable(&self.store).recipe(job)?, JobTable(&self.store).terms(job)?);
+        let (old, terms) = old.zip(terms).context("its tasks were not made from a command line")?;
+        fresh.validate()?;
+        let shape = |recipe: &Recipe| {
+            (
+                recipe.task_count(),
+                recipe.folder().to_vec(),
+                recipe.extras().clone(),
+                recipe.sharing().is_some(),
+            )
+        };
+        ensure!(shape(&old) == shape(&fresh), "that is not the recipe of job {job}");
+        if let Some(asked) = fresh.sharing().cloned() {
+            self.give_snapshot(user, uploads, &mut fresh, asked)?;
+        }
+        if user.is_client() {
+            check_for_client(&fresh, &terms, &[])?;
+            self.projects.supplies.wanted(job, false);
+        }
+        check_terms(&terms, !fresh.home_only().is_empty())?;
+        ensure!(fresh.blobs().all(|blob| uploads.contains(blob.hash)), "an input was not uploaded");
+        Ok(fresh)
     }
 
     /// Fills in all but the snapshot. Also returns why this machine can have no view, if so.
@@ -228,6 +300,9 @@ impl Submissions {
         }
         // Held until the engine has the job, so that it gets jobs in the order of their ids.
         let mut next_id = self.next_id.lock();
+        if proposal.user.is_client() {
+            *next_id = Some(JobId::of_client(self.driver.status()?.id, JobTable(&self.store).next_number()?));
+        }
         let (job, work) = JobTable(&self.store).add(next_id.take(), proposal)?;
         let id = job.description.id;
         tracing::info!(job = %id, tasks = job.progress.total, "accepted a job");
@@ -254,6 +329,23 @@ fn reader(user: User) -> Result<Reader> {
     Ok(Reader::User { id, groups: groups.into_iter().map(u32::from).collect() })
 }
 
+/// Each of these would have this node look at its own files, or run tasks as if they were at home.
+fn check_for_client(recipe: &Recipe, terms: &JobTerms, after: &[JobId]) -> Result<()> {
+    ensure!(
+        !terms.local && recipe.home_only().is_empty(),
+        "tasks that must stay on their own machine cannot go through another node"
+    );
+    ensure!(
+        !recipe.extras().is_gradual(),
+        "--cache, --after-each and streams cannot go through another node"
+    );
+    ensure!(
+        recipe.sharing().is_none() || after.is_empty(),
+        "in a shared project, --after cannot go through another node"
+    );
+    Ok(())
+}
+
 fn check_extras(recipe: &Recipe, terms: &JobTerms, after: &[JobId]) -> Result<()> {
     let extras = recipe.extras();
     ensure!(
@@ -263,6 +355,10 @@ fn check_extras(recipe: &Recipe, terms: &JobTerms, after: &[JobId]) -> Result<()
     ensure!(
         terms.ranks.is_none() || !extras.is_gradual() && extras.delay.is_none(),
         "a job with --ranks runs whole"
+    );
+    ensure!(
+        extras.checkpoints.is_none() || terms.ranks.is_none() && terms.replicas == 1 && !extras.caches,
+        "--checkpoint goes with none of --ranks, --replicas and --cache"
     );
     ensure!(
         !extras.grows || recipe.task_count() == 0 && after.is_empty() && extras.after_each.is_none(),

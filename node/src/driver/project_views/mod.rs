@@ -172,7 +172,7 @@ impl ProjectViews {
     }
 }
 
-fn host_settings() -> BTreeMap<String, Vec<u8>> {
+pub fn host_settings() -> BTreeMap<String, Vec<u8>> {
     let read = |name: &str| {
         let path = format!("/etc/{name}");
         fs::metadata(&path).ok().filter(|found| found.is_file() && found.mode() & 0o004 != 0)?;

@@ -238,7 +238,7 @@ impl<'a> Watch<'a> {
 
     fn obey(&mut self) -> Step {
         match codec::read_frame(self.start.node) {
-            Ok(Order::Stop) => return Ok(Err(Break::Stop(Ending::Stopped))),
+            Ok(Order::Stop | Order::Save) => return Ok(Err(Break::Stop(Ending::Stopped))),
             Ok(Order::Evict(eviction)) => return Ok(Err(Break::Stop(self.enforcer.evict(eviction)))),
             Ok(Order::Suspend) => {
                 self.pace.suspend();

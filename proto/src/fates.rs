@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use potluck_proto::{Fate, FileKind, Input, OutputFile};
+use crate::{Fate, FileKind, Input, OutputFile};
 
 /// Notes which links lead to one of the task's inputs, whatever their host said.
 pub fn check_links(files: &mut [OutputFile], inputs: impl FnOnce() -> Vec<Input>) {
@@ -47,7 +47,7 @@ pub fn allowed(files: &[OutputFile], by_name: Vec<Fate>) -> Vec<Fate> {
 
 #[cfg(test)]
 mod tests {
-    use potluck_proto::{Content, FileDetails, InputKind, RelativePath};
+    use crate::{Content, FileDetails, InputKind, RelativePath};
 
     use super::*;
 
