@@ -80,6 +80,10 @@ impl Lines {
         }
     }
 
+    pub fn are_all_blank(&self) -> bool {
+        self.list.is_empty() && !self.blanks.is_empty()
+    }
+
     /// Removes the first row, and returns its cells.
     pub fn take_header(&mut self) -> Vec<BString> {
         self.blanks.retain(|(row, _)| *row > 0);

@@ -1,7 +1,7 @@
 //! What a task found at one path, as far as it looked, and whether another run would find the same.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::SystemTime;
 
@@ -56,6 +56,29 @@ pub enum Standing {
 /// What earlier runs of a job's tasks have made, by path, with the contents that a file there has had.
 pub type OwnOutputs = HashMap<BString, Vec<Hash>>;
 
+/// The outputs that a result may be reused beside.
+pub struct Harmless<'a, 'o> {
+    /// It is not called unless it could matter.
+    pub own: &'a dyn Fn() -> io::Result<&'o OwnOutputs>,
+    /// What other runs of this very task made, and this one did not. A run might clear those away.
+    pub superseded: &'a HashSet<BString>,
+}
+
+impl Harmless<'_, '_> {
+    /// The first at or beneath `path` that is no such output.
+    fn first_other(&self, files: &dyn Files, path: BString) -> io::Result<Option<BString>> {
+        let mut pending = vec![path];
+        while let Some(path) = pending.pop() {
+            if !(self.own)()?.contains_key(&path) || self.superseded.contains(&path) {
+                return Ok(Some(path));
+            } else if files.entry(&path)?.kind == Kind::Folder {
+                pending.extend(files.names(&path)?.iter().map(|name| join(&path, &name.0)));
+            }
+        }
+        Ok(None)
+    }
+}
+
 pub struct Examiner<'a> {
     pub shelf: &'a Shelf,
     digests: RefCell<HashMap<Vec<u8>, Digest>>,
@@ -93,13 +116,8 @@ impl<'a> Examiner<'a> {
         Ok(digest)
     }
 
-    /// `own` is not called unless it could matter.
-    pub fn examine<'o>(
-        &self,
-        fact: &Fact,
-        files: &dyn Files,
-        own: &dyn Fn() -> io::Result<&'o OwnOutputs>,
-    ) -> io::Result<Standing> {
+    pub fn examine(&self, fact: &Fact, files: &dyn Files, harmless: &Harmless) -> io::Result<Standing> {
+        let own = harmless.own;
         let (Fact { path, access, kind: then, .. }, now) = (fact, files.entry(&fact.path)?);
         let broken = |how| Ok(Standing::Broken(path.clone(), how));
         let is_own = || {
@@ -122,19 +140,21 @@ impl<'a> Examiner<'a> {
                 let (names, mut is_same) = (files.names(path)?, then == &now.kind);
                 for differing in names.symmetric_difference(&fact.names) {
                     let inner = join(path, &differing.0);
-                    if !own()?.contains_key(&inner) {
-                        let how = if names.contains(differing) {
-                            "is new in a folder that it listed"
-                        } else {
-                            "is gone from a folder that it listed"
-                        };
-                        return Ok(Standing::Broken(inner, how));
+                    if !names.contains(differing) && !own()?.contains_key(&inner) {
+                        return Ok(Standing::Broken(inner, "is gone from a folder that it listed"));
+                    } else if names.contains(differing)
+                        && let Some(other) = harmless.first_other(files, inner)?
+                    {
+                        return Ok(Standing::Broken(other, "is new in a folder that it listed"));
                     }
                     is_same = false;
                 }
                 Ok(if is_same { Standing::Holds } else { Standing::OnlyOutputsDiffer })
             }
-            (Kind::Missing, _) => Ok(Standing::OnlyOutputsDiffer),
+            (Kind::Missing, _) => Ok(match harmless.first_other(files, path.clone())? {
+                Some(other) => Standing::Broken(other, "is new"),
+                None => Standing::OnlyOutputsDiffer,
+            }),
             (Kind::File { mode: old_mode, size: old_size, .. }, Kind::File { mode, size, .. }) => {
                 let is_measured = access.has_any(Access::MEASURED) && *then != now.kind;
                 match fact.content {

@@ -1,12 +1,15 @@
 //! Finds a kept result whose facts all hold, or says why there is none.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
+use bstr::BString;
 use potluck_project::shown;
 use potluck_proto::place::join;
 use potluck_proto::reads::Surroundings;
 use potluck_proto::{Bag, Ending, FileKind, FileTime, Hash, Outcome, OutputFile, Task, TaskNumber};
 
-use crate::facts::{Fact, Standing};
+use crate::facts::{Fact, Harmless, Standing};
 use crate::files::{Files, Inputs, Kind};
 use crate::round::Sitting;
 use crate::subject::{Kept, Variables};
@@ -36,8 +39,13 @@ pub fn look_up(
     }
     let task = sitting.subject.recipe.task(number, 1);
     let (lookup, mut reason) = (Lookup { sitting, number, inputs: Inputs::of(&task, store), task }, None);
+    let made = |kept: &Kept| {
+        let files = kept.files.iter().map(|(file, details)| OutputFile { details: *details, ..file.clone() });
+        HashSet::<BString>::from_iter(files.filter_map(|file| sitting.subject.survey.path_of(&file)))
+    };
+    let ever_made: HashSet<BString> = results.iter().flat_map(|(_, kept)| made(kept)).collect();
     for (id, kept) in results {
-        let assumed = match lookup.assumptions(&kept)? {
+        let assumed = match lookup.assumptions(&kept, &(&ever_made - &made(&kept)))? {
             Ok(assumed) => assumed,
             Err(difference) => {
                 reason.get_or_insert(difference);
@@ -71,7 +79,11 @@ struct Lookup<'a> {
 
 impl Lookup<'_> {
     /// The inner error is the first thing that differs.
-    fn assumptions(&self, kept: &Kept) -> Result<Result<Vec<&'static str>, String>> {
+    fn assumptions(
+        &self,
+        kept: &Kept,
+        superseded: &HashSet<BString>,
+    ) -> Result<Result<Vec<&'static str>, String>> {
         let (subject, shelf) = (&self.sitting.subject, self.sitting.round.examiner.shelf);
         let (then, now) = (shelf.get::<Variables>(kept.variables)?, subject.variables(&self.task));
         if let Some(name) = then.keys().chain(now.keys()).find(|name| then.get(*name) != now.get(*name)) {
@@ -85,7 +97,7 @@ impl Lookup<'_> {
         }
         let mut assumed = Vec::from_iter((kept.surroundings == Surroundings::Host).then_some(OF_HOST));
         for &group in &kept.facts {
-            for standing in self.examine(group, kept.surroundings)? {
+            for standing in self.examine(group, kept.surroundings, superseded)? {
                 match standing {
                     Standing::Holds => {}
                     Standing::OnlyTimeDiffers => assumed.push(OF_TIMES),
@@ -100,17 +112,23 @@ impl Lookup<'_> {
     }
 
     /// The different ways in which the group's facts stand, up to the first that is broken.
-    fn examine(&self, group: Hash, around: Surroundings) -> Result<Vec<Standing>> {
+    fn examine(
+        &self,
+        group: Hash,
+        around: Surroundings,
+        superseded: &HashSet<BString>,
+    ) -> Result<Vec<Standing>> {
         let (Sitting { round, subject, groups, .. }, key) =
             (self.sitting, (group, around == Surroundings::View));
-        if let Some(known) = groups.borrow().get(&key) {
+        if let Some(known) = groups.borrow().get(&key).filter(|_| superseded.is_empty()) {
             return Ok(known.clone());
         }
         let (facts, mut standings) = (round.examiner.shelf.get::<Vec<Fact>>(group)?, Vec::new());
         for fact in &facts {
             let own = || subject.survey.own_outputs(round.examiner.shelf);
             let files = self.sitting.files(&self.inputs, around, &fact.path);
-            let standing = files.and_then(|files| round.examiner.examine(fact, files, &own).ok());
+            let harmless = Harmless { own: &own, superseded };
+            let standing = files.and_then(|files| round.examiner.examine(fact, files, &harmless).ok());
             let standing =
                 standing.unwrap_or_else(|| Standing::Broken(fact.path.clone(), "cannot be read as it was"));
             let is_broken = matches!(standing, Standing::Broken(..));
@@ -121,7 +139,7 @@ impl Lookup<'_> {
                 break;
             }
         }
-        if facts.iter().all(|fact| !fact.path.starts_with(b".")) {
+        if superseded.is_empty() && facts.iter().all(|fact| !fact.path.starts_with(b".")) {
             groups.borrow_mut().insert(key, standings.clone());
         }
         Ok(standings)

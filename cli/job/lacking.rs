@@ -21,7 +21,8 @@ const LACKING: &[(&str, &str)] = &[
         "workdir work-dir wd",
         "begin the command with `cd DIR;`, or in a shared project run it from that folder",
     ),
-    ("load memfree memsuspend noswap nice limit", "say what a task needs with --cpus, --memory and -j"),
+    ("nice", "guests have the lowest priority already; for this machine, begin the command with `nice`"),
+    ("load memfree memsuspend noswap limit", "say what a task needs with --cpus, --memory and -j"),
     (
         "semaphore semaphore-name semaphorename id semaphore-timeout semaphoretimeout st fg bg wait",
         "queue work with `potluck submit`, and wait for it with `potluck wait`",

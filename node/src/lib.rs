@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod ranks;
 pub mod settings;
 
+mod allocator;
 mod cache;
 mod calls;
 mod daemon;

@@ -65,6 +65,7 @@ impl Node {
     /// Returns once commands can connect.
     pub async fn start(Plan { home, lasting_home, config, key, site, only_job }: Plan) -> Result<Self> {
         open_files::raise();
+        crate::allocator::map_large_blocks();
         if only_job.is_none() {
             home_machine::claim(&home)?;
         }

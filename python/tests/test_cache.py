@@ -95,3 +95,9 @@ def test_waiting_calls_can_be_cancelled_and_an_initializer_can_break_it(options)
     broken = potluck.Executor(cache=True, initializer=lambda: 1 / 0, **options)
     with broken, pytest.raises(concurrent.futures.BrokenExecutor, match="initializer"):
         broken.submit(abs, 1).result()
+
+
+def test_a_script_is_told_when_a_second_executor_repeats_a_trial(options):
+    trial = f"with potluck.Executor(cache=True, **{options!r}) as pool: pool.submit(uuid.uuid4).result()\n"
+    assert "give each trial a seed" not in run_script("import potluck, uuid\n" + trial)[1]
+    assert "give each trial a seed" in run_script("import potluck, uuid\n" + 2 * trial)[1]

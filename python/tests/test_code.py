@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import pytest
 from lab import run_script
@@ -105,3 +106,24 @@ def test_a_change_of_folder_is_told(pool, folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     with pytest.warns(potluck.PotluckWarning, match="calls still run in"):
         assert pool.submit(lambda: __import__("os").getcwd()).result() == str(folder)
+
+
+def test_settings_that_calls_will_not_see_are_named(options):
+    Path("cfg.py").write_text("RATE = 0\nSIZES = {'a': 1}\nKEPT = [1]\nBUILT = []\nBUILT.append(1)\n")
+    script = f"""
+import os, cfg, potluck
+cfg.RATE, cfg.SIZES["a"] = 5, 2
+with potluck.Executor(**{options!r}) as pool:
+    os.environ["LATE"] = "1"
+    pool.submit(int).result()
+"""
+    _, stderr = run_script(script)
+    assert "made of cfg.RATE, cfg.SIZES; set it in the executor's initializer" in stderr
+    assert "do not see the change of LATE since" in stderr
+
+
+def test_numpys_decompositions_come_back(pool):
+    import numpy
+
+    for decompose in (numpy.linalg.svd, numpy.linalg.eigh, numpy.linalg.qr, numpy.linalg.slogdet, numpy.linalg.eig):
+        assert repr(pool.submit(decompose, numpy.eye(2)).result()) == repr(decompose(numpy.eye(2)))

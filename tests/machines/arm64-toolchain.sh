@@ -23,7 +23,16 @@ if [[ ! -d $(rustc --print target-libdir --target $triple) ]]; then
             "rust=$conda_rust" "rust-std-$(rustc --print host-tuple)=$conda_rust" "rust-std-$triple=$conda_rust" >&2
     fi
     toolchain_path=$toolchain/bin:$PATH
-    toolchain_options=(--ignore-rust-version)
+    # Two features that Rust 1.95 made stable must be asked for in that release.
+    cat >"$toolchain/with-features" <<'WRAPPER'
+#!/bin/sh
+case $CARGO_PKG_NAME in
+potluck* | sysinfo) RUSTC_BOOTSTRAP=1 exec "$@" '-Zcrate-attr=feature(if_let_guard, cfg_select)' ;;
+*) exec "$@" ;;
+esac
+WRAPPER
+    chmod +x "$toolchain/with-features"
+    toolchain_options=(--ignore-rust-version --config "build.rustc-wrapper='$toolchain/with-features'")
 fi
 
 # Usage: arm64_cargo COMMAND [OPTION]...

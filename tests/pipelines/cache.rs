@@ -114,3 +114,19 @@ fn blocks_of_stdin_are_cached_by_their_content() {
     assert_eq!(run(9), "1+2+3\n4+5+6\n7+8+9");
     assert_eq!((run(0), lab.hits()), ("1+2+3\n4+5+6\n7+8+0".into(), vec![true, true, false]));
 }
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn a_hit_leaves_nothing_that_a_run_would_have_cleared_away() {
+    let lab = Lab::new();
+    for command in [
+        "--once 'rm -rf o; mkdir o; touch o/$(cat list)'",
+        "--once 'mkdir -p o; rm -f o/*; touch o/$(cat list)'",
+        "'rm -rf o; mkdir o; touch o/{}' ::: $n",
+    ] {
+        let runs = format!(
+            "rm -rf o; for n in a b a b b; do echo $n > list; potluck run --cache {command}; ls o; done"
+        );
+        assert_eq!(lab.says(&runs), "a\nb\na\nb\nb", "{command}");
+    }
+}

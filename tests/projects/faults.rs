@@ -85,3 +85,13 @@ fn unsharing_ends_a_running_job_and_one_whose_node_was_down() {
     lab.ada.start();
     lab.shell(&format!("potluck wait {job}")).run().exits(1).says("the project is no longer shared");
 }
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn a_hosts_memory_does_not_grow_with_the_jobs_that_it_has_mounted() {
+    let mut lab = Lab::new();
+    lab.shell("for job in {1..12}; do potluck run true ::: 1 2; done").ok();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", lab.bob.daemon().pid())).unwrap();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    assert!(kilobytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 150_000, "{kilobytes}");
+}

@@ -220,6 +220,9 @@ impl Reader<'_> {
         if self.options.max_lines.is_some() {
             lines = continue_lines(&lines.list)?.into();
         }
+        if lines.are_all_blank() {
+            output::notice(format_args!("warning: {name} has only blank lines, and those make no tasks"));
+        }
         let keeps_spaces = !self.options.minds_spaces() && !self.arguments.draft.command.is_empty();
         if let Some(row) = lines.list.first_padded_row().filter(|_| keeps_spaces) {
             output::notice(format_args!(

@@ -72,6 +72,7 @@ impl Cutter {
     ) -> anyhow::Result<()> {
         let (mut data, block) = (Vec::new(), self.block as usize);
         let (_, header) = self.read_head(&mut input, &mut data)?;
+        let mut input = io::Cursor::new(std::mem::take(&mut data)).chain(input);
         // Bytes that are known to hold no end of a block. Searching a long record anew at each read would be quadratic.
         let mut searched = 0;
         loop {

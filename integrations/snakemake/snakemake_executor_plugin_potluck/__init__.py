@@ -29,6 +29,9 @@ common_settings = CommonSettings(
     pass_group_args=True,
 )
 
+# Snakemake and conda keep their own state in the first, and outside the working folder.
+OF_TOOLS = (".snakemake", "potluck-above/", "potluck-home/")
+
 
 class Executor(RealExecutor):
     def __post_init__(self) -> None:
@@ -75,7 +78,7 @@ class Executor(RealExecutor):
         sys.stdout.write(task.stdout.decode(errors="replace"))
         sys.stderr.write(task.stderr.decode(errors="replace"))
         if task.failure is None:
-            kept = [path for path, _ in task.kept if not path.startswith(".snakemake")]
+            kept = [path for path, _ in task.kept if not path.startswith(OF_TOOLS)]
             if kept:
                 self.notice(
                     f"{job.name} wrote files that are not among its outputs, such as {kept[0]}; "
@@ -93,7 +96,7 @@ class Executor(RealExecutor):
             self.report_job_error(SubmittedJobInfo(job), msg=cause)
 
     def notice(self, text: str, about: str | None = None) -> None:
-        if (about or text) not in self.told:
+        if (about or text) not in self.told and ".snakemake_timestamp" not in text:
             self.told.add(about or text)
             self.logger.warning(f"potluck: {text}")
 

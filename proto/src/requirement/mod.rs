@@ -68,6 +68,10 @@ impl Requirement {
         let known: BTreeSet<String> =
             known_labels.into_iter().map(|name| name.as_ref().to_lowercase()).collect();
         let warn = |label: &str| {
+            if label == "gpu" {
+                return "no node has the label `gpu`; `potluck find 'gpus >= 1'` lists those that lend one"
+                    .into();
+            }
             let names = Attribute::ALL.iter().map(|attribute| attribute.name());
             let nearest = names
                 .chain(known.iter().map(String::as_str))

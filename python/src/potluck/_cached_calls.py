@@ -11,6 +11,7 @@ import os
 import pickle
 import queue
 import shlex
+import sys
 import threading
 from typing import Any
 
@@ -24,6 +25,12 @@ _START = "import marshal, sys; sys.path[:] = marshal.load(sys.stdin.buffer); fro
 _FROM_THE_CACHE = "an earlier run"
 _PREPARATION = 0
 _LAST_WORDS = 300
+_REPEATED = (
+    "a call equals one of an earlier executor in this program, and may get that call's result from the cache; "
+    "if it draws random numbers, give each trial a seed as an argument"
+)
+
+_earlier_calls: set[bytes] = set()
 
 
 class Object:
@@ -70,6 +77,9 @@ class CachedCalls:
                 self._commands = Commands(self._open(), self, is_sparing=True)
             line, start, path, preparation, prepared_objects = self._interpreter
             self._repeats[digest := hashlib.sha256(body).digest()[:16]] += 1
+            # At a prompt, a cell is run again to get just that.
+            if digest in _earlier_calls and not hasattr(sys, "ps1"):
+                self.notice(_REPEATED)
             data = {thing.id: thing.data for thing in [*prepared_objects, *objects]}
             request = _one_call.Request(path, self._folder, preparation, body, data, self._repeats[digest])
             self._unanswered.add(number)
@@ -99,6 +109,7 @@ class CachedCalls:
         if is_cancelled:
             self.abort()
         self._commands.finish()
+        _earlier_calls.update(self._repeats)
         for commands in [self._commands, *self._aborted]:
             commands.join()
         return [event for _ in range(self._events.qsize()) if (event := self._events.get())]

@@ -7,6 +7,7 @@ import time
 
 from . import _imports
 from ._errors import warn
+from ._settings import warn_of_globals
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from potluck._interpreter import main; main()"
 # Looking at the files takes at most about a fiftieth of a busy caller's time.
@@ -64,6 +65,7 @@ class Code:
                 self._stamps[name] = os.path.abspath(file), stamp
                 # A call may have imported it before it was edited.
                 has_changed |= stamp[0] > self._since
+                warn_of_globals(name, file, _attributes(modules[name]))
         self._imports = count
         self._modules.update(modules)
         return has_changed

@@ -66,7 +66,12 @@ def _with_source(frame: re.Match[str]) -> str:
 def warn(text: str) -> None:
     """Python shows each text once, as all come from this place."""
     warnings.warn_explicit(
-        text, PotluckWarning, "potluck", 0, "potluck", globals().setdefault("__warningregistry__", {})
+        text.removeprefix("warning: "),
+        PotluckWarning,
+        "potluck",
+        0,
+        "potluck",
+        globals().setdefault("__warningregistry__", {}),
     )
 
 

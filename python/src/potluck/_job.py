@@ -21,6 +21,7 @@ from ._errors import call_failed, remote_traceback, warn, warn_in_background
 from ._futures import CallFuture
 from ._parcels import Packer, Parcel
 from ._results import DamagedResult, Loader, UntrustedResult
+from ._settings import warn_of_variables
 
 _PREPARATION = 0
 
@@ -53,6 +54,7 @@ class Job:
         self._code = Code()
         self._last_id = calls.job()
         self._process, self._folder = os.getpid(), os.getcwd()
+        self._variables = dict(os.environ)
         self._lock = threading.RLock()
         self._numbers = itertools.count(_PREPARATION + 1)
         self._unanswered: dict[int, _Call] = {}
@@ -91,6 +93,9 @@ class Job:
             return future
         if os.getcwd() != self._folder:
             warn(f"calls still run in {self._folder}, which was the working folder when their executor was made")
+        if number == _PREPARATION + 1:
+            # A forked pool takes its variables now.
+            warn_of_variables(self._variables)
         with self._lock:
             self.check_open()
             self._renew_interpreters()

@@ -3,9 +3,10 @@
 import numpy as np
 
 from .. import arrays, generators
-from ..rules import called, held, instance, maker_of, named
+from ..rules import called, held, instance, maker_of, named, named_tuple
 from .tables import Listing, Row, exceptions_in, resolve
 
+_LINALG = "numpy.linalg._linalg" if hasattr(np.linalg, "_linalg") else "numpy.linalg.linalg"
 _ROWS: list[Row] = [
     (
         called(object),
@@ -20,6 +21,7 @@ _ROWS: list[Row] = [
     (instance, "numpy", "poly1d"),
     (instance, "numpy.polynomial", "Chebyshev Hermite HermiteE Laguerre Legendre Polynomial"),
     (named, "numpy.linalg", "LinAlgError"),
+    (named_tuple, _LINALG, "EigResult EighResult QRResult SlogdetResult SVDResult"),
     (named, "numpy.ma", "MAError MaskError"),
 ]
 
