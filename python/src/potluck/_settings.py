@@ -1,4 +1,4 @@
-"""Finds what the caller has set and its calls will not see. A forked pool would inherit it; a fresh interpreter does not."""
+"""Finds what the caller has set and its calls will not see, as they would in a forked pool."""
 
 import ast
 import collections
