@@ -144,6 +144,8 @@ fn launch(command: Command) -> Launch {
         needs: Amounts::cpus(1),
         time: None,
         guest: false,
+        is_submitters: false,
+        is_attached: false,
         network: false,
         gpu_devices: Vec::new(),
     }

@@ -77,10 +77,10 @@ fn a_copy_outlasts_its_host_and_a_torn_folder_never_replaces_it() {
         lab.await_output(&job, "no copy of the checkpoint could be taken lately: \"a\" was open for writing");
         if is_killed {
             lab.bob.kill();
-            lab.bob.start();
         } else {
-            lab.bob.restart();
+            lab.bob.stop();
         }
+        lab.bob.start();
         assert_eq!(lab.says(&format!("potluck wait {job}; potluck logs {job}")), "1\n1");
         let history = column(&lab.first_task(&job)["history"], "reason");
         assert!(is_killed || history[0].contains("SIGTERM ended it while \"a\" was open"), "{history:?}");

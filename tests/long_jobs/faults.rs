@@ -7,7 +7,7 @@ fn a_fresh_retry_sees_the_mended_file(lab: Lab) {
         .says("echo ok > a; echo bad > 'b c'; potluck submit --retries 2 'grep ok {} > {}.out' ::: a 'b c'");
     lab.shell(&format!("potluck wait {job}")).run().exits(1);
     let failed = lab.shell(&format!("potluck tasks {job} --state failed --json")).ok().json();
-    assert_eq!((column(&failed, "task"), &failed[0]["arguments"]), (vec!["2".into()], &json!(["b c"])));
+    assert_eq!((failed.as_array().unwrap().len(), &failed[0]["arguments"]), (1, &json!(["b c"])));
     assert_eq!(failed[0]["command"], "grep ok 'b c' > 'b c'.out");
     assert_eq!(failed[0]["history"], json!([{ "node": "bob", "reason": "it exited with status 1" }]));
     assert!(lab.says(&format!("potluck tasks {job}")).contains("earlier on bob: it exited with status 1"));

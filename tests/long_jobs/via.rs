@@ -97,7 +97,8 @@ fn a_clients_tasks_are_guests_on_its_node() {
 #[test]
 fn what_the_node_says_of_folders_and_fates_is_not_believed() {
     let Office { lab, mut hub } = Office::new();
-    let job = lab.says("echo mine > notes; potluck submit --via hub --once 'echo out > out; touch made; for f in no; do echo theirs > ${f}tes; done'");
+    lab.home.script("work/act", "echo out; touch made; echo theirs > notes");
+    let job = lab.says("echo mine > notes; potluck submit --via hub --once './act > out'");
     eventually("the job to end", || lab.first_task(&job)["state"] == "succeeded");
     hub.stop();
     let (elsewhere, database) =
@@ -109,6 +110,7 @@ fn what_the_node_says_of_folders_and_fates_is_not_believed() {
     hub.start();
     lab.shell(&format!("potluck wait {job}")).ok();
     assert_eq!((lab.says("cat out notes"), elsewhere.list().len()), ("out\nmine".into(), 0));
+    assert_eq!(lab.files(), "act notes out");
 }
 
 #[test]
@@ -130,7 +132,7 @@ fn the_users_own_node_delivers_whenever_it_is_up() {
 fn a_shared_project_is_kept_on_the_node_and_a_task_waits_for_what_it_lacks() {
     let Office { lab, hub: _hub } = Office::new();
     lab.home.script("work/step", "case $1 in 1) ;; 2) sleep 4 ;; 3) sleep 4; tac large; esac | wc -c > $1.out; cat small .env >> $1.out; true");
-    let submit = lab.shell("potluck share; echo s > small; echo secret > .env; head -c 40M /dev/zero > large; potluck submit --via hub -j1 ./step ::: 1 2 3");
+    let submit = lab.shell("potluck share >&2; echo s > small; echo secret > .env; head -c 40M /dev/zero > large; potluck submit --via hub -j1 ./step ::: 1 2 3");
     let submitted = submit.ok().says("it is safe to leave");
     let job = submitted.stdout.trim();
     eventually("the task to wait", || {

@@ -22,7 +22,9 @@ binary=$cache/arm64-build/$triple/debug/potluck
 # The tests know the binary by the path that it was built at.
 carry "$binary" "$binary"
 carry "$tests" /checks/end_to_end
-printf '%s\n' "$binary" "${@:-isolation::}" >"$work/arguments"
+# The machine has no C compiler.
+(($#)) || set -- isolation:: --skip=a_guest_compiles_and_runs --skip=the_libraries_of_lent_software_load
+printf '%s\n' "$binary" "$@" >"$work/arguments"
 carry "$work/arguments" /checks/arguments
 
 boot 'console=ttyAMA0 start=/checks/arm64.sh' \

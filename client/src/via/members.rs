@@ -12,10 +12,24 @@ use crate::error::{Error, Result};
 
 const FILE: &str = "nodes.json";
 
+/// A [`Member`] with its id as text.
+#[derive(serde::Deserialize)]
+struct Row {
+    name: String,
+    id: String,
+    addresses: Vec<String>,
+}
+
 /// By what the user called them.
 fn read(folder: &Path) -> Result<BTreeMap<String, Member>> {
     let path = folder.join(FILE);
-    match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
+    let member = |(called, Row { name, id, addresses })| {
+        Ok((called, Member { name, id: Some(id.parse().map_err(io::Error::other)?), addresses }))
+    };
+    let parse = |bytes: Vec<u8>| {
+        serde_json::from_slice::<BTreeMap<String, Row>>(&bytes)?.into_iter().map(member).collect()
+    };
+    match fs::read(&path).and_then(parse) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(BTreeMap::new()),
         members => members.map_err(|cause| Error::file("read", path, cause)),
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use potluck_engine::barter::Record;
-use potluck_proto::Time;
+use potluck_proto::{Features, Time};
 
 use super::grid::{settled_grid, with_heartbeat};
 use super::trace::Trace;
@@ -60,6 +60,9 @@ impl Replay<'_> {
             with_heartbeat(&setting.settings, self.heartbeat.unwrap_or(span.div_f64(HEARTBEATS)));
         let mut spec = Spec::new(&settings, self.cores);
         spec.listing.lendable.cpus = self.lendable;
+        if self.has_checkpoints {
+            spec.listing.set_features(&Features::built_in());
+        }
         let (mut world, sites) = settled_grid(setting.seed, vec![spec; self.sites as usize]);
         let (start, total, mut count) = (world.now(), self.trace.tasks(), Count::default());
         for job in &self.trace.jobs {

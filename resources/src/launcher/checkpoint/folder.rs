@@ -4,13 +4,13 @@
 use std::fs::{File, Permissions};
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use bstr::{BString, ByteSlice};
-use potluck_proto::place::as_path;
 use potluck_proto::units::show_size;
 use potluck_proto::{RelativePath, codec, limits};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, openat2};
@@ -74,6 +74,10 @@ pub struct Folder {
     task_folder: OwnedFd,
     path: RelativePath,
     identity: Identity,
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    std::ffi::OsStr::from_bytes(bytes).as_ref()
 }
 
 fn open(within: &OwnedFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
