@@ -162,10 +162,23 @@ fn unshare(context: &Context, projects: &Projects, folder: &Path) -> anyhow::Res
     project.iter().try_for_each(|project| projects.remove(project))?;
     // A job that was given --share has no record.
     let folder = project.as_ref().map_or(&*folder, Project::folder);
-    let cancelled = match Node::at(&context.home).cancel_jobs_in(folder) {
+    let mut cancelled = match Node::at(&context.home).cancel_jobs_in(folder) {
         Err(Error::NotRunning(_)) => Vec::new(),
         cancelled => cancelled?,
     };
+    for id in Node::at(&context.home).jobs_elsewhere_in(folder) {
+        let cancel = || {
+            let job = crate::via::job(context, id)?;
+            anyhow::Ok(!job.status()?.state.has_ended() && job.cancel().map(|()| true)?)
+        };
+        match cancel() {
+            Ok(was_running) => cancelled.extend(was_running.then_some(id)),
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NoSuchJob(_))) => {}
+            Err(error) => {
+                output::notice(format_args!("job {id} may go on with what its node has been sent: {error}"))
+            }
+        }
+    }
     ensure!(
         project.is_some() || !cancelled.is_empty(),
         "{} is in no shared project; `potluck share --list` lists them",

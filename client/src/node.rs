@@ -109,6 +109,11 @@ impl Node {
         Ok(cancelled)
     }
 
+    /// The jobs that share this project on other members' nodes, ended or not. It needs no node.
+    pub fn jobs_elsewhere_in(&self, project: &Path) -> Vec<JobId> {
+        crate::via::jobs_sharing(self.pool.user_home(), project)
+    }
+
     /// Starts a job that has no tasks yet.
     pub fn open(&self, options: impl Into<OpenJobOptions>) -> Result<OpenJob> {
         let (opening, folder) = options.into().into_opening()?;

@@ -146,4 +146,9 @@ fn a_shared_project_is_kept_on_the_node_and_a_task_waits_for_what_it_lacks() {
     assert!(lab.says(&format!("potluck files {job}")).contains("/usr/bin/tac"));
     lab.shell(&format!("potluck undo {job}")).ok();
     assert_eq!(lab.files(), ".env large small step");
+
+    let mut submit = lab.shell("exec $POTLUCK submit --via hub --once sleep 600").spawn();
+    let job = wait_for("the id", || Some(submit.stdout()).filter(|id| id.ends_with('\n')));
+    submit.signal(Signal::KILL);
+    lab.shell("potluck unshare").ok().says(&format!("cancelled job {}", job.trim()));
 }

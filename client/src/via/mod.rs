@@ -168,6 +168,16 @@ impl Via {
     }
 }
 
+/// The jobs on other members' nodes that share this project, as far as this home has not forgotten them.
+pub fn jobs_sharing(home: &Path, project: &Path) -> Vec<JobId> {
+    let shares_it = |entry: fs::DirEntry| {
+        let job = entry.file_name().to_str()?.parse().ok()?;
+        let known = Via::of_job(home, job).ok()?.known(job).ok()?;
+        (potluck_proto::place::as_path(&known.recipe.sharing()?.scope.project) == project).then_some(job)
+    };
+    fs::read_dir(home.join(FOLDER)).into_iter().flatten().flatten().filter_map(shares_it).collect()
+}
+
 impl Known {
     pub fn correct_progress(&self, job: JobId, progress: &mut ProgressView) -> Result<()> {
         (progress.job.id, progress.folder) = (job, self.recipe.folder().into());
