@@ -129,7 +129,7 @@ unit_share() {
 
 guests_give_way() {
     local job cpu alone beside
-    job=$(potluck_as ada submit --array "1-$cpus" 'exec sha256sum </dev/zero') &&
+    job=$(potluck_as ada submit -N0 --array "1-$cpus" 'exec sha256sum </dev/zero') &&
         eventually guests_run "$cpus" sha256sum || return
     alone=$(unit_share)
     for ((cpu = 0; cpu < cpus; cpu++)); do
