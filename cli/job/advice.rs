@@ -6,6 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use potluck_client::views::{JobView, TaskView};
 use potluck_client::{Job, JobNotice};
+use potluck_proto::checkpoint::NOT_SAVED;
 use potluck_proto::{STRANDED, State, printable};
 
 use super::summary;
@@ -68,7 +69,11 @@ pub fn after_end(job: &Job, view: &JobView, reasons: &[String]) -> anyhow::Resul
     let mut lines = vec![summary::Summary::default().closing_line(view)];
     for task in &failures {
         let tail = stderr_tail(job, task)?;
-        let said = tail.trim_end().lines().last().map(|line| format!(": {}", printable(line)));
+        let said = tail
+            .trim_end()
+            .lines()
+            .rfind(|line| !line.starts_with(NOT_SAVED))
+            .map(|line| format!(": {}", printable(line)));
         lines.push(summary::failure(task) + &said.unwrap_or_default());
     }
     lines.push(match view.state {

@@ -17,7 +17,8 @@ pub struct Attachment {
 }
 
 fn pass_on(mut from: impl Read + Send + 'static, mut to: impl Write + Send + 'static) -> JoinHandle<()> {
-    thread::spawn(move || _ = io::copy(&mut from, &mut to))
+    // As `dyn`, they are not spliced, which would let stdout and stderr write over each other in one file.
+    thread::spawn(move || _ = io::copy(&mut from as &mut dyn Read, &mut to as &mut dyn Write))
 }
 
 /// With no buffer in between.

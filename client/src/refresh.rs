@@ -49,7 +49,7 @@ pub fn retry_fresh(job: &Job) -> Result<u64> {
     notices.into_iter().chain(more).for_each(|text| pool.callbacks.notify(Notice::Template(text)));
     let mut fresh = old.renewed(recipe);
     if let Some(via) = &pool.via {
-        via.check(&fresh, &Default::default(), false)?;
+        via.check(&Sealed { recipe: fresh.clone(), notices: Vec::new() }, &Default::default(), false)?;
         via::send_snapshot(&mut client, &mut fresh)?;
     }
     client.refresh(id, fresh)

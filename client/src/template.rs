@@ -12,7 +12,7 @@ use bstr::{BString, ByteSlice};
 use potluck_bag::{Array, Draft, Extras, Layout, List, ListError, Pairing, Recipe, Sealed, Source, Upload};
 use potluck_control::Submission;
 use potluck_project::Sharing;
-use potluck_proto::{Blob, Halt, Hash, TaskSet};
+use potluck_proto::{Bag, Blob, Halt, Hash, TaskSet};
 
 use crate::client::Client;
 use crate::connection::Connection;
@@ -28,6 +28,7 @@ use crate::processors::Processors;
 use crate::stdin::Stdin;
 use potluck_proto::place::as_path;
 
+const CHECKPOINTS_LOOKED_AT: usize = 1000;
 const NAME_CHARACTERS: usize = 60;
 /// So that `{2}/out` is no absolute path in the model of a stream.
 const MODEL_CELLS: usize = 32;
@@ -266,8 +267,23 @@ impl Template {
                 draft.seal(upload)?
             }
         };
+        notices.extend(old_checkpoints(&sealed.recipe));
         Ok(Sealed { notices: [notices, sealed.notices].concat(), ..sealed })
     }
+}
+
+/// An earlier job may have left them, and a program would take them for its own progress.
+fn old_checkpoints(recipe: &Recipe) -> Option<String> {
+    recipe.extras().checkpoints.as_ref()?;
+    recipe.tasks().take(CHECKPOINTS_LOOKED_AT).find_map(|number| {
+        let task = recipe.task(number, 1);
+        let folder = &task.checkpointing()?.folder;
+        let is_seen = task.view().is_some() || task.inputs.iter().any(|input| input.path.as_path().starts_with(folder));
+        let has_files = as_path(recipe.folder()).join(folder).read_dir().ok()?.next().is_some();
+        (is_seen && has_files).then(|| {
+            format!("warning: {folder} already holds files, and task {number} starts from them; remove them to start afresh")
+        })
+    })
 }
 
 pub(crate) fn blank_upload(_: &mut File, size: u64) -> io::Result<Blob> {
@@ -298,7 +314,7 @@ impl PreparedJob {
         if let Some(via) = &pool.via {
             let node = Node { pool: pool.clone() };
             let trial = Template { wanted: template.wanted.clone(), ..template.draft.clone().into() };
-            via.check(&node.preview(trial, &options)?.recipe, &options.terms, !options.after.is_empty())?;
+            via.check(&node.preview(trial, &options)?, &options.terms, !options.after.is_empty())?;
         }
         let mut was_interrupted = false;
         let program = template.draft.command.first().and_then(|word| word.fields().next()).map(as_path);

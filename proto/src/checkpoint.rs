@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::v1::{self, Freeze};
 use crate::{AttemptId, Blob, RelativePath, RunId, Task, frozen};
 
-/// Begins the last line of an interrupted task's stderr, if its folder was not taken. The cause follows.
+/// Begins the last line of an unsuccessful task's stderr, if its folder was not taken. The cause follows.
 pub const NOT_SAVED: &str = "potluck: no checkpoint was taken: ";
+
+/// Ends the reason of a task that was sent SIGTERM at its time limit.
+pub const GOES_ON: &str = "a retry goes on from its checkpoint";
 
 /// What a task asks of its host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

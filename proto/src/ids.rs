@@ -89,27 +89,36 @@ impl Serialize for NodeId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct JobId(pub u64);
 
-const NUMBER_BITS: u32 = 33;
+const NUMBER_BITS: u32 = 29;
+/// The top five bits of a client's job id. No node counts so far.
+const OF_CLIENT: u64 = 0b01101;
+const TAG_BITS: u32 = 5 * TAG_LENGTH;
 const TAG_LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const TAG_LENGTH: u32 = 6;
 
 impl NodeId {
-    /// Thirty bits that stand for it in the ids of its clients' jobs. They are never all zero.
+    /// Thirty bits that stand for it in the ids of its clients' jobs.
     pub fn tag(self) -> u64 {
-        (crate::codec::digest(&self.0) >> (u64::BITS - 5 * TAG_LENGTH)).max(1)
+        crate::codec::digest(&self.0) >> (u64::BITS - TAG_BITS)
     }
 }
 
 impl JobId {
     pub fn of_client(node: NodeId, number: u64) -> Self {
-        Self(node.tag() << NUMBER_BITS | number)
+        Self::tagged(node.tag(), number)
+    }
+
+    fn tagged(tag: u64, number: u64) -> Self {
+        Self((OF_CLIENT << TAG_BITS | tag) << NUMBER_BITS | number)
     }
 
     /// Only for a client's job.
     pub fn tag(self) -> Option<u64> {
-        Some(self.0 >> NUMBER_BITS).filter(|tag| *tag > 0)
+        (self.0 >> (NUMBER_BITS + TAG_BITS) == OF_CLIENT)
+            .then_some(self.0 >> NUMBER_BITS & ((1 << TAG_BITS) - 1))
     }
 
+    /// Of a client's job.
     pub fn number(self) -> u64 {
         self.0 & ((1 << NUMBER_BITS) - 1)
     }
@@ -119,8 +128,8 @@ impl JobId {
             text.split_once(':').filter(|(letters, _)| letters.len() == TAG_LENGTH as usize)?;
         let place = |letter| TAG_LETTERS.iter().position(|known| *known == letter);
         let tag = letters.bytes().try_fold(0, |tag, letter| Some(tag << 5 | place(letter)? as u64))?;
-        let number = number.parse::<u64>().ok().filter(|number| number >> NUMBER_BITS == 0 && tag > 0)?;
-        Some(Self(tag << NUMBER_BITS | number))
+        let number = number.parse::<u64>().ok().filter(|number| number >> NUMBER_BITS == 0)?;
+        Some(Self::tagged(tag, number))
     }
 }
 

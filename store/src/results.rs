@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use anyhow::Result;
 use potluck_engine::barter::TaskResult;
+use potluck_proto::checkpoint::GOES_ON;
 use potluck_proto::{
     Content, Ending, FileDetails, FileKind, InputKind, JobId, RelativePath, State, TaskNumber, limits,
 };
@@ -37,6 +38,9 @@ pub(crate) fn insert(db: &Transaction, clock: &Clock, result: &TaskResult) -> ru
         Ending::Signalled(signal) => (None, Some(signal)),
         // Refused before it had a process.
         Ending::OverLimit(_) if outcome.usage.wall.is_zero() => (None, None),
+        Ending::OverLimit(ref reason) if reason.ends_with(GOES_ON) => {
+            (None, Some(rustix::process::Signal::TERM.as_raw()))
+        }
         Ending::OverLimit(_) => (None, Some(rustix::process::Signal::KILL.as_raw())),
         Ending::Stopped | Ending::HostFault(_) => (None, None),
     };

@@ -5,9 +5,11 @@ use crate::harness::{Output, eventually};
 
 const STRANDED: &str = "must stay on this node, which cannot run them";
 
+/// `retry --fresh` may be advised, since it reads the files again.
 #[track_caller]
 fn assert_no_retry(output: &Output) {
-    assert!(!output.stdout.contains("retry") && !output.stderr.contains("retry"), "{output:?}");
+    let said = format!("{}{}", output.stdout, output.stderr);
+    assert!(!said.replace("retry --fresh", "").contains("retry"), "{output:?}");
 }
 
 #[test]

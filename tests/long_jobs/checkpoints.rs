@@ -136,3 +136,20 @@ fn tasks_may_all_use_one_folder_and_one_outside_their_own_is_refused() {
             .fails("must name a folder within");
     }
 }
+
+#[test]
+fn a_task_that_fails_passes_on_only_what_was_seen_whole() {
+    let lab = Lab::plain();
+    for (work, second) in
+        [("echo 1 > state/n; sleep 10", "1"), ("exec 3> state/n; echo 1 >&3; sleep 10", "none")]
+    {
+        lab.home.script(
+            "work/crash",
+            &format!("test $POTLUCK_ATTEMPT = 1 && {{ {work}; exit 1; }}; cat state/n || echo none"),
+        );
+        let output = lab.says("potluck run --once --retries 2 --checkpoint state ./crash");
+        assert_eq!(output, second);
+    }
+    let old = "mkdir state; touch state/n; potluck run --once --checkpoint state ls state";
+    lab.shell(old).ok().says("state already holds files, and task 1 starts from them");
+}

@@ -20,6 +20,10 @@ fn a_fresh_retry_sees_the_mended_file(lab: Lab) {
     assert_eq!(lab.says(&format!("potluck debug {job} 2 sh -c 'cat b*c; echo x > new'")), "bad");
     assert_eq!(lab.says(&format!("echo 'echo $POTLUCK_TASK' | potluck debug {job} 2")), "2");
     lab.shell(&format!("potluck debug {job} 2 sh -c 'exit 7'")).run().exits(7);
+    assert_eq!(
+        lab.says(&format!("potluck debug {job} 2 sh -c 'echo a; echo b >&2' > ../log 2>&1; sort ../log")),
+        "a\nb"
+    );
     lab.shell(&format!("potluck debug {job} 3")).fails("has no task 3");
 
     lab.shell(&format!("rm a; potluck retry --fresh {job}; potluck wait {job}")).ok();

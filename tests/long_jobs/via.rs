@@ -152,3 +152,16 @@ fn a_shared_project_is_kept_on_the_node_and_a_task_waits_for_what_it_lacks() {
     submit.signal(Signal::KILL);
     lab.shell("potluck unshare").ok().says(&format!("cancelled job {}", job.trim()));
 }
+
+#[test]
+#[ignore = "needs /dev/fuse"]
+fn a_task_that_must_wait_for_a_file_keeps_its_checkpoint() {
+    let Office { lab, hub: _hub } = Office::new();
+    lab.home.script(
+        "work/late",
+        "test -e state/n && exec tac state/n; echo saved > state/n; sleep 13; tac /dev/null; echo lost",
+    );
+    let job = lab.says("potluck share >&2; potluck submit --via hub --once --checkpoint state ./late");
+    eventually("the task to wait", || lab.says(&format!("potluck why {job}")).contains("task 1 waits"));
+    assert_eq!(lab.says(&format!("potluck wait {job}; potluck logs {job}")), "saved");
+}

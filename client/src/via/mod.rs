@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use potluck_bag::{Recipe, WholeRecipe};
+use potluck_bag::{Recipe, Sealed, WholeRecipe};
 use potluck_control::views::{ProgressView, ResultView};
 use potluck_control::{Delivery, Member};
 use potluck_proto::{Bag, Fate, JobId, JobTerms, NodeId, OutputFile, TaskNumber, codec, fates};
@@ -94,13 +94,19 @@ impl Via {
     }
 
     /// Call it before anything of the job is sent.
-    pub fn check(&self, recipe: &Recipe, terms: &JobTerms, follows_jobs: bool) -> Result<()> {
+    pub fn check(
+        &self,
+        Sealed { recipe, notices }: &Sealed,
+        terms: &JobTerms,
+        follows_jobs: bool,
+    ) -> Result<()> {
         let Member { name, id, .. } = self.member();
         let leaves_it_out = |hosts: &[NodeId]| id.is_none_or(|id| !hosts.contains(&id));
         let cause = if terms.local {
             "it is --local; leave that out".into()
         } else if !recipe.home_only().is_empty() {
-            "some of its tasks must stay on this machine; run `potluck share`".into()
+            let why = notices.iter().find_map(|notice| Some(notice.split_once(" on this node, because ")?.1));
+            format!("some of its tasks must stay on this machine: {}", why.unwrap_or("run `potluck share`"))
         } else if recipe.extras().is_gradual() {
             "--cache, --after-each, --stream and --pipe need a node on this machine; leave that out".into()
         } else if recipe.sharing().is_some() && follows_jobs {

@@ -126,6 +126,7 @@ impl Connection {
     ) -> io::Result<Option<Outcome>> {
         socket.write_all(&codec::frame(setup)?).await?;
         let (mut mount, mut task) = (self.serve_view(socket.get_ref()).await?, None);
+        let mut is_saving = false;
         // The owner's own interpreter stays for as long as its caller does.
         let idle_limit = match turns {
             Some(_) if setup.role.yields => limits::INTERPRETER_IDLE,
@@ -138,8 +139,8 @@ impl Connection {
                     // If the launcher has quit, its last update is still there to be read.
                     Some(mut order) => {
                         match &order {
-                            Order::Stop if task.as_deref().and_then(Task::checkpointing).is_some() => order = Order::Save,
-                            Order::Start { launch, .. } => task = Some(launch.task.clone()),
+                            Order::Stop if task.as_deref().and_then(Task::checkpointing).is_some() => (order, is_saving) = (Order::Save, true),
+                            Order::Start { launch, .. } => (task, is_saving) = (Some(launch.task.clone()), false),
                             Order::Stop | Order::Evict(_) if task.is_some() => mount.iter().for_each(Mount::stop),
                             _ => {}
                         }
@@ -162,7 +163,11 @@ impl Connection {
                         Update::Dismissed => self.roster.lock().retire_if_idle(self.number),
                         Update::Ended { mut outcome, reusable } => {
                             if let Some((mount, terms)) = mount.as_ref().zip(task.take().as_deref().and_then(Task::view)) {
+                                // What was saved after a signal may show a read that failed. Any other copy is older than that.
+                                let is_older = !is_saving && !matches!(outcome.ending, Ending::OverLimit(_));
+                                let checkpoint = outcome.checkpoint.filter(|_| is_older);
                                 complete(mount, &mut outcome, &terms.folder).await;
+                                outcome.checkpoint = outcome.checkpoint.or(checkpoint);
                             }
                             if !reusable || mount.as_ref().is_some_and(Mount::is_abandoned) {
                                 return Ok(Some(*outcome));

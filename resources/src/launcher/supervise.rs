@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use potluck_proto::checkpoint::NOT_SAVED;
+use potluck_proto::checkpoint::{GOES_ON, NOT_SAVED};
 use potluck_proto::units::show_duration;
 use potluck_proto::{Ending, Outcome, Usage, codec, limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -120,9 +120,11 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if let Some(leftovers) = self.leftovers.as_ref().filter(|_| ending != Ending::Stopped) {
             self.streams[1].capture.push(leftovers.farewell().as_bytes())?;
         }
-        let (interrupted, saved) =
-            self.checkpointer.take().and_then(|it| it.finish(self.reaper.status)).unzip();
-        let ending = interrupted.unwrap_or_else(|| self.enforcer.final_word(ending));
+        let ending = self.enforcer.final_word(ending);
+        let (ending, saved) = match self.checkpointer.take() {
+            Some(checkpointer) => checkpointer.finish(ending, self.reaper.status),
+            None => (ending, None),
+        };
         if ending == Ending::Stopped || self.enforcer.is_out_of_disk() {
             self.streams.iter_mut().for_each(|stream| stream.capture.cut_short());
         }
@@ -253,7 +255,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if self.checkpointer.is_none() {
             return Some(Ending::OverLimit(format!("{reason}; raise --time")));
         }
-        self.interrupt(Ending::OverLimit(format!("{reason}; a retry goes on from its checkpoint")));
+        self.interrupt(Ending::OverLimit(format!("{reason}; {GOES_ON}")));
         None
     }
 }

@@ -41,7 +41,10 @@ fn only_an_attempt_that_started_uses_its_number_up() {
     attempts.take_move(context.now, node(1), second, Stand::Running(host()), None);
     attempts.lose_seller(context, node(1));
 
-    assert!(matches!(events(attempts)[..], [Event::Lost(_, Loss::Recalled), Event::Lost(_, Loss::Vanished)]));
+    assert!(matches!(
+        events(attempts)[..],
+        [Event::Lost(_, Loss::Recalled), Event::Setback { .. }, Event::Lost(_, Loss::Vanished)]
+    ));
     assert_eq!([first.number, second.number, send(attempts, context, 1).attempt.number], [1, 1, 2]);
 }
 

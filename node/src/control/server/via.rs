@@ -26,20 +26,21 @@ pub fn connect(backend: &Backend, member: Member) -> Result<(Member, UnixStream)
     let remembered =
         member.id.map(|id| Card { id, name: member.name.clone(), addresses: member.addresses.clone() });
     let at_once = remembered.clone().filter(|card| !card.addresses.is_empty());
-    let (card, mut socket) = match at_once
-        .map(|card| driver.tunnel(card.clone()).map(|socket| (card, socket)))
-        .transpose()?
-    {
-        Some((card, Ok(socket))) => (card, socket),
-        _ => {
-            let card = find(backend, &member)?.or(remembered).with_context(|| {
-                format!("no member called {:?} can be found; `potluck find` lists them, and --via also takes an id", member.name)
-            })?;
-            ensure!(card.id != key.id(), "--via names this home's own node; leave it out");
-            let socket = driver.tunnel(card.clone())?.map_err(|cause| unreached(&member, cause))?;
-            (card, socket)
-        }
-    };
+    let (card, mut socket) =
+        match at_once.map(|card| driver.tunnel(card.clone()).map(|socket| (card, socket))).transpose()? {
+            Some((card, Ok(socket))) => (card, socket),
+            _ => {
+                let card = find(backend, &member)?.or(remembered).with_context(|| {
+                    format!(
+                        "no member called {:?} can be found; it may be down, and --via also takes an id",
+                        member.name
+                    )
+                })?;
+                ensure!(card.id != key.id(), "--via names this home's own node; leave it out");
+                let socket = driver.tunnel(card.clone())?.map_err(|cause| unreached(&member, cause))?;
+                (card, socket)
+            }
+        };
     let answer = codec::write_frame(&mut socket, &ClientGreeting::new(&key, own.name, own.id, card.id))
         .and_then(|()| codec::read_frame::<Reply<()>>(&mut socket));
     answer.map_err(|cause| unreached(&member, cause))?.map_err(|refusal| anyhow!(printable(&refusal)))?;

@@ -25,10 +25,12 @@ use crate::sandbox::Identity;
 
 const STILLNESS: Duration = Duration::from_secs(5);
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
+/// Before a copy is due, the folder is only watched, in case the task fails.
+const WATCH_PERIOD: Duration = Duration::from_secs(2);
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// Nothing if there was nothing new. The error says why no copy could be taken.
-type Copied = Result<Option<(Survey, Blob)>, String>;
+/// The folder as it was found whole, and its copy if one was due. Nothing if there was nothing new.
+type Copied = Result<Option<(Survey, Option<Blob>)>, String>;
 
 pub struct Checkpointer {
     copier: Arc<Copier>,
@@ -41,6 +43,8 @@ pub struct Checkpointer {
     copying: Option<JoinHandle<Copied>>,
     /// As the buyer has it.
     last: Survey,
+    /// As it was last seen closed and still.
+    whole: Survey,
     has_complained: bool,
     interruption: Option<Interruption>,
 }
@@ -75,13 +79,14 @@ impl Copier {
         writer.into_inner()?.finish()
     }
 
-    fn copy_if_whole(&self, last: &Survey, trusts_one_file: bool) -> Copied {
+    fn copy_if_whole(&self, last: &Survey, is_due: bool, trusts_one_file: bool) -> Copied {
         let moment = Moment::now(&self.folder, self.identity).map_err(|error| error.to_string())?;
         if moment.survey.is_empty() || moment.survey == *last {
             return Ok(None);
         }
         moment.unfinished(self.stillness, trusts_one_file).map_or(Ok(()), Err)?;
-        let blob = self.store(&moment.survey, &self.is_unwanted).map_err(|error| error.to_string())?;
+        let blob = is_due.then(|| self.store(&moment.survey, &self.is_unwanted));
+        let blob = blob.transpose().map_err(|error| error.to_string())?;
         Ok(Some((moment.survey, blob)))
     }
 }
@@ -110,7 +115,8 @@ impl Checkpointer {
             period,
             is_new,
             due,
-            next_look: due,
+            next_look: due.min(Instant::now() + WATCH_PERIOD),
+            whole: Survey::default(),
             copying: None,
             last,
             has_complained: false,
@@ -135,20 +141,29 @@ impl Checkpointer {
         self.next_look = now + LOOK_PERIOD;
         if self.copying.is_none() {
             let (copier, last) = (self.copier.clone(), self.last.clone());
-            let trusts_one_file = now >= self.due + copier.stillness;
-            self.copying =
-                Some(thread::Builder::new().spawn(move || copier.copy_if_whole(&last, trusts_one_file))?);
+            let (is_due, trusts_one_file) = (now >= self.due, now >= self.due + copier.stillness);
+            self.copying = Some(
+                thread::Builder::new().spawn(move || copier.copy_if_whole(&last, is_due, trusts_one_file))?,
+            );
         }
         let Some(copied) = self.copying.take_if(|it| it.is_finished()).and_then(|it| it.join().ok()) else {
             return Ok(None);
         };
+        if now < self.due {
+            self.next_look = self.due.min(now + WATCH_PERIOD);
+        }
         Ok(match copied {
-            Ok(copy) => {
-                (self.due, self.next_look) = (now + self.period, now + self.period);
-                copy.map(|(survey, blob)| {
-                    self.last = survey;
-                    News::Saved(blob)
-                })
+            Ok(Some((survey, None))) => {
+                self.whole = survey;
+                None
+            }
+            Ok(Some((survey, Some(blob)))) => {
+                (self.due, self.last) = (now + self.period, survey);
+                Some(News::Saved(blob))
+            }
+            Ok(None) => {
+                self.due = if now < self.due { self.due } else { now + self.period };
+                None
             }
             Err(cause) => {
                 let is_overdue = now >= self.due + self.period.max(2 * STILLNESS);
@@ -204,16 +219,38 @@ impl Checkpointer {
         }
     }
 
-    /// Once its processes are gone. For a task that was interrupted, gives its ending, and its folder or why that is not
+    /// Once its processes are gone. Gives the task's ending, and unless that is a success, its folder or why that is not
     /// known to be whole. `status` is that of its first process.
-    pub fn finish(mut self, status: Option<ExitStatus>) -> Option<(Ending, Result<Blob, String>)> {
+    pub fn finish(
+        mut self,
+        ending: Ending,
+        status: Option<ExitStatus>,
+    ) -> (Ending, Option<Result<Blob, String>>) {
         self.copier.is_unwanted.store(true, Ordering::Relaxed);
         self.copying.take().map(JoinHandle::join);
-        let concluded = self.interruption.take().map(|it| (it.ending.clone(), self.last_copy(it, status)));
+        let concluded = match self.interruption.take() {
+            Some(interruption) => (interruption.ending.clone(), Some(self.last_copy(interruption, status))),
+            None if ending == Ending::Exited(0) => (ending, None),
+            None => (ending, self.copy_after_failure().transpose()),
+        };
         if self.is_new {
             self.copier.folder.remove_if_empty();
         }
         concluded
+    }
+
+    /// It may have failed as it wrote, so only what was seen whole before counts. Nothing if there is nothing new.
+    fn copy_after_failure(&self) -> Result<Option<Blob>, String> {
+        let survey = self.copier.folder.survey().map_err(|error| error.to_string())?;
+        if survey.is_empty() || survey == self.last {
+            return Ok(None);
+        } else if survey != self.whole {
+            return Err(
+                "it failed too soon after it wrote there, so its next attempt starts from an earlier one"
+                    .into(),
+            );
+        }
+        self.copier.store(&survey, &false.into()).map(Some).map_err(|error| error.to_string())
     }
 
     fn last_copy(&self, interruption: Interruption, status: Option<ExitStatus>) -> Result<Blob, String> {
