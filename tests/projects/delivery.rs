@@ -103,13 +103,13 @@ fn a_programs_own_state_holds_no_deletion_back_and_a_move_to_its_folder_does() {
 
 #[test]
 #[ignore = "needs /dev/fuse"]
-fn no_retry_is_advised_where_it_would_see_the_same_project() {
+fn only_a_fresh_retry_is_advised_where_a_plain_one_would_see_the_same_project() {
     let mut lab = Lab::new();
-    let lacking =
-        lab.shell("potluck run --once cat absent").run().exits(1).says("submit it anew after any edit");
+    let lacking = lab.shell("potluck run --once cat absent").run().exits(1).says("potluck retry --fresh 1");
     lab.bob.stop();
     let job = lab.says("head -c 2000000 /dev/zero > big; potluck submit --once cksum big; echo >> big");
     lab.bob.start();
     let changed = lab.shell(&format!("potluck wait {job}")).run().exits(1).says("big has changed");
-    assert!(!(lacking.stderr + &changed.stderr).contains("potluck retry"));
+    assert!(changed.stderr.contains(&format!("potluck retry --fresh {job}")), "{changed:?}");
+    assert!(!(lacking.stderr + &changed.stderr).replace("retry --fresh", "").contains("potluck retry"));
 }
