@@ -52,6 +52,19 @@ fn waits_are_what_each_scheduler_gives_on_paper() {
 }
 
 #[test]
+fn a_suspended_guest_goes_on_from_its_checkpoint_where_a_copy_starts_again() {
+    // The guest is suspended after 400 s, and its user's own core falls idle at 1,000 s.
+    let trace = trace([(0, 1000, 2, 0), (400, 2000, 1, 1)]);
+    let [copied, moved] = [false, true].map(|has_checkpoints| {
+        under(SchedulerKind::Preemptive, Replay { has_checkpoints, ..replay(&trace, 2, 1) })
+    });
+    assert_near(copied.mean_wait_s, 1000.0 / 3.0, 0.03);
+    // It stands still for 600 s, and takes 10 s each to save and to load.
+    assert_near(moved.mean_wait_s, 620.0 / 3.0, 0.03);
+    assert!(copied.wasted_share > 0.08 && moved.wasted_share < 0.01, "{copied:?} {moved:?}");
+}
+
+#[test]
 fn each_accountant_pays_for_its_own_measure() {
     let trace = trace([(0, 100, 2, 0)]);
     for (accountant, favours) in [(AccountantKind::Time, 100.0), (AccountantKind::Perfect, 50.0)] {
