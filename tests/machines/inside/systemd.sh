@@ -144,17 +144,22 @@ guests_give_way() {
     cancel "$job" sha256sum && ((alone > 800 && beside < 150))
 }
 
-# It needs a machine that runs nothing else. A guest hears SIGCONT only if it has been stopped.
+# Prints, in hundredths, how many cores a guest gets that reserves one and keeps four processes busy.
+gluttons_cores() {
+    local glutton='for n in 1 2 3 4; do timeout 20 md5sum /dev/zero & done; until wait; do :; done'
+    potluck_as ada run --once "TIMEFORMAT=%P; { time { $glutton; }; } 2>&1" | cut -d. -f1
+}
+
+# An emulated machine is never quite idle, so even a guest that is alone is paused now and then.
 glutton_for_cores_is_paused() {
-    local glutton="trap 'echo paused; exit' CONT; for n in 1 2 3 4; do timeout 20 md5sum /dev/zero & done; wait; echo unpaused"
     local alone beside
-    # With this weight, the kernel alone would give it most of the machine.
-    restart_with CPUWeight=300 && alone=$(potluck_as ada run --once "$glutton") || return
+    # With this weight, the kernel alone would give it one and a half of the two cores beside the desktop.
+    restart_with CPUWeight=300 && alone=$(gluttons_cores) || return
     systemd-run --quiet --unit desktop --slice user.slice sh -c 'md5sum /dev/zero & md5sum /dev/zero'
-    beside=$(potluck_as ada run --once "$glutton")
+    beside=$(gluttons_cores)
     systemctl stop desktop
-    echo "alone it was $alone, and beside a desktop $beside"
-    [[ $alone == unpaused && $beside == paused ]]
+    echo "alone it had $alone% of a core, and beside a desktop $beside%"
+    ((alone > 125 && beside > 0 && beside < 125))
 }
 
 only_the_node_gets_more_files() {
