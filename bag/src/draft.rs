@@ -52,36 +52,22 @@ pub struct Sealed {
     pub notices: Vec<String>,
 }
 
-impl Recipe {
-    /// What would make the same tasks from the files as they are now. Give the new recipe to [`Self::renewed`].
-    pub fn redraft(&self) -> Draft {
-        Draft {
-            command: self.command.clone(),
-            quoted: self.quoted,
-            no_arguments: !self.append_arguments,
-            sources: self.sources.clone(),
-            columns: self.columns.clone(),
-            env: self.env.clone(),
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.clone(),
-            folder: crate::disk::as_path(&self.folder).into(),
-            caller_env: self.caller_env.clone(),
-            placed: self.home_only.is_empty(),
-            // The tasks that have succeeded may have used up their inputs.
-            inherits: true,
-            extras: self.extras.clone(),
-        }
-    }
-
-    /// Leaves the same tasks out of `fresh` as this one does.
-    pub fn renewed(&self, mut fresh: Self) -> Self {
-        fresh.home_only = self.remaining.renumber(&fresh.home_only());
-        Self { remaining: self.remaining.clone(), ..fresh }
-    }
-
-    /// With the inputs of `other`, which is the same job once it has inherited.
-    pub fn with_inputs_of(self, other: Self) -> Self {
-        Self { snapshot: other.snapshot, searches: Default::default(), details: other.details, ..self }
+pub(crate) fn redraft(recipe: &Recipe) -> Draft {
+    Draft {
+        command: recipe.command.clone(),
+        quoted: recipe.quoted,
+        no_arguments: !recipe.append_arguments,
+        sources: recipe.sources.clone(),
+        columns: recipe.columns.clone(),
+        env: recipe.env.clone(),
+        inputs: recipe.inputs.clone(),
+        outputs: recipe.outputs.clone(),
+        folder: crate::disk::as_path(&recipe.folder).into(),
+        caller_env: recipe.caller_env.clone(),
+        placed: recipe.home_only.is_empty(),
+        // The tasks that have succeeded may have used up their inputs.
+        inherits: true,
+        extras: recipe.extras.clone(),
     }
 }
 

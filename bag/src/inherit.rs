@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use bstr::ByteSlice;
-use potluck_proto::{Attributes, InputKind, RelativePath, limits};
+use potluck_proto::{Attributes, InputKind, limits};
 
 use crate::error::shown;
 use crate::glob::Glob;
@@ -125,80 +125,70 @@ impl<O: EarlierOutputs> Tree for Delivered<'_, O> {
     }
 }
 
-impl Recipe {
-    pub fn inherit(&mut self, outputs: &BTreeMap<RelativePath, Legacy>) -> Result<(), InheritError> {
-        let outputs: BTreeMap<_, _> =
-            outputs.iter().map(|(path, legacy)| (path.as_bytes(), *legacy)).collect();
-        self.inherit_from(&outputs)
-    }
-
-    pub fn inherit_from(&mut self, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
-        let mut all = Delivered { own: &self.snapshot, outputs, holds_outputs: RefCell::default() };
-        let (mut snapshot, mut searches) = (self.snapshot.clone(), Searches::default());
-        self.each_named(|glob, reach| {
-            let found = searches.search(&mut all, glob);
-            // A task may yet get it from the one that it follows.
-            if reach == Reach::Asked && found.matches.is_empty() && self.extras.after_each.is_none() {
-                return Err(InheritError::MissingInput(shown(&glob.text())));
-            }
-            let folders = found.folders.iter().filter(|folder| !all.is_appended(folder));
-            snapshot.0.extend(folders.map(|folder| (folder.clone(), InputKind::Folder)));
-            let matches = found.matches.iter().filter(|path| reach.takes(path));
-            for (index, (path, kind)) in matches.flat_map(|path| all.subtree(path)).enumerate() {
-                if index == limits::FILES_PER_TASK {
-                    return Err(InheritError::TooManyFiles(shown(&glob.text())));
-                } else if all.is_appended(&path) {
-                    return Err(InheritError::Appended(shown(&path)));
-                }
-                snapshot.0.insert(path, kind);
-            }
-            Ok(())
-        })?;
-        if let Some(details) = &mut self.details {
-            for path in snapshot.0.keys() {
-                all.inherited_attributes(path)
-                    .into_iter()
-                    .for_each(|inherited| details.insert(path, inherited));
-            }
+pub(crate) fn inherit_from(recipe: &mut Recipe, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
+    let mut all = Delivered { own: &recipe.snapshot, outputs, holds_outputs: RefCell::default() };
+    let (mut snapshot, mut searches) = (recipe.snapshot.clone(), Searches::default());
+    each_named(recipe, |glob, reach| {
+        let found = searches.search(&mut all, glob);
+        // A task may yet get it from the one that it follows.
+        if reach == Reach::Asked && found.matches.is_empty() && recipe.extras.after_each.is_none() {
+            return Err(InheritError::MissingInput(shown(&glob.text())));
         }
-        (self.snapshot, self.searches) = (snapshot, Default::default());
+        let folders = found.folders.iter().filter(|folder| !all.is_appended(folder));
+        snapshot.0.extend(folders.map(|folder| (folder.clone(), InputKind::Folder)));
+        let matches = found.matches.iter().filter(|path| reach.takes(path));
+        for (index, (path, kind)) in matches.flat_map(|path| all.subtree(path)).enumerate() {
+            if index == limits::FILES_PER_TASK {
+                return Err(InheritError::TooManyFiles(shown(&glob.text())));
+            } else if all.is_appended(&path) {
+                return Err(InheritError::Appended(shown(&path)));
+            }
+            snapshot.0.insert(path, kind);
+        }
         Ok(())
+    })?;
+    if let Some(details) = &mut recipe.details {
+        for path in snapshot.0.keys() {
+            all.inherited_attributes(path).into_iter().for_each(|inherited| details.insert(path, inherited));
+        }
     }
+    (recipe.snapshot, recipe.searches) = (snapshot, Default::default());
+    Ok(())
+}
 
-    /// Visits every path that some task names.
-    pub(crate) fn each_named<E>(
-        &self,
-        mut visit: impl FnMut(&Glob, Reach) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let templates = self.templates();
-        for (words, reach) in [(&templates.inputs, Reach::Asked), (&templates.outputs, Reach::Folders)] {
-            let fields = &templates.fields;
-            for word in words {
-                let (numbers, varying) = self.variants(word, fields, reach == Reach::Asked);
-                for values in self.sources.tasks_varying(&varying).map(|task| self.values(task, 1)) {
-                    word.paths(Expansion { fields, values, numbers })
-                        .iter()
-                        .try_for_each(|glob| visit(glob, reach))?;
-                }
+/// Visits every path that some task names.
+pub(crate) fn each_named<E>(
+    recipe: &Recipe,
+    mut visit: impl FnMut(&Glob, Reach) -> Result<(), E>,
+) -> Result<(), E> {
+    let templates = recipe.templates();
+    for (words, reach) in [(&templates.inputs, Reach::Asked), (&templates.outputs, Reach::Folders)] {
+        let fields = &templates.fields;
+        for word in words {
+            let (numbers, varying) = crate::survey::variants(recipe, word, fields, reach == Reach::Asked);
+            for values in recipe.sources.tasks_varying(&varying).map(|task| recipe.values(task, 1)) {
+                word.paths(Expansion { fields, values, numbers })
+                    .iter()
+                    .try_for_each(|glob| visit(glob, reach))?;
             }
         }
-        let mut visit_word = |word: &Word, expansion: Expansion| {
-            word.file_names(expansion).iter().try_for_each(|glob| visit(glob, Reach::of(word)))
-        };
-        if let Some(script) = &templates.script {
-            let fields = script.fields();
-            for word in script.words() {
-                let (numbers, varying) = self.variants(word, fields, false);
-                for values in self.sources.tasks_varying(&varying).map(|task| self.values(task, 1)) {
-                    visit_word(word, Expansion { fields, values, numbers })?;
-                }
-            }
-            return Ok(());
-        }
-        self.tasks().map(|task| self.sequence(task)).try_for_each(|task| {
-            let (script, values) = (self.script(task), self.values(task, 1));
-            let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
-            script.words().iter().try_for_each(|word| visit_word(word, expansion))
-        })
     }
+    let mut visit_word = |word: &Word, expansion: Expansion| {
+        word.file_names(expansion).iter().try_for_each(|glob| visit(glob, Reach::of(word)))
+    };
+    if let Some(script) = &templates.script {
+        let fields = script.fields();
+        for word in script.words() {
+            let (numbers, varying) = crate::survey::variants(recipe, word, fields, false);
+            for values in recipe.sources.tasks_varying(&varying).map(|task| recipe.values(task, 1)) {
+                visit_word(word, Expansion { fields, values, numbers })?;
+            }
+        }
+        return Ok(());
+    }
+    recipe.tasks().map(|task| recipe.sequence(task)).try_for_each(|task| {
+        let (script, values) = (recipe.script(task), recipe.values(task, 1));
+        let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::Exact };
+        script.words().iter().try_for_each(|word| visit_word(word, expansion))
+    })
 }

@@ -20,38 +20,31 @@ pub struct Mention {
     pub is_own: bool,
 }
 
-impl Recipe {
-    /// One for each of `paths`.
-    pub fn mentions(&self, number: TaskNumber, paths: &[&RelativePath]) -> Vec<Mention> {
-        let sequence = self.sequence(number);
-        let script = self.script(sequence);
-        let expansion = Expansion {
-            fields: script.fields(),
-            values: self.values(sequence, 1),
-            numbers: Numbers::AnySlot,
-        };
-        // With no command, each line is a task's argument.
-        let are_all_own = self.is_only_task() || self.command.is_empty();
-        let (mut written, mut appended, mut own) = (Vec::new(), Vec::new(), Vec::new());
-        for word in script.words() {
-            let is_definite = word.atoms.iter().any(|atom| *atom != Atom::Unknown);
-            match word.role {
-                Role::Written if is_definite => written.extend(word.paths(expansion)),
-                Role::Appended => appended.extend(word.paths(expansion)),
-                _ => {}
-            }
-            if word.is_known() && (are_all_own || word.field_indices().next().is_some()) {
-                own.extend(word.names(expansion).iter().filter_map(Glob::with_any_ending));
-            }
+pub(crate) fn mentions(recipe: &Recipe, number: TaskNumber, paths: &[&RelativePath]) -> Vec<Mention> {
+    let sequence = recipe.sequence(number);
+    let script = recipe.script(sequence);
+    let expansion =
+        Expansion { fields: script.fields(), values: recipe.values(sequence, 1), numbers: Numbers::AnySlot };
+    // With no command, each line is a task's argument.
+    let are_all_own = recipe.is_only_task() || recipe.command.is_empty();
+    let (mut written, mut appended, mut own) = (Vec::new(), Vec::new(), Vec::new());
+    for word in script.words() {
+        let is_definite = word.atoms.iter().any(|atom| *atom != Atom::Unknown);
+        match word.role {
+            Role::Written if is_definite => written.extend(word.paths(expansion)),
+            Role::Appended => appended.extend(word.paths(expansion)),
+            _ => {}
         }
-        let inputs = self.task(number, 1).inputs;
-        let sent: HashMap<_, _> = inputs.iter().map(|input| (&input.path, &input.kind)).collect();
-        let mention = |path: &RelativePath| {
-            let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(path.as_bytes()));
-            let sent =
-                if let Some(InputKind::File { blob, .. }) = sent.get(path) { Some(*blob) } else { None };
-            Mention { sent, is_truncated: among(&written) && !among(&appended), is_own: among(&own) }
-        };
-        paths.iter().map(|path| mention(path)).collect()
+        if word.is_known() && (are_all_own || word.field_indices().next().is_some()) {
+            own.extend(word.names(expansion).iter().filter_map(Glob::with_any_ending));
+        }
     }
+    let inputs = recipe.task(number, 1).inputs;
+    let sent: HashMap<_, _> = inputs.iter().map(|input| (&input.path, &input.kind)).collect();
+    let mention = |path: &RelativePath| {
+        let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(path.as_bytes()));
+        let sent = if let Some(InputKind::File { blob, .. }) = sent.get(path) { Some(*blob) } else { None };
+        Mention { sent, is_truncated: among(&written) && !among(&appended), is_own: among(&own) }
+    };
+    paths.iter().map(|path| mention(path)).collect()
 }

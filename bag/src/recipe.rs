@@ -6,26 +6,30 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bstr::BString;
+use potluck_project::{Effect, Inherited, Sharing};
 use potluck_proto::checkpoint::Checkpointing;
 use potluck_proto::{
-    Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures, NodeId, Outside,
-    RelativePath, Task, TaskDetails, TaskNumber, TaskSet, limits,
+    Attributes, Bag, Blob, Command, Fate, Feature, Features, HomeContext, Input, InputKind, JobFeatures,
+    NodeId, OutputFile, Outside, RelativePath, Task, TaskDetails, TaskNumber, TaskSet, limits,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::details::InputDetails;
 use crate::disk::as_path;
+use crate::draft::{self, Draft};
 use crate::extras::Extras;
 use crate::field::{Field, Syntax, Values};
 use crate::glob::{Glob, Step};
-use crate::placement;
+use crate::inherit::{self, EarlierOutputs, InheritError, Legacy};
+use crate::mention::{self, Mention};
 use crate::remaining::Remaining;
 use crate::script::Script;
 use crate::searches::Searches;
-use crate::shared::Project;
+use crate::shared::{self, Project};
 use crate::snapshot::Snapshot;
 use crate::source::Sources;
 use crate::word::{Atom, Expansion, Numbers, Role, Word};
+use crate::{part, placement};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recipe {
@@ -233,6 +237,81 @@ impl Recipe {
     /// The task's arguments, one for each cell.
     pub fn arguments(&self, task: TaskNumber) -> Vec<BString> {
         self.sources.cells(task)
+    }
+
+    /// One for each of `paths`.
+    pub fn mentions(&self, number: TaskNumber, paths: &[&RelativePath]) -> Vec<Mention> {
+        mention::mentions(self, number, paths)
+    }
+
+    /// What would make the same tasks from the files as they are now. Give the new recipe to [`Self::renewed`].
+    pub fn redraft(&self) -> Draft {
+        draft::redraft(self)
+    }
+
+    /// Leaves the same tasks out of `fresh` as this one does.
+    pub fn renewed(&self, mut fresh: Self) -> Self {
+        fresh.home_only = self.remaining.renumber(&fresh.home_only());
+        Self { remaining: self.remaining.clone(), ..fresh }
+    }
+
+    /// With the inputs of `other`, which is the same job once it has inherited.
+    pub fn with_inputs_of(self, other: Self) -> Self {
+        Self { snapshot: other.snapshot, searches: Default::default(), details: other.details, ..self }
+    }
+
+    pub fn inherit(&mut self, outputs: &BTreeMap<RelativePath, Legacy>) -> Result<(), InheritError> {
+        let outputs: BTreeMap<_, _> =
+            outputs.iter().map(|(path, legacy)| (path.as_bytes(), *legacy)).collect();
+        self.inherit_from(&outputs)
+    }
+
+    pub fn inherit_from(&mut self, outputs: &impl EarlierOutputs) -> Result<(), InheritError> {
+        inherit::inherit_from(self, outputs)
+    }
+
+    pub fn sharing(&self) -> Option<&Sharing> {
+        self.project.as_ref().map(|project| &project.sharing)
+    }
+
+    pub fn set_sharing(&mut self, sharing: Sharing) {
+        shared::set_sharing(self, sharing)
+    }
+
+    /// The absolute folder that it was submitted from.
+    pub fn folder(&self) -> &[u8] {
+        &self.folder
+    }
+
+    /// The files of a task in a shared project, each with its absolute path and how the command names it.
+    pub fn effects<'a>(
+        &self,
+        number: TaskNumber,
+        files: impl IntoIterator<Item = &'a OutputFile>,
+    ) -> Vec<Effect<'a>> {
+        shared::effects(self, number, files)
+    }
+
+    /// It makes the very same task, under the same number.
+    pub fn only(&self, task: TaskNumber) -> Self {
+        part::only(self, task)
+    }
+
+    /// Shows its tasks these changes to its shared project.
+    pub fn inherit_changes(&mut self, changes: Vec<(BString, Inherited, Attributes)>) {
+        self.extras.inherited = changes;
+        self.extras.handed_on = self.extras.inherited_blobs().max_by_key(|blob| blob.size);
+        self.sharing().cloned().into_iter().for_each(|sharing| self.set_sharing(sharing));
+    }
+
+    /// Notes the largest of the plain files that it has and `before` had not.
+    pub fn note_handed_on(&mut self, before: &Self) {
+        part::note_handed_on(self, before)
+    }
+
+    /// Turns the snapshot of its [`sharing`](Self::sharing) into what its tasks see.
+    pub fn apply_inherited(&self, snapshot: &mut potluck_project::Snapshot) {
+        part::apply_inherited(self, snapshot)
     }
 
     /// The error says why the task's folder for checkpoints will not do.

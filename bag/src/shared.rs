@@ -23,7 +23,7 @@ const OUTSIDE_PATHS_NOTED: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Project {
-    sharing: Sharing,
+    pub sharing: Sharing,
     pub terms: Arc<ViewTerms>,
 }
 
@@ -50,7 +50,7 @@ impl Draft {
             Ok(())
         };
         if recipe.remaining.count() > 0 {
-            recipe.each_named(&mut note)?;
+            crate::inherit::each_named(&recipe, &mut note)?;
         }
         recipe.details = Some(InputDetails::of_caller());
         recipe.set_sharing(sharing);
@@ -64,71 +64,59 @@ fn in_real_folder(path: &[u8]) -> Option<BString> {
     Some(join(as_bytes(&as_path(folder).canonicalize().ok()?), name))
 }
 
-impl Recipe {
-    pub fn sharing(&self) -> Option<&Sharing> {
-        self.project.as_ref().map(|project| &project.sharing)
-    }
+pub(crate) fn set_sharing(recipe: &mut Recipe, sharing: Sharing) {
+    // Hosts tell a job's views apart by this time, and a task that has inherited needs one of its own.
+    let offset = if recipe.extras.inherited.is_empty() { 0 } else { recipe.tasks().start.cast_signed() };
+    let terms = sharing.scope.terms(&recipe.folder, sharing.taken.saturating_add(offset)).into();
+    recipe.project = Some(Project { sharing, terms });
+}
 
-    pub fn set_sharing(&mut self, sharing: Sharing) {
-        // Hosts tell a job's views apart by this time, and a task that has inherited needs one of its own.
-        let offset = if self.extras.inherited.is_empty() { 0 } else { self.tasks().start.cast_signed() };
-        let terms = sharing.scope.terms(&self.folder, sharing.taken.saturating_add(offset)).into();
-        self.project = Some(Project { sharing, terms });
-    }
-
-    /// The absolute folder that it was submitted from.
-    pub fn folder(&self) -> &[u8] {
-        &self.folder
-    }
-
-    /// The files of a task in a shared project, each with its absolute path and how the command names it.
-    pub fn effects<'a>(
-        &self,
-        number: TaskNumber,
-        files: impl IntoIterator<Item = &'a OutputFile>,
-    ) -> Vec<Effect<'a>> {
-        let sequence = self.sequence(number);
-        let (script, values) = (self.script(sequence), self.values(sequence, 1));
-        let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::AnySlot };
-        let rooted = |glob: &Glob| glob.rooted(&self.folder);
-        // A word such as `.` vouches for nothing.
-        let narrow = |globs: Vec<Glob>| {
-            Vec::from_iter(globs.iter().map(rooted).filter(|glob| !glob.covers(&self.folder[1..])))
-        };
-        let are_all_own = self.is_only_task() || self.command.is_empty();
-        let [mut redirected, mut replaced, mut begun, mut own] = [const { Vec::new() }; 4];
-        for word in script.words() {
-            let varies = word.is_known() && word.field_indices().next().is_some();
-            if matches!(word.role, Role::Written | Role::Appended)
-                && word.atoms.iter().any(|atom| *atom != Atom::Unknown)
-            {
-                redirected.extend(narrow(word.paths(expansion)));
-            }
-            if word.atoms.first() == Some(&Atom::Unknown) {
-                continue;
-            }
-            let beginnings = narrow(word.names(expansion).iter().filter_map(Glob::with_any_ending).collect());
-            if varies {
-                replaced.extend(narrow(word.names(expansion)));
-            }
-            if varies || word.is_known() && are_all_own {
-                own.extend(beginnings.clone());
-            }
-            begun.extend(beginnings);
+pub(crate) fn effects<'a>(
+    recipe: &Recipe,
+    number: TaskNumber,
+    files: impl IntoIterator<Item = &'a OutputFile>,
+) -> Vec<Effect<'a>> {
+    let sequence = recipe.sequence(number);
+    let (script, values) = (recipe.script(sequence), recipe.values(sequence, 1));
+    let expansion = Expansion { fields: script.fields(), values, numbers: Numbers::AnySlot };
+    let rooted = |glob: &Glob| glob.rooted(&recipe.folder);
+    // A word such as `.` vouches for nothing.
+    let narrow = |globs: Vec<Glob>| {
+        Vec::from_iter(globs.iter().map(rooted).filter(|glob| !glob.covers(&recipe.folder[1..])))
+    };
+    let are_all_own = recipe.is_only_task() || recipe.command.is_empty();
+    let [mut redirected, mut replaced, mut begun, mut own] = [const { Vec::new() }; 4];
+    for word in script.words() {
+        let varies = word.is_known() && word.field_indices().next().is_some();
+        if matches!(word.role, Role::Written | Role::Appended)
+            && word.atoms.iter().any(|atom| *atom != Atom::Unknown)
+        {
+            redirected.extend(narrow(word.paths(expansion)));
         }
-        let outputs = Vec::from_iter(self.patterns(&self.templates().outputs, values).iter().map(rooted));
-        let effect = |file: &'a OutputFile| {
-            let path = Effect::unnamed(&self.folder, file).path;
-            let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(&path[1..]));
-            let naming = Naming {
-                by_out: among(&outputs),
-                by_redirection: among(&redirected),
-                by_replacement: among(&replaced),
-                after_word: among(&begun),
-                after_own_word: among(&own),
-            };
-            Effect { path, file, naming }
-        };
-        files.into_iter().map(effect).collect()
+        if word.atoms.first() == Some(&Atom::Unknown) {
+            continue;
+        }
+        let beginnings = narrow(word.names(expansion).iter().filter_map(Glob::with_any_ending).collect());
+        if varies {
+            replaced.extend(narrow(word.names(expansion)));
+        }
+        if varies || word.is_known() && are_all_own {
+            own.extend(beginnings.clone());
+        }
+        begun.extend(beginnings);
     }
+    let outputs = Vec::from_iter(recipe.patterns(&recipe.templates().outputs, values).iter().map(rooted));
+    let effect = |file: &'a OutputFile| {
+        let path = Effect::unnamed(&recipe.folder, file).path;
+        let among = |globs: &[Glob]| globs.iter().any(|glob| glob.covers(&path[1..]));
+        let naming = Naming {
+            by_out: among(&outputs),
+            by_redirection: among(&redirected),
+            by_replacement: among(&replaced),
+            after_word: among(&begun),
+            after_own_word: among(&own),
+        };
+        Effect { path, file, naming }
+    };
+    files.into_iter().map(effect).collect()
 }

@@ -82,21 +82,19 @@ pub fn survey(
     Ok(survey.findings)
 }
 
-impl Recipe {
-    /// How to expand the word, and the sources to go through, to meet every value that it can take.
-    pub(crate) fn variants(&self, word: &Word, fields: &[Field], exact: bool) -> (Numbers, Vec<usize>) {
-        let sources = &self.sources;
-        let used: Vec<_> = word.field_indices().map(|index| fields[index]).collect();
-        if !exact && used.iter().all(|field| is_number(*field, sources)) {
-            return (Numbers::Any, Vec::new());
-        }
-        let varying = used.iter().flat_map(|field| match field {
-            Field::Row(source, _) => *source..source + 1,
-            Field::Slot => 0..0,
-            Field::Cell(..) | Field::Computed(_) | Field::Task => 0..sources.len(),
-        });
-        (Numbers::AnySlot, varying.collect())
+/// How to expand the word, and the sources to go through, to meet every value that it can take.
+pub(crate) fn variants(recipe: &Recipe, word: &Word, fields: &[Field], exact: bool) -> (Numbers, Vec<usize>) {
+    let sources = &recipe.sources;
+    let used: Vec<_> = word.field_indices().map(|index| fields[index]).collect();
+    if !exact && used.iter().all(|field| is_number(*field, sources)) {
+        return (Numbers::Any, Vec::new());
     }
+    let varying = used.iter().flat_map(|field| match field {
+        Field::Row(source, _) => *source..source + 1,
+        Field::Slot => 0..0,
+        Field::Cell(..) | Field::Computed(_) | Field::Task => 0..sources.len(),
+    });
+    (Numbers::AnySlot, varying.collect())
 }
 
 impl Survey<'_, '_> {
@@ -106,7 +104,7 @@ impl Survey<'_, '_> {
             [("--in", &templates.inputs, Reach::Asked), ("--out", &templates.outputs, Reach::Folders)]
         {
             for word in words {
-                let (numbers, varying) = recipe.variants(word, &templates.fields, reach == Reach::Asked);
+                let (numbers, varying) = variants(recipe, word, &templates.fields, reach == Reach::Asked);
                 for task in recipe.sources.tasks_varying(&varying) {
                     let expansion =
                         Expansion { fields: &templates.fields, values: recipe.values(task, 1), numbers };
@@ -152,7 +150,7 @@ impl Survey<'_, '_> {
             return Ok(());
         };
         for word in script.words() {
-            let (numbers, varying) = recipe.variants(word, script.fields(), false);
+            let (numbers, varying) = variants(recipe, word, script.fields(), false);
             let (mut some_stay, mut all_stay) = (false, true);
             for task in recipe.sources.tasks_varying(&varying) {
                 let stays = self.word(word, script.fields(), task, numbers)?;
