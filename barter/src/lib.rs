@@ -49,10 +49,8 @@ pub struct Barter {
     resumes: Option<Time>,
 }
 
-/// Time stands still while a node's own buyer and seller talk. After so many rounds they are passing a slot back and
-/// forth, and whoever holds it gets to use it.
-const ROUNDS_TO_SETTLE: usize = 64;
-/// If even that does not settle them, they pause, so that the node goes on serving.
+/// Time stands still while a node's own buyer and seller talk. After so many rounds they pause, so that the node goes
+/// on serving.
 const ROUNDS_AT_ONCE: usize = 256;
 const PAUSE_AFTER_ROUNDS: std::time::Duration = std::time::Duration::from_millis(50);
 
@@ -225,10 +223,7 @@ impl Barter {
             self.seller.remove_machine(&mut self.context, worker);
         }
         self.resumes = Some(self.context.now + PAUSE_AFTER_ROUNDS);
-        for round in 0..ROUNDS_AT_ONCE {
-            if round >= ROUNDS_TO_SETTLE {
-                self.seller.fill_held_slots(&mut self.context);
-            }
+        for _ in 0..ROUNDS_AT_ONCE {
             self.seller.decide(&mut self.context);
             if self.talk_to_self() {
                 continue;

@@ -13,6 +13,7 @@ use potluck_proto::{AttemptId, Blob, Message, NodeId, Outcome, RunId, Task, Time
 use super::contract::{Contract, ContractKey, Steering};
 use super::machines::Machines;
 use super::runs::Runs;
+use super::slots::Slot;
 use crate::context::Context;
 use crate::timing::{GRACE, HEARTBEAT, LEASE};
 
@@ -128,25 +129,26 @@ impl Attempts {
             .then_some(ContractKey { buyer, id: hosted.ticket.order })
     }
 
-    /// Fills the contract's vacant slots from its queue.
+    /// Fills the chosen ones of the contract's vacant slots from its queue.
     pub fn start_queued(
         &mut self,
         context: &mut Context,
         contract: &mut Contract,
         machines: &mut Machines,
         runs: &mut Runs,
+        is_chosen: impl Fn(&Slot) -> bool,
     ) {
         let (buyer, can_wait) = (contract.key.buyer, contract.has_long_queue());
         let Some(held) = self.buyers.get_mut(&buyer) else { return };
         let Contract { request, slots, queue, expires, .. } = contract;
         let order = &request.order;
-        for slot in slots.vacant() {
+        for slot in slots.vacant().filter(|slot| is_chosen(slot)) {
             let ready = queue.iter().enumerate().find_map(|(index, id)| Some((index, *id, held.ready(id)?)));
             let Some((index, attempt, (task, time))) = ready else { break };
             let Some(units) = machines.admit(slot.booking, context.now, *expires) else { continue };
             let Some(machine) = machines.get(slot.machine()) else { continue };
             queue.remove(index);
-            (slot.attempt, slot.since) = (Some(attempt), context.now);
+            (slot.attempt, slot.since, slot.is_unused) = (Some(attempt), context.now, false);
             let launch = Launch {
                 buyer,
                 attempt,

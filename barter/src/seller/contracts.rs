@@ -240,6 +240,11 @@ impl Contracts {
         self.changed.insert(key);
     }
 
+    pub fn changed_with_unused_slots(&self) -> Vec<ContractKey> {
+        let has_unused = |contract: &&Contract| contract.slots.all().iter().any(|slot| slot.is_unused);
+        self.changed.iter().filter_map(|key| self.get(*key)).filter(has_unused).map(|it| it.key).collect()
+    }
+
     pub fn take_changed(&mut self) -> BTreeSet<ContractKey> {
         std::mem::take(&mut self.changed)
     }

@@ -321,6 +321,11 @@ impl Seller {
             self.heartbeat(context);
         }
         let Self { machines, contracts, allocation, attempts, runs, .. } = self;
+        // A slot is used once before it is dealt again, or two orders could pass it back and forth for ever.
+        for key in contracts.changed_with_unused_slots() {
+            let Some(contract) = contracts.get_mut(key) else { continue };
+            attempts.start_queued(context, contract, machines, runs, |slot| slot.is_unused);
+        }
         let has_new_targets = allocation.deal_if_due(context, contracts, machines);
         if contracts.take_freed_slots() || has_new_targets {
             for steering in rebalancing::follow_targets(context, contracts, machines) {
@@ -329,7 +334,7 @@ impl Seller {
         }
         for key in contracts.take_changed() {
             let Some(contract) = contracts.get_mut(key) else { continue };
-            attempts.start_queued(context, contract, machines, runs);
+            attempts.start_queued(context, contract, machines, runs, |_| true);
             contract.announce(context, machines);
             for attempt in contract.take_unservable() {
                 attempts.hand_back(context, key.buyer, attempt, Return::NoSlot);
@@ -344,12 +349,6 @@ impl Seller {
         if !contracts.is_empty() || attempts.has_buyers() {
             self.next_heartbeat.get_or_insert(context.now + context.stretched(HEARTBEAT));
         }
-    }
-
-    /// Starts waiting attempts in the slots that their contracts hold, before those are dealt again.
-    pub fn fill_held_slots(&mut self, context: &mut Context) {
-        let Self { machines, contracts, attempts, runs, .. } = self;
-        contracts.iter_mut().for_each(|contract| attempts.start_queued(context, contract, machines, runs));
     }
 
     fn heartbeat(&mut self, context: &mut Context) {

@@ -19,6 +19,8 @@ pub struct Slot {
     pub attempt: Option<AttemptId>,
     /// When its attempt started.
     pub since: Time,
+    /// No attempt has started in it yet.
+    pub is_unused: bool,
     pub suspended: bool,
 }
 
@@ -57,7 +59,7 @@ impl Slots {
     }
 
     pub fn add(&mut self, now: Time, booking: Booking) {
-        self.held.push(Slot { booking, attempt: None, since: now, suspended: false });
+        self.held.push(Slot { booking, attempt: None, since: now, suspended: false, is_unused: true });
     }
 
     pub fn has_suspended(&self, machine: NodeId) -> bool {
