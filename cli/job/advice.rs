@@ -6,6 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use potluck_client::views::{JobView, TaskView};
 use potluck_client::{Job, JobNotice};
+use potluck_project::OUTDATED;
 use potluck_proto::checkpoint::NOT_SAVED;
 use potluck_proto::{STRANDED, State, printable};
 
@@ -99,7 +100,7 @@ fn obstacle_to_retry(job: &Job, first_failure: Option<&TaskView>) -> anyhow::Res
     if ["raise --", "over the limit of", "already made"].iter().any(|cause| reason.contains(cause)) {
         return Ok(Some("a job keeps its command and its limits; mend them, and submit it anew".into()));
     }
-    if reason.contains("has changed since the job was submitted") {
+    if reason.contains(OUTDATED) {
         return Ok(Some(format!("to run the failed tasks on the files as they are now: {fresh}")));
     } else if job.is_shared()? {
         let anew = format!("after any edit or `potluck share`, use {fresh}");

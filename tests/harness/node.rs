@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use potluck_node::network::NetworkSettings;
+use potluck_proto::{Key, frame};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -41,6 +43,23 @@ impl Node {
 
     pub fn home(&self) -> &Path {
         &self.home
+    }
+
+    /// For a member of its grid that the test itself plays, and that listens nowhere.
+    pub fn settings_for_member(&self, key: Key, name: &str) -> NetworkSettings {
+        let secret = potluck_config::Config::load(self.home()).unwrap().grid.secret.unwrap();
+        let (listen, advertise, admission) = Default::default();
+        NetworkSettings {
+            key,
+            name: name.into(),
+            secret,
+            listen,
+            advertise,
+            admission,
+            serves: false,
+            relays: false,
+            versions: frame::VERSIONS,
+        }
     }
 
     /// `host:port`. It and the id are known before the first start, and outlast a restart.

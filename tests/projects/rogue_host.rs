@@ -4,7 +4,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use potluck_node::network::{Event, Network, NetworkSettings};
+use potluck_node::network::{Event, Network};
 use potluck_node::transfer::Transfers;
 use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
@@ -30,19 +30,7 @@ impl Rogue {
         lab.bob.restart();
         let (runtime, key, site) =
             (Runtime::new().unwrap(), Key::from_seed([9; 32]), lab.bob.id().parse().unwrap());
-        let secret = potluck_config::Config::load(lab.bob.home()).unwrap().grid.secret.unwrap();
-        let (listen, advertise, admission) = Default::default();
-        let settings = NetworkSettings {
-            key: key.clone(),
-            name: "rogue".into(),
-            secret,
-            listen,
-            advertise,
-            admission,
-            serves: false,
-            relays: false,
-            versions: frame::VERSIONS,
-        };
+        let settings = lab.bob.settings_for_member(key.clone(), "rogue");
         let (network, mut events) = runtime.block_on(Network::start(settings)).unwrap();
         let transfers =
             runtime.block_on(async { Transfers::new(network.clone(), BlobStore::at("/nowhere"), key) });

@@ -10,19 +10,7 @@ use super::*;
 const HOSTILE_NAME: &str = "mal\x1b[2J\u{9b}31m\r\nlory";
 
 fn send_as_member(key: Key, node: &Node, messages: Vec<TradeMessage>) {
-    let secret = potluck_config::Config::load(node.home()).unwrap().grid.secret.unwrap();
-    let (listen, advertise, admission) = Default::default();
-    let settings = NetworkSettings {
-        key,
-        name: HOSTILE_NAME.into(),
-        secret,
-        listen,
-        advertise,
-        admission,
-        serves: false,
-        relays: false,
-        versions: 1..=1,
-    };
+    let settings = NetworkSettings { versions: 1..=1, ..node.settings_for_member(key, HOSTILE_NAME) };
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let (network, mut events) = Network::start(settings).await.unwrap();
         network.reach(node.address());

@@ -9,8 +9,8 @@ use potluck_engine::barter::FetchPurpose;
 use potluck_proto::message::site::Launch;
 use potluck_proto::message::view::ViewTerms;
 use potluck_proto::{
-    AttemptId, Blob, Hash, Input, InputKind, JobId, NodeId, RelativePath, Task, TaskDetails, Time, codec,
-    limits,
+    AttemptId, Blob, Ending, Hash, Input, InputKind, JobId, NodeId, RelativePath, Task, TaskDetails, Time,
+    codec, limits,
 };
 
 use super::machine::Machine;
@@ -60,6 +60,12 @@ pub(super) struct Fetch {
     pub attempt: AttemptId,
     pub blobs: Vec<Blob>,
     pub began: Time,
+}
+
+pub(super) enum Read {
+    Answered,
+    Waiting,
+    GivenUp(Ending),
 }
 
 /// Every machine's file store. They outlast crashes.
@@ -115,8 +121,20 @@ impl Peers<'_> {
         }
     }
 
+    /// A process in a shared project ends only once this is answered, or given up. Others make no read.
+    pub fn last_read(&self, reader: Node, launch: &Launch, waited: Duration) -> Option<Read> {
+        launch.task.view()?;
+        Some(if self.answer_read(reader, launch) {
+            Read::Answered
+        } else if waited < limits::VIEW_PATIENCE {
+            Read::Waiting
+        } else {
+            Read::GivenUp(Ending::HostFault("no answer".into()))
+        })
+    }
+
     /// Whether a task's read of its project is answered now. A worker asks through its site's peer.
-    pub fn answer_read(&self, mut reader: Node, launch: &Launch) -> bool {
+    fn answer_read(&self, mut reader: Node, launch: &Launch) -> bool {
         let id = |node: Node| self.endpoints[node].card.id;
         for asked in self.machines[reader.0].spec.site.map(id).into_iter().chain([launch.buyer]) {
             if asked != id(reader) {

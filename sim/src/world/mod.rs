@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 use agenda::{Agenda, Entry, Event};
 pub use disk::{Disk, JobDetails, StoredJob, Write};
 pub use files::FileUse;
-use files::{Fetch, Peers, Stores};
+use files::{Fetch, Peers, Read, Stores};
 use jobs::Submissions;
 pub use jobs::{Job, JobOptions, Script};
 use loader::{ForJobs, Loader};
@@ -43,7 +43,7 @@ use potluck_engine::{Engine, Input, Output, Settings, barter};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Role;
 use potluck_proto::{
-    Blob, Card, Command, Ending, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time, limits,
+    Blob, Card, Command, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time,
 };
 pub use processes::Process;
 use program::Program;
@@ -680,24 +680,21 @@ impl World {
         }
     }
 
-    /// A process in a shared project ends only once its last read is answered, or given up.
     fn finish(&mut self, node: Node, run: RunId) {
         let (now, peers) = (self.now(), Peers { machines: &self.machines, endpoints: &self.endpoints });
         let Some(process) = self.machines[node.0].processes.get(&run).filter(|it| it.is_due(now)) else {
             return;
         };
-        let (launch, waited) = (&process.launch, process.overdue(now));
-        if launch.task.view().is_some() {
-            if peers.answer_read(node, launch) {
-                self.agenda
-                    .notify(node, Notice::Read { buyer: self.node(launch.buyer), job: launch.attempt.job });
-            } else if waited < limits::VIEW_PATIENCE {
-                return self.agenda.schedule(now + files::RETRY, node, Event::Finish(run));
-            } else {
-                self.machines[node.0]
-                    .processes
-                    .entry(run)
-                    .and_modify(|it| it.ending = Ending::HostFault("no answer".into()));
+        let launch = &process.launch;
+        match peers.last_read(node, launch, process.overdue(now)) {
+            None => {}
+            Some(Read::Answered) => {
+                let read = Notice::Read { buyer: self.node(launch.buyer), job: launch.attempt.job };
+                self.agenda.notify(node, read);
+            }
+            Some(Read::Waiting) => return self.agenda.schedule(now + files::RETRY, node, Event::Finish(run)),
+            Some(Read::GivenUp(ending)) => {
+                self.machines[node.0].processes.entry(run).and_modify(|it| it.ending = ending);
             }
         }
         if let Some(exited) = self.exit(node, run) {
