@@ -11,6 +11,15 @@ x-node: &node
   <<: *image
   init: true
   restart: unless-stopped
+  # Once the grid has been closed, a node that has no list of members gets one by the invitation.
+  entrypoint:
+    - sh
+    - -ec
+    - |
+      test -z "$$0" || test -e /node/members || potluck join "$$0"
+      exec potluck "$$@"
+    - ${POTLUCK_INVITATION:-}
+  command: [node]
   depends_on:
     secret:
       condition: service_completed_successfully
@@ -50,6 +59,7 @@ services:
     environment:
       POTLUCK_GRID__SECRET_FILE: /grid/grid.secret
       POTLUCK_NODE__ROLE: contact
+      POTLUCK_NODE__ADVERTISE: contact:7450
     volumes: ["grid:/grid:ro", "contact:/node"]
 
   peer1:
@@ -97,18 +107,22 @@ services:
       - |
         POTLUCK_GRID__SECRET=$$(cat /grid/grid.secret)
         export POTLUCK_GRID__SECRET
+        test -z "$$0" || test -e /client/members || potluck --home /client join --name client "$$0" >&2
+        test ! -e /client/members || install -D -m 600 -o "$$(stat -c %u .)" -t /tmp/node /client/node.key /client/members
+        test ! -e /tmp/node || chown "$$(stat -c %u .)" /tmp/node
         exec setpriv --reuid "$$(stat -c %u .)" --regid "$$(stat -c %g .)" --clear-groups potluck "$$@"
-      - client
+      - ${POTLUCK_INVITATION:-}
     environment:
       HOME: /tmp
       POTLUCK_HOME: /tmp/node
       POTLUCK_GRID__CONTACTS: contact:7450
       POTLUCK_RESOURCES__CPUS: "0"
-    volumes: ["grid:/grid:ro", "${PWD:-.}:/work"]
+    volumes: ["grid:/grid:ro", "client:/client", "${PWD:-.}:/work"]
 
 volumes:
   grid:
   contact:
+  client:
   peer1:
   peer2:
   peer3:

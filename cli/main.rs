@@ -50,9 +50,9 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  potluck demo                   See a grid of four nodes at work
-  potluck run gzip ::: *.txt     Run a bag of tasks, with or without a grid
-  potluck init && potluck node   Start a grid";
+  potluck demo                            See a grid of four nodes at work
+  potluck run gzip ::: *.txt              Run a bag of tasks, with or without a grid
+  potluck init --closed && potluck node   Start a grid";
 
 #[derive(Subcommand)]
 enum Command {

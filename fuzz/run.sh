@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:-60}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(messages view expression template arguments token hours channel trace)
+((${#targets[@]})) || targets=(messages members view expression template arguments token hours channel trace)
 
 host=$(rustc --print host-tuple)
 coverage=(-Cpasses=sancov-module)
@@ -17,7 +17,7 @@ cp ../Cargo.lock .
 # Naming the target keeps the flags off build scripts.
 RUSTFLAGS=${coverage[*]} CARGO_BUILD_BUILD_DIR=target cargo build --target "$host" --target-dir target
 
-# Every released frame is a starting point for the targets `messages` and `view`.
+# Every released frame is a starting point for the targets `messages`, `members` and `view`.
 mkdir -p target/corpus/messages
 shopt -s nullglob
 {
@@ -26,6 +26,7 @@ shopt -s nullglob
 } | while read -r hex; do
     basenc --base16 --decode <<<"${hex^^}" >"target/corpus/messages/$(cksum <<<"$hex" | cut -d' ' -f1)"
 done
+cp -rT target/corpus/messages target/corpus/members
 cp -rT target/corpus/messages target/corpus/view
 
 status=0

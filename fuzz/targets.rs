@@ -3,6 +3,8 @@
 
 #[path = "../tests/parsers/checks.rs"]
 mod checks;
+#[path = "../tests/parsers/members.rs"]
+mod members;
 #[path = "../tests/parsers/view.rs"]
 mod view;
 
@@ -12,6 +14,7 @@ use bstr::ByteSlice;
 
 static CHECK: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("messages") => |bytes| checks::messages(bytes.split_str("\n\n")),
+    Ok("members") => |bytes| _ = members::frames(bytes.split_str("\n\n")),
     Ok("view") => |bytes| _ = view::answers(bytes.split_str("\n\n")),
     Ok("expression") => checks::expression,
     Ok("template") => checks::template,

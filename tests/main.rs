@@ -12,6 +12,7 @@ mod library;
 mod limits;
 mod long_jobs;
 mod manual;
+mod members;
 mod network;
 mod parsers;
 mod pipelines;

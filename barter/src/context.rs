@@ -8,6 +8,7 @@ use potluck_proto::{Features, Key, NodeId, Time};
 use rand_chacha::ChaCha8Rng;
 
 use crate::ledger::Ledger;
+use crate::lending::Lending;
 use crate::outbox::Outbox;
 use crate::policy::accountant::{self, Accountant};
 use crate::policy::{negotiator, scheduler};
@@ -22,6 +23,7 @@ pub struct Context {
     pub rng: ChaCha8Rng,
     /// What each machine of this site can do.
     pub site_features: BTreeMap<NodeId, Features>,
+    pub lending: Lending,
 }
 
 impl Context {

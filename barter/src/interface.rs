@@ -15,6 +15,7 @@ use potluck_proto::{
 };
 
 use crate::ledger::Account;
+use crate::lending::LendingTerms;
 
 /// What a peer is, and what it had on disk when it started.
 #[derive(Debug, Default)]
@@ -127,6 +128,23 @@ pub enum Input {
         run: RunId,
         blob: Blob,
     },
+    Lend(LendingTerms),
+    /// Comes before `Connected`, for a passing key that a member vouches for.
+    Passing {
+        key: NodeId,
+        member: NodeId,
+    },
+    /// The member that a user of this node stands for.
+    Client {
+        user: User,
+        member: NodeId,
+    },
+    /// The owner ends the guest that is this run of its own machine.
+    EvictRun(RunId),
+    /// The same for all of a member's guests.
+    EvictMember(NodeId),
+    /// The node will never be heard again. Its guests end, and its attempts at our tasks run elsewhere.
+    CutOff(NodeId),
 }
 
 #[derive(Debug)]

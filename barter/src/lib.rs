@@ -7,13 +7,14 @@ mod context;
 mod copy_fetch;
 mod interface;
 mod ledger;
+mod lending;
 mod outbox;
 pub mod policy;
 mod seller;
 mod site;
 pub mod timing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use buyer::Buyer;
 pub use buyer::{JobStatus, OpenTask, RunningAttempt};
@@ -24,12 +25,14 @@ pub use interface::{
 };
 use ledger::Ledger;
 pub use ledger::{Account, Conduct};
+pub use lending::{LendingTerms, MemberTerms};
 use outbox::Outbox;
 use potluck_proto::checkpoint::CheckpointMessage;
 use potluck_proto::message::{SiteMessage, TradeMessage};
 use potluck_proto::settings::BarterSettings;
 use potluck_proto::{
-    AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, Seat, TaskNumber, Time,
+    AttemptId, Blob, Card, JobId, JobTerms, Key, Listing, Message, NodeId, Offer, RunId, Seat, TaskNumber,
+    Time,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -69,6 +72,7 @@ impl Barter {
             out: Outbox::new(me),
             rng,
             site_features: BTreeMap::new(),
+            lending: Default::default(),
         };
         let buyer = Buyer::new(&mut context, origin.networked, origin.transient);
         Self { context, buyer, seller, workers: WorkerPool::default(), undecided: true, resumes: None }
@@ -87,6 +91,7 @@ impl Barter {
             Input::Lost(peer) => {
                 buyer.lose_connection(context, peer);
                 workers.lose_connection(peer);
+                context.lending.lose_connection(peer);
             }
             Input::Machine(listing) => seller.describe(context, context.me, *listing, false),
             Input::Offer { search, offer } => buyer.take_offer(context, search, offer),
@@ -140,6 +145,18 @@ impl Barter {
             },
             Input::Supplied(job) => buyer.take_supplies(context, job),
             Input::Saved { run, blob } => seller.take_saved(context, run, blob),
+            Input::Lend(terms) => seller.set_lending_terms(context, terms),
+            Input::Passing { key, member } => context.lending.note_passing(key, member),
+            Input::Client { user, member } => context.lending.note_client(user, member),
+            Input::EvictRun(run) => seller.evict_run(context, run),
+            Input::EvictMember(member) => seller.evict_member(context, member),
+            Input::CutOff(node) => {
+                seller.drop_buyer(context, node);
+                buyer.drop_seller(context, node);
+                if workers.dismiss(node) {
+                    seller.remove_machine(context, node);
+                }
+            }
             Input::Durable(sequence) => context.out.durable(sequence),
         }
     }
@@ -157,7 +174,7 @@ impl Barter {
             Message::Checkpoint(CheckpointMessage::OfRun { run, copy }) => {
                 self.workers.take_offered_copy(&mut self.context, from, run, copy)
             }
-            Message::Discovery(_) | Message::Tail(_) => {}
+            Message::Discovery(_) | Message::Tail(_) | Message::Members(_) => {}
         }
     }
 
@@ -306,6 +323,18 @@ impl Barter {
         self.seller.attempts().hosts(buyer, attempt)
     }
 
+    /// The other nodes that have work here, that have work of this node's, or that are its workers.
+    pub fn partners(&self) -> BTreeSet<NodeId> {
+        let machines = self.seller.machines().iter().map(|(id, _)| id);
+        let all = self.seller.attempts().buyers().chain(self.buyer.sellers()).chain(machines);
+        all.filter(|id| *id != self.context.me).collect()
+    }
+
+    /// The member whose task or probe the run is, unless that is this node's owner or one of its users.
+    pub fn guest_of(&self, run: RunId) -> Option<NodeId> {
+        self.seller.member_of(&self.context, run).filter(|member| *member != self.context.me)
+    }
+
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
         self.context.ledger.accounts()
     }
@@ -365,7 +394,7 @@ impl Barter {
     }
 
     /// The machine of this site that runs the buyer's attempt, and the run's id there.
-    pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, potluck_proto::RunId)> {
+    pub fn run_of(&self, buyer: NodeId, attempt: AttemptId) -> Option<(NodeId, RunId)> {
         self.seller.attempts().run_of(buyer, attempt)
     }
 

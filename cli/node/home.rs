@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use potluck_config::{CONFIG_FILE, create_private_file};
+use potluck_config::{CONFIG_FILE, Config, create_private_file};
+use potluck_node::members::{self, MemberList, Membership};
 use potluck_proto::Key;
+use potluck_resources::monitor;
 use serde_json::json;
 
 use crate::{Context, output};
@@ -27,21 +29,36 @@ fn parse_listen(address: &str) -> Result<String, String> {
     potluck_config::check_listen_address(address).map(|()| address.into())
 }
 
-pub fn init(context: &Context, args: HomeArgs) -> anyhow::Result<()> {
-    let key = create(&context.home, args, potluck_config::random_secret()?, &[])?;
+impl HomeArgs {
+    pub fn sets_listen(&self) -> bool {
+        self.listen.is_some()
+    }
+
+    /// What the node will be called.
+    pub fn name(&self, home: &Path) -> anyhow::Result<String> {
+        Ok(self.name.clone().or(Config::load(home)?.node.name).unwrap_or_else(monitor::host_name))
+    }
+}
+
+pub fn init(context: &Context, args: HomeArgs, is_closed: bool) -> anyhow::Result<()> {
+    let key = prepare(&context.home)?;
+    let found = || members::found(&key, [(key.id(), args.name(&context.home)?)].into(), None);
+    let list = is_closed.then(found).transpose()?;
+    create(&context.home, args, potluck_config::random_secret()?, &[], list)?;
     if context.json {
         output::json(&json!({ "home": context.home.to_string_lossy(), "id": key.id() }))?;
     }
     output::notice(format_args!(
-        "made a new grid, with this node's home in {}\n\
+        "made a new {}, with this node's home in {}\n\
          Start the node with `potluck node`, then let others in with `potluck invite`.",
+        if is_closed { "closed grid that you are the admin of" } else { "grid" },
         context.home.display()
     ));
     Ok(())
 }
 
-/// A key that is already there is kept, since the node's standing with its peers hangs on it.
-pub fn create(home: &Path, args: HomeArgs, secret: [u8; 32], contacts: &[String]) -> anyhow::Result<Key> {
+/// Fails unless a new home can be made. A key that is there is kept, since the node's standing with its peers hangs on it.
+pub fn prepare(home: &Path) -> anyhow::Result<Key> {
     potluck_node::home_machine::check(home)?;
     for path in [home.join(CONFIG_FILE), home.join(SECRET_FILE)] {
         ensure!(
@@ -51,11 +68,29 @@ pub fn create(home: &Path, args: HomeArgs, secret: [u8; 32], contacts: &[String]
             path.display()
         );
     }
-    let key = potluck_config::load_or_create_key(home)?;
+    Ok(potluck_config::load_or_create_key(home)?)
+}
+
+/// The list goes first, so that a crash leaves no home of a closed grid without it. It replaces an earlier grid's.
+pub fn create(
+    home: &Path,
+    args: HomeArgs,
+    secret: [u8; 32],
+    contacts: &[String],
+    list: Option<MemberList>,
+) -> anyhow::Result<()> {
+    if list.is_some() || home.join(members::LIST_FILE).exists() {
+        members::write(home, &list.map(Membership::of).unwrap_or_default())?;
+    }
     create_private_file(&home.join(SECRET_FILE), &format!("{}\n", hex::encode(secret)))?;
     create_private_file(&home.join(CONFIG_FILE), &config_text(args, contacts))?;
     potluck_node::doctor::gpu_advice(home).into_iter().for_each(output::notice);
-    Ok(key)
+    Ok(())
+}
+
+/// Undoes [`create`].
+pub fn remove(home: &Path) -> std::io::Result<()> {
+    [CONFIG_FILE, SECRET_FILE].into_iter().try_for_each(|file| std::fs::remove_file(home.join(file)))
 }
 
 fn config_text(args: HomeArgs, contacts: &[String]) -> String {

@@ -1,25 +1,103 @@
-//! `invite`: puts the grid secret, and the addresses at which a newcomer can reach the grid, in a token.
+//! `invite`: puts a way into the grid, and the addresses at which a newcomer can reach it, in a token.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use potluck_client::ClientError;
-use potluck_config::{Config, Invitation};
+use potluck_config::{ClosedInvitation, Config, Invitation};
+use potluck_node::members::{self, MemberList, invitations};
 use potluck_proto::limits;
+use potluck_proto::units::{count, parse_duration};
 use serde_json::json;
 
-use crate::{Context, output};
+use crate::Context;
+use crate::output::{self, local_time};
 
-pub fn invite(context: &Context) -> anyhow::Result<()> {
+const DEFAULT_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(clap::Args)]
+pub struct InviteArgs {
+    /// In a closed grid, how long the token works [default: 1d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    expires: Option<Duration>,
+
+    /// In a closed grid, how many machines may join with it [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=limits::MEMBERS as i64))]
+    uses: Option<u32>,
+
+    /// Make no token, and end all that this node has made for a closed grid
+    #[arg(long, conflicts_with_all = ["expires", "uses"])]
+    revoke: bool,
+}
+
+pub fn invite(context: &Context, args: InviteArgs) -> anyhow::Result<()> {
     let config = Config::load(&context.home)?;
     let secret = config.grid.secret.with_context(|| {
-        format!("{} belongs to no grid; start one with `potluck init`", context.home.display())
+        format!("{} belongs to no grid; start one with `potluck init --closed`", context.home.display())
     })?;
+    match members::read(&context.home)?.list() {
+        Some(list) if args.revoke => revoke(context, list),
+        Some(list) => invite_to_closed(context, &config, secret, list, args),
+        None => {
+            ensure!(
+                args.expires.is_none() && args.uses.is_none() && !args.revoke,
+                "this grid is open, so a token is its secret and cannot be limited; `potluck members close` changes that"
+            );
+            let addresses = addresses(context, &config, config.discovery.serve_contacts)?;
+            let token = Invitation { secret, addresses: addresses.clone() }.to_token();
+            let json = json!({ "token": token, "addresses": addresses });
+            hand_out(
+                context,
+                &token,
+                &addresses,
+                json,
+                "The token holds the grid secret, so send it privately.",
+            )
+        }
+    }
+}
+
+fn invite_to_closed(
+    context: &Context,
+    config: &Config,
+    secret: [u8; 32],
+    list: &MemberList,
+    args: InviteArgs,
+) -> anyhow::Result<()> {
+    let admin = potluck_config::load_or_create_key(&context.home)?.id();
+    list.check_author(admin)?;
+    let (life, uses) = (args.expires.unwrap_or(DEFAULT_LIFE), args.uses.unwrap_or(1));
+    ensure!(!life.is_zero(), "--expires must be longer than no time at all");
+    let serves = config.discovery.serve_contacts || config.discovery.contacts.is_empty();
+    let addresses = addresses(context, config, serves)?;
+    let (seed, expires) = invitations::make(&context.home, list, life, uses)?;
+    let fingerprint = ClosedInvitation::fingerprint_of(&secret);
+    let token = ClosedInvitation { admin, seed, fingerprint, addresses: addresses.clone() }.to_token();
+    let terms = format!(
+        "The token admits {} until {}, while this node is running. Send it privately.",
+        count(uses.into(), "machine"),
+        local_time(expires, "%F %T")
+    );
+    let json = json!({ "token": token, "addresses": addresses, "expires": expires, "uses": uses });
+    hand_out(context, &token, &addresses, json, &terms)
+}
+
+fn revoke(context: &Context, list: &MemberList) -> anyhow::Result<()> {
+    let revoked = invitations::revoke_all(&context.home, list)?;
+    output::notice(format_args!("revoked {}", count(revoked as u64, "invitation")));
+    if context.json {
+        output::json(&json!({ "revoked": revoked }))?;
+    }
+    Ok(())
+}
+
+/// A worker, or a node that introduces nobody, is no way in itself.
+fn addresses(context: &Context, config: &Config, is_way_in: bool) -> anyhow::Result<Vec<String>> {
     let own = match context.connect() {
-        // A worker, or a node that introduces nobody, is no way in.
-        _ if !config.discovery.serve_contacts => Vec::new(),
+        _ if !is_way_in => Vec::new(),
         Ok(mut node) => shortened(&node.status()?.addresses),
-        Err(ClientError::NotRunning(_)) => configured(&config)?,
+        Err(ClientError::NotRunning(_)) => configured(config)?,
         Err(error) => return Err(error.into()),
     };
     let addresses = usable(own, &config.discovery.contacts);
@@ -30,17 +108,24 @@ pub fn invite(context: &Context) -> anyhow::Result<()> {
     if addresses.iter().all(|address| is_loopback(address)) {
         output::notice("this token works only on this machine; for others, set [node] listen or advertise");
     }
-    let invitation = Invitation { secret, addresses };
-    let token = invitation.to_token();
+    Ok(addresses)
+}
+
+fn hand_out(
+    context: &Context,
+    token: &str,
+    addresses: &[String],
+    json: serde_json::Value,
+    terms: &str,
+) -> anyhow::Result<()> {
     ensure!(token.len() <= limits::TOKEN_BYTES, "the addresses do not fit a token; list fewer contacts");
     if context.json {
-        return Ok(output::json(&json!({ "token": token, "addresses": invitation.addresses }))?);
+        return Ok(output::json(&json)?);
     }
     output::line(token)?;
     output::notice(format_args!(
-        "run `potluck join TOKEN` on a machine that can reach {}\n\
-         The token holds the grid secret, so send it privately.",
-        invitation.addresses.join(" or ")
+        "run `potluck join TOKEN` on a machine that can reach {}\n{terms}",
+        addresses.join(" or ")
     ));
     Ok(())
 }

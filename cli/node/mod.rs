@@ -7,12 +7,15 @@ mod home;
 mod inspect;
 mod invite;
 mod join;
+mod lender;
 mod log_filter;
+mod members;
 mod steer;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use potluck_client::members::ListChange;
 
 use crate::Context;
 
@@ -21,13 +24,36 @@ pub use inspect::ledger;
 #[derive(Subcommand)]
 pub enum NodeCommand {
     /// Start a new grid: make a home with a key, a grid secret and a config.toml
-    #[command(after_help = "Example:\n  potluck init --name ada-lab && potluck node")]
-    Init(home::HomeArgs),
+    #[command(after_help = "Example:\n  potluck init --closed --name ada-lab && potluck node")]
+    Init {
+        /// Admit only those whom an admin invites, with this node as the first admin
+        #[arg(long)]
+        closed: bool,
+
+        #[command(flatten)]
+        home: home::HomeArgs,
+    },
 
     /// Print a token that lets another machine join this grid
-    #[command(after_help = "The token holds the grid secret, so send it privately.\n\n\
-        Example:\n  potluck invite | ssh lab-b potluck join -")]
-    Invite,
+    #[command(
+        after_help = "Send the token privately. In an open grid it holds the grid secret, and never expires.\n\n\
+        Example:\n  potluck invite | ssh lab-b potluck join -"
+    )]
+    Invite(invite::InviteArgs),
+
+    /// List the members of a closed grid, close a grid, or make an admin
+    #[command(after_help = "Example:\n  potluck members")]
+    Members {
+        #[command(subcommand)]
+        command: Option<members::MembersCommand>,
+    },
+
+    /// Put a member out of a closed grid, everywhere, and end its guests
+    #[command(after_help = "Its key can never be admitted again.\n\nExample:\n  potluck expel lab-b")]
+    Expel {
+        #[arg(value_name = "NAME_OR_ID")]
+        member: String,
+    },
 
     /// Make a home from an invitation, try its contacts, and show what this node will lend
     #[command(after_help = "Example:\n  potluck join - < invitation.txt && potluck node")]
@@ -78,6 +104,31 @@ pub enum NodeCommand {
     #[command(after_help = "Example:\n  potluck reservations")]
     Reservations,
 
+    /// List the other members' tasks that run on this machine
+    #[command(after_help = "Example:\n  potluck guests --all")]
+    Guests {
+        /// Also list those that have ended
+        #[arg(long)]
+        all: bool,
+    },
+
+    /// End one guest, or all of a member's; their tasks run elsewhere
+    #[command(after_help = "Example:\n  potluck evict 17")]
+    Evict {
+        /// A guest's id from `potluck guests`, or a member's name or id
+        #[arg(value_name = "ID_OR_MEMBER")]
+        target: String,
+    },
+
+    /// Show or free the files that this node holds for others
+    #[command(
+        after_help = "Your own jobs' files and the results of --cache are no part of it.\n\nExample:\n  potluck cache"
+    )]
+    Cache {
+        #[command(subcommand)]
+        command: Option<lender::CacheCommand>,
+    },
+
     /// Take the machine back from guests until `resume`, also across restarts
     #[command(after_help = "Example:\n  potluck pause && make -j8; potluck resume")]
     Pause,
@@ -112,8 +163,13 @@ pub enum NodeCommand {
 impl NodeCommand {
     pub fn run(self, context: &Context) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Init(args) => home::init(context, args)?,
-            Self::Invite => invite::invite(context)?,
+            Self::Init { closed, home } => home::init(context, home, closed)?,
+            Self::Invite(args) => invite::invite(context, args)?,
+            Self::Members { command } => members::run(context, command)?,
+            Self::Expel { member } => members::change(context, ListChange::Expel(member))?,
+            Self::Guests { all } => lender::guests(context, all)?,
+            Self::Evict { target } => lender::evict(context, &target)?,
+            Self::Cache { command } => lender::cache(context, command)?,
             Self::Join(args) => join::join(context, args)?,
             Self::Node(args) => return daemon::run(context, args, None),
             Self::Worker { site, daemon } => return daemon::run(context, daemon, Some(site)),

@@ -13,6 +13,8 @@ use bstr::BString;
 use potluck_bag::{ExplicitTask, Extras, Recipe, WholeRecipe};
 use potluck_control::calls::{CallsOpening, Generation};
 use potluck_control::detailed::Detailed;
+use potluck_control::lending::{CacheView, GuestView};
+use potluck_control::members::{CandidateView, Closing, ListChange, ListChanged};
 use potluck_control::protocol::{
     CONTROL_VERSION, FIRST_VERSION, Reply, Request, UNREACHED_REFUSAL, VERSION_REFUSAL, socket_path,
     with_short_socket_path,
@@ -150,6 +152,36 @@ impl Client {
     /// What is held on this node, and for whom.
     pub fn reservations(&mut self) -> Result<Vec<ReservationView>> {
         self.ask(Request::Reservations)
+    }
+
+    /// The guests that run on this machine, and up to `ended` of the latest others. Oldest first.
+    pub fn guests(&mut self, ended: u64) -> Result<Vec<GuestView>> {
+        self.ask(Request::Guests { ended })
+    }
+
+    /// Tells the guest with this id to end, or those of the member with this name or id, and returns them.
+    pub fn evict(&mut self, guest_or_member: &str) -> Result<Vec<GuestView>> {
+        self.ask(Request::Evict(guest_or_member.into()))
+    }
+
+    /// What the node holds on disk for others.
+    pub fn cache(&mut self) -> Result<CacheView> {
+        self.ask(Request::Cache { clears: false })
+    }
+
+    /// Frees that, and returns what running guests still need.
+    pub fn clear_cache(&mut self) -> Result<CacheView> {
+        self.ask(Request::Cache { clears: true })
+    }
+
+    /// Makes this node the first admin of a list of members, and returns them.
+    pub fn close_grid(&mut self, closing: Closing) -> Result<Vec<CandidateView>> {
+        self.ask(Request::CloseGrid(closing))
+    }
+
+    /// Accepts an admin, makes one, or expels a member.
+    pub fn change_list(&mut self, change: ListChange) -> Result<ListChanged> {
+        self.ask(Request::ChangeList(change))
     }
 
     /// Takes the machine back from guests, or lends it again.

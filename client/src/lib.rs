@@ -69,7 +69,7 @@ pub use peek::Peek;
 pub use potluck_bag::{Array, DraftError};
 #[doc(hidden)]
 pub use potluck_control::protocol::TEMPORARY_NODE_COMMAND;
-pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, views};
+pub use potluck_control::{Bookmark, Cursor, Delivery, Find, Opening, Submission, lending, members, views};
 pub use potluck_project::Hold;
 pub use potluck_proto::{
     Amounts, Content, Favours, FileKind, Flaw, Halt, JobId, JobTerms, NodeId, RelativePath, Requirement,

@@ -14,7 +14,7 @@ use crate::address::{check_dial_address, check_listen_address, host_port};
 use crate::secret::parse_secret;
 use crate::show::{CpuShare, Show};
 use crate::value::Value;
-use crate::{Config, ConfigError, Share, When};
+use crate::{Config, ConfigError, MemberConfig, Share, When};
 
 type Read<T> = Result<T, ConfigError>;
 
@@ -67,6 +67,7 @@ pub const KEYS: &[Key] = keys! { value;
     grid.f_max => config.discovery.shape.f_max = number(value, 1..=limits::INDEX_CUTS + limits::INDEX_DIVISIONS)?,
     grid.allow => config.grid.allow = ids(value)?,
     grid.deny => config.grid.deny = ids(value)?,
+    grid.admin => config.grid.admin = value.optional(|id| id.read(str::parse))?,
 
     resources.cpus => config.resources.cpus = value.optional(cpus)?,
     resources.memory => config.resources.memory = value.optional(size)?,
@@ -84,6 +85,7 @@ pub const KEYS: &[Key] = keys! { value;
     lend.isolate => config.lend.isolate = value.flag()?,
     lend.max_grace => config.lend.max_grace = period(value, 0..=3600)?,
     lend.probes => config.lend.probes = value.flag()?,
+    lend.members => config.lend.members = members(value)?,
 
     storage.cache => config.storage.cache = value.optional(size)?,
     storage.results => config.storage.results = size(value)?,
@@ -244,6 +246,36 @@ fn named<T>(value: &Value, most: usize, read: fn(&Value) -> Read<T>) -> Read<BTr
     };
     value.entries(most)?.into_iter().map(entry).collect()
 }
+
+/// In a variable, each term is written as `bob=cpus=2`, so a member may come twice.
+fn members(value: &Value) -> Read<BTreeMap<String, MemberConfig>> {
+    let mut members = BTreeMap::<String, MemberConfig>::new();
+    for (member, terms) in value.entries(limits::CONFIGURED_PEERS)? {
+        check_name(&member).map_err(|problem| terms.fault(problem))?;
+        if member.starts_with(ID_PREFIX) {
+            member.parse::<NodeId>().map_err(|problem| terms.fault(problem))?;
+        }
+        let example = || {
+            terms.fault(format_args!(
+                "give a member's terms as in {member:?} = {{ cpus = 2, network = true }}"
+            ))
+        };
+        let config = members.entry(member.clone()).or_default();
+        for (name, term) in terms.entries(usize::MAX).map_err(|_| example())? {
+            match name.as_str() {
+                "cpus" => config.cpus = Some(share(&term, |value| cpus(value).map(u64::from))?),
+                "network" => config.network = Some(term.flag()?),
+                _ => return Err(term.fault(format_args!(
+                    "{name:?} is not a term for one member, which are cpus and network; a name with a dot needs quotes"
+                ))),
+            }
+        }
+    }
+    Ok(members)
+}
+
+/// How every node's id begins.
+const ID_PREFIX: &str = "12D3KooW";
 
 type Counted = BTreeMap<String, u32>;
 

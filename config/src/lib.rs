@@ -18,9 +18,9 @@ pub use hours::Hours;
 pub use keys::{check_name, parse_ttl};
 pub use secret::{KEY_FILE, create_folder, create_private_file, load_or_create_key, random_secret};
 pub use settings::{
-    Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, NodeConfig, Origins,
-    ResourcesConfig, Share, StorageConfig, When,
+    Config, DEFAULT_HTTP_LISTEN, DEFAULT_LISTEN, GridConfig, HttpConfig, LendConfig, MemberConfig,
+    NodeConfig, Origins, ResourcesConfig, Share, StorageConfig, When,
 };
-pub use token::{Invitation, TokenError};
+pub use token::{ClosedInvitation, Invitation, Token, TokenError};
 
 pub const CONFIG_FILE: &str = "config.toml";

@@ -76,6 +76,8 @@ pub struct GridConfig {
     /// Empty admits every holder of the secret.
     pub allow: BTreeSet<NodeId>,
     pub deny: BTreeSet<NodeId>,
+    /// The key whose list of members the node accepts without being asked.
+    pub admin: Option<NodeId>,
 }
 
 impl fmt::Debug for GridConfig {
@@ -85,6 +87,7 @@ impl fmt::Debug for GridConfig {
             .field("secret_file", &self.secret_file)
             .field("allow", &self.allow)
             .field("deny", &self.deny)
+            .field("admin", &self.admin)
             .finish()
     }
 }
@@ -115,6 +118,15 @@ pub struct LendConfig {
     pub probes: bool,
     /// The longest that a guest may take to save its checkpoint.
     pub max_grace: Duration,
+    /// Other terms for some members, by name or id.
+    pub members: BTreeMap<String, MemberConfig>,
+}
+
+/// `None` leaves the member with what `[lend]` gives everyone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemberConfig {
+    pub cpus: Option<Share>,
+    pub network: Option<bool>,
 }
 
 impl Default for LendConfig {
@@ -130,6 +142,7 @@ impl Default for LendConfig {
             isolate: true,
             probes: true,
             max_grace: limits::HOSTS_GRACE,
+            members: BTreeMap::new(),
         }
     }
 }

@@ -10,7 +10,7 @@ use potluck_proto::settings::{
 use potluck_proto::{Favours, NodeId, units};
 use toml::Value;
 
-use crate::{Share, When};
+use crate::{MemberConfig, Share, When};
 
 pub trait Show {
     fn show(&self) -> Value;
@@ -60,6 +60,11 @@ show! {
     CpuShare => |share| match share.0 {
         Share::Amount(cpus) => Value::Integer(cpus as i64),
         percent => percent.show(),
+    };
+    MemberConfig => |terms| {
+        let (cpus, network) = (terms.cpus.map(|share| CpuShare(share).show()), terms.network.map(Value::from));
+        let given = [("cpus", cpus), ("network", network)].into_iter();
+        Value::Table(given.filter_map(|(name, term)| Some((name.into(), term?))).collect())
     };
     When => |when| match when {
         When::Always => "always".into(),

@@ -21,6 +21,8 @@
 
 pub mod calls;
 pub mod detailed;
+pub mod lending;
+pub mod members;
 pub mod protocol;
 mod stamp;
 mod v1;

@@ -19,11 +19,12 @@ use potluck_proto::{Blob, JobId, JobTerms, NodeId, RelativePath, Requirement, Ta
 use serde::{Deserialize, Serialize};
 
 use crate::calls::{CallsOpening, Generation};
+use crate::members::{Closing, ListChange};
 use crate::stamp::Stamp;
 
 /// This release's version. A node answers a greeting of version 2 or more with a `Reply<u32>` that holds
 /// its own version, whether that is higher or lower.
-pub const CONTROL_VERSION: u32 = 3;
+pub const CONTROL_VERSION: u32 = 4;
 /// That of release 0.1.0. Every node answers a greeting of this version with a `Reply<()>`.
 pub const FIRST_VERSION: u32 = 1;
 /// How a node of the first version refuses any other. The client then connects again with that one.
@@ -222,6 +223,21 @@ pub enum Request {
         job: JobId,
         supplies: Vec<(Want, BString)>,
     },
+
+    /// The running guests and up to `ended` of the latest others. The reply is a `Vec<GuestView>`, oldest first.
+    Guests {
+        ended: u64,
+    },
+    /// A guest's id, or a member's name or id. The reply is a `Vec<GuestView>` of those that were told to end.
+    Evict(String),
+    /// The reply is a `CacheView`, of what is left if it `clears`.
+    Cache {
+        clears: bool,
+    },
+    /// The reply is a `Vec<CandidateView>`.
+    CloseGrid(Closing),
+    /// The reply is `ListChanged`, once that is on disk.
+    ChangeList(ListChange),
 }
 
 impl Request {
@@ -286,6 +302,11 @@ impl Request {
             | Self::Clients
             | Self::Wanted { .. }
             | Self::Supply { .. } => 3,
+            Self::Guests { .. }
+            | Self::Evict(_)
+            | Self::Cache { .. }
+            | Self::CloseGrid(_)
+            | Self::ChangeList(_) => 4,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use potluck_client::{Client, ClientError, Node};
 use potluck_control::Find;
+use potluck_control::lending::GuestView;
 use potluck_control::views::{FoundView, TaskView};
 use potluck_proto::{JobId, limits};
 
@@ -31,6 +32,13 @@ impl Facts {
 
     pub fn node(&self) -> Result<Client, ClientError> {
         Client::connect(&self.home)
+    }
+
+    /// The guests that run here, and then the latest others, newest first.
+    pub fn guests(&self) -> Result<Vec<GuestView>> {
+        let mut guests = self.node()?.guests(limits::DASHBOARD_GUESTS)?;
+        guests.sort_by_key(|guest| (guest.state.has_ended(), std::cmp::Reverse(guest.id)));
+        Ok(guests)
     }
 
     /// The live nodes of the grid. A worker does not search, and has none.

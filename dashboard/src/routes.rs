@@ -101,6 +101,7 @@ fn route(access: &Access, facts: &Facts, request: &Parts) -> Result<Answer> {
         ["api", "ledger"] => json(facts.node()?.ledger()?),
         ["api", "ledger", "history"] => json(facts.node()?.ledger_history()?),
         ["api", "reservations"] => json(facts.node()?.reservations()?),
+        ["api", "guests"] => json(facts.guests()?),
         ["api", "jobs"] => json(facts.node()?.jobs()?),
         ["api", "jobs", job, ref part @ ..] => match job.parse() {
             Ok(job) => job_route(facts, request, job, part),

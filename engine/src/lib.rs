@@ -100,6 +100,14 @@ impl Engine {
         }
     }
 
+    /// The other nodes that this one has work for, or from.
+    pub fn partners(&self) -> Vec<NodeId> {
+        match self {
+            Self::Peer(peer) => peer.barter().partners().into_iter().collect(),
+            Self::Worker(worker) => worker.site().peer().into_iter().collect(),
+        }
+    }
+
     pub fn cpus(&self) -> barter::SiteCpus {
         match self {
             Self::Peer(peer) => peer.barter().cpus(),

@@ -4,4 +4,7 @@
 mod connections;
 pub mod transfer;
 
-pub use connections::{Admission, Event, Network, NetworkError, NetworkSettings, Stream, address, frame};
+pub use connections::{
+    Admission, Credentials, Event, Network, NetworkError, NetworkSettings, REFUSED_BY_LIST, Stream, address,
+    frame, redeem,
+};

@@ -68,9 +68,26 @@ impl Cache {
     /// Brings the files that are only cached within `limit` bytes of disk, the least recently used first.
     pub fn trim(&self, limit: u64) -> Result<()> {
         self.store.blobs().drop_old_partial_files();
+        let mut cached = self.only_cached()?;
+        cached.sort_by(|a, b| b.cmp(a));
+        let mut kept = 0;
+        cached.retain(|(_, size, _)| {
+            kept += size;
+            kept > limit
+        });
+        self.release(cached.into_iter().map(|(.., hash)| hash).collect())
+    }
+
+    /// The disk that the files take which no job keeps.
+    pub fn bytes(&self) -> Result<u64> {
+        Ok(self.only_cached()?.iter().map(|(_, size, _)| size).sum())
+    }
+
+    /// Each with its last use and its size.
+    fn only_cached(&self) -> Result<Vec<(SystemTime, u64, Hash)>> {
         let folder = self.store.blobs().folder();
         let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
-        let mut cached: Vec<(SystemTime, u64, Hash)> = Vec::new();
+        let mut cached = Vec::new();
         for entry in entries.flatten() {
             if let Some(hash) = entry.file_name().to_str().and_then(Hash::from_hex)
                 && !JobTable(&self.store).keeps(None, hash)?
@@ -80,13 +97,7 @@ impl Cache {
                 cached.push((metadata.accessed()?.max(metadata.modified()?), size, hash));
             }
         }
-        cached.sort_by(|a, b| b.cmp(a));
-        let mut kept = 0;
-        cached.retain(|(_, size, _)| {
-            kept += size;
-            kept > limit
-        });
-        self.release(cached.into_iter().map(|(.., hash)| hash).collect())
+        Ok(cached)
     }
 }
 

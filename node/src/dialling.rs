@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use potluck_config::Config;
 use potluck_control::views::ContactView;
-use potluck_network::{Event, Network};
+use potluck_network::{Credentials, Event, Network};
 use potluck_proto::Key;
 
 use crate::settings;
 use crate::startup::runtime;
 
 pub fn try_contacts(config: &Config, key: Key) -> Result<Vec<ContactView>> {
-    run(dial(config, key, &config.discovery.contacts))?
+    run(dial(config, key, Credentials::default(), &config.discovery.contacts))?
 }
 
 /// Does not wait for a resolver that has been given up on.
@@ -24,9 +24,14 @@ pub fn run<T>(dials: impl Future<Output = T>) -> Result<T> {
 }
 
 /// One view for each address, in order.
-pub async fn dial(config: &Config, key: Key, addresses: &[String]) -> Result<Vec<ContactView>> {
+pub async fn dial(
+    config: &Config,
+    key: Key,
+    credentials: Credentials,
+    addresses: &[String],
+) -> Result<Vec<ContactView>> {
     let settings = settings::for_network(config, &key, false).context("there is no grid secret")?;
-    let (network, mut events) = Network::start(settings).await?;
+    let (network, mut events) = Network::start_with(settings, credentials).await?;
     addresses.iter().for_each(|address| network.reach(address.clone()));
     let mut results = BTreeMap::new();
     while !addresses.iter().all(|address| results.contains_key(address)) {

@@ -4,6 +4,7 @@
 pub mod control;
 pub mod debug;
 pub mod doctor;
+pub mod members;
 pub mod ranks;
 pub mod settings;
 

@@ -19,12 +19,18 @@ use potluck_proto::{Card, JobId, Key};
 use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::{monitor, open_files};
-use potluck_store::{AccountTable, Clock, DATABASE_FILE, Durability, Fact, JobTable, Journal, Loader, Store};
+use potluck_store::{
+    AccountTable, ClientTable, Clock, DATABASE_FILE, Durability, Fact, GuestTable, JobTable, Journal, Loader,
+    Store,
+};
 use potluck_view::ChunkCache;
 
 use crate::control::server::{self, Backend, Sweeper};
 use crate::dashboard::NodeSource;
-use crate::driver::{ClockedEngine, Driver, DriverHandle, Host, Inboxes, Machine, Profile, Storage};
+use crate::driver::{
+    ClockedEngine, Driver, DriverHandle, Guests, HeldNames, Host, Inboxes, Machine, Members, OwnList,
+    Profile, Storage,
+};
 use crate::loading::{self, SharedLoader};
 use crate::projects::Projects;
 use crate::{home_machine, settings};
@@ -92,17 +98,24 @@ impl Node {
             None => None,
         };
         let listens = site.is_none() && only_job.is_none();
-        let (network, events) = match settings::for_network(&config, &key, listens) {
-            Some(settings) => Some(Network::start(settings).await?).unzip(),
-            None => (None, None),
-        };
+        let (mut network, mut members, mut events) = (None, None, None);
+        if let Some(settings) = settings::for_network(&config, &key, listens) {
+            let (secret, is_passing) = (settings.secret, only_job.is_some());
+            let credentials = crate::members::credentials(&lasting_home, &config, &key)?;
+            let (started, receiver) = Network::start_with(settings, credentials.clone()).await?;
+            let list =
+                OwnList::new(key.clone(), credentials, lasting_home.clone(), is_passing, config.grid.admin);
+            members = Some(Members::new(list, started.clone(), secret));
+            (network, events) = (Some(started), Some(receiver));
+        }
         let addresses = network.as_ref().map(Network::addresses).unwrap_or_default();
         let card = Card { id: key.id(), name: settings::name(&config), addresses };
         let url = dashboard.as_ref().map(Dashboard::url).transpose()?;
         let results = ResultCache { folder: lasting_home.join("results"), limit: config.storage.results };
         let profile = Profile { home: home.clone(), config, card, site, dashboard: url };
-        let grid =
-            network.map(|network| (network.clone(), Transfers::new(network, blobs.clone(), key.clone())));
+        let grid = network.zip(members).map(|(network, members)| {
+            (network.clone(), Transfers::new(network, blobs.clone(), key.clone()), members)
+        });
         let projects = Arc::new(Projects::new(store.clone(), key.clone()));
         let chunks = Arc::new(ChunkCache::new(home.join("chunks")));
         let engine = restore_engine(&profile, key, &store, only_job.is_some())?;
@@ -129,6 +142,9 @@ impl Node {
         let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
         let (sweeper, calls) = (backend.sweeper.clone(), backend.calls.clone());
         let clients = server::start(backend, listener)?;
+        let guests = Guests::new(GuestTable(&store).last_id()?, journal.clone());
+        let held_names = HeldNames::new(store.fact(Fact::HeldNames)?.unwrap_or_default(), journal.clone());
+        let known_clients = ClientTable(&store).users()?;
         if let Some(dashboard) = dashboard {
             tokio::spawn(dashboard.serve(NodeSource {
                 driver: handle.clone(),
@@ -142,10 +158,20 @@ impl Node {
             profile,
             engine,
             host,
-            Storage { journal, loads, projects: projects.clone(), chunks, calls, clients },
+            Storage {
+                journal,
+                loads,
+                projects: projects.clone(),
+                chunks,
+                calls,
+                clients,
+                guests,
+                held_names,
+            },
             grid,
             &handle,
         );
+        known_clients.into_iter().for_each(|(id, name, user)| driver.note_client(id, name, user));
         jobs.into_iter().for_each(|(job, work)| driver.restore(job, work));
         Ok(Self {
             home,

@@ -46,6 +46,9 @@ impl Feature {
     /// Tasks that save a folder when they are interrupted, and go on from it.
     pub const CHECKPOINTS: Self = Self(Cow::Borrowed("checkpoints"));
 
+    /// The list of a closed grid's members, and the redeeming of its invitations.
+    pub const MEMBERS: Self = Self(Cow::Borrowed("members"));
+
     /// A machine that can mount a view, and has this build's kind of processor.
     pub fn view_mounts() -> Self {
         Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
@@ -111,6 +114,7 @@ impl Features {
                 Feature::CALLS,
                 Feature::PIPELINES,
                 Feature::CHECKPOINTS,
+                Feature::MEMBERS,
             ]
             .into(),
         )
@@ -201,8 +205,17 @@ mod tests {
     #[test]
     fn names_that_this_build_does_not_know_are_kept() {
         let features = decoded(
-            &["later", "checkpoints", "pipelines", "calls", "views", "signed-terms", "file-details"]
-                .map(String::from),
+            &[
+                "later",
+                "members",
+                "checkpoints",
+                "pipelines",
+                "calls",
+                "views",
+                "signed-terms",
+                "file-details",
+            ]
+            .map(String::from),
         )
         .unwrap();
         assert_eq!(features.shared_with(&Features::built_in()), Features::built_in());

@@ -10,8 +10,11 @@ use crate::{Features, Message};
 /// From this version on, a hello names the sender's features. Every other frame is as in version 1.
 const NAMES_FEATURES: u8 = 2;
 
+/// From this version on, the gate goes on to [compare lists of members](crate::members::Opening).
+pub const COMPARES_LISTS: u8 = 3;
+
 /// The versions of the protocol that this build speaks. Two nodes use the newest that they share.
-pub const VERSIONS: RangeInclusive<u8> = PROTOCOL_VERSION..=NAMES_FEATURES;
+pub const VERSIONS: RangeInclusive<u8> = PROTOCOL_VERSION..=COMPARES_LISTS;
 
 /// Leads an aside. No version is zero.
 const ASIDE: u8 = 0;

@@ -8,6 +8,7 @@ mod crowding;
 pub mod fates;
 pub mod frame;
 pub mod limits;
+pub mod members;
 pub mod message;
 pub mod place;
 pub mod reads;

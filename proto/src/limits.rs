@@ -556,3 +556,35 @@ pub const WANTS_PER_JOB: usize = 4096;
 pub const SHOWN_OUTPUT_BYTES: usize = 32 * KIB;
 /// The download of a file of this size goes on after a restart.
 pub const RESUMABLE_BYTES: u64 = 16 * MIB as u64;
+
+// Closed grids
+
+/// The keys that one list admits in its life, and how many of them may be made admins.
+pub const MEMBERS: usize = 4096;
+pub const ADMINS: usize = 32;
+/// The changes that a list holds, and those of them that make or expel an admin. Admins who act at once may
+/// together pass the two limits above, and there must still be room to expel everyone.
+pub const MEMBER_CHANGES: usize = 4 * MEMBERS;
+pub const ADMIN_CHANGES: usize = 8 * ADMINS;
+/// Lists that a node's owner has been asked to accept.
+pub const PROPOSED_LISTS: usize = 8;
+/// The longest that a node which has been away waits for the other members before it serves anyone, and how many it asks.
+pub const CATCH_UP: std::time::Duration = std::time::Duration::from_secs(3);
+pub const CATCH_UP_MEMBERS: usize = 32;
+/// What is put aside meanwhile. The protocols repeat whatever is dropped.
+pub const CATCH_UP_EVENTS: usize = 4096;
+/// Newcomers for whom one member is waiting on an admin.
+pub const CARRIED_NEWCOMERS: usize = 64;
+/// A frame of the gate other than a list.
+pub const GATE_FRAME_BYTES: usize = KIB;
+
+// The lender
+
+/// The guests that a machine remembers, in all and of one member, and how much of each one's command.
+pub const RECORDED_GUESTS: u64 = 20_000;
+pub const RECORDED_GUESTS_PER_MEMBER: u64 = 5000;
+pub const RECORDED_COMMAND_BYTES: usize = KIB;
+/// How long an evicted guest's CPUs are kept from its member, so that its task goes elsewhere.
+pub const EVICTION_PAUSE: std::time::Duration = std::time::Duration::from_secs(30);
+/// The ended guests that the dashboard shows.
+pub const DASHBOARD_GUESTS: u64 = 20;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use crate::text::shell_argument;
 use crate::units::show_size;
 use crate::{FileDetails, Hash, RelativePath, TaskDetails, codec, limits};
 
@@ -23,6 +24,18 @@ pub enum Command {
     Shell(BString),
     /// Starts nothing: the task fails for this reason.
     Refused(String),
+}
+
+impl Command {
+    /// As a line of shell.
+    pub fn as_line(&self) -> BString {
+        let quoted = |word: &BString| shell_argument(&word.to_string());
+        match self {
+            Self::Direct(words) => Vec::from_iter(words.iter().map(quoted)).join(" ").into(),
+            Self::Shell(line) => line.clone(),
+            Self::Refused(_) => BString::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,6 +40,12 @@ impl ClientTable<'_> {
         Ok(User::Other(user))
     }
 
+    /// Each one's id, name and user.
+    pub fn users(&self) -> Result<Vec<(NodeId, String, User)>> {
+        let client = |row: &rusqlite::Row| Ok((NodeId(row.get(0)?), row.get(1)?, User::Other(row.get(2)?)));
+        self.0.read(|db| db.prepare("SELECT id, name, user FROM clients")?.query_map([], client)?.collect())
+    }
+
     pub fn all(&self) -> Result<Vec<ClientView>> {
         let query = "SELECT name, id, spent + (SELECT coalesce(sum(cost), 0) FROM jobs WHERE jobs.user = clients.user) \
                      FROM clients ORDER BY name";

@@ -36,6 +36,8 @@ pub enum Fact {
     Paused,
     Peers,
     RunningTime,
+    /// The id that each name in `[lend.members]` stands for.
+    HeldNames,
 }
 
 impl Fact {
@@ -46,6 +48,7 @@ impl Fact {
             Self::Paused => "paused",
             Self::Peers => "peers",
             Self::RunningTime => "running time",
+            Self::HeldNames => "held names",
         }
     }
 

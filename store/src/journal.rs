@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use parking_lot::{Condvar, Mutex};
+use potluck_control::lending::GuestView;
 use potluck_engine::barter::Record;
 use potluck_engine::discovery::Remembered;
 use potluck_engine::jobs::{Change, Date};
-use potluck_proto::{Ending, Hash};
+use potluck_proto::{Ending, Hash, NodeId};
 
 use crate::clock::Clock;
 use crate::commit::{Commit, blobs_of};
 use crate::database::{Fact, Store};
-use crate::passing;
+use crate::{guests, passing};
 
 /// The least time between two commits, unless somebody waits for the second.
 const GROUP_COMMIT: Duration = Duration::from_millis(50);
@@ -26,6 +27,8 @@ const RETRY: Duration = Duration::from_secs(1);
 enum Entry {
     Append { sequence: u64, changes: Vec<Change>, clock: Clock, date: Date },
     Peers(Vec<Remembered>),
+    Guest(GuestView),
+    HeldNames(Vec<(String, NodeId)>),
     Hurry,
     Flush(Sender<Result<(), String>>),
 }
@@ -71,6 +74,15 @@ impl Journal {
 
     pub fn remember(&self, peers: Vec<Remembered>) {
         self.send(Entry::Peers(peers));
+    }
+
+    /// It replaces an earlier record of the same guest.
+    pub fn record_guest(&self, guest: GuestView) {
+        self.send(Entry::Guest(guest));
+    }
+
+    pub fn hold_names(&self, names: Vec<(String, NodeId)>) {
+        self.send(Entry::HeldNames(names));
     }
 
     /// Blocks until all that was appended is on disk, or a commit fails.
@@ -197,9 +209,14 @@ fn commit(store: &Store, batch: &[Entry]) -> Result<()> {
                     changes.iter().try_for_each(|change| commit.write(change, clock, *date))?;
                 }
                 Entry::Peers(peers) => Fact::Peers.set(db, peers)?,
-                Entry::Hurry | Entry::Flush(_) => {}
+                Entry::HeldNames(names) => Fact::HeldNames.set(db, names)?,
+                Entry::Guest(_) | Entry::Hurry | Entry::Flush(_) => {}
             }
         }
+        guests::save(
+            db,
+            batch.iter().filter_map(|it| if let Entry::Guest(guest) = it { Some(guest) } else { None }),
+        )?;
         commit.finish()
     })
 }

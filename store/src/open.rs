@@ -19,6 +19,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("calls.sql")),
     M::up(include_str!("pipelines.sql")),
     M::up(include_str!("long_jobs.sql")),
+    M::up(include_str!("guests.sql")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

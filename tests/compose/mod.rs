@@ -70,6 +70,21 @@ fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Im
     assert_eq!(identity(), before);
     let ledger = names(&json("ledger"));
     assert!(PEERS[1..].iter().all(|peer| ledger.contains(&peer.to_string())), "{ledger:?}");
+
+    project.shell("contact", "potluck members close").ok();
+    let token = project.shell("contact", "potluck invite --uses 20").ok().stdout;
+    let closed = |args: &[&str]| project.compose(args).env("POTLUCK_INVITATION", token.trim());
+    closed(&["up", "--detach", "--scale", "peer=3"]).ok();
+    eventually("the peers to meet again", || names(&json("find")).len() == PEERS.len() + 3);
+    eventually("peer1 to have the list", || names(&json("members")).len() == PEERS.len() + 4);
+    for _ in 0..2 {
+        let host =
+            closed(&["run", "-T", "--rm", "client", "run", "--once", "echo $POTLUCK_NODE"]).ok().stdout;
+        assert!(names(&json("members")).contains(&host.trim().into()), "{host}");
+    }
+    assert_eq!(names(&json("members")).iter().filter(|name| *name == "client").count(), 1);
+    project.shell("contact", "potluck expel peer2").ok();
+    eventually("peer2 to be out", || !names(&json("find")).contains(&"peer2".into()));
 }
 
 /// It has no Python. `from_python` is what it makes of a script in a shared project, if it hosts one.

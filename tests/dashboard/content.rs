@@ -36,7 +36,21 @@ fn the_page_the_json_and_the_metrics_show_the_work() {
         assert!(page.contains(part), "no {part:?} in {page}");
     }
     assert!(!page.contains("<b id"));
-    assert!(seller.get("/").body.contains("2 CPUs lent"));
+    let lenders = seller.get("/").body;
+    assert!(
+        lenders.contains("2 CPUs lent")
+            && lenders.contains("Guests on this machine")
+            && !lenders.contains("<b id")
+    );
+    let guests = seller.json("/api/guests");
+    assert_eq!(
+        (&column(&guests, "state")[..2], &guests[0]["buyer"]),
+        (&["running", "running"].map(String::from)[..], &json!("ada"))
+    );
+    assert!(
+        lenders.contains(r#"<span class="state failed">"#)
+            && column(&guests, "state").contains(&"failed".into())
+    );
 
     assert_eq!(metric(buyer, "potluck_borrowed_cpus"), 2.0);
     assert_eq!(metric(buyer, "potluck_tasks{state=\"failed\"}"), 1.0);

@@ -89,3 +89,24 @@ fn autonat_finds_a_firewall_and_a_forwarded_port() {
     let cy = public.node(&grid, "cy", &address).config("node.listen = ['0.0.0.0:0']").start();
     trade(&cy, &ada, 100);
 }
+
+#[test]
+#[ignore = "needs root and nftables"]
+fn a_closed_grids_list_holds_through_a_relay_that_does_not_enforce_it() {
+    let (grid, internet) = (Grid::new(), Host::switch());
+    let public = internet.plug("198.51.100.1/24");
+    let homes = ["198.51.100.2/24", "198.51.100.3/24"].map(|at| internet.plug_behind_nat(at, "fully-random"));
+    let _relay = public.node(&grid, "relay", CONTACT).start();
+    let ada = homes[0].1.node(&grid, "ada", CONTACT).start();
+    let mut eve = homes[1].1.node(&grid, "eve", CONTACT).start();
+    let through_relay = wait_for("ada to take the relay", || relayed_address(&ada));
+    ada.wait_to_find(&["eve"]);
+    ada.potluck(["members", "close"]).ok();
+    trade(&eve, &ada, 1000);
+    assert_eq!(peer(&ada, &eve)["relayed"], true);
+
+    ada.potluck(["expel", "eve"]).ok().says("do not enforce this list");
+    eve.configure(&format!("grid.contacts = ['{through_relay}']"));
+    eve.potluck(["reload"]).ok();
+    crate::members::wait_for_refusal(&eve, "expelled");
+}

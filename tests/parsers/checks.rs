@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use potluck_bag::{Array, Draft, Layout, Link, List, Recipe, Source};
-use potluck_config::{Hours, Invitation};
+use potluck_config::{ClosedInvitation, Hours, Invitation, Token};
 use potluck_engine::barter::{self, Origin};
 use potluck_engine::{Engine, Input, Peer, Settings};
 use potluck_node::ranks::{Hub, Rank};
@@ -181,12 +181,28 @@ pub fn arguments(text: &[u8]) {
 pub fn token(text: &[u8]) {
     let text = text.to_str_lossy();
     let invitation = Invitation { secret: [3; 32], addresses: text.lines().map(Into::into).collect() };
-    for token in [invitation.to_token(), format!("potluck1{text}"), text.into()] {
+    for token in [invitation.to_token(), format!("potluck1{text}"), text.to_string()] {
         match Invitation::from_token(&token) {
             Ok(read) => {
                 read.addresses.iter().for_each(|address| assert_eq!(&printable(address), address));
                 assert!(Invitation::from_token(&read.to_token()).unwrap() == read);
             }
+            Err(error) => assert_harmless(error),
+        }
+    }
+    let closed = ClosedInvitation {
+        admin: SENDER,
+        seed: [3; 32],
+        fingerprint: [4; 8],
+        addresses: invitation.addresses,
+    };
+    for token in [closed.to_token(), format!("potluck2{text}")] {
+        match Token::read(&token) {
+            Ok(Token::Closed(read)) => {
+                read.addresses.iter().for_each(|address| assert_eq!(&printable(address), address));
+                assert!(matches!(Token::read(&read.to_token()), Ok(Token::Closed(again)) if again == read));
+            }
+            Ok(Token::Open(_)) => panic!("{token} passes for an open grid's"),
             Err(error) => assert_harmless(error),
         }
     }

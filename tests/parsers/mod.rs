@@ -1,9 +1,11 @@
 //! Seeded property tests of the parsers. `fuzz/` runs the same checks under coverage guidance.
 
 pub mod checks;
+mod members;
 pub mod sampler;
 mod view;
 
+use potluck_proto::members::MembersMessage;
 use potluck_proto::message::view::{Answer, Chunk, Entry, EntryKind};
 use potluck_proto::{Message, codec};
 use proptest::prelude::*;
@@ -68,6 +70,23 @@ fn no_series_of_a_buyers_answers_upsets_a_view() {
     };
     TestRunner::new(seeded(1500)).run(&prop::collection::vec(view_answer(), 1..12), check).unwrap();
     assert!(read.get() > 0, "no case came as far as a file's content");
+}
+
+#[test]
+fn no_message_and_nothing_that_an_expelled_admin_signs_changes_who_is_a_member() {
+    let frozen = std::cell::Cell::new(0);
+    let message =
+        any::<u64>().prop_filter_map("refused", |seed| Sampler::new(seed).sample::<MembersMessage>());
+    let frame = prop_oneof![
+        message.prop_map(|message| codec::encode_for_peer(&Message::from(message)).unwrap()),
+        prop::collection::vec(any::<u8>(), 0..60),
+    ];
+    let check = |frames: Vec<Vec<u8>>| {
+        frozen.set(frozen.get() + u32::from(members::frames(frames.iter().map(Vec::as_slice))));
+        Ok(())
+    };
+    TestRunner::new(seeded(400)).run(&prop::collection::vec(frame, 1..6), check).unwrap();
+    assert!(frozen.get() > 0, "no case came as far as a dispute");
 }
 
 pub fn seeded(cases: u32) -> ProptestConfig {

@@ -1,6 +1,7 @@
 //! Real nodes borrowing from each other: scheduling, crashes, favours, the market and sites.
 
 mod crashes;
+mod guests;
 mod held_inputs;
 mod hosts;
 mod lacking;

@@ -1,9 +1,11 @@
 //! The chunks that a host has fetched, apart for each buyer. The least recently used go first.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -96,6 +98,10 @@ impl ChunkCache {
 
     fn trim(&self) {
         let limit = *self.disk_limit.lock();
+        self.trim_to(limit);
+    }
+
+    fn trim_to(&self, limit: u64) {
         while let Some(oldest) = { self.disk().pop_over(limit) } {
             let _ = fs::remove_file(oldest);
         }
@@ -144,6 +150,26 @@ impl ChunkCache {
             self.disk().insert(path, (), bytes.len() as u64);
             self.trim();
         }
+    }
+
+    /// The bytes on disk for each buyer.
+    pub fn bytes_by_buyer(&self) -> BTreeMap<NodeId, u64> {
+        let mut by_folder = BTreeMap::<OsString, u64>::new();
+        for (path, (_, bytes)) in &self.disk().entries {
+            *by_folder
+                .entry(path.parent().and_then(Path::file_name).unwrap_or_default().into())
+                .or_default() += bytes;
+        }
+        by_folder
+            .into_iter()
+            .filter_map(|(name, bytes)| Some((name.to_str()?.parse().ok()?, bytes)))
+            .collect()
+    }
+
+    /// Running tasks fetch again what they still need.
+    pub fn clear(&self) {
+        self.trim_to(0);
+        self.free_memory();
     }
 
     /// Call it when no view is left.

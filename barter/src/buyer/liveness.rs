@@ -67,7 +67,11 @@ impl Liveness {
         }
     }
 
-    fn stop_dealing_with(&mut self, context: &mut Context, seller: NodeId) {
+    pub fn sellers(&self) -> impl Iterator<Item = NodeId> {
+        self.missed.keys().copied()
+    }
+
+    pub fn stop_dealing_with(&mut self, context: &mut Context, seller: NodeId) {
         self.unheard.remove(&seller);
         if self.missed.remove(&seller).is_some() {
             context.ledger.edit(seller).dealing = false;

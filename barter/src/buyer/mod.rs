@@ -56,6 +56,8 @@ use timers::Timers;
 use crate::context::Context;
 use crate::{NewJob, Record};
 
+const SILENT: &str = "it stopped answering";
+
 pub struct Buyer {
     jobs: Jobs,
     runners: Runners,
@@ -282,8 +284,17 @@ impl Buyer {
         match self.liveness.lose_connection(context, seller) {
             Disconnection::Stranger => self.slots.forget_seller(seller),
             Disconnection::InDoubt => {}
-            Disconnection::Gone => self.lose_seller(context, seller),
+            Disconnection::Gone => self.lose_seller(context, seller, SILENT),
         }
+    }
+
+    pub fn sellers(&self) -> impl Iterator<Item = NodeId> {
+        self.liveness.sellers()
+    }
+
+    pub fn drop_seller(&mut self, context: &mut Context, seller: NodeId) {
+        self.liveness.stop_dealing_with(context, seller);
+        self.lose_seller(context, seller, "it is no longer admitted");
     }
 
     fn hear_from(&mut self, context: &Context, seller: NodeId) {
@@ -291,10 +302,10 @@ impl Buyer {
         self.slots.hear_from(context.now, seller);
     }
 
-    fn lose_seller(&mut self, context: &mut Context, seller: NodeId) {
+    fn lose_seller(&mut self, context: &mut Context, seller: NodeId, why: &'static str) {
         for (id, host) in self.attempts.hosts_at(seller) {
             if let Some(job) = self.jobs.edit(id) {
-                job.remarks.note_move(host, "it stopped answering");
+                job.remarks.note_move(host, why);
             }
         }
         self.attempts.lose_seller(context, seller);
@@ -432,7 +443,7 @@ impl Buyer {
 
     fn heartbeat(&mut self, context: &mut Context) {
         for seller in self.liveness.next_round(context) {
-            self.lose_seller(context, seller);
+            self.lose_seller(context, seller, SILENT);
         }
         self.attempts.begin_poll_round(self.liveness.round());
         self.slots.renew(context);

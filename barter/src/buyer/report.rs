@@ -78,6 +78,14 @@ pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> 
     if !is_own && !spec.admits(seller) {
         obstacles.push("the project is not shared with it; `potluck share --with` adds it".into());
     }
+    let grants_none =
+        view.main_order().and_then(|open| open.deals.get(&seller)).is_some_and(|it| it.capacity == 0);
+    if !is_own && obstacles.is_empty() && grants_none && spec.order.probe.is_none() {
+        obstacles.push(
+            "it lends this member nothing for these tasks; its owner may have set that in [lend.members]"
+                .into(),
+        );
+    }
     if let Some(runner) = runner {
         obstacles.extend(runner.obstacles(view, seller, obstacles.is_empty()));
     }

@@ -38,6 +38,7 @@ pub fn context() -> Context {
         out: Outbox::new(node(0)),
         rng: ChaCha8Rng::seed_from_u64(0),
         site_features: [].into(),
+        lending: Default::default(),
     }
 }
 

@@ -24,6 +24,15 @@ pub struct Allocation {
     next_deal: Option<Time>,
 }
 
+/// What is left as slots are dealt.
+struct Rooms {
+    machines: BTreeMap<NodeId, Room>,
+    /// Of the CPUs that the owner allows the members who have a limit of their own.
+    allowances: BTreeMap<NodeId, u32>,
+    /// Of the CPUs that the others share on the peer's own machine.
+    shared_cpus: u32,
+}
+
 /// What is left of a machine as slots are dealt.
 struct Room {
     total: Amounts,
@@ -38,6 +47,7 @@ struct Demand<'a> {
     slots: u32,
     /// Slots that it has and that are not yet dealt to it again, by machine.
     held: BTreeMap<NodeId, u32>,
+    takes_shared_cpus: bool,
 }
 
 /// One buyer's contracts: for each user, the CPUs dealt and the contracts that want more.
@@ -76,7 +86,13 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
         let idle = book.room(Holder::Owner);
         (id, Room { total: book.limit(Holder::Owner), lendable: book.limit(Holder::Guest), idle })
     });
-    let mut rooms: BTreeMap<NodeId, Room> = rooms.collect();
+    let lending = &context.lending;
+    let allowance = |contract: &Contract| Some((contract.member, lending.allowance(contract.member)?));
+    let mut rooms = Rooms {
+        machines: rooms.collect(),
+        allowances: contracts.iter().filter_map(allowance).collect(),
+        shared_cpus: lending.terms.others.cpus.unwrap_or(u32::MAX),
+    };
     let mut contracts: Vec<&mut Contract> = contracts.iter_mut().collect();
     contracts.sort_by_key(|contract| (Reverse(contract.order().priority), contract.request.oldest_job));
     let (mut firsts, mut copies) = (Parties::new(), Parties::new());
@@ -87,10 +103,11 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
         let Order { spare, gang, .. } = *contract.order();
         let is_guest = contract.holder == Holder::Guest;
         if slots > 0 && !is_guest && !spare && !gang {
-            owner.add(contract, slots);
+            owner.add(contract, slots, false);
         } else if slots > 0 {
             let parties = if spare { &mut copies } else { &mut firsts };
-            parties.entry((buyer, is_guest)).or_default().add(contract, slots);
+            let takes_shared_cpus = is_guest && lending.shared_cpus(contract.member).is_some();
+            parties.entry((buyer, is_guest)).or_default().add(contract, slots, takes_shared_cpus);
         }
     }
     while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
@@ -103,7 +120,7 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
 /// By buyer, and by whether they are guests, as this node's clients are.
 type Parties<'a> = BTreeMap<(NodeId, bool), Party<'a>>;
 
-fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut BTreeMap<NodeId, Room>) -> bool {
+fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut Rooms) -> bool {
     if let Some(mut owner) = parties.remove(&(context.me, false)) {
         while owner.take_slots(context.me, rooms, u32::MAX).is_some() {}
     }
@@ -119,7 +136,8 @@ fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut BTreeMap<
     let mut guests: Vec<Party> = parties.into_values().collect();
     let mut wanted = Amounts::default();
     guests.iter().flat_map(Party::demands).for_each(|demand| wanted.add(&demand.amounts()));
-    let is_ample = rooms.values().all(|room| room.total.least(&room.lendable).fits(&wanted) > 0);
+    let is_ample = rooms.machines.values().all(|room| room.total.least(&room.lendable).fits(&wanted) > 0)
+        && wanted.cpus <= rooms.shared_cpus;
     let (mut lent, mut unsatisfied) = (false, false);
     while let Some(index) = negotiator::of(context.settings.negotiator).pick(&claims) {
         // Where no guest's slot can cost another one, the order of the picks makes no difference.
@@ -127,7 +145,7 @@ fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut BTreeMap<
         if let Some(cpus) = guests[index].take_slots(context.me, rooms, most) {
             claims[index].cpus += cpus;
             lent = true;
-        } else if rooms.values().all(|room| room.total.cpus.min(room.lendable.cpus) == 0) {
+        } else if rooms.machines.values().all(|room| room.total.cpus.min(room.lendable.cpus) == 0) {
             unsatisfied |=
                 guests.iter().any(|guest| guest.unsatisfied || guest.demands().any(|its| its.slots > 0));
             break;
@@ -140,13 +158,13 @@ fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut BTreeMap<
 }
 
 impl<'a> Party<'a> {
-    fn add(&mut self, contract: &'a mut Contract, slots: u32) {
+    fn add(&mut self, contract: &'a mut Contract, slots: u32, takes_shared_cpus: bool) {
         let mut held = BTreeMap::new();
         for slots in contract.slots.all().chunk_by(|a, b| a.machine() == b.machine()) {
             *held.entry(slots[0].machine()).or_default() += slots.len() as u32;
         }
         let (_, queue) = self.users.entry(contract.order().user).or_default();
-        queue.push_back(Demand { contract, slots, held });
+        queue.push_back(Demand { contract, slots, held, takes_shared_cpus });
     }
 
     fn demands(&self) -> impl Iterator<Item = &Demand<'a>> {
@@ -158,7 +176,7 @@ impl<'a> Party<'a> {
     }
 
     /// A gang could never complete its slots if those that it has went by each new lot.
-    fn keep_gang_slots(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>) {
+    fn keep_gang_slots(&mut self, me: NodeId, rooms: &mut Rooms) {
         for (cpus, queue) in self.users.values_mut() {
             for demand in queue.iter_mut().filter(|demand| demand.contract.order().gang) {
                 for _ in 0..demand.slots.min(demand.contract.slots.all().len() as u32) {
@@ -171,7 +189,7 @@ impl<'a> Party<'a> {
     }
 
     /// Deals this buyer up to `most` slots, and returns their CPUs. A contract that does not fit is passed over.
-    fn take_slots(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> Option<u32> {
+    fn take_slots(&mut self, me: NodeId, rooms: &mut Rooms, most: u32) -> Option<u32> {
         let most = if self.users.len() > 1 { 1 } else { most };
         loop {
             let waiting = self.users.values_mut().filter(|(_, queue)| !queue.is_empty());
@@ -198,20 +216,26 @@ impl Demand<'_> {
     /// Prefers a machine where it has a suspended task, which resumes nowhere else; then one where it
     /// already has the slot, then one where nobody need give way, then the peer's own.
     /// Takes up to `most` slots there, for as long as that machine stays the best.
-    fn place(&mut self, me: NodeId, rooms: &mut BTreeMap<NodeId, Room>, most: u32) -> u32 {
-        let Contract { request, holder, matches, slots, .. } = &mut *self.contract;
+    fn place(&mut self, me: NodeId, rooms: &mut Rooms, most: u32) -> u32 {
+        let Contract { request, holder, member, matches, slots, .. } = &mut *self.contract;
         let (needs, guest) = (&request.order.needs, *holder == Holder::Guest);
         let is_held = |id: &NodeId| self.held.get(id).is_some_and(|&held| held > 0);
+        let slots_in = |cpus: u32| cpus / needs.cpus.max(1);
+        let allowance = rooms.allowances.get_mut(member).filter(|_| guest);
+        let allowed = allowance.as_deref().copied().map_or(u32::MAX, slots_in);
+        let is_shared = |id: NodeId| self.takes_shared_cpus && id == me;
+        let allowed_on = |id| if is_shared(id) { allowed.min(slots_in(rooms.shared_cpus)) } else { allowed };
         let best = rooms
+            .machines
             .iter_mut()
-            .filter(|(id, room)| matches.contains(**id) && room.total.fits(needs) > 0)
+            .filter(|(id, room)| matches.contains(**id) && allowed_on(**id) > 0 && room.total.fits(needs) > 0)
             .filter(|(_, room)| !guest || room.lendable.fits(needs) > 0)
             .max_by_key(|(id, room)| {
                 (is_held(id) && slots.has_suspended(**id), is_held(id), room.idle.fits(needs) > 0, **id == me)
             });
         let Some((&id, room)) = best else { return 0 };
         let held = self.held.get_mut(&id).filter(|held| **held > 0);
-        let mut count = most.min(self.slots);
+        let mut count = most.min(self.slots).min(allowed_on(id));
         if count > 1 {
             let alike = held.as_deref().copied().unwrap_or_else(|| room.idle.fits(needs));
             let lendable = guest.then(|| room.lendable.fits(needs));
@@ -225,6 +249,10 @@ impl Demand<'_> {
         if guest {
             room.lendable.subtract(&taken);
         }
+        allowance
+            .into_iter()
+            .chain(is_shared(id).then_some(&mut rooms.shared_cpus))
+            .for_each(|left| *left -= taken.cpus);
         match held {
             Some(held) => *held -= count,
             None => room.idle.subtract(&taken),

@@ -66,6 +66,10 @@ impl Attempts {
         !self.buyers.is_empty()
     }
 
+    pub fn buyers(&self) -> impl Iterator<Item = NodeId> {
+        self.buyers.keys().copied()
+    }
+
     pub fn hear_from(&mut self, now: Time, buyer: NodeId) {
         self.heard_from(now, buyer);
     }
@@ -140,7 +144,7 @@ impl Attempts {
     ) {
         let (buyer, can_wait) = (contract.key.buyer, contract.has_long_queue());
         let Some(held) = self.buyers.get_mut(&buyer) else { return };
-        let Contract { request, slots, queue, expires, .. } = contract;
+        let Contract { request, slots, queue, expires, member, .. } = contract;
         let order = &request.order;
         for slot in slots.vacant().filter(|slot| is_chosen(slot)) {
             let ready = queue.iter().enumerate().find_map(|(index, id)| Some((index, *id, held.ready(id)?)));
@@ -149,6 +153,10 @@ impl Attempts {
             let Some(machine) = machines.get(slot.machine()) else { continue };
             queue.remove(index);
             (slot.attempt, slot.since, slot.is_unused) = (Some(attempt), context.now, false);
+            let offers_network = || {
+                machine.listing().network
+                    && context.lending.allows_network(*member, slot.machine() == context.me)
+            };
             let launch = Launch {
                 buyer,
                 attempt,
@@ -156,7 +164,7 @@ impl Attempts {
                 needs: order.needs.clone(),
                 units,
                 time,
-                network: order.network || (order.gang && machine.listing().network),
+                network: order.network || (order.gang && offers_network()),
                 guest: buyer != context.me || order.user != User::Owner || task.resumes_from_foreign(),
                 at_home: buyer == context.me && slot.machine() == context.me,
             };

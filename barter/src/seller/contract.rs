@@ -28,6 +28,8 @@ pub struct Contract {
     pub request: Request,
     pub envelope: Envelope,
     pub holder: Holder,
+    /// Whose terms it falls under: the buyer, the member behind its passing key, or a client.
+    pub member: NodeId,
     pub expires: Time,
     pub matches: Matches,
     pub slots: Slots,
@@ -80,6 +82,10 @@ impl Contract {
                 Holder::Owner
             } else {
                 Holder::Guest
+            },
+            member: match context.lending.client(request.order.user) {
+                Some(client) if buyer == context.me => client,
+                _ => context.lending.member_behind(buyer),
             },
             key: ContractKey { buyer, id: request.id },
             request,
@@ -149,14 +155,40 @@ impl Contract {
                 None => terms_of(buyer, context.me, &self.request).sign(&context.key),
             });
         }
-        let possible = self.matches.possible().filter_map(|machine| machines.get(machine));
-        let capacity = possible.map(|it| it.book().limit(self.holder).fits(&self.order().needs)).sum();
+        let capacity = self.capacity(context, machines);
         let (serial, slots, signature) = (self.request.serial, self.granted(), self.signature);
         let grant = Grant { id, serial, slots, capacity, price, signature };
         if self.announced.as_ref() != Some(&grant) {
             self.announced = Some(grant.clone());
             context.out.send(buyer, TradeMessage::Grant(grant));
         }
+    }
+
+    /// The slots that it could have if nobody else wanted any.
+    fn capacity(&self, context: &Context, machines: &Machines) -> u32 {
+        let on = |id| {
+            let fitting = machines.get(id)?.book().limit(self.holder).fits(&self.order().needs);
+            Some(fitting.min(self.slots_allowed(context, id == context.me)))
+        };
+        self.matches.possible().filter_map(on).sum::<u32>().min(self.slots_allowed(context, false))
+    }
+
+    /// How many the owner's terms allow its member on a machine, which `is_own` or else a worker.
+    pub fn slots_allowed(&self, context: &Context, is_own: bool) -> u32 {
+        let lending = &context.lending;
+        if self.holder == Holder::Owner {
+            u32::MAX
+        } else if self.order().network && !lending.allows_network(self.member, is_own) {
+            0
+        } else {
+            lending.most_cpus(self.member, is_own) / self.order().needs.cpus.max(1)
+        }
+    }
+
+    /// The CPUs that its slots hold on the machines that pass the test.
+    pub fn cpus_on(&self, test: impl Fn(NodeId) -> bool) -> u32 {
+        let active = self.slots.all().iter().filter(|slot| !slot.suspended && test(slot.machine()));
+        active.count() as u32 * self.order().needs.cpus
     }
 
     /// Empties the queue if there is no slot to wait for.

@@ -7,6 +7,7 @@ use potluck_proto::message::probe::Verdict;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{Order, OrderId, Request, Ticket};
 use potluck_proto::{AttemptId, NodeId, Time, limits, printable};
+use potluck_resources::reservations::Holder;
 
 use super::contract::{Contract, ContractKey, Envelope, Steering, terms_of};
 use super::machines::Machines;
@@ -137,8 +138,12 @@ impl Contracts {
     }
 
     pub fn expire_leases(&mut self, now: Time) {
+        self.end_leases(|contract| contract.expires <= now);
+    }
+
+    pub fn end_leases(&mut self, is_over: impl Fn(&Contract) -> bool) {
         for contract in self.contracts.values_mut() {
-            if contract.expires <= now && contract.request.slots > 0 {
+            if is_over(contract) && contract.request.slots > 0 {
                 contract.request.slots = 0;
                 self.has_outdated_targets = true;
                 self.changed.insert(contract.key);
@@ -149,16 +154,17 @@ impl Contracts {
     /// Adds the machines that have come to suit the contract.
     pub fn match_machines(
         &mut self,
-        me: NodeId,
+        context: &Context,
         key: ContractKey,
         machines: &Machines,
         run_probe: impl FnMut(Question) -> Verdict,
     ) {
-        let Some(Contract { matches, request, envelope, holder, .. }) = self.contracts.get_mut(&key) else {
-            return;
-        };
+        let Some(contract) = self.contracts.get_mut(&key) else { return };
+        let [on_workers, on_own] = [false, true].map(|is_own| contract.slots_allowed(context, is_own) > 0);
+        let allowed = machines.iter().filter(|(id, _)| if *id == context.me { on_own } else { on_workers });
+        let Contract { matches, request, envelope, holder, .. } = contract;
         self.has_outdated_targets |=
-            matches.update(me, request, &envelope.required, *holder, machines, run_probe);
+            matches.update(context.me, request, &envelope.required, *holder, allowed, run_probe);
         self.changed.insert(key);
     }
 
@@ -222,6 +228,30 @@ impl Contracts {
             evictions.extend(attempts.map(|attempt| Steering { key: *key, attempt, wish: Wish::Stop }));
         }
         evictions
+    }
+
+    /// The CPUs that the member's guests hold in the site.
+    pub fn cpus_of(&self, member: NodeId) -> u32 {
+        self.guests().filter(|it| it.member == member).map(|it| it.cpus_on(|_| true)).sum()
+    }
+
+    /// Whether the owner's terms allow the contract one more slot there, beside those whose tasks have yet to end.
+    pub fn may_grow(&self, context: &Context, key: ContractKey, machine: NodeId) -> bool {
+        let Some(contract) = self.get(key).filter(|contract| contract.holder == Holder::Guest) else {
+            return true;
+        };
+        let (lending, more) = (&context.lending, contract.order().needs.cpus);
+        let shared = || {
+            let sharing = self.guests().filter(|it| lending.shared_cpus(it.member).is_some());
+            sharing.map(|it| it.cpus_on(|id| id == machine)).sum::<u32>()
+        };
+        lending.allowance(contract.member).is_none_or(|most| self.cpus_of(contract.member) + more <= most)
+            && (machine != context.me
+                || lending.shared_cpus(contract.member).is_none_or(|most| shared() + more <= most))
+    }
+
+    fn guests(&self) -> impl Iterator<Item = &Contract> {
+        self.iter().filter(|contract| contract.holder == Holder::Guest)
     }
 
     pub fn outdate_targets(&mut self) {

@@ -34,7 +34,17 @@ pub fn context() -> Context {
     let (now, me) = (Time::ZERO, node(0));
     let settings = BarterSettings { price: Favours::ZERO, ..BarterSettings::default() };
     let (ledger, rng) = (Ledger::new(now, 1, Vec::new()), ChaCha8Rng::seed_from_u64(0));
-    Context { now, me, key: key(0), settings, ledger, out: Outbox::new(me), rng, site_features: [].into() }
+    Context {
+        now,
+        me,
+        key: key(0),
+        settings,
+        ledger,
+        out: Outbox::new(me),
+        rng,
+        site_features: [].into(),
+        lending: Default::default(),
+    }
 }
 
 /// The trade messages that have gone to other nodes since the last call.
@@ -101,7 +111,8 @@ impl Scene {
 
     pub fn ask(&mut self, buyer: u8, request: Request) {
         assert!(self.contracts.take_request(&self.context, node(buyer), signed(buyer, request)));
-        self.contracts.match_machines(node(0), key_of(buyer), &self.machines, |_| panic!("it has no probe"));
+        self.contracts
+            .match_machines(&self.context, key_of(buyer), &self.machines, |_| panic!("it has no probe"));
     }
 
     pub fn rebalance(&mut self) -> Vec<Steering> {

@@ -7,7 +7,7 @@ use potluck_proto::message::trade::{Order, Place, Request, User};
 use potluck_proto::{Features, NodeId};
 use potluck_resources::reservations::Holder;
 
-use super::machines::{Machine, Machines};
+use super::machines::Machine;
 use super::probes::Question;
 
 #[derive(Default)]
@@ -39,19 +39,19 @@ impl Matches {
     }
 
     /// Adds the machines that have come to suit the request, and returns whether there are any.
-    pub fn update(
+    pub fn update<'a>(
         &mut self,
         me: NodeId,
         request: &Request,
         required: &Features,
         holder: Holder,
-        machines: &Machines,
+        machines: impl Iterator<Item = (NodeId, &'a Machine)>,
         mut run_probe: impl FnMut(Question) -> Verdict,
     ) -> bool {
         let (order, before) = (&request.order, self.suitable.len());
         let guest = holder == Holder::Guest || order.user != User::Owner;
         self.probing.clear();
-        for (id, machine) in machines.iter() {
+        for (id, machine) in machines {
             let place = Place { seller: me, machine: id };
             // Where the owner submitted it, a task can do without a view.
             let required = if id == me && !guest { &required.of_release() } else { required };
@@ -107,7 +107,7 @@ mod tests {
         let (mut machines, mut matches, mut request) = (site(1), Matches::default(), request(1));
         machines.describe(node(5), listing(1), false);
         change(&mut request.order);
-        matches.update(node(0), &request, &Features::default(), holder, &machines, |_| {
+        matches.update(node(0), &request, &Features::default(), holder, machines.iter(), |_| {
             panic!("the order has no probe")
         });
         [node(0), node(5)].map(|machine| matches.contains(machine))
@@ -128,13 +128,23 @@ mod tests {
     fn a_machine_is_only_possible_until_its_probe_has_passed() {
         let (machines, mut matches, mut request) = (site(1), Matches::default(), request(1));
         request.order.probe = Some(Probe { command: "true".into(), home: Vec::new() });
-        assert!(!matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
-            Verdict::Pending
-        }));
+        assert!(!matches.update(
+            node(0),
+            &request,
+            &Features::default(),
+            Holder::Guest,
+            machines.iter(),
+            |_| { Verdict::Pending }
+        ));
         assert_eq!((matches.contains(node(0)), matches.possible().count()), (false, 1));
-        assert!(matches.update(node(0), &request, &Features::default(), Holder::Guest, &machines, |_| {
-            Verdict::Passed
-        }));
+        assert!(matches.update(
+            node(0),
+            &request,
+            &Features::default(),
+            Holder::Guest,
+            machines.iter(),
+            |_| { Verdict::Passed }
+        ));
         assert!(matches.contains(node(0)) && !matches.awaits_probe());
     }
 }

@@ -47,7 +47,7 @@ use runs::Runs;
 
 use crate::context::{Context, is_due};
 use crate::timing::HEARTBEAT;
-use crate::{FetchPurpose, ForDiscovery, Output};
+use crate::{FetchPurpose, ForDiscovery, LendingTerms, Output};
 
 #[derive(Default)]
 pub struct Seller {
@@ -143,6 +143,43 @@ impl Seller {
         self.reconsider(context);
     }
 
+    pub fn set_lending_terms(&mut self, context: &mut Context, terms: LendingTerms) {
+        context.lending.terms = terms;
+        self.machines.iter().for_each(|(machine, _)| self.contracts.unmatch(machine));
+        self.reconsider(context);
+    }
+
+    pub fn member_of(&self, context: &Context, run: RunId) -> Option<NodeId> {
+        match self.attempts.started_as(run) {
+            Some(started) => Some(self.contracts.get(started.key)?.member),
+            None => self.probes.asker_of(run).map(|asker| context.lending.member_behind(asker)),
+        }
+    }
+
+    /// For a while its member gets no other slot in its place, or the task would come straight back.
+    pub fn evict_run(&mut self, context: &mut Context, run: RunId) {
+        let Some((started, member)) = self.attempts.started_as(run).zip(self.member_of(context, run)) else {
+            return self.runs.steer(context.me, run, Wish::Stop);
+        };
+        self.steer(context, vec![started.eviction()]);
+        context.lending.hold_back(context.now, member, self.contracts.cpus_of(member));
+        self.contracts.outdate_targets();
+    }
+
+    pub fn evict_member(&mut self, context: &mut Context, member: NodeId) {
+        let is_meant = |contract: &Contract, _| contract.holder == Holder::Guest && contract.member == member;
+        self.steer(context, self.contracts.evictions(is_meant));
+        context.lending.hold_back(context.now, member, 0);
+        self.contracts.outdate_targets();
+    }
+
+    /// Ends its guests and its contracts, and drops the results that wait for it.
+    pub fn drop_buyer(&mut self, context: &mut Context, buyer: NodeId) {
+        self.steer(context, self.contracts.evictions(|contract, _| contract.key.buyer == buyer));
+        self.contracts.end_leases(|contract| contract.key.buyer == buyer);
+        self.attempts.forget_buyer(buyer);
+    }
+
     fn reconsider(&mut self, context: &mut Context) {
         self.machines.apply_terms(context.settings.price, context.trades());
         let is_unwelcome = |contract: &Contract, machine| {
@@ -159,7 +196,7 @@ impl Seller {
 
     fn match_machines(&mut self, context: &Context, key: ContractKey) {
         let Self { machines, contracts, probes, runs, .. } = self;
-        contracts.match_machines(context.me, key, machines, |question| {
+        contracts.match_machines(context, key, machines, |question| {
             probes.verdict(context, machines, runs, key.buyer, question)
         });
     }
@@ -320,6 +357,9 @@ impl Seller {
         if is_due(&mut self.next_heartbeat, context.now) {
             self.heartbeat(context);
         }
+        if context.lending.end_pauses(context.now) {
+            self.contracts.outdate_targets();
+        }
         let Self { machines, contracts, allocation, attempts, runs, .. } = self;
         // A slot is used once before it is dealt again, or two orders could pass it back and forth for ever.
         for key in contracts.changed_with_unused_slots() {
@@ -354,8 +394,7 @@ impl Seller {
     fn heartbeat(&mut self, context: &mut Context) {
         self.contracts.expire_leases(context.now);
         for gone in self.attempts.check_on_buyers(context) {
-            self.steer(context, self.contracts.evictions(|contract, _| contract.key.buyer == gone));
-            self.attempts.forget_buyer(gone);
+            self.drop_buyer(context, gone);
         }
     }
 

@@ -64,7 +64,9 @@ impl Probes {
         let Some(listing) = machines.get(question.machine).map(|machine| machine.listing()) else {
             return Verdict::Refused;
         };
-        if asker != context.me && (listing.refuses_probes || listing.lendable.cpus == 0) {
+        let allowed =
+            context.lending.most_cpus(context.lending.member_behind(asker), question.machine == context.me);
+        if asker != context.me && (listing.refuses_probes || listing.lendable.cpus.min(allowed) == 0) {
             return Verdict::Refused;
         }
         if let Some((verdict, _)) = self.known.get(&question).filter(|(_, until)| context.now < *until) {
@@ -103,6 +105,10 @@ impl Probes {
         });
         let answer = ProbeAnswer { id, verdicts: verdicts.collect() };
         context.out.send(asker, TradeMessage::Probed(answer));
+    }
+
+    pub fn asker_of(&self, run: RunId) -> Option<NodeId> {
+        self.running.get(&run).map(|(_, asker)| *asker)
     }
 
     /// Returns whether the run was a probe. With no outcome, it was lost and may run again.

@@ -39,6 +39,9 @@ impl Round<'_> {
         let lacking = |(&machine, &target): (&NodeId, &u32)| (machine, slots.active(machine)..target);
         for (machine, lacking) in slots.targets.iter().map(lacking).collect::<Vec<_>>() {
             for _ in lacking {
+                if !self.contracts.may_grow(self.context, key, machine) {
+                    break;
+                }
                 let is_added = self.add_slot(key, machine)
                     || (self.make_room(key, machine) && self.add_slot(key, machine));
                 if !is_added {

@@ -191,11 +191,18 @@ impl WorkerPool {
         let is_barred =
             |&worker: &NodeId, missed: &mut u32| *missed > MISSED_BEATS || !admits(context, worker);
         let gone: Vec<NodeId> = self.workers.extract_if(.., is_barred).map(|(worker, _)| worker).collect();
-        for &worker in &gone {
-            tracing::info!(%worker, "a worker left the site");
-            self.runs.retain(|_, run| run.worker != worker);
-        }
+        gone.iter().for_each(|worker| self.forget_runs(*worker));
         gone
+    }
+
+    /// Returns whether it was a worker.
+    pub fn dismiss(&mut self, worker: NodeId) -> bool {
+        self.workers.remove(&worker).map(|_| self.forget_runs(worker)).is_some()
+    }
+
+    fn forget_runs(&mut self, worker: NodeId) {
+        tracing::info!(%worker, "a worker left the site");
+        self.runs.retain(|_, run| run.worker != worker);
     }
 
     pub fn input_blobs(&self, worker: NodeId, attempt: AttemptId) -> impl Iterator<Item = Blob> {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use potluck_proto::checkpoint::{CheckpointMessage, Saved};
 use potluck_proto::message::SiteMessage;
 use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::{Amounts, AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time};
+use potluck_proto::{
+    Amounts, AttemptId, Blob, Ending, Listing, Message, NodeId, Outcome, RunId, Time, limits,
+};
 
 use crate::seller::SiteCpus;
 use crate::timing::{HEARTBEAT, MISSED_BEATS};
@@ -24,6 +26,8 @@ pub struct Worker {
     standing: WorkerStanding,
     listing: Option<Box<Listing>>,
     paused: bool,
+    /// After an eviction, the most CPUs that it lends, and until when.
+    held_back: Option<(u32, Time)>,
     runs: BTreeMap<RunId, Run>,
     missed: u32,
     next_heartbeat: Time,
@@ -39,6 +43,8 @@ struct Run {
     absences: u32,
     /// The latest copy of its checkpoint.
     saved: Option<Saved>,
+    /// This machine's owner has ended it.
+    is_evicted: bool,
 }
 
 enum Stage {
@@ -60,6 +66,7 @@ impl Worker {
             standing: WorkerStanding::Joining,
             listing: None,
             paused,
+            held_back: None,
             runs: BTreeMap::new(),
             missed: 0,
             next_heartbeat: now,
@@ -99,8 +106,15 @@ impl Worker {
                 let saving = self.runs.iter().filter(|(_, run)| run.has_checkpoints()).map(|(id, _)| *id);
                 saving.collect::<Vec<_>>().into_iter().for_each(|run| self.steer(run, Wish::Stop));
             }
+            Input::EvictRun(run) => self.evict(now, |id, _| id == run),
+            Input::EvictMember(member) => self.evict(now, |_, run| run.launch.buyer == member),
+            Input::CutOff(node) if Some(node) == self.peer => {
+                self.standing = WorkerStanding::Joining;
+                self.abandon(|_| true);
+            }
             _ => {}
         }
+        self.held_back.take_if(|(_, until)| *until <= now);
         if self.next_heartbeat <= now {
             self.next_heartbeat = now + HEARTBEAT;
             self.missed += 1;
@@ -152,8 +166,22 @@ impl Worker {
             && !others().any(|(other, _)| other.units().any(|unit| run.units().any(|ours| ours == unit)))
     }
 
+    /// The peer deals the slots, so it is told first that the freed ones are not to be had.
+    fn evict(&mut self, now: Time, is_meant: impl Fn(RunId, &Run) -> bool) {
+        let meant = self.runs.iter().filter(|(id, run)| run.launch.guest && is_meant(**id, run));
+        for id in Vec::from_iter(meant.map(|(id, _)| *id)) {
+            self.runs.entry(id).and_modify(|run| run.is_evicted = true);
+            self.steer(id, Wish::Stop);
+            self.held_back = Some((self.cpus().lent, now + limits::EVICTION_PAUSE));
+        }
+        self.heartbeat();
+    }
+
     fn heartbeat(&mut self) {
-        let Some(listing) = self.listing.clone() else { return };
+        let Some(mut listing) = self.listing.clone() else { return };
+        if let Some((cpus, _)) = self.held_back {
+            listing.lendable.cpus = listing.lendable.cpus.min(cpus);
+        }
         self.send(SiteMessage::Heartbeat {
             listing,
             paused: self.paused,
@@ -173,7 +201,14 @@ impl Worker {
                 launch.at_home = false;
                 self.runs.insert(
                     run,
-                    Run { launch, wish: Wish::Run, stage: Stage::Fetching, absences: 0, saved: None },
+                    Run {
+                        launch,
+                        wish: Wish::Run,
+                        stage: Stage::Fetching,
+                        absences: 0,
+                        saved: None,
+                        is_evicted: false,
+                    },
                 );
                 if blobs.is_empty() {
                     self.start(run, Ok(()));
@@ -262,8 +297,11 @@ impl Worker {
         }
     }
 
-    fn end(&mut self, id: RunId, outcome: Box<Outcome>) {
+    fn end(&mut self, id: RunId, mut outcome: Box<Outcome>) {
         if let Some(run) = self.runs.get_mut(&id) {
+            if run.is_evicted && outcome.ending == Ending::Stopped {
+                outcome.ending = Ending::made_room_for_owner();
+            }
             run.stage = Stage::Ended(outcome.clone());
             self.send(SiteMessage::Exited { run: id, outcome });
         }

@@ -1,6 +1,8 @@
 //! Every frame of each version, one a line: what it is, its bytes in hex, and its layout.
 
 use potluck_control::detailed::Detailed;
+use potluck_control::lending::{CacheView, GuestView};
+use potluck_control::members::{CandidateView, ListChanged};
 use potluck_control::protocol::{Reply, Request};
 use potluck_control::views::*;
 use potluck_proto::{Blob, JobId, codec};
@@ -91,6 +93,16 @@ pub fn version_3() -> Frames {
     frames.request::<Vec<ClientView>>("Clients");
     frames.request::<Vec<potluck_proto::via::Want>>("Wanted");
     frames.request::<()>("Supply");
+    frames
+}
+
+pub fn version_4() -> Frames {
+    let mut frames = Frames { listed: version_3().listed, ..Frames::default() };
+    frames.request::<Vec<GuestView>>("Guests");
+    frames.request::<Vec<GuestView>>("Evict");
+    frames.request::<CacheView>("Cache");
+    frames.request::<Vec<CandidateView>>("CloseGrid");
+    frames.request::<ListChanged>("ChangeList");
     frames
 }
 

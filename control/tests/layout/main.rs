@@ -15,7 +15,7 @@ use self::frames::Frames;
 use self::tracer::Tracer;
 
 const VERSIONS: [fn() -> Frames; CONTROL_VERSION as usize] =
-    [frames::version_1, frames::version_2, frames::version_3];
+    [frames::version_1, frames::version_2, frames::version_3, frames::version_4];
 
 #[test]
 fn every_frame_has_its_frozen_bytes_and_layout() {

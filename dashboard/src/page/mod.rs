@@ -36,8 +36,9 @@ pub fn render(facts: &Facts, token: &str, chosen: Option<JobId>) -> Result<Strin
                 &format!("Tasks of job {} by node", job.id),
                 timeline::chart(job, &facts.timeline(job.id)?),
             )),
-            None => (panel("timeline", "Tasks by node", nothing("No task has run yet."))),
+            None => (panel("timeline", "Tasks by node", nothing("None of this node's own jobs has started yet."))),
         }
+        (panel("guests", "Guests on this machine", tables::guests(&facts.guests()?)))
         (panel("nodes", "Nodes", tables::nodes(&nodes)))
         (panel("ledger", "Ledger, in favours", tables::ledger(node.ledger()?)))
         (panel("reservations", "Reservations here", tables::reservations(&node.reservations()?)))

@@ -1,7 +1,8 @@
-//! The dashboard's tables: jobs, nodes, the ledger and reservations. A phone drops the `minor` columns.
+//! The dashboard's tables: jobs, guests, nodes, the ledger and reservations. A phone drops the `minor` columns.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
+use potluck_control::lending::GuestView;
 use potluck_control::views::{FoundView, JobView, LedgerView, ReservationView};
 use potluck_proto::units::show_size;
 use potluck_proto::{JobId, limits, printable};
@@ -59,6 +60,25 @@ pub fn jobs(jobs: &[JobView], shown: Option<JobId>, token: &str) -> Markup {
             td.number.minor { (tasks.failed) }
             td.number.minor { (show_seconds(seconds_between(job.submitted, job.ended.unwrap_or_else(Timestamp::now)))) }
             td.number.minor { (format!("{:.1}", job.cost.as_f64())) }
+        }
+    })
+}
+
+pub fn guests(guests: &[GuestView]) -> Markup {
+    let head = html! {
+        th { "Guest" } th { "For" } th.wide { "Command" } th { "State" } th.number.minor { "Started" }
+        th.number.minor { "Time" } th.number.minor { "CPU time" }
+    };
+    table(guests, "No other member's task has run here yet.", head, |guest| {
+        let end = guest.ended.or((!guest.state.has_ended()).then(Timestamp::now));
+        html! {
+            td { (guest.id) }
+            (name(&guest.buyer))
+            (name(&guest.command))
+            td { span class={ "state " (guest.state) } { (guest.state) } }
+            td.number.minor title=(format!("{:.0}", guest.started)) { (time_of_day(guest.started)) }
+            td.number.minor { @if let Some(end) = end { (show_seconds(seconds_between(guest.started, end))) } }
+            td.number.minor { (show_seconds(guest.cpu_seconds)) }
         }
     })
 }

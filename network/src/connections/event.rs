@@ -3,7 +3,9 @@
 use super::Stream;
 use bstr::BString;
 use potluck_engine::discovery::ServiceEvent;
+use potluck_proto::members::{Answer, Redemption};
 use potluck_proto::{Card, Message, NodeId};
+use tokio::sync::oneshot;
 
 #[derive(Debug)]
 pub enum Event {
@@ -44,6 +46,13 @@ pub enum Event {
     Client {
         from: NodeId,
         stream: Stream,
+    },
+    /// The gate has been sent a list of members, and the node's own may have changed.
+    Members,
+    /// A node that is no member wants to redeem an invitation. It is signed for that node's key.
+    Newcomer {
+        redemption: Redemption,
+        reply: oneshot::Sender<Answer>,
     },
     /// A rank that the peer runs, or forwards for, wants its job.
     Rank {

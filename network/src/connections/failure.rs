@@ -5,9 +5,13 @@ use std::io;
 
 use libp2p::TransportError;
 use libp2p::swarm::DialError;
+use potluck_proto::members::Verdict;
 use potluck_proto::{NodeId, printable};
 
 use super::peer_id::node_id;
+
+/// How a dial's failure begins when the other side's list of members keeps this node out.
+pub const REFUSED_BY_LIST: &str = "this node is refused by the list of members at";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
@@ -33,6 +37,19 @@ pub enum Failure {
     Barred(NodeId),
     #[error("this node is refused by the `grid.allow` or `grid.deny` of node {0}; ask its owner")]
     BarredBy(NodeId),
+    #[error("node {} {}", .0, if *.1 == Verdict::Expelled { "has been expelled" } else { "is not a member of this closed grid" })]
+    NoMember(NodeId, Verdict),
+    #[error(
+        "{} node {}, {}",
+        REFUSED_BY_LIST,
+        .0,
+        if *.1 == Verdict::Expelled {
+            "as this home has been expelled from the grid"
+        } else {
+            "as the grid is closed and this home is no member; ask an admin for a token from `potluck invite`"
+        }
+    )]
+    NoMemberAt(NodeId, Verdict),
     #[error("node {0} sent a bad hello: {1}")]
     BadHello(NodeId, String),
     #[error("another node, {0}, answers at that address")]
@@ -64,6 +81,8 @@ impl Failure {
             | Self::DuplicateKey { node: peer, .. }
             | Self::Barred(peer)
             | Self::BarredBy(peer)
+            | Self::NoMember(peer, _)
+            | Self::NoMemberAt(peer, _)
             | Self::BadHello(peer, _) => Some(*peer),
             _ => None,
         }

@@ -5,23 +5,23 @@
 //! those ids, so a proof is useless to anyone else. The hash also covers whether the sender admits the
 //! receiver, which only a member can thus read. Both sides do the same, so it does not matter who dialled.
 //!
-//! The two sides go on in the newest version that both speak.
+//! The two sides go on in the newest version that both speak. From version 3 they then compare their lists of members.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::ops::RangeInclusive;
-use std::task::Poll;
 
-use futures::future::poll_fn;
-use futures::{AsyncReadExt, AsyncWriteExt};
 use hashlink::LruCache;
 use libp2p::PeerId;
-use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
+use libp2p::core::muxing::StreamMuxerBox;
 use parking_lot::Mutex;
+use potluck_proto::frame::COMPARES_LISTS;
 use potluck_proto::v1::{Freeze, GateKey, GateProof, GateTerms};
 use potluck_proto::{NodeId, limits};
 
 use super::failure::Failure;
+use super::gate_streams::GateStreams;
+use super::member_check::MemberCheck;
+use super::newcomer;
 use super::peer_id::node_id;
 use super::settings::Admission;
 
@@ -31,18 +31,26 @@ pub struct Gate {
     versions: RangeInclusive<u8>,
     incarnation: u64,
     admission: Mutex<Admission>,
+    pub members: MemberCheck,
     /// For each peer, the version of its latest connection.
     agreed: Mutex<LruCache<NodeId, u8>>,
 }
 
 impl Gate {
-    pub fn new(id: NodeId, secret: &[u8; 32], versions: RangeInclusive<u8>, admission: Admission) -> Self {
+    pub fn new(
+        id: NodeId,
+        secret: &[u8; 32],
+        versions: RangeInclusive<u8>,
+        admission: Admission,
+        members: MemberCheck,
+    ) -> Self {
         Self {
             id,
             key: GateKey::new(secret),
             versions,
             incarnation: RandomState::new().hash_one(()),
             admission: Mutex::new(admission),
+            members,
             agreed: Mutex::new(LruCache::new(limits::CONNECTIONS as usize)),
         }
     }
@@ -57,8 +65,13 @@ impl Gate {
         self.agreed.lock().get(&peer).copied().unwrap_or(*self.versions.start())
     }
 
-    pub fn admits(&self, peer: NodeId) -> bool {
-        self.admission.lock().admits(peer)
+    /// Why this node keeps the peer out, if it does.
+    pub fn refusal(&self, peer: NodeId) -> Option<Failure> {
+        if self.admission.lock().admits(peer) {
+            self.members.refusal(peer)
+        } else {
+            Some(Failure::Barred(peer))
+        }
     }
 
     pub fn set_admission(&self, admission: Admission) {
@@ -68,17 +81,21 @@ impl Gate {
     pub async fn pass(&self, peer: PeerId, muxer: &mut StreamMuxerBox) -> Result<(), Failure> {
         let peer =
             node_id(peer).ok_or_else(|| Failure::Broken("the other side is not a Potluck node".into()))?;
-        let admitted = self.admits(peer);
-        let (mut outbound, mut inbound, theirs) =
-            swap(muxer, self.proof(peer, admitted)).await.map_err(|error| Failure::of_io(&error))?;
-        let verdict = self.judge(peer, admitted, theirs);
-        let farewell = async {
-            outbound.close().await?;
-            // A side closes its stream once it has read the other's proof. Hanging up before
-            // that would leave the peer with a reset in place of the reason.
-            if verdict.is_err() { inbound.read(&mut [0]).await } else { Ok(0) }
+        let admitted = self.admission.lock().admits(peer);
+        let (mut streams, theirs) = GateStreams::open(muxer, self.proof(peer, admitted))
+            .await
+            .map_err(|error| Failure::of_io(&error))?;
+        let verdict = match self.judge(peer, admitted, theirs) {
+            Ok(()) if self.agreed_version(peer) >= COMPARES_LISTS => {
+                self.members.compare(peer, &mut streams).await
+            }
+            Ok(()) => self.members.judge_older(peer),
+            Err(Failure::WrongSecret(_)) if newcomer::is_one(peer, self.id, &theirs) => {
+                Err(newcomer::serve(peer, &mut streams, self.members.events()).await)
+            }
+            refusal => refusal,
         };
-        let _ = driving(muxer, farewell).await;
+        streams.close(verdict.is_err()).await;
         verdict
     }
 
@@ -109,31 +126,6 @@ impl Gate {
     }
 }
 
-async fn swap(
-    muxer: &mut StreamMuxerBox,
-    ours: GateProof,
-) -> io::Result<(SubstreamBox, SubstreamBox, GateProof)> {
-    let mut outbound = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await?;
-    driving(muxer, outbound.write_all(&ours)).await?;
-    let mut inbound = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await?;
-    let mut theirs = [0; _];
-    driving(muxer, inbound.read_exact(&mut theirs)).await?;
-    Ok((outbound, inbound, theirs))
-}
-
-/// A muxer moves its streams' bytes only while it is polled, and no swarm polls this one yet.
-async fn driving<T>(muxer: &mut StreamMuxerBox, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let mut step = std::pin::pin!(step);
-    poll_fn(|cx| {
-        let moved = muxer.poll_unpin(cx);
-        match (step.as_mut().poll(cx), moved) {
-            (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
-            (progress, _) => progress,
-        }
-    })
-    .await
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -143,7 +135,12 @@ mod tests {
     const EVE: NodeId = NodeId([3; 32]);
 
     fn gate(id: NodeId) -> Gate {
-        Gate::new(id, &[7; 32], 1..=1, Admission::default())
+        speaking(id, 1..=1)
+    }
+
+    fn speaking(id: NodeId, versions: RangeInclusive<u8>) -> Gate {
+        let members = MemberCheck::new(id, Default::default(), tokio::sync::mpsc::channel(1).0);
+        Gate::new(id, &[7; 32], versions, Admission::default(), members)
     }
 
     #[test]
@@ -156,7 +153,6 @@ mod tests {
 
     #[test]
     fn a_peer_that_comes_back_with_another_release_is_spoken_to_in_that_one() {
-        let speaking = |id, versions| Gate::new(id, &[7; 32], versions, Admission::default());
         let ada = speaking(ADA, 1..=2);
         for (versions, agreed) in [(1..=1, 1), (1..=3, 2), (1..=1, 1)] {
             assert_eq!(ada.judge(BOB, true, speaking(BOB, versions).proof(ADA, true)), Ok(()));

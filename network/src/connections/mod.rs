@@ -12,10 +12,13 @@ mod event;
 mod failure;
 pub mod frame;
 mod gate;
+mod gate_streams;
 mod holdings;
 mod kademlia;
 mod listen;
 mod manager;
+mod member_check;
+mod newcomer;
 mod outbox;
 mod peer_id;
 mod queued;
@@ -44,7 +47,7 @@ use futures::future::join_all;
 use libp2p::Multiaddr;
 use parking_lot::Mutex;
 use potluck_engine::discovery::ServiceRequest;
-use potluck_proto::frame::Frame;
+use potluck_proto::frame::{COMPARES_LISTS, Frame};
 use potluck_proto::message::connection::Aside;
 use potluck_proto::{Card, Message, NodeId, codec, limits};
 pub use stream::Stream;
@@ -52,10 +55,14 @@ use tokio::sync::{mpsc, watch};
 
 use address::{addresses_on, card_addresses};
 pub use event::Event;
+pub use failure::REFUSED_BY_LIST;
 use gate::Gate;
 use holdings::Holdings;
 use listen::Listeners;
 use manager::{Command, Manager};
+pub use member_check::Credentials;
+use member_check::MemberCheck;
+pub use newcomer::redeem;
 use outbox::{Outbox, Outboxes, Route};
 pub use settings::{Admission, NetworkError, NetworkSettings};
 use shared::Shared;
@@ -71,16 +78,25 @@ pub struct Network {
 impl Network {
     /// Returns once the node listens and knows its addresses.
     pub async fn start(settings: NetworkSettings) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
+        Self::start_with(settings, Credentials::default()).await
+    }
+
+    /// The same, for a node that may have a list of members or a passing key.
+    pub async fn start_with(
+        settings: NetworkSettings,
+        credentials: Credentials,
+    ) -> Result<(Self, mpsc::Receiver<Event>), NetworkError> {
         let NetworkSettings { key, name, secret, listen, advertise, admission, serves, relays, versions } =
             settings;
         if name.len() > limits::NAME_BYTES {
             return Err(NetworkError::LongName(name.len()));
         }
         let id = key.id();
-        let gate = Arc::new(Gate::new(id, &secret, versions, admission));
+        let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
+        let members = MemberCheck::new(id, credentials, events.clone());
+        let gate = Arc::new(Gate::new(id, &secret, versions, admission, members));
         let mut swarm = transport::swarm(&key, gate.clone(), serves, relays);
         let listeners = Listeners::open(&mut swarm, &listen, &advertise).await?;
-        let (events, receiver) = mpsc::channel(limits::NETWORK_EVENTS);
         let shared = Arc::new(Shared {
             id,
             card: Mutex::new(Card { id, name, addresses: card_addresses(&listeners.addresses(), &[]) }),
@@ -165,7 +181,26 @@ impl Network {
     /// Replaces the admission lists, and closes the connections that they bar.
     pub fn admit(&self, admission: Admission) {
         self.shared.gate.set_admission(admission);
+        self.close_barred();
+    }
+
+    /// Call it when the list of members has changed.
+    pub fn close_barred(&self) {
         self.command(Command::CloseBarred);
+    }
+
+    pub fn admits(&self, peer: NodeId) -> bool {
+        self.shared.gate.refusal(peer).is_none()
+    }
+
+    /// The member that has vouched for a passing key, or else the peer itself.
+    pub fn member_behind(&self, peer: NodeId) -> NodeId {
+        self.shared.gate.members.member_behind(peer)
+    }
+
+    /// Whether the release of a connected peer knows lists of members.
+    pub fn knows_lists(&self, peer: NodeId) -> bool {
+        self.shared.gate.agreed_version(peer) >= COMPARES_LISTS
     }
 
     /// Waits, for a few seconds at most, until peers have read all that was sent to them.

@@ -12,7 +12,7 @@ use libp2p::StreamProtocol;
 use libp2p::swarm::ConnectionId;
 use potluck_proto::frame::{Frame, decode_hello, encode_hello};
 use potluck_proto::message::connection::{Aside, Hello};
-use potluck_proto::{Features, NodeId, codec, limits, printable};
+use potluck_proto::{Feature, Features, NodeId, codec, limits, printable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
@@ -283,7 +283,8 @@ impl Traffic {
                 () = self.until_chosen(route, false) => return half.writer.drain().await,
                 upkeep = half.next_upkeep() => self.keep_up(half, upkeep?).await?,
                 (batch, lacking) = outbox.take(&features) => {
-                    if let Some(feature) = lacking {
+                    // Members are told of their list before it is known whether they could enforce it.
+                    if let Some(feature) = lacking.filter(|feature| *feature != Feature::MEMBERS) {
                         let to = self.peer;
                         let warning = format_args!("dropped a message for {to}: it lacks the feature `{feature}`");
                         self.shared.warnings.warn(to, "feature", warning);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::core::muxing::StreamMuxerBox;
-use libp2p::core::transport::Boxed;
 use libp2p::core::transport::timeout::{TransportTimeout, TransportTimeoutError};
+use libp2p::core::transport::{Boxed, OptionalTransport};
 use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
 use libp2p::{PeerId, Transport, dcutr, noise, quic, relay, tcp, yamux};
@@ -20,8 +20,10 @@ use super::streams::Streams;
 use super::unproved::UnprovedLimit;
 use super::{reachability, services};
 
+const HANDSHAKE: Duration = Duration::from_secs(limits::HANDSHAKE_SECONDS);
+
 pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
-    let keypair = Keypair::ed25519_from_bytes(key.seed()).expect("any 32 bytes are an Ed25519 seed");
+    let keypair = keypair(key);
     let id = keypair.public().to_peer_id();
     let (circuits, relayed) = relay::client::new(id);
     let bounds = ConnectionLimits::default()
@@ -42,21 +44,29 @@ pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
         .with_idle_connection_timeout(Duration::from_secs(limits::IDLE_SECONDS))
         // Saves a round trip on each stream.
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
-    Swarm::new(transport(&keypair, circuits, gate), behaviour, id, config)
+    Swarm::new(gated(ungated(&keypair, Some(circuits)), gate), behaviour, id, config)
+}
+
+fn keypair(key: &Key) -> Keypair {
+    Keypair::ed25519_from_bytes(key.seed()).expect("any 32 bytes are an Ed25519 seed")
 }
 
 /// Every error that comes out of it is a [`Failure`] inside an `io::Error`.
-fn transport(
-    keypair: &Keypair,
-    circuits: relay::client::Transport,
-    gate: Arc<Gate>,
-) -> Boxed<(PeerId, StreamMuxerBox)> {
-    let handshake = Duration::from_secs(limits::HANDSHAKE_SECONDS);
-    let circuits =
-        Queued::new(circuits, limits::CIRCUIT_DIALS).map_err(|error| match Failure::broken(&error) {
+type Connections = Boxed<(PeerId, StreamMuxerBox)>;
+
+/// For a newcomer, which can pass no gate and use no relay.
+pub fn direct(key: &Key) -> Connections {
+    ungated(&keypair(key), None)
+}
+
+fn ungated(keypair: &Keypair, circuits: Option<relay::client::Transport>) -> Connections {
+    let circuits = circuits.map(|circuits| Queued::new(circuits, limits::CIRCUIT_DIALS));
+    let circuits = circuits.map_or_else(OptionalTransport::none, OptionalTransport::some).map_err(|error| {
+        match Failure::broken(&error) {
             Failure::Broken(cause) => Failure::Relay(cause),
             other => other,
-        });
+        }
+    });
     let tcp =
         tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)).map_err(|error| Failure::of_io(&error));
     let mut multiplexer = yamux::Config::default();
@@ -76,7 +86,7 @@ fn transport(
         });
 
     let mut config = quic::Config::new(keypair);
-    config.handshake_timeout = handshake;
+    config.handshake_timeout = HANDSHAKE;
     config.max_concurrent_stream_limit = limits::STREAMS_PER_CONNECTION;
     config.max_stream_data = limits::QUIC_STREAM_BYTES;
     config.max_connection_data = limits::QUIC_CONNECTION_BYTES;
@@ -88,13 +98,18 @@ fn transport(
             error => Failure::broken(&error),
         });
 
-    let gated = streamed.or_transport(quic).map_err(|error| error.into_inner()).and_then(
-        move |connection, _| async move {
-            let (peer, mut muxer) = connection.into_inner();
-            gate.pass(peer, &mut muxer).await.map(|()| (peer, muxer))
-        },
+    streamed
+        .or_transport(quic)
+        .map(|connection, _| connection.into_inner())
+        .map_err(|error| error.into_inner())
+        .boxed()
+}
+
+fn gated(connections: Connections, gate: Arc<Gate>) -> Connections {
+    let gated = connections.map_err(|error| Failure::of_io(&error)).and_then(
+        move |(peer, mut muxer), _| async move { gate.pass(peer, &mut muxer).await.map(|()| (peer, muxer)) },
     );
-    TransportTimeout::new(gated, handshake)
+    TransportTimeout::new(gated, HANDSHAKE)
         .map_err(|error| match error {
             TransportTimeoutError::Other(error) => error.into_inner(),
             TransportTimeoutError::Timeout | TransportTimeoutError::TimerError(_) => Failure::TimedOut,

@@ -12,7 +12,7 @@ use potluck_network::{Network, address};
 use potluck_proto::{Key, NodeId};
 
 use super::findings::{Findings, Verdict};
-use crate::{dialling, settings};
+use crate::{dialling, members, settings};
 
 /// How a dial's failure begins when the other side's lists keep this key out.
 const BARRED: &str = "this node is refused by";
@@ -40,6 +40,15 @@ pub fn check(findings: &mut Findings, home: &Path, config: &Config, status: Opti
         );
     } else {
         findings.add("secret", Verdict::Ok, "it is set");
+    }
+    match members::read(home).as_ref().map(members::Membership::list) {
+        Ok(Some(list)) => findings.add(
+            "members",
+            Verdict::Ok,
+            format_args!("the grid is closed, with {} of them", list.current().count()),
+        ),
+        Ok(None) => {}
+        Err(error) => return findings.add("members", Verdict::Problem, format_args!("{error:#}")),
     }
     if let Err(error) = dialling::run(check_network(findings, home, config, status)).flatten() {
         findings.add("contact", Verdict::Problem, format_args!("{error:#}"));
@@ -78,7 +87,8 @@ async fn check_network(
     let own = own.ok().filter(|(_, addresses)| !addresses.is_empty());
     let advertised = if own.is_some() { &config.node.advertise[..] } else { &[] };
     let mut trials =
-        try_join_all(contacts.iter().chain(advertised).map(|address| Trial::of(&open, address))).await?;
+        try_join_all(contacts.iter().chain(advertised).map(|address| Trial::of(home, &open, address)))
+            .await?;
     if let Some((id, addresses)) = own {
         check_own_addresses(findings, id, &addresses, &contacts, &trials.split_off(contacts.len()));
     }
@@ -98,7 +108,10 @@ async fn check_network(
                 Some(seen) => seen.clone(),
                 None if home.join(KEY_FILE).exists() => {
                     let key = potluck_config::load_or_create_key(home)?;
-                    dialling::dial(config, key, std::slice::from_ref(&trial.address)).await?.remove(0)
+                    let credentials = members::credentials(home, config, &key)?;
+                    dialling::dial(config, key, credentials, std::slice::from_ref(&trial.address))
+                        .await?
+                        .remove(0)
                 }
                 None => contact,
             };
@@ -184,12 +197,15 @@ struct Trial {
 }
 
 impl Trial {
-    async fn of(config: &Config, written: &str) -> Result<Self> {
+    async fn of(home: &Path, config: &Config, written: &str) -> Result<Self> {
         let transports = match address::parse(written) {
             Ok(both) if both.addresses.len() > 1 => both.addresses.iter().map(ToString::to_string).collect(),
             _ => vec![written.to_string()],
         };
-        let dial = async |address| dialling::dial(config, fresh_key()?, &[address]).await;
+        let dial = async |address| {
+            let key = fresh_key()?;
+            dialling::dial(config, key.clone(), members::credentials(home, config, &key)?, &[address]).await
+        };
         Ok(Self {
             address: written.into(),
             dials: try_join_all(transports.into_iter().map(dial)).await?.concat(),

@@ -9,13 +9,14 @@ use potluck_proto::{Card, NodeId, printable};
 
 #[derive(Default)]
 pub struct Connections {
-    connected: BTreeMap<NodeId, Card>,
+    /// Each with the member behind it, which for most is the peer itself.
+    connected: BTreeMap<NodeId, (NodeId, Card)>,
     contacts: BTreeMap<String, Result<NodeId, String>>,
 }
 
 impl Connections {
-    pub fn add(&mut self, peer: Card) {
-        self.connected.insert(peer.id, peer);
+    pub fn add(&mut self, member: NodeId, peer: Card) {
+        self.connected.insert(peer.id, (member, peer));
     }
 
     pub fn remove(&mut self, peer: NodeId) {
@@ -23,12 +24,16 @@ impl Connections {
     }
 
     pub fn cards(&self) -> impl Iterator<Item = &Card> {
-        self.connected.values()
+        self.members().map(|(_, card)| card)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (NodeId, &Card)> {
+        self.connected.values().map(|(member, card)| (*member, card))
     }
 
     /// Its id, if it is not connected.
     pub fn name_of(&self, peer: NodeId) -> String {
-        self.connected.get(&peer).map_or_else(|| peer.to_string(), |card| card.name.clone())
+        self.connected.get(&peer).map_or_else(|| peer.to_string(), |(_, card)| card.name.clone())
     }
 
     pub fn is_connected(&self, peer: NodeId) -> bool {

@@ -3,7 +3,7 @@
 use potluck_engine::barter::{Barter, RunningAttempt, WorkerStanding};
 use potluck_engine::jobs::Jobs;
 use potluck_engine::{Engine, Input};
-use potluck_proto::Card;
+use potluck_proto::{Card, Time};
 use potluck_store::Clock;
 use tokio::time::Instant;
 
@@ -28,8 +28,10 @@ impl ClockedEngine {
         self.jobs_mut().set_epoch(epoch);
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.inner.next_deadline().map(|deadline| self.clock.instant(deadline).into())
+    /// Its own, or `another` on the same clock if that is sooner.
+    pub fn next_deadline(&self, another: Option<Time>) -> Option<Instant> {
+        Time::earliest([self.inner.next_deadline(), another])
+            .map(|deadline| self.clock.instant(deadline).into())
     }
 
     /// A worker has none.

@@ -4,10 +4,12 @@ use potluck_network::Network;
 use potluck_proto::{Message, NodeId};
 
 use super::files::Files;
+use super::members::Members;
 
 pub struct Grid {
     pub network: Network,
     pub files: Files,
+    pub members: Members,
 }
 
 impl Grid {

@@ -6,13 +6,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use potluck_control::Bookmark;
+use potluck_control::lending::GuestView;
+use potluck_control::members::{ListChange, ListChanged};
 use potluck_control::views::{LedgerView, PeerView, ReservationView, SettingView, StatusView, TailView};
 use potluck_dashboard::{LoadView, Totals, WorkView};
+use potluck_proto::message::trade::User;
 use potluck_proto::{Blob, Card, Hash, JobId, NodeId, TaskNumber};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::files::FileRequest;
 use super::jobs::{JobRequest, JobsHandle};
+use super::lender::LenderRequest;
+use super::members::{Candidates, MembersRequest};
 use super::project_views::ProjectRequest;
 use super::ranks::RankRequest;
 use super::requester::{Envelope, Reply, Requester};
@@ -30,6 +35,10 @@ pub enum Request {
     Project(ProjectRequest),
     Rank(RankRequest),
     Turn(Admission),
+    Members(MembersRequest),
+    Lender(LenderRequest),
+    /// Another home has been admitted as a client, with this name and user.
+    Client(NodeId, String, User),
     Tunnel(Card, Reply<std::io::Result<UnixStream>>),
     Supplied(JobId),
     SpentBlocks(Reply<Vec<Hash>>),
@@ -92,6 +101,40 @@ impl DriverHandle {
 
     pub fn admits_client(&self, client: NodeId) -> Result<bool> {
         self.questions.ask_blocking(|reply| Question::AdmitsClient(client, reply))
+    }
+
+    pub fn report_client(&self, id: NodeId, name: String, user: User) {
+        self.requests.tell(Request::Client(id, name, user));
+    }
+
+    /// Returns once the nodes that are known or `found` have said whom they deal with, or taken too long.
+    pub fn take_census(&self, found: Vec<Card>, again: bool) -> Result<Candidates> {
+        self.requests
+            .ask_blocking(|reply| Request::Members(MembersRequest::Census { found, again, reply }))?
+    }
+
+    pub fn found_list(&self, members: BTreeMap<NodeId, String>) -> Result<()> {
+        self.requests.ask_blocking(|reply| Request::Members(MembersRequest::Found(members, reply)))?
+    }
+
+    pub fn change_list(&self, change: ListChange) -> Result<ListChanged> {
+        self.requests.ask_blocking(|reply| Request::Members(MembersRequest::Change(change, reply)))?
+    }
+
+    pub fn running_guests(&self) -> Result<Vec<GuestView>> {
+        self.requests.ask_blocking(|reply| Request::Lender(LenderRequest::Guests(reply)))
+    }
+
+    pub fn evict(&self, target: String) -> Result<Vec<GuestView>> {
+        self.requests.ask_blocking(|reply| Request::Lender(LenderRequest::Evict(target, reply)))?
+    }
+
+    pub fn retire_launchers(&self) -> Result<()> {
+        self.requests.ask_blocking(|reply| Request::Lender(LenderRequest::RetireLaunchers(reply)))
+    }
+
+    pub fn names_of(&self, nodes: Vec<NodeId>) -> Result<Vec<String>> {
+        self.requests.ask_blocking(|reply| Request::Lender(LenderRequest::Names(nodes, reply)))
     }
 
     pub fn report_supplied(&self, job: JobId) {

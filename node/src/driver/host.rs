@@ -35,7 +35,7 @@ impl Host {
     /// A machine that `is_closed` offers nothing. A peer's own buyer is told that apart, and so only a
     /// worker hides its CPUs.
     pub fn describe(&mut self, profile: &Profile, is_closed: bool) -> Listing {
-        let mut listing = self.machine.describe(&profile.config, &profile.card.name, &self.pool);
+        let mut listing = self.machine.describe(profile, &self.pool);
         if is_closed {
             listing.lendable = Amounts::default();
             if profile.site.is_some() {
@@ -122,6 +122,19 @@ impl Host {
         }
     }
 
+    /// Gives it no time to save a checkpoint.
+    pub fn kill(&mut self, run: RunId) {
+        self.pool.kill(run);
+    }
+
+    pub fn cpu_of(&self, run: RunId) -> std::time::Duration {
+        self.pool.cpu_of(run)
+    }
+
+    pub fn retire_idle_guests_launchers(&mut self) {
+        self.pool.retire_idle_guests_launchers();
+    }
+
     /// What the run has printed since `from`.
     pub fn peek(&mut self, run: RunId, from: Offsets) -> Option<oneshot::Receiver<Printed>> {
         self.pool.peek(run, from)
@@ -154,6 +167,12 @@ impl Host {
         let mut warnings = Vec::new();
         if let Some(reason) = self.machine.withheld() {
             warnings.push(format!("lending nothing: {reason}"));
+        }
+        if profile.site.is_some() && !profile.config.lend.members.is_empty() {
+            warnings.push(
+                "[lend.members] does nothing on a worker; set it on the site's peer, which deals the slots"
+                    .into(),
+            );
         }
         warnings.extend(self.machine.shortage_of_gpus(&profile.config));
         let hosting = self.pool.hosting();

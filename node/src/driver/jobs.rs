@@ -108,6 +108,13 @@ pub fn take_request(engine: &mut ClockedEngine, troubles: &[String], request: Jo
     }
 }
 
+pub fn cancel_all_of(engine: &mut ClockedEngine, user: User) {
+    let of_user = engine.inner.jobs().iter().map(Job::description).filter(|job| job.user == user);
+    for job in Vec::from_iter(of_user.map(|job| job.id)) {
+        engine.jobs_mut().cancel(job);
+    }
+}
+
 fn job_state(engine: &ClockedEngine, job: &Job, troubles: &[String]) -> JobState {
     let (mut status, end) = (engine.inner.job_status(job), job.committed().end.clone());
     status.notices.extend(troubles.iter().filter(|_| end.is_none()).cloned());

@@ -14,6 +14,7 @@ use potluck_resources::monitor::{self, Monitor, Sample};
 use potluck_resources::sandbox::Isolation;
 
 use super::idleness::{Idleness, Reading};
+use super::profile::Profile;
 
 /// Memory and disk are lent in this many steps, so that a listing does not change with every sample.
 const STEPS: u64 = 64;
@@ -102,11 +103,16 @@ impl Machine {
         }
     }
 
-    pub fn describe(&mut self, config: &Config, name: &str, pool: &Pool) -> Listing {
+    pub fn describe(&mut self, profile: &Profile, pool: &Pool) -> Listing {
+        let (config, name) = (&profile.config, &profile.card.name);
         let (sample, lend) = (self.monitor.sample(), &config.lend);
         let role = config.discovery.role;
         self.cpus = sample.cpus;
-        let (total, offered) = amounts(config, &sample, &self.gpus);
+        let (total, mut offered) = amounts(config, &sample, &self.gpus);
+        // A buyer asks only for what a listing offers, so that has the most that any member may get.
+        let members = || lend.members.values().filter(|_| profile.site.is_none());
+        let shares = members().filter_map(|terms| terms.cpus).map(|share| share.of(total.cpus.into()) as u32);
+        offered.cpus = shares.fold(offered.cpus, u32::max);
         (self.disk, self.withheld) =
             (total.disk, self.reason_to_withhold(config, &sample, &pool.hosting().isolation));
         let mut listing = Listing {
@@ -133,7 +139,7 @@ impl Machine {
             price: Favours::ZERO,
             uptime: self.started.elapsed(),
             failures_per_thousand: (self.failure_rate * 1000.0).round() as u16,
-            network: lend.network,
+            network: lend.network || members().any(|terms| terms.network == Some(true)),
             refuses_probes: !lend.probes,
             yielding: self.withheld.is_some(),
         };

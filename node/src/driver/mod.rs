@@ -1,17 +1,22 @@
 //! Runs the engine against the real world, on one thread. Each part owns its state; [`Driver`] only routes
 //! events to the parts and the engine, and the engine's outputs back.
 
+mod acquaintances;
 mod activity;
 mod connections;
 mod drain;
 mod engine;
 mod files;
 mod grid;
+mod guests;
 mod handle;
 mod host;
 mod idleness;
 mod jobs;
+mod lender;
 mod machine;
+mod member_terms;
+mod members;
 mod profile;
 mod project_views;
 mod ranks;
@@ -29,7 +34,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use potluck_config::Config;
 use potluck_control::views::StatusView;
 use potluck_engine::discovery::ServiceEvent;
@@ -37,8 +42,10 @@ use potluck_engine::jobs::{Change, ForDriver, Load, StoredJob, Work};
 use potluck_engine::{Engine, FindId, Input, Output, barter};
 use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
+use potluck_proto::members::MembersMessage;
 use potluck_proto::message::site::Launch;
-use potluck_proto::{Ending, Message, Outcome, RunId};
+use potluck_proto::message::trade::User;
+use potluck_proto::{Card, Ending, Message, NodeId, Outcome, RunId};
 use potluck_resources::launcher::SavedCopy;
 use potluck_store::Journal;
 use potluck_view::ChunkCache;
@@ -48,17 +55,22 @@ use tokio::time::Instant;
 use crate::calls::CallJobs;
 use crate::projects::Projects;
 use crate::settings;
+use acquaintances::{Acquaintances, Clients};
 use activity::Activity;
 use connections::Connections;
 use drain::Drain;
 pub use engine::ClockedEngine;
 use files::{FileRequest, Files};
 use grid::Grid;
+pub use guests::Guests;
 pub use handle::DriverHandle;
 use handle::{Request, Requests};
 pub use host::Host;
 pub use jobs::{Assessment, JobState, JobsHandle};
+use lender::LenderRequest;
 pub use machine::{Machine, private_paths};
+pub use member_terms::HeldNames;
+pub use members::{Members, OwnList};
 pub use profile::Profile;
 pub use project_views::host_settings;
 use project_views::{ProjectRequest, ProjectViews};
@@ -92,6 +104,8 @@ pub struct Storage {
     pub chunks: Arc<ChunkCache>,
     pub calls: Arc<CallJobs>,
     pub clients: ClientSockets,
+    pub guests: Guests,
+    pub held_names: HeldNames,
 }
 
 pub struct Driver {
@@ -106,7 +120,10 @@ pub struct Driver {
     tails: Tails,
     ranks: Ranks,
     turns: Turns,
-    clients: ClientSockets,
+    client_sockets: ClientSockets,
+    clients: Clients,
+    guests: Guests,
+    held_names: HeldNames,
     project_views: ProjectViews,
     room: DiskRoom,
     spent_blocks: SpentBlocks,
@@ -120,13 +137,14 @@ impl Driver {
         profile: Profile,
         engine: ClockedEngine,
         host: Host,
-        Storage { journal, loads, projects, chunks, calls, clients }: Storage,
-        grid: Option<(Network, Transfers)>,
+        Storage { journal, loads, projects, chunks, calls, clients, guests, held_names }: Storage,
+        grid: Option<(Network, Transfers, Members)>,
         handle: &DriverHandle,
     ) -> Self {
-        let transfers = grid.as_ref().map(|(_, transfers)| transfers.clone());
-        let grid = grid.map(|(network, transfers)| Grid {
+        let transfers = grid.as_ref().map(|(_, transfers, _)| transfers.clone());
+        let grid = grid.map(|(network, transfers, members)| Grid {
             network,
+            members,
             files: Files::new(transfers, handle.requester(Request::Files)),
         });
         let (me, network) = (profile.card.id, grid.as_ref().map(|grid| grid.network.clone()));
@@ -153,7 +171,10 @@ impl Driver {
             activity: Activity::start(),
             drain: Drain::default(),
             is_stopping: false,
-            clients,
+            client_sockets: clients,
+            clients: Clients::new(),
+            guests,
+            held_names,
             profile,
             engine,
             host,
@@ -175,6 +196,13 @@ impl Driver {
         self.engine.jobs_mut().take_up(job, work);
     }
 
+    /// A client must be known before its jobs ask for slots.
+    pub fn note_client(&mut self, member: NodeId, name: String, user: User) {
+        self.clients.insert(member, (name, user));
+        self.engine.handle(barter::Input::Client { user, member });
+        self.hold_new_names();
+    }
+
     pub fn status(&self) -> StatusView {
         self.views().status()
     }
@@ -185,8 +213,10 @@ impl Driver {
         samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         while !self.is_stopping {
+            self.follow_members();
             self.carry_out();
-            let deadline = self.engine.next_deadline();
+            let deadline =
+                self.engine.next_deadline(self.grid.as_ref().and_then(|grid| grid.members.next_deadline()));
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
@@ -198,6 +228,7 @@ impl Driver {
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
+                    self.guests.record_lasting_ones();
                     self.project_views.free_unused();
                     self.spent_blocks.hand_over(|| self.engine.inner.blobs_in_use());
                     let barter = self.engine.barter();
@@ -207,7 +238,10 @@ impl Driver {
                     let (now, engine) = (Instant::now(), &self.engine.inner);
                     self.is_stopping = self.drain.check(now, engine.is_drained(), engine.has_checkpoints_to_save());
                 }
-                () = &mut alarm, if deadline.is_some() => self.engine.handle(Input::Tick),
+                () = &mut alarm, if deadline.is_some() => {
+                    self.grid.iter_mut().for_each(|grid| grid.members.tick(self.engine.clock.now()));
+                    self.engine.handle(Input::Tick);
+                }
             }
             self.take_waiting(&mut inboxes);
         }
@@ -249,6 +283,20 @@ impl Driver {
             Request::Project(request) => self.take_project_request(request),
             Request::Rank(request) => self.ranks.take_request(&mut self.engine, &mut self.host, request),
             Request::Turn(admission) => self.turns.admit(self.engine.barter(), admission),
+            Request::Members(request) => {
+                let known = self.acquaintances().all();
+                match &mut self.grid {
+                    Some(grid) => {
+                        grid.members.take_request(self.engine.clock.now(), request, known, &self.connections)
+                    }
+                    None => {
+                        request.refuse(anyhow!("this node is in no grid; `potluck init --closed` starts one"))
+                    }
+                }
+                self.follow_members();
+            }
+            Request::Lender(request) => self.take_lender_request(request),
+            Request::Client(id, name, user) => self.note_client(id, name, user),
             Request::Tunnel(to, reply) => {
                 tunnels::open(self.grid.as_ref().map(|grid| grid.network.clone()), to, reply)
             }
@@ -305,9 +353,84 @@ impl Driver {
         }
     }
 
+    fn take_lender_request(&mut self, request: LenderRequest) {
+        match request {
+            LenderRequest::Guests(reply) => {
+                reply.send(self.guests.views(&self.host).into_iter().map(|it| it.1).collect())
+            }
+            LenderRequest::Evict(target, reply) => {
+                let known = self.acquaintances().all();
+                reply.send(lender::evict(&target, &mut self.guests, &self.host, &known).map(
+                    |(guests, inputs)| {
+                        inputs.into_iter().for_each(|input| self.engine.handle(input));
+                        guests
+                    },
+                ));
+            }
+            LenderRequest::RetireLaunchers(reply) => {
+                self.host.retire_idle_guests_launchers();
+                reply.send(());
+            }
+            LenderRequest::Names(nodes, reply) => {
+                reply.send(nodes.into_iter().map(|id| self.acquaintances().name_of(id, id)).collect())
+            }
+        }
+    }
+
+    /// Acts on what the list of members has come to need.
+    fn follow_members(&mut self) {
+        let others = self
+            .grid
+            .as_ref()
+            .filter(|grid| grid.members.wants_others())
+            .map(|_| self.acquaintances().cards());
+        let Some(Grid { members, .. }) = &mut self.grid else { return };
+        if let Some(others) = others {
+            members.name_others(self.engine.clock.now(), others, self.profile.contacts().into());
+        }
+        let (has_changed, released) = (members.take_change(), members.release());
+        if has_changed {
+            self.cut_off_barred();
+        }
+        released.into_iter().for_each(|event| self.take_event(event));
+    }
+
+    /// Ends what this node has begun with those that it no longer admits.
+    fn cut_off_barred(&mut self) {
+        let Some(Grid { members, .. }) = &self.grid else { return };
+        for node in self.engine.inner.partners().into_iter().filter(|node| !members.may_deal_with(*node)) {
+            self.engine.handle(barter::Input::CutOff(node));
+        }
+        for (_, (_, user)) in self.clients.iter().filter(|(id, _)| members.list().is_expelled(**id)) {
+            jobs::cancel_all_of(&mut self.engine, *user);
+        }
+        for (run, _) in
+            self.guests.mark_evicted(&self.host, |guest| members.list().is_expelled(guest.buyer_id))
+        {
+            self.host.kill(run);
+        }
+    }
+
+    fn take_connection(&mut self, member: NodeId, card: Card) {
+        if member != card.id {
+            self.engine.handle(barter::Input::Passing { key: card.id, member });
+        }
+        self.connections.add(member, card.clone());
+        self.note_address();
+        self.hold_new_names();
+        self.engine.handle(Input::Connected(card));
+    }
+
     fn take_event(&mut self, event: Event) {
-        let Some(grid) = &self.grid else { return };
+        let Some(grid) = &mut self.grid else { return };
+        let Some(event) = grid.members.screen(self.engine.clock.now(), event) else { return };
         match event {
+            Event::Members | Event::Newcomer { .. } => {}
+            // The only one that gets past the screen asks for them.
+            Event::Message { from, message: Message::Members(_) } => {
+                let answer = MembersMessage::Companions(self.acquaintances().companions());
+                self.on_grid(|grid| grid.send(from, answer.into()));
+            }
             Event::Message { from, message: Message::Tail(message) } => {
                 self.tails.take_message(&self.engine, &mut self.host, from, message);
             }
@@ -325,9 +448,8 @@ impl Driver {
                 self.engine.handle(Input::Unreached { address });
             }
             Event::Connected(card) => {
-                self.connections.add(card.clone());
-                self.note_address();
-                self.engine.handle(Input::Connected(card));
+                let member = grid.network.member_behind(card.id);
+                self.take_connection(member, card);
             }
             Event::Lost(peer) => {
                 self.connections.remove(peer);
@@ -342,7 +464,7 @@ impl Driver {
             Event::Parcel(files) => grid.files.take_parcel(files),
             Event::Files { from, stream } => grid.files.serve(from, stream),
             Event::View { from, stream } => self.project_views.serve(from, stream),
-            Event::Client { from, stream } => tunnels::accept(&self.clients, from, stream),
+            Event::Client { from, stream } => tunnels::accept(&self.client_sockets, from, stream),
             Event::Rank { from, stream } => self.ranks.take_stream(from, stream, self.turns.driver.clone()),
         }
     }
@@ -357,6 +479,7 @@ impl Driver {
             outcome = Outcome { usage: outcome.usage, ..Outcome::bare(fault) };
         }
         self.project_views.leave(run);
+        self.guests.note_end(run, &outcome);
         self.host.count_run(&outcome);
         self.activity.count_run(&outcome.ending);
         let has_many_blocks = self.spent_blocks.note_end(run, &outcome);
@@ -377,13 +500,17 @@ impl Driver {
                 Output::Fetch { errand, from, attempt, blobs } => {
                     self.on_grid(|grid| grid.files.fetch(errand, from, attempt, blobs));
                 }
+                Output::Found { offer, .. } if !self.may_list(offer.seller.id) => {}
                 Output::Found { id, offer } => self.searches.add_offer(id, offer),
                 Output::FindEnded { id, report } => self.searches.end(id, report),
                 Output::Probed { seller, answer } => {
                     self.searches.add_verdicts(FindId(answer.id), (seller, answer.verdicts));
                 }
                 Output::Start { run, launch } => self.start(run, *launch),
-                Output::Steer { run, wish } => self.host.steer(run, wish),
+                Output::Steer { run, wish } => {
+                    self.guests.note_wish(run, wish);
+                    self.host.steer(run, wish);
+                }
                 Output::Remember(peers) => self.journal.remember(peers),
                 Output::Append { sequence, records } => {
                     self.append(sequence, records.into_iter().map(Change::Record).collect())
@@ -394,6 +521,12 @@ impl Driver {
                 Output::Jobs(ForDriver::Load(load)) => _ = self.loads.send(load),
             }
         }
+    }
+
+    /// An expelled node's listing lingers, and older nodes go on passing it.
+    fn may_list(&self, seller: NodeId) -> bool {
+        seller == self.profile.card.id
+            || self.grid.as_ref().is_none_or(|grid| grid.members.list().lock().admits(seller))
     }
 
     fn append(&self, sequence: u64, changes: Vec<Change>) {
@@ -408,6 +541,12 @@ impl Driver {
 
     fn start(&mut self, run: RunId, launch: Launch) {
         self.spent_blocks.note_start(run, &launch);
+        let member = self.engine.barter().map_or(Some(launch.buyer), |barter| barter.guest_of(run));
+        if let Some(member) = member.filter(|_| launch.guest) {
+            let peer = if launch.buyer == self.profile.card.id { member } else { launch.buyer };
+            let name = self.acquaintances().name_of(member, peer);
+            self.guests.note_start(run, &launch, member, name);
+        }
         let channel = match launch.task.turn() {
             Some(turn) => self.turns.connect(&self.engine.inner, &launch, turn).map(Some),
             None => self.ranks.connect(&self.engine.inner, run, &launch),
@@ -440,9 +579,26 @@ impl Driver {
         self.engine.follow_wall_clock();
         self.check_room();
         let listing = self.host.describe(&self.profile, self.drain.has_begun() || self.room.is_full());
+        if self.profile.site.is_none() {
+            let lend = &self.profile.config.lend;
+            if !self.held_names.is_settled(lend) {
+                let known = self.acquaintances().all();
+                self.held_names.hold(lend, &known);
+            }
+            if let Some(terms) = self.held_names.take_new_terms(lend, listing.total.cpus) {
+                self.engine.handle(barter::Input::Lend(terms));
+            }
+        }
         let borrowed = self.views().borrowed_cpus();
         self.activity.sample(listing.load, self.engine.inner.cpus(), borrowed);
         self.engine.handle(barter::Input::Machine(Box::new(listing)));
+    }
+
+    /// A member's terms must hold from its first request.
+    fn hold_new_names(&mut self) {
+        if self.profile.site.is_none() && !self.held_names.is_settled(&self.profile.config.lend) {
+            self.describe_machine();
+        }
     }
 
     fn check_room(&mut self) {
@@ -462,23 +618,47 @@ impl Driver {
     }
 
     fn reload(&mut self) -> Result<Vec<String>> {
-        let notices = reload::replace(&mut self.profile.config, Config::load(&self.profile.home)?);
+        let mut notices = reload::replace(&mut self.profile.config, Config::load(&self.profile.home)?);
         self.on_grid(|grid| grid.network.admit(settings::admission(&self.profile.config)));
+        self.grid
+            .iter_mut()
+            .for_each(|grid| grid.members.configure(self.engine.clock.now(), self.profile.config.grid.admin));
+        self.cut_off_barred();
         self.connections.keep_contacts(self.profile.contacts());
         self.engine.handle(Input::Reconfigure(Box::new(settings::for_engine(&self.profile.config))));
         self.host.prepare(&self.profile);
         self.describe_machine();
+        notices.extend(self.held_names.warnings());
         Ok(notices)
     }
 
     fn views(&self) -> Views<'_> {
-        let Self { profile, engine, host, journal, grid, connections, room, activity, drain, .. } = self;
-        Views { profile, engine, host, journal, grid: grid.as_ref(), connections, room, activity, drain }
+        let Self {
+            profile, engine, host, journal, grid, connections, room, activity, drain, held_names, ..
+        } = self;
+        Views {
+            profile,
+            engine,
+            host,
+            journal,
+            grid: grid.as_ref(),
+            connections,
+            room,
+            activity,
+            drain,
+            held_names,
+        }
+    }
+
+    fn acquaintances(&self) -> Acquaintances<'_> {
+        let Self { profile, engine, grid, connections, clients, .. } = self;
+        Acquaintances { profile, engine, grid: grid.as_ref(), connections, clients }
     }
 
     async fn finish(mut self, mut inboxes: Inboxes) {
         self.engine.handle(barter::Input::Drain { at_once: true });
         self.carry_out();
+        self.guests.record_all_as_stopped(&self.host);
         let journal = self.journal.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.flush()).await {
             tracing::error!("{error:#}; the tasks concerned will run again at the next start");

@@ -16,6 +16,7 @@ use super::drain::Drain;
 use super::engine::ClockedEngine;
 use super::grid::Grid;
 use super::host::Host;
+use super::member_terms::HeldNames;
 use super::profile::Profile;
 use super::requester::Reply;
 use super::room::DiskRoom;
@@ -56,6 +57,7 @@ pub struct Views<'a> {
     pub room: &'a DiskRoom,
     pub activity: &'a Activity,
     pub drain: &'a Drain,
+    pub held_names: &'a HeldNames,
 }
 
 impl Views<'_> {
@@ -84,6 +86,7 @@ impl Views<'_> {
     fn admits_client(&self, client: NodeId) -> bool {
         let (config, grid) = (&self.profile.config, &self.profile.config.grid);
         !grid.deny.contains(&client)
+            && self.grid.is_none_or(|grid| grid.members.list().lock().admits(client))
             && match &config.node.clients {
                 Workers::Any => grid.allow.is_empty() || grid.allow.contains(&client),
                 Workers::Listed(listed) => listed.contains(&client),
@@ -121,6 +124,8 @@ impl Views<'_> {
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.journal.fault());
         warnings.extend(self.grid.iter().flat_map(|grid| grid.network.warnings()));
+        warnings.extend(self.grid.iter().flat_map(|grid| grid.members.warnings(self.connections)));
+        warnings.extend(self.held_names.warnings());
         warnings.extend(self.room.lack());
         if self.drain.has_begun() {
             warnings.push("draining: the node stops when its running tasks end".into());

@@ -18,6 +18,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use self::detailed::FrozenDetails;
 use crate::Feature;
 use crate::checkpoint::{CheckpointMessage, FrozenCheckpointMessage};
+use crate::members::MembersMessage;
 use crate::v1::{self, Freeze, ThawError};
 
 pub use discovery::DiscoveryMessage;
@@ -35,6 +36,7 @@ pub enum Message {
     Tail(TailMessage),
     SignedRequest(Box<SignedRequest>),
     Checkpoint(CheckpointMessage),
+    Members(Box<MembersMessage>),
 }
 
 impl Message {
@@ -45,6 +47,7 @@ impl Message {
             Self::Trade(_) | Self::Site(_) => detailed::feature(self),
             Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
             Self::Checkpoint(_) => Some(Feature::CHECKPOINTS),
+            Self::Members(_) => Some(Feature::MEMBERS),
         }
     }
 
@@ -65,6 +68,7 @@ pub enum FrozenMessage {
     DetailedTrade(v1::TradeMessage, FrozenDetails),
     DetailedSite(v1::SiteMessage, FrozenDetails),
     Checkpoint(FrozenCheckpointMessage),
+    Members(Box<MembersMessage>),
 }
 
 impl Freeze for Message {
@@ -84,6 +88,7 @@ impl Freeze for Message {
             Self::Tail(message) => FrozenMessage::Tail(message.freeze()),
             Self::SignedRequest(request) => FrozenMessage::SignedRequest(request.clone()),
             Self::Checkpoint(message) => FrozenMessage::Checkpoint(message.freeze()),
+            Self::Members(message) => FrozenMessage::Members(message.clone()),
         }
     }
 
@@ -95,6 +100,7 @@ impl Freeze for Message {
             FrozenMessage::Tail(message) => Freeze::thaw(message).map(Self::Tail),
             FrozenMessage::SignedRequest(request) => Ok(Self::SignedRequest(request)),
             FrozenMessage::Checkpoint(message) => Freeze::thaw(message).map(Self::Checkpoint),
+            FrozenMessage::Members(message) => Ok(Self::Members(message)),
             FrozenMessage::DetailedTrade(message, details) => {
                 details.add_to(Self::Trade(Freeze::thaw(message)?))
             }
@@ -102,6 +108,12 @@ impl Freeze for Message {
                 details.add_to(Self::Site(Freeze::thaw(message)?))
             }
         }
+    }
+}
+
+impl From<MembersMessage> for Message {
+    fn from(message: MembersMessage) -> Self {
+        Self::Members(Box::new(message))
     }
 }
 

@@ -157,6 +157,7 @@ impl Connection {
                     socket.read_exact(&mut frame).await?;
                     match codec::decode(&frame).map_err(io::Error::other)? {
                         Update::Holding(held) => self.roster.lock().note_holding(self.number, held),
+                        Update::Computed(cpu) => self.roster.lock().note_computed(self.number, cpu),
                         Update::Printed(printed) => self.roster.lock().pass_on(self.number, printed),
                         Update::Saved(blob) => self.take_in_copy(blob, mount.as_ref()).await,
                         Update::Stuck => mount.iter().for_each(Mount::abandon),

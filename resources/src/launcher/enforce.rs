@@ -29,6 +29,7 @@ const CPU_WINDOW: Duration = Duration::from_millis(400);
 const NOTICEABLE_CPU: f64 = 0.1;
 /// The node hears of a change once it is this large.
 const NEWS_BYTES: u64 = 4 << 20;
+const NEWS_CPU: Duration = Duration::from_millis(250);
 
 pub struct Enforcer<'a> {
     limits: Limits,
@@ -49,6 +50,10 @@ pub struct Enforcer<'a> {
     reported: Space,
     cpu_window: Option<(Instant, Duration, MachineTime)>,
     cpu_owed: Duration,
+    /// What a turn's interpreter had used before it, once that has been measured.
+    earlier_cpu: Option<Duration>,
+    cpu: Duration,
+    reported_cpu: Duration,
 }
 
 impl<'a> Enforcer<'a> {
@@ -80,6 +85,9 @@ impl<'a> Enforcer<'a> {
             reported: Space::default(),
             cpu_window: None,
             cpu_owed: Duration::ZERO,
+            earlier_cpu: launch.task.turn().is_none().then_some(Duration::ZERO),
+            cpu: Duration::ZERO,
+            reported_cpu: Duration::ZERO,
         }
     }
 
@@ -108,7 +116,9 @@ impl<'a> Enforcer<'a> {
             }
         }
         self.measure_memory(&sample);
-        self.count_cpu(&sample, reaped_cpu + sample.cpu);
+        let cpu = reaped_cpu + sample.cpu;
+        self.cpu = cpu.saturating_sub(*self.earlier_cpu.get_or_insert(cpu));
+        self.count_cpu(&sample, cpu);
         self.sample_due = next_due(start, LONGEST_SAMPLE_PERIOD);
         if start >= self.disk_due {
             self.measure_files(&sample.processes)?;
@@ -126,13 +136,17 @@ impl<'a> Enforcer<'a> {
         Space { memory: self.process_memory.max(self.files.memory), disk: self.files.disk + self.printed }
     }
 
-    /// Tells the node what the task holds, unless it has been told of nearly that.
+    /// Tells the node what the task holds and has computed, unless it has been told of nearly that.
     pub fn tell_news(&mut self, node: &UnixStream) -> io::Result<()> {
         let (held, told) = (self.held(), self.reported);
         if held.memory.abs_diff(told.memory).max(held.disk.abs_diff(told.disk)) >= NEWS_BYTES {
             self.reported = held;
             // A frozen node must not hold up the measuring. So small a frame goes whole or not at all.
             let _ = send(node, &codec::frame(&Update::Holding(held))?, SendFlags::DONTWAIT);
+        }
+        if self.launch.guest && self.cpu >= self.reported_cpu + NEWS_CPU {
+            self.reported_cpu = self.cpu;
+            let _ = send(node, &codec::frame(&Update::Computed(self.cpu))?, SendFlags::DONTWAIT);
         }
         Ok(())
     }

@@ -151,6 +151,8 @@ pub enum Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Update {
     Holding(Space),
+    /// The CPU time of a guest so far.
+    Computed(std::time::Duration),
     Printed(Printed),
     /// A copy of its checkpoint has been set aside.
     Saved(Blob),

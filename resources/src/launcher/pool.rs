@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::calls::ObjectFolders;
 use super::connection::{Connection, Purpose};
-use super::orders::{Launch, Order, Role, Space, TurnParts};
+use super::orders::{Eviction, Launch, Order, Role, Space, Store, TurnParts};
 use super::paths::bytes;
 use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
@@ -244,6 +244,21 @@ impl Pool {
         self.roster.lock().order(run, Order::Stop);
     }
 
+    /// As `stop`, with no time to save a checkpoint.
+    pub fn kill(&mut self, run: RunId) {
+        self.roster.lock().order(run, Order::Evict(Eviction { store: Store::Memory, is_for_owner: true }));
+    }
+
+    /// The CPU time of a running guest, as last measured.
+    pub fn cpu_of(&self, run: RunId) -> Duration {
+        self.roster.lock().busy.get(&run).map_or(Duration::ZERO, |handle| handle.cpu)
+    }
+
+    /// An idle launcher keeps its last guest's large inputs.
+    pub fn retire_idle_guests_launchers(&mut self) {
+        self.roster.lock().idle.retain(|handle| !handle.role.yields);
+    }
+
     pub fn suspend(&mut self, run: RunId) {
         self.roster.lock().order(run, Order::Suspend);
     }
@@ -286,7 +301,15 @@ impl Pool {
         let blobs = self.settings.blobs.setting_aside(&setup.name);
         let connection = Connection { number, roster: self.roster.clone(), blobs, inbox, view };
         self.connections.spawn(connection.run(self.settings.program.clone(), setup, purpose));
-        Handle { number, role, orders, readers: VecDeque::new(), last_used: Instant::now(), grace: None }
+        Handle {
+            number,
+            role,
+            orders,
+            readers: VecDeque::new(),
+            cpu: Duration::ZERO,
+            last_used: Instant::now(),
+            grace: None,
+        }
     }
 }
 

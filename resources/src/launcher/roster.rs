@@ -26,6 +26,8 @@ pub struct Handle {
     pub orders: UnboundedSender<Order>,
     /// Those who wait for its task's output, in the order in which they asked.
     pub readers: VecDeque<oneshot::Sender<Printed>>,
+    /// What its task has used so far.
+    pub cpu: Duration,
     /// When its last task ended.
     pub last_used: Instant,
     /// How long its idle interpreter may keep its memory from other tasks. With nothing, there is no limit.
@@ -70,6 +72,7 @@ impl Roster {
         let Some(run) = self.run_of(launcher) else { return };
         let handle = self.busy.remove(&run).map(|handle| Handle {
             readers: VecDeque::new(),
+            cpu: Duration::ZERO,
             last_used: Instant::now(),
             ..handle
         });
@@ -99,6 +102,10 @@ impl Roster {
     pub fn retire_interpreters_other_than(&mut self, role: &Role) {
         self.idle
             .retain(|it| it.role == *role || it.grace.is_none_or(|grace| it.last_used.elapsed() < grace));
+    }
+
+    pub fn note_computed(&mut self, launcher: u64, cpu: Duration) {
+        self.busy.values_mut().filter(|handle| handle.number == launcher).for_each(|handle| handle.cpu = cpu);
     }
 
     pub fn note_holding(&mut self, launcher: u64, held: Space) {

@@ -8,6 +8,7 @@ use potluck_engine::{Engine, Peer};
 use potluck_proto::message::trade::Totals;
 use potluck_proto::{Amounts, Blob, Favours, JobId};
 
+use super::admins::Admins;
 use super::invariant::{Breaches, Invariant};
 use super::job_checks::JobChecks;
 use crate::world::{Node, Notice, World};
@@ -16,6 +17,7 @@ use crate::world::{Node, Notice, World};
 pub(super) struct Checker {
     pub breaches: Breaches,
     pub jobs: JobChecks,
+    pub admins: Admins,
     ended: BTreeSet<JobId>,
 }
 
@@ -64,16 +66,17 @@ impl Checker {
     }
 
     pub fn check_ledgers(&mut self, world: &World) {
-        world.nodes().for_each(|node| check_ledger(world, node, &mut self.breaches));
+        world.nodes().for_each(|node| check_ledger(world, node, &self.admins, &mut self.breaches));
     }
 
     /// Returns whether the verdict on a healed grid is in. What is undone counts only once it is overdue.
     pub fn conclude(&mut self, world: &World, is_overdue: bool) -> bool {
         let mut unfinished = Breaches::default();
         self.jobs.check_ends(world, &mut unfinished);
+        self.admins.check_lists(world, &mut unfinished);
         for node in world.nodes() {
             check_empty(world, node, &mut unfinished);
-            check_ledger(world, node, &mut unfinished);
+            check_ledger(world, node, &self.admins, &mut unfinished);
         }
         let is_finished = unfinished.0.is_empty();
         for (invariant, detail) in unfinished.0 {
@@ -124,7 +127,7 @@ fn check_empty(world: &World, node: Node, breaches: &mut Breaches) {
     breaches.require(is_empty, Invariant::NoLeak, || format!("n{} is not empty", node.0));
 }
 
-fn check_ledger(world: &World, payer: Node, breaches: &mut Breaches) {
+fn check_ledger(world: &World, payer: Node, admins: &Admins, breaches: &mut Breaches) {
     let mut all_paid = Favours::ZERO;
     for payee in world.nodes() {
         let paid = paid(world, payer, payee);
@@ -134,8 +137,12 @@ fn check_ledger(world: &World, payer: Node, breaches: &mut Breaches) {
             .get(&world.id(payer))
             .map(|account| account.earned)
             .unwrap_or_default();
-        breaches
-            .require(paid == earned, Invariant::ReceiptsCountOnce, || mismatch(payer, paid, payee, earned));
+        // A receipt that was on its way when one side was put out never arrives.
+        let is_cut = admins.visitors.iter().any(|it| [payer, payee].contains(it))
+            && (world.has_cut_off(payer, payee) || world.has_cut_off(payee, payer));
+        breaches.require(paid == earned || is_cut, Invariant::ReceiptsCountOnce, || {
+            mismatch(payer, paid, payee, earned)
+        });
         all_paid += paid.work + paid.fees;
     }
     // Otherwise a job could pass its budget without its cost showing it.

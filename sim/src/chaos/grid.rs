@@ -8,6 +8,7 @@ use potluck_proto::{Amounts, Features, GPUS};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
+use super::admins::VISITORS;
 use crate::world::{Links, Node, Spec, World};
 
 /// Of every machine.
@@ -30,6 +31,17 @@ pub(super) fn start_grid(world: &mut World, settings: &Settings) -> usize {
     world.links = Links { jitter: Duration::from_millis(5), loss, repeat, hold_up, ..Links::default() };
     world.read_failures = loss;
     peer_count
+}
+
+/// Like the first node, each can run any task, and so can finish its jobs once it has been expelled.
+pub(super) fn start_visitors(world: &mut World, settings: &Settings) -> Vec<Node> {
+    let start = |_| {
+        let spec = draw_spec(world, settings, 0, None);
+        let node = world.add(spec);
+        world.start(node);
+        node
+    };
+    (0..VISITORS).map(start).collect()
 }
 
 /// Whether every job that the node is given can run somewhere.

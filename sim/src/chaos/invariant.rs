@@ -18,6 +18,9 @@ pub enum Invariant {
     NoStartAfterFailure,
     FilesArrive,
     NoLateRead,
+    NoExpelledGuest,
+    ListsAgree,
+    ChangesHold,
 }
 
 impl fmt::Display for Invariant {
@@ -36,6 +39,9 @@ impl fmt::Display for Invariant {
             Self::NoStartAfterFailure => "a task starts although what it follows has failed",
             Self::FilesArrive => "a task starts, or a result counts, without its files",
             Self::NoLateRead => "a host reads the project of a job that has ended",
+            Self::NoExpelledGuest => "a node runs a guest of one whom it knows to be expelled",
+            Self::ListsAgree => "two members are left with different lists",
+            Self::ChangesHold => "an admin's change is undone, or an expelled admin's takes effect",
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A small grid under random faults. Then it is healed, and must finish all that it promised.
 
+mod admins;
 mod checker;
 mod grid;
 mod invariant;
@@ -79,8 +80,10 @@ impl Chaos {
     fn run_one(self, seed: u64, settings: &Settings) -> Figures {
         let (mut world, mut checker) = (World::new(seed), Checker::default());
         (world.disks_lie, world.bug) = (self.lying_disk, self.bug.map(|make| make()));
-        let crashes =
-            catch_unwind(AssertUnwindSafe(|| Run::new(&mut world, &mut checker, settings).finish()));
+        let is_closed = seed % 3 == 1;
+        let crashes = catch_unwind(AssertUnwindSafe(|| {
+            Run::new(&mut world, &mut checker, settings, is_closed).finish()
+        }));
         if crashes.is_err() {
             checker.breaches.add(Invariant::NoPanic, || "its message is above".into());
         }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use potluck_engine::{Settings, barter};
 use rand::RngExt;
 
+use super::admins::Admins;
 use super::checker::Checker;
-use super::grid::{can_submit, start_grid};
+use super::grid::{can_submit, start_grid, start_visitors};
 use super::users::Users;
 use crate::chance::up_to;
 use crate::world::{Links, Node, Notice, World};
@@ -49,8 +50,12 @@ impl Moment {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(world: &'a mut World, checker: &'a mut Checker, settings: &Settings) -> Self {
+    pub fn new(world: &'a mut World, checker: &'a mut Checker, settings: &Settings, is_closed: bool) -> Self {
         let peers = start_grid(world, settings);
+        if is_closed {
+            let visitors = start_visitors(world, settings);
+            checker.admins = Admins::close(world, visitors);
+        }
         Self { world, checker, peers, users: Users::default(), planned_crash: None, crashes: 0 }
     }
 
@@ -61,6 +66,7 @@ impl<'a> Run<'a> {
             let node = Node(step as usize % self.peers);
             backups.push((node, self.world.disk(node).accounts.clone()));
             self.act();
+            self.checker.admins.act(self.world);
             self.users.go_on(self.world, self.checker);
             let pause = up_to(&mut self.world.rng, LONGEST_STEP);
             self.wait(pause);
@@ -74,6 +80,7 @@ impl<'a> Run<'a> {
         self.heal();
         let give_up = self.world.now() + PATIENCE;
         loop {
+            self.checker.admins.choose(self.world);
             self.users.go_on(self.world, self.checker);
             self.wait(Duration::from_secs(4));
             if self.checker.conclude(self.world, self.world.now() >= give_up) {
@@ -92,7 +99,7 @@ impl<'a> Run<'a> {
 
     fn act(&mut self) {
         let world = &mut *self.world;
-        let node = Node(world.rng.random_range(0..=self.peers));
+        let node = Node(world.rng.random_range(0..=self.peers + self.checker.admins.visitors.len()));
         match world.rng.random_range(0..15) {
             _ if world.engine(node).is_none() => world.start(node),
             0..=8 if world.is_frozen(node) => world.thaw(node),
@@ -150,5 +157,6 @@ impl<'a> Run<'a> {
             due_crash.into_iter().for_each(|(node, _)| self.crash(node));
             answered.into_iter().for_each(|job| self.users.go_on_with(self.world, self.checker, job));
         }
+        self.checker.admins.check_guests(self.world, &mut self.checker.breaches);
     }
 }

@@ -26,6 +26,8 @@ pub(super) enum Event {
     Copy(RunId),
     Fetch(Box<Fetch>),
     Routing(Routing),
+    /// Its list of members may have changed, or be due to be sent.
+    List,
     Load(Load),
     Jobs(Box<ForJobs>),
     /// An answer to a user, which has waited for the disk.

@@ -10,6 +10,7 @@ mod disk;
 mod files;
 mod jobs;
 mod kademlia;
+mod lists;
 mod loader;
 mod machine;
 mod network;
@@ -30,6 +31,7 @@ pub use files::FileUse;
 use files::{Fetch, Peers, Read, Stores};
 use jobs::Submissions;
 pub use jobs::{Job, JobOptions, Script};
+use lists::Screens;
 use loader::{ForJobs, Loader};
 use machine::Machine;
 use network::{Endpoints, Network};
@@ -40,6 +42,7 @@ use potluck_bag::ExplicitTask;
 use potluck_engine::discovery::{Discovery, ServiceEvent, ServiceRequest};
 use potluck_engine::jobs::{Added, ForDriver, Jobs, Load, Refusal};
 use potluck_engine::{Engine, Input, Output, Settings, barter};
+use potluck_members::{self as members, Membership};
 use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Role;
 use potluck_proto::{
@@ -104,6 +107,7 @@ pub struct World {
     agenda: Agenda,
     machines: Vec<Machine>,
     endpoints: Endpoints,
+    screens: Screens,
     services: Services,
     submissions: Submissions,
     stores: Stores,
@@ -133,6 +137,7 @@ impl World {
             agenda: Agenda::default(),
             machines: Vec::new(),
             endpoints: Endpoints::default(),
+            screens: Screens::default(),
             services: Services::default(),
             submissions: Submissions::default(),
             stores: Stores::default(),
@@ -148,7 +153,7 @@ impl World {
         self.agenda.trace_hash()
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = Node> + use<> {
+    pub fn nodes(&self) -> impl Iterator<Item = Node> + Clone + use<> {
         (0..self.machines.len()).map(Node)
     }
 
@@ -207,6 +212,15 @@ impl World {
     /// How many messages have come to it.
     pub fn received(&self, node: Node) -> u64 {
         self.endpoints[node].received
+    }
+
+    pub fn membership(&self, node: Node) -> Option<&Membership> {
+        self.endpoints[node].membership.as_deref()
+    }
+
+    /// Whether the node has acted on a list that keeps `other` out.
+    pub fn has_cut_off(&self, node: Node, other: Node) -> bool {
+        self.screens.has_cut_off(node, other)
     }
 
     pub fn job(&self, id: JobId) -> &Job {
@@ -304,6 +318,7 @@ impl World {
             machine.disk.lose_last(self.rng.random_range(1..=LIES));
         }
         self.agenda.drop_events_of(node);
+        self.screens.crash(node);
         self.network().0.go_down(node);
     }
 
@@ -361,6 +376,20 @@ impl World {
     pub fn input(&mut self, node: Node, input: impl Into<Input>) {
         self.happen(node, Event::Input(input.into()));
         self.drain(node);
+    }
+
+    /// Changes the node's list as its owner would. Every node must have had one call before any has a list.
+    pub fn edit_membership<T>(&mut self, node: Node, edit: impl FnOnce(&mut Membership, &Key) -> T) -> T {
+        let (me, is_running) = (self.id(node), self.engine(node).is_some() && !self.is_frozen(node));
+        let membership = self.endpoints[node].membership.get_or_insert_default();
+        let outcome = edit(membership, &self.machines[node.0].key);
+        if is_running {
+            self.screen(node, |screens, network| {
+                screens.tell(network, node, members::Input::Authored { me })
+            });
+            self.drain(node);
+        }
+        outcome
     }
 
     /// Acts on a node that runs discovery alone, at its own time, and carries out the outputs left unread.
@@ -499,7 +528,11 @@ impl World {
             _ if machine.program.is_none() => {}
             Event::Tick if !machine.take_alarm(now) => {}
             Event::Tick => self.give(node, Input::Tick),
-            Event::Input(input) => self.give(node, input),
+            Event::Input(input) if self.endpoints[node].membership.is_none() => self.give(node, input),
+            Event::Input(input) => self.screen(node, |screens, network| screens.take(network, node, input)),
+            Event::List => {
+                self.screen(node, |screens, network| screens.tell(network, node, members::Input::Tick))
+            }
             Event::Commit { sequence, writes } => self.commit(node, sequence, writes),
             Event::Finish(run) => self.finish(node, run),
             Event::Copy(run) => self.copy_checkpoint(node, run),
@@ -512,6 +545,13 @@ impl World {
             Event::Jobs(news) => _ = self.give_jobs(node, |jobs| news.tell(jobs)),
             Event::Answer(notice) => self.agenda.notify(node, *notice),
         }
+    }
+
+    fn screen(&mut self, node: Node, pass: impl FnOnce(&mut Screens, &mut Network) -> Vec<Input>) {
+        let mut screens = std::mem::take(&mut self.screens);
+        let inputs = pass(&mut screens, &mut self.network().0);
+        self.screens = screens;
+        inputs.into_iter().for_each(|input| self.give(node, input));
     }
 
     fn give(&mut self, node: Node, input: impl Into<Input>) {

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use potluck_engine::Input;
 use potluck_engine::discovery::Position;
+use potluck_members::Membership;
 use potluck_proto::{Card, Message, NodeId, Time, limits};
 use rand_chacha::ChaCha8Rng;
 
 use super::agenda::{Agenda, Event};
+use super::lists::pass_gate;
 use super::node::Node;
 use super::notice::Notice;
 use super::traffic::{Kind, Traffic};
@@ -59,6 +61,8 @@ pub(super) struct Endpoint {
     /// Behind a NAT, the nodes that have learnt its present card. No other can dial it.
     pub dialled_only_by: Option<BTreeSet<Node>>,
     pub received: u64,
+    /// Only in a grid that may be closed.
+    pub membership: Option<Box<Membership>>,
     connections: BTreeSet<Node>,
     /// When its queue of messages will be empty.
     sending_until: Time,
@@ -82,6 +86,7 @@ impl Endpoints {
             side: 0,
             dialled_only_by: None,
             received: 0,
+            membership: None,
             connections: BTreeSet::new(),
             sending_until: Time::ZERO,
         });
@@ -89,6 +94,10 @@ impl Endpoints {
 
     pub fn find(&self, id: NodeId) -> Option<Node> {
         self.by_id.get(&id).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Node, NodeId)> {
+        self.all.iter().enumerate().map(|(index, endpoint)| (Node(index), endpoint.card.id))
     }
 
     pub fn put_behind_nat(&mut self, node: Node, relay_address: String) {
@@ -155,6 +164,18 @@ impl Network<'_> {
 
     pub fn connect(&mut self, from: Node, to: Node) -> bool {
         let is_reachable = self.endpoints.can_reach(from, to) && self.endpoints.has_way_in(from, to);
+        if is_reachable
+            && self.endpoints[to].membership.is_some()
+            && !self.endpoints[from].connections.contains(&to)
+        {
+            let has_passed = pass_gate(self.endpoints, from, to);
+            for node in [from, to] {
+                self.agenda.schedule(self.agenda.now() + self.links.latency, node, Event::List);
+            }
+            if !has_passed {
+                return false;
+            }
+        }
         if is_reachable && from != to && self.endpoints[from].connections.insert(to) {
             self.endpoints[to].connections.insert(from);
             for (node, other) in [(from, to), (to, from)] {
@@ -172,6 +193,14 @@ impl Network<'_> {
         self.endpoints[node].is_up = false;
         for other in self.endpoints[node].connections.clone() {
             self.hang_up(node, other);
+        }
+    }
+
+    /// Closes the connection if there is one, and tells both sides.
+    pub fn close(&mut self, node: Node, other: Node) {
+        if self.endpoints[node].connections.contains(&other) {
+            self.hang_up(node, other);
+            self.hang_up(other, node);
         }
     }
 

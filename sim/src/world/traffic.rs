@@ -23,7 +23,11 @@ pub enum Kind {
 
 impl Kind {
     pub(super) fn of(message: &Message) -> Self {
-        let Message::Discovery(message) = message else { return Self::Trade };
+        let message = match message {
+            Message::Discovery(message) => message,
+            Message::Members(_) => return Self::Membership,
+            _ => return Self::Trade,
+        };
         match message {
             DiscoveryMessage::Query(_) => Self::Query,
             DiscoveryMessage::Hit(_) => Self::Hit,

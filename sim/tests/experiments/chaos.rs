@@ -232,3 +232,13 @@ fn files_that_were_never_fetched_are_caught() {
         })
     });
 }
+
+#[test]
+fn a_guest_that_outlives_its_members_expulsion_is_caught() {
+    assert_caught(Invariant::NoExpelledGuest, || {
+        Box::new(|output| match output {
+            Output::Steer { run, wish: Wish::Stop } => vec![Output::Steer { run, wish: Wish::Suspend }],
+            other => vec![other],
+        })
+    });
+}

@@ -24,7 +24,7 @@ use potluck_engine::barter::Account;
 use potluck_engine::discovery::Remembered;
 use potluck_proto::codec::{self, CodecError};
 use potluck_proto::v1::Freeze;
-use potluck_proto::{Attributes, Content, Fate, Input, JobTerms, OutputFile, RelativePath, State};
+use potluck_proto::{Attributes, Content, Fate, Input, JobTerms, NodeId, OutputFile, RelativePath, State};
 
 /// A value that has a stored form.
 pub trait Stored: Sized {
@@ -54,7 +54,7 @@ stored_as_frozen!(ExplicitSetup, ExplicitTask, JobTerms, State, Vec<RelativePath
 // Results.
 stored_as_frozen!(Content, Fate, Delivery);
 // The ledger and the facts.
-stored_as_frozen!(Account, Vec<Remembered>, Duration, bool, u64);
+stored_as_frozen!(Account, Vec<Remembered>, Vec<(String, NodeId)>, Duration, bool, u64);
 
 impl Stored for Recipe {
     fn to_bytes(&self) -> Vec<u8> {

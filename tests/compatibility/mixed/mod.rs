@@ -1,5 +1,6 @@
 //! Grids in which some nodes run the released commit's binary, and the others today's.
 
+mod closing;
 mod commands;
 mod features;
 mod reaching;

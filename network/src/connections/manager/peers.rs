@@ -103,8 +103,8 @@ impl Peers {
 
     pub fn connect(&mut self, id: NodeId) {
         let peer = self.peers.entry(id).or_default();
-        if !self.shared.gate.admits(id) {
-            self.settle(id, Failure::Barred(id));
+        if let Some(refusal) = self.shared.gate.refusal(id) {
+            self.settle(id, refusal);
         } else if peer.incarnation.is_none() && !peer.dialling {
             peer.dialling = true;
             self.tasks.spawn(self.dialler.clone().connect(id));
@@ -183,8 +183,8 @@ impl Peers {
         ));
         let connections = &mut self.peers.entry(peer).or_default().connections;
         connections.push(OpenConnection { id, opener, task, greeted: false, dialled: None });
-        let (unwanted, failure) = if !self.shared.gate.admits(peer) {
-            (id, Failure::Barred(peer))
+        let (unwanted, failure) = if let Some(refusal) = self.shared.gate.refusal(peer) {
+            (id, refusal)
         } else if connections.len() > limits::CONNECTIONS_PER_PEER {
             (connections[0].id, Failure::Broken("newer ones replaced it".into()))
         } else {
@@ -242,10 +242,10 @@ impl Peers {
 
     pub fn close_barred(&mut self) {
         let barred: Vec<_> =
-            self.peers.keys().copied().filter(|peer| !self.shared.gate.admits(*peer)).collect();
-        for peer in barred {
-            self.close(peer, &Failure::Barred(peer), |_| true);
-            self.settle(peer, Failure::Barred(peer));
+            self.peers.keys().filter_map(|peer| Some((*peer, self.shared.gate.refusal(*peer)?))).collect();
+        for (peer, refusal) in barred {
+            self.close(peer, &refusal, |_| true);
+            self.settle(peer, refusal);
         }
     }
 
@@ -308,7 +308,7 @@ impl Peers {
             self.notify(Notice::Event(Event::Lost(id)));
         }
         let unsent = was_connected
-            && self.shared.gate.admits(id)
+            && self.shared.gate.refusal(id).is_none()
             && outbox.as_ref().is_some_and(|outbox| outbox.has_frames());
         match outbox {
             Some(outbox) if unsent || (hopeful && !was_connected) => {

@@ -72,7 +72,9 @@ fn admit(backend: &Backend, carrier: NodeId, greeting: ClientGreeting) -> Result
         own.name
     );
     let name = printable(&greeting.name[..greeting.name.floor_char_boundary(limits::NAME_BYTES)]);
-    Ok(Client { id, user: ClientTable(&backend.store).admit(id, &name)?, arch: greeting.arch })
+    let user = ClientTable(&backend.store).admit(id, &name)?;
+    backend.driver.report_client(id, name, user);
+    Ok(Client { id, user, arch: greeting.arch })
 }
 
 impl Client {

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bstr::BString;
 use jiff::Timestamp;
 use potluck_bag::Recipe;
 use potluck_control::views::{TaskFacts, TaskView};
 use potluck_proto::message::trade::User;
-use potluck_proto::{Command, JobId, State, TaskNumber, limits, shell_word};
+use potluck_proto::{JobId, State, TaskNumber, limits};
 use potluck_store::{AttemptTable, JobTable, PartTable, ResultTable};
 
 use super::backend::Backend;
@@ -34,7 +33,7 @@ impl LastRecipe {
         let mut explicit = JobTable(store).explicit_tasks(job, numbers.clone())?.into_iter();
         let describe = |task| {
             let (arguments, command) = match explicit.next() {
-                Some(spelled_out) => (Vec::new(), as_line(spelled_out.command)),
+                Some(spelled_out) => (Vec::new(), spelled_out.command.as_line()),
                 None => self.of(backend, job, task)?.map_or_else(Default::default, |recipe| {
                     let sequence = recipe.sequence(task);
                     (recipe.arguments(sequence), recipe.command_line(sequence, 1))
@@ -51,18 +50,6 @@ impl LastRecipe {
             self.0 = PartTable(&backend.store).recipe_of(job, task)?.map(|recipe| (job, recipe));
         }
         Ok(self.0.as_ref().filter(has_it).map(|(_, recipe)| recipe))
-    }
-}
-
-fn as_line(command: Command) -> BString {
-    match command {
-        Command::Direct(words) => {
-            Vec::from_iter(words.iter().map(|word| shell_word(&word.to_string()).to_string()))
-                .join(" ")
-                .into()
-        }
-        Command::Shell(line) => line,
-        Command::Refused(_) => BString::default(),
     }
 }
 

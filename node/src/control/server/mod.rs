@@ -7,6 +7,7 @@ mod clients;
 mod facts;
 mod find;
 mod followers;
+mod owner;
 mod parts;
 mod probing;
 mod progress;

@@ -27,7 +27,7 @@ use super::facts::{LastRecipe, time_left};
 use super::find::{FindWatch, find};
 use super::followers::Following;
 use super::why::why;
-use super::{parts, via};
+use super::{owner, parts, via};
 use crate::cache::Uploads;
 use crate::loading::keep_results;
 use crate::projects::Host;
@@ -255,6 +255,19 @@ impl<'a> Session<'a> {
                 projects.supplies.note(job, supplies.iter().map(|(want, _)| want));
                 Ok(())
             })),
+            Request::Guests { ended } => {
+                self.reply(self.as_owner().and_then(|()| owner::guests(self.backend, ended)))
+            }
+            Request::Evict(target) => self.reply(self.as_owner().and_then(|()| driver.evict(target))),
+            Request::Cache { clears } => {
+                self.reply(self.as_owner().and_then(|()| owner::cache(self.backend, clears)))
+            }
+            Request::CloseGrid(closing) => {
+                self.reply(self.as_owner().and_then(|()| owner::close_grid(self.backend, closing)))
+            }
+            Request::ChangeList(change) => {
+                self.reply(self.as_owner().and_then(|()| driver.change_list(change)))
+            }
         }
     }
 
