@@ -48,8 +48,9 @@ impl Membership {
         self.list.as_mut()
     }
 
-    pub fn proposed(&self) -> &[MemberList] {
-        &self.proposed
+    /// Those whose admins are members, as far as this node knows.
+    pub fn proposed(&self) -> impl Iterator<Item = &MemberList> {
+        self.proposed.iter().filter(|list| self.admits(list.founding().admin))
     }
 
     /// The accepted admin whose list has not been heard of.
@@ -76,7 +77,7 @@ impl Membership {
 
     /// Enforces this list from now on.
     pub fn adopt(&mut self, list: MemberList) {
-        self.proposed.retain(|other| other.founding().at > list.founding().at);
+        self.proposed.clear();
         (self.list, self.awaited) = (Some(list), None);
     }
 

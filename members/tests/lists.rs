@@ -204,7 +204,7 @@ fn a_list_counts_only_once_the_owner_has_accepted_its_admin() {
     let (mut node, ada, takeover) = (Membership::default(), founded(ADA, 1), founded(CY, 2));
     node.take(id(ADA), &ada.whole());
     node.take(id(CY), &takeover.whole());
-    assert!(node.admits(id(EVE)) && node.proposed().len() == 2);
+    assert!(node.admits(id(EVE)) && node.proposed().count() == 2);
     assert_eq!(node.accept(id(ADA)), Acceptance::Adopted);
     node.take(id(CY), &takeover.whole());
     assert_eq!((node.digest(), node.admits(id(EVE))), (Some(ada.digest()), false));
@@ -229,6 +229,6 @@ fn an_owner_can_go_over_to_a_new_admin_whom_the_old_one_has_expelled_but_never_b
 
     node.take(id(CY), &stolen.whole());
     node.take(id(CY), &founded(BOB, 4).whole());
-    assert!(node.proposed().is_empty());
+    assert_eq!(node.proposed().count(), 0);
     assert_eq!((node.accept(id(BOB)), node.digest()), (Acceptance::Unchanged, Some(new.digest())));
 }

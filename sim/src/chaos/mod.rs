@@ -80,7 +80,7 @@ impl Chaos {
     fn run_one(self, seed: u64, settings: &Settings) -> Figures {
         let (mut world, mut checker) = (World::new(seed), Checker::default());
         (world.disks_lie, world.bug) = (self.lying_disk, self.bug.map(|make| make()));
-        let is_closed = seed % 3 == 1;
+        let is_closed = seed % 5 == 4;
         let crashes = catch_unwind(AssertUnwindSafe(|| {
             Run::new(&mut world, &mut checker, settings, is_closed).finish()
         }));

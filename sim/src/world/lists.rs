@@ -59,18 +59,21 @@ impl Screens {
                 (members::Input::Connected { peer: card.id, member: card.id, enforces: true }, Some(input))
             }
             Input::Lost(peer) => (members::Input::Lost(peer), Some(input)),
-            Input::Message { .. } => (members::Input::Tick, Some(input)),
+            Input::Message { .. } => return Vec::from_iter(self.pass(network, node, input)),
             _ => return vec![input],
         };
         let mut inputs = self.tell(network, node, news);
-        let (screen, membership) = (self.0.entry(node).or_default(), &network.endpoints[node].membership);
-        match passing {
-            Some(input @ Input::Message { .. }) if screen.courier.is_catching_up() => {
-                screen.put_aside.push(input)
-            }
-            input => inputs.extend(input.filter(|input| is_admitted(membership, input))),
-        }
+        inputs.extend(passing.and_then(|input| self.pass(network, node, input)));
         inputs
+    }
+
+    fn pass(&mut self, network: &Network, node: Node, input: Input) -> Option<Input> {
+        let screen = self.0.entry(node).or_default();
+        if matches!(input, Input::Message { .. }) && screen.courier.is_catching_up() {
+            screen.put_aside.push(input);
+            return None;
+        }
+        is_admitted(&network.endpoints[node].membership, &input).then_some(input)
     }
 
     pub fn tell(&mut self, network: &mut Network, node: Node, news: members::Input) -> Vec<Input> {
