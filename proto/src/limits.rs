@@ -154,8 +154,10 @@ pub const REMEMBERED_HOPS: usize = 4;
 pub const HEARSAY_TRIALS: f32 = 100.0;
 /// The farthest ring that Undertow sounds. Each is several times as costly as the last.
 pub const MARCO_HOPS: u8 = 4;
-/// The recent requirements that a Marco carries.
+/// The requirements that a Marco may carry.
 pub const MARCO_REQUIREMENTS: usize = 4;
+/// The recent requirements for which Wave and Undertow keep direct peers.
+pub const DEMANDS: usize = 16;
 
 // Network
 

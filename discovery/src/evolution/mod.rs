@@ -3,37 +3,39 @@
 //! Evolution picks where steered queries go and never touches the links, so it cannot split the grid. A steered
 //! query also takes some random links, and a search that finds too little floods them all, so a newcomer is found.
 
+mod demand;
 mod plum;
+mod ranking;
 mod undertow;
+mod wave;
 
 use potluck_proto::message::discovery::{EvolutionMessage, Hit, Manner, Query, Rated};
 use potluck_proto::settings::Evolution as Kind;
-use potluck_proto::{Card, NodeId, Time, limits};
+use potluck_proto::{NodeId, Time, limits};
 use rand::seq::IteratorRandom;
 
+use self::demand::{Demands, first_hop};
+use self::ranking::{places, ranked};
 use self::undertow::Undertow;
+use self::wave::Wave;
 use crate::local::Local;
 use crate::membership::{Membership, Peer};
 use crate::own_site::OwnSite;
 
 /// In a grid this small, a plain flood is cheap and finds everyone at once.
 const LARGEST_UNSTEERED_GRID: usize = 32;
-/// Wave and Undertow keep a direct peer through which this share of searches succeed.
-const GOOD_ENOUGH: f32 = 0.5;
-/// And they judge none on fewer trials than this.
-const FAIR_TRIALS: f32 = 1.5;
-/// How many times better an indirect peer must be for Undertow to take it.
-const DRASTICALLY: f32 = 2.0;
 
 #[derive(Default)]
 pub(crate) struct Evolution {
     /// Wave's and Undertow's direct peers. PLUM's are whichever rate best at the moment.
-    direct: Vec<NodeId>,
+    demands: Demands,
     /// Those whose peer lists are awaited.
     asked: Vec<NodeId>,
+    wave: Wave,
     undertow: Undertow,
     /// Set by a search, so that an idle node spends nothing.
     step_at: Option<Time>,
+    stepped_at: Time,
     decayed_at: Time,
 }
 
@@ -49,7 +51,8 @@ impl Evolution {
     /// Where a query goes from here. Its path already ends with this node.
     pub fn route(&mut self, local: &mut Local, membership: &mut Membership, query: &Query) -> Vec<NodeId> {
         let targets = if query.steered && local.settings.evolution != Kind::None {
-            self.steer(local, membership, &query.path)
+            let best = self.best_for(local, membership, query);
+            steer(local, membership, best, &query.path)
         } else {
             membership.flood_targets(local).into_iter().filter(|node| !query.path.contains(node)).collect()
         };
@@ -72,7 +75,6 @@ impl Evolution {
         self.decay(local, membership);
         targets.iter().for_each(|target| membership.peers.try_out(local, *target));
         if is_own && query.steered {
-            self.undertow.note_search(query.requirement.clone(), query.ttl);
             self.step_at =
                 self.step_at.or_else(|| Some(local.after_about(local.settings.tuning.query_period)));
         }
@@ -87,34 +89,15 @@ impl Evolution {
         }
     }
 
-    /// The best peers, then random neighbours, none of them on `path`.
-    fn steer(&mut self, local: &mut Local, membership: &Membership, path: &[NodeId]) -> Vec<NodeId> {
-        let mut targets = if local.settings.evolution == Kind::Plum {
+    /// The peers that a steered query goes to on merit.
+    fn best_for(&mut self, local: &Local, membership: &Membership, query: &Query) -> Vec<NodeId> {
+        if local.settings.evolution == Kind::Plum {
             let peers = ranked(local, membership).into_iter().map(|peer| peer.card.id);
-            peers.filter(|node| !path.contains(node)).take(places(local)).collect()
+            peers.filter(|node| !query.path.contains(node)).take(places(local)).collect()
+        } else if query.path.len() == 1 {
+            self.demands.search(local, membership, query)
         } else {
-            self.fill_direct(local, membership);
-            self.direct.iter().copied().filter(|node| !path.contains(node)).collect::<Vec<_>>()
-        };
-        for peer in targets.iter().filter(|node| !membership.links.is_neighbour(**node)) {
-            membership.peers.get(*peer).into_iter().for_each(|peer| local.learn(&peer.card));
-        }
-        let missing = local.settings.tuning.n_to_attempt.saturating_sub(targets.len()).max(1);
-        let others = membership.links.neighbours().map(|card| card.id);
-        let random = others
-            .filter(|node| !path.contains(node) && !targets.contains(node))
-            .sample(&mut local.rng, missing);
-        targets.extend(random);
-        targets
-    }
-
-    fn fill_direct(&mut self, local: &Local, membership: &Membership) {
-        self.direct.retain(|node| membership.peers.get(*node).is_some_and(Peer::is_sound));
-        self.direct.truncate(places(local));
-        if self.direct.len() < places(local) {
-            let others = ranked(local, membership).into_iter().map(|peer| peer.card.id);
-            let best: Vec<NodeId> = others.filter(|node| !self.direct.contains(node)).collect();
-            self.direct.extend(best.into_iter().take(places(local) - self.direct.len()));
+            self.demands.proven(local, &query.requirement)
         }
     }
 
@@ -122,7 +105,10 @@ impl Evolution {
     pub fn offered(&mut self, local: &Local, membership: &mut Membership, hit: &Hit) {
         match local.settings.evolution {
             Kind::Wave | Kind::Undertow => {
-                membership.peers.hit(local, hit.path.get(1).copied().unwrap_or(hit.site.seller()))
+                membership.peers.hit(local, first_hop(hit));
+                if let Some(demand) = self.demands.tagged(hit.tag) {
+                    demand.hit(local, membership, hit);
+                }
             }
             _ => plum::remember(local, membership, [&hit.site.site.card].into_iter().chain(&hit.trail)),
         }
@@ -151,16 +137,15 @@ impl Evolution {
         if self.step_at.take_if(|at| *at <= local.now).is_none() {
             return;
         }
-        let has_weak_peer = self.weakest(membership).is_some();
-        let best = ranked(local, membership).into_iter().map(|peer| peer.card.id);
+        let demands = self.demands.searched_since(std::mem::replace(&mut self.stepped_at, local.now));
         self.asked = match local.settings.evolution {
-            Kind::Plum => best.take(local.settings.tuning.n_to_query).collect(),
-            Kind::Wave if has_weak_peer => best.filter(|node| self.direct.contains(node)).take(1).collect(),
-            Kind::Undertow if has_weak_peer => {
-                let direct = self.steer(local, membership, &[]);
-                return self.undertow.sound(local, &direct);
+            Kind::Plum => {
+                let best = ranked(local, membership).into_iter().map(|peer| peer.card.id);
+                best.take(local.settings.tuning.n_to_query).collect()
             }
-            _ => Vec::new(),
+            Kind::Wave => self.wave.whom_to_ask(demands).into_iter().collect(),
+            Kind::Undertow => return self.undertow.sound(local, membership, demands),
+            Kind::None => Vec::new(),
         };
         for peer in self.asked.iter().filter_map(|node| membership.peers.get(*node)) {
             local.learn(&peer.card);
@@ -168,32 +153,6 @@ impl Evolution {
                 peer.card.id,
                 EvolutionMessage::AskPeers(local.is_peer().then(|| local.card.clone())),
             );
-        }
-    }
-
-    /// The place and success ratio of the direct peer to drop first, if any deserves it.
-    fn weakest(&self, membership: &Membership) -> Option<(usize, f32)> {
-        let peers = self
-            .direct
-            .iter()
-            .enumerate()
-            .filter_map(|(place, node)| Some((place, membership.peers.get(*node)?)));
-        let judged = peers.filter(|(_, peer)| peer.trials >= FAIR_TRIALS);
-        let weak = judged
-            .map(|(place, peer)| (place, peer.successes / peer.trials))
-            .filter(|(_, ratio)| *ratio < GOOD_ENOUGH);
-        let reach = |place: usize| self.undertow.reach(self.direct[place]);
-        weak.min_by(|a, b| a.1.total_cmp(&b.1).then(reach(a.0).cmp(&reach(b.0))))
-    }
-
-    /// Makes `card` a direct peer with a clean record, in place of the weakest.
-    fn promote(&mut self, local: &Local, membership: &mut Membership, card: &Card) {
-        if let Some((place, _)) =
-            self.weakest(membership).filter(|_| card.id != local.id() && !self.direct.contains(&card.id))
-        {
-            membership.peers.hear_of(local, card);
-            membership.peers.count(local, card.id, 0.0, 0.0, 0.0);
-            self.direct[place] = card.id;
         }
     }
 
@@ -207,22 +166,13 @@ impl Evolution {
     ) {
         match message {
             EvolutionMessage::Peers(hearsay) => self.hearsay(local, membership, from, hearsay),
-            EvolutionMessage::Polo { id, via, card, matches } if card.id == from => {
-                let share = self.undertow.polo(id, via, &card, matches);
-                if share
-                    .zip(self.weakest(membership))
-                    .is_some_and(|(share, (_, ratio))| share > DRASTICALLY * ratio)
-                    && !self.direct.contains(&from)
-                {
-                    self.undertow.note_find();
-                    self.promote(local, membership, &card);
-                }
+            EvolutionMessage::Polo { id, card, matches: 1.., .. } if card.id == from => {
+                self.undertow.polo(local, membership, &mut self.demands, id, &card);
             }
             _ if !local.is_peer() => {}
             EvolutionMessage::AskPeers(card) => {
                 let mut best = ranked(local, membership);
                 best.retain(|peer| peer.card.id != from);
-                best.sort_by_key(|peer| !self.direct.contains(&peer.card.id));
                 let count = local.settings.tuning.n_to_return.min(limits::NEIGHBOURS);
                 local.send_evolution(
                     from,
@@ -236,9 +186,11 @@ impl Evolution {
                 plum::report(local, membership, ahead, trail);
             }
             EvolutionMessage::Marco(marco) => {
-                let (mut undertow, behind) = (std::mem::take(&mut self.undertow), [marco.origin.id, from]);
-                undertow.marco(local, site, marco, |local| self.steer(local, membership, &behind));
-                self.undertow = undertow;
+                let behind = [marco.origin.id, from];
+                let proven = marco.requirements.first().map(|wanted| self.demands.proven(local, wanted));
+                let onward =
+                    |local: &mut Local| steer(local, membership, proven.unwrap_or_default(), &behind);
+                self.undertow.marco(local, site, marco, onward);
             }
             EvolutionMessage::Sale { .. } | EvolutionMessage::Polo { .. } => {}
         }
@@ -261,28 +213,27 @@ impl Evolution {
                 && (0.0..=*trials).contains(successes)
         });
         if local.settings.evolution == Kind::Plum {
-            return plum::blend(local, membership, hearsay);
-        }
-        let strangers = hearsay
-            .iter()
-            .filter(|peer| peer.card.id != local.card.id && !self.direct.contains(&peer.card.id));
-        if let Some(peer) = strangers.choose(&mut local.rng) {
-            self.promote(local, membership, &peer.card);
+            plum::blend(local, membership, hearsay);
+        } else {
+            self.wave.hear(local, membership, &mut self.demands, &hearsay);
         }
     }
 }
 
-/// The peers that answer, best first, and neighbours first among equals.
-fn ranked<'a>(local: &Local, membership: &'a Membership) -> Vec<&'a Peer> {
-    let mut peers: Vec<&Peer> = membership.peers.iter().filter(|peer| peer.is_sound()).collect();
-    // A rating is never negative, so its bits sort as it does.
-    peers.sort_by_cached_key(|peer| {
-        std::cmp::Reverse((peer.rating(local).to_bits(), membership.links.is_neighbour(peer.card.id)))
-    });
-    peers
-}
-
-/// How many of a steered query's targets are chosen on merit.
-fn places(local: &Local) -> usize {
-    local.settings.tuning.n_to_attempt.saturating_sub(local.settings.tuning.random_links.max(1))
+/// Those of the `best` peers that answer, then random neighbours, none of them on `path`.
+fn steer(local: &mut Local, membership: &Membership, best: Vec<NodeId>, path: &[NodeId]) -> Vec<NodeId> {
+    let mut targets = Vec::new();
+    let best = best.into_iter().filter(|node| !path.contains(node));
+    for peer in best.filter_map(|node| membership.peers.get(node)).filter(|peer| peer.is_sound()) {
+        if !membership.links.is_neighbour(peer.card.id) {
+            local.learn(&peer.card);
+        }
+        targets.push(peer.card.id);
+    }
+    let missing = local.settings.tuning.n_to_attempt.saturating_sub(targets.len()).max(1);
+    let others = membership.links.neighbours().map(|card| card.id);
+    let random =
+        others.filter(|node| !path.contains(node) && !targets.contains(node)).sample(&mut local.rng, missing);
+    targets.extend(random);
+    targets
 }

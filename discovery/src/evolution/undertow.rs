@@ -1,77 +1,52 @@
-//! Undertow: a node sounds the rings of peers beyond its direct ones, for one that serves it far better.
+//! Undertow: when its searches keep missing, a node sounds the ring just beyond them for a seller.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use potluck_proto::message::discovery::{EvolutionMessage, Marco};
 use potluck_proto::{Card, NodeId, Requirement, limits};
 use rand::RngExt;
 
+use super::demand::{Demand, Demands};
 use crate::local::Local;
+use crate::membership::Membership;
 use crate::own_site::{OwnSite, matching};
 
 /// The Marcos that a node remembers having passed on.
 const SEEN: usize = 16;
-const LONGEST_REST: u8 = 16;
+/// A sounding costs several searches, so a requirement that was asked for only once gets none.
+const MISSES_BEFORE_SOUNDING: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Undertow {
-    /// What this node has lately searched for.
-    demand: VecDeque<Option<Requirement>>,
-    /// As far as its searches go.
-    farthest: u8,
     sounding: Option<Sounding>,
     seen: VecDeque<u64>,
-    /// Soundings since the last that found a better peer, and the steps to sit out because of them.
-    fruitless: u8,
-    rest: u8,
 }
 
 struct Sounding {
     id: u64,
-    hops: u8,
-    asked: usize,
-    /// How many nodes answered through each direct peer.
-    reach: BTreeMap<NodeId, u32>,
+    requirement: Option<Requirement>,
 }
 
 impl Undertow {
-    pub fn note_search(&mut self, requirement: Option<Requirement>, ttl: u8) {
-        self.demand.push_front(requirement);
-        self.demand.truncate(limits::MARCO_REQUIREMENTS);
-        self.farthest = ttl.min(limits::MARCO_HOPS);
-    }
-
-    /// Sounds the next ring through each direct peer. The first ring is the direct peers themselves,
-    /// whom every search measures.
-    pub fn sound(&mut self, local: &mut Local, direct: &[NodeId]) {
-        if self.rest > 0 {
-            self.rest -= 1;
-            return;
+    /// Sends a Marco through each direct peer of a demand that goes unmet. The nearer rings need none: every
+    /// search measures them.
+    pub fn sound<'a>(
+        &mut self,
+        local: &mut Local,
+        membership: &Membership,
+        mut demands: impl Iterator<Item = &'a mut Demand>,
+    ) {
+        let Some(demand) = demands.find(|demand| is_due(demand)) else { return };
+        demand.misses_when_sounded = demand.misses;
+        let (id, hops) = (local.rng.random(), demand.ttl.saturating_add(1).min(limits::MARCO_HOPS));
+        self.sounding = Some(Sounding { id, requirement: demand.requirement.clone() });
+        for peer in demand.direct().filter_map(|node| membership.peers.get(node)) {
+            let (via, requirements) = (peer.card.id, vec![demand.requirement.clone()]);
+            let marco = Marco { id, origin: local.card.clone(), via, hops, requirements };
+            local.learn(&peer.card);
+            local.send_evolution(via, EvolutionMessage::Marco(marco));
         }
-        self.rest = self.fruitless.min(LONGEST_REST);
-        self.fruitless = self.fruitless.saturating_add(1);
-        let hops = self
-            .sounding
-            .as_ref()
-            .map(|last| last.hops + 1)
-            .filter(|hops| *hops <= self.farthest)
-            .unwrap_or(2);
-        let id = local.rng.random();
-        let reach = direct.iter().map(|peer| (*peer, 0)).collect();
-        self.sounding = Some(Sounding { id, hops, asked: self.demand.len(), reach });
-        for via in direct {
-            let requirements = self.demand.iter().cloned().collect();
-            local.send_evolution(
-                *via,
-                EvolutionMessage::Marco(Marco {
-                    id,
-                    origin: local.card.clone(),
-                    via: *via,
-                    hops,
-                    requirements,
-                }),
-            );
-        }
+        demand.scatter(local, membership);
     }
 
     pub fn marco(
@@ -102,6 +77,10 @@ impl Undertow {
             matching(site.machines(), requirement.as_ref()).next().is_some()
         };
         let matches = marco.requirements.iter().filter(meets).count() as u8;
+        // A Polo needs a connection of its own, and nearly all of them would say no.
+        if matches == 0 {
+            return;
+        }
         local.learn(&marco.origin);
         local.send_evolution(
             marco.origin.id,
@@ -109,20 +88,24 @@ impl Undertow {
         );
     }
 
-    /// Returns the share of this node's searches that the sender would have met.
-    pub fn polo(&mut self, id: u64, via: NodeId, card: &Card, matches: u8) -> Option<f32> {
-        let sounding =
-            self.sounding.as_mut().filter(|sounding| sounding.id == id && card.is_within_limits())?;
-        let reach = sounding.reach.get_mut(&via)?;
-        *reach = reach.saturating_add(1);
-        Some((f32::from(matches) / sounding.asked.max(1) as f32).min(1.0))
+    /// A node says that it meets what was sounded for.
+    pub fn polo(
+        &self,
+        local: &Local,
+        membership: &mut Membership,
+        demands: &mut Demands,
+        id: u64,
+        card: &Card,
+    ) {
+        let sounding = self.sounding.as_ref().filter(|sounding| sounding.id == id && card.is_within_limits());
+        let demand = sounding.and_then(|sounding| demands.of(&sounding.requirement));
+        if demand.is_some_and(|demand| demand.adopt(card.id)) {
+            membership.peers.meet(local, card);
+        }
     }
+}
 
-    pub fn note_find(&mut self) {
-        (self.fruitless, self.rest) = (0, 0);
-    }
-
-    pub fn reach(&self, via: NodeId) -> u32 {
-        self.sounding.as_ref().and_then(|sounding| sounding.reach.get(&via)).copied().unwrap_or(0)
-    }
+/// The misses must double between soundings, so that what nobody sells costs less and less.
+fn is_due(demand: &Demand) -> bool {
+    demand.misses >= demand.misses_when_sounded.saturating_mul(2).max(MISSES_BEFORE_SOUNDING)
 }

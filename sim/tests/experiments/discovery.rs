@@ -2,7 +2,7 @@
 
 use potluck_proto::settings::Evolution;
 use potluck_sim::Setting;
-use potluck_sim::evolve::Evolve;
+use potluck_sim::evolve::{self, Evolve};
 use potluck_sim::flood::{Classes, Flood};
 use potluck_sim::index::{Index, Top500};
 
@@ -51,21 +51,35 @@ fn under_load_a_short_queue_drops_lookups_and_a_long_one_delays_them() {
     assert!(long.success > short.success && long.latency_s > 2.0 * calm.latency_s, "{calm:?} {long:?}");
 }
 
+fn evolve(evolution: Evolution, seed: u64, nodes: u32, rounds: u32) -> evolve::Figures {
+    let mut setting = Setting::seeded(seed);
+    setting.settings.discovery.evolution = evolution;
+    Evolve { nodes, ttl: 3, rounds }.run(&setting)
+}
+
 #[test]
-fn each_kind_of_evolution_finds_more_for_little_upkeep_and_recovers_from_a_shift() {
-    let run = |evolution| {
-        let mut setting = Setting::seeded(1);
-        setting.settings.discovery.evolution = evolution;
-        Evolve { nodes: 300, ttl: 3, rounds: 60 }.run(&setting)
-    };
-    let fixed = run(Evolution::None);
+fn each_kind_of_evolution_finds_more_for_each_message_and_recovers_from_a_shift() {
+    let fixed = evolve(Evolution::None, 1, 300, 60);
     assert_eq!(fixed.upkeep_per_query, 0.0);
     for evolution in [Evolution::Plum, Evolution::Wave, Evolution::Undertow] {
-        let evolved = run(evolution);
-        assert!(evolved.success > 1.1 * fixed.success && evolved.hops < fixed.hops, "{evolved:?} {fixed:?}");
-        assert!(
-            evolved.upkeep_per_query > 0.0 && evolved.messages_per_query < 1.2 * fixed.messages_per_query
-        );
-        assert!(evolved.success_at_end > fixed.success_at_end, "{evolved:?} {fixed:?}");
+        let evolved = evolve(evolution, 1, 300, 60);
+        let both = format!("{evolution:?}: {evolved:?} {fixed:?}");
+        assert!(evolved.success > 1.3 * fixed.success && evolved.hops < fixed.hops, "{both}");
+        assert!(evolved.upkeep_per_query > 0.0, "{both}");
+        assert!(evolved.messages_per_query < 1.1 * fixed.messages_per_query, "{both}");
+        assert!(evolved.success_after_shift > fixed.success_after_shift, "{both}");
+        assert!(evolved.success_at_end > 0.9, "{both}");
+    }
+}
+
+/// After five rounds, few buyers have ever asked for the kind that they come to want.
+#[test]
+fn a_shift_to_an_unfamiliar_kind_leaves_wave_and_undertow_no_worse_than_none() {
+    for seed in 1..=3 {
+        let fixed = evolve(Evolution::None, seed, 200, 10);
+        for evolution in [Evolution::Wave, Evolution::Undertow] {
+            let evolved = evolve(evolution, seed, 200, 10);
+            assert!(evolved.success_after_shift >= fixed.success_after_shift, "{evolved:?} {fixed:?}");
+        }
     }
 }
