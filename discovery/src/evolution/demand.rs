@@ -24,15 +24,22 @@ pub(super) struct Demands(VecDeque<Demand>);
 
 pub(super) struct Demand {
     pub requirement: Option<Requirement>,
-    /// Of the latest search.
+    /// This and the tag are the latest search's.
     pub ttl: u8,
     tag: u64,
     searched_at: Time,
     /// The searches since the last that found anything.
     pub misses: u32,
-    /// What `misses` was when Undertow last sounded for it.
-    pub misses_when_sounded: u32,
+    pub sounded: Option<Sounded>,
     direct: Vec<DirectPeer>,
+}
+
+/// Undertow's latest sounding for a demand that has gone unmet since.
+#[derive(Clone, Copy)]
+pub(super) struct Sounded {
+    pub ring: u8,
+    /// The demand's, at the time.
+    pub misses: u32,
 }
 
 struct DirectPeer {
@@ -86,7 +93,7 @@ impl Demand {
             tag: query.tag,
             searched_at: Time::ZERO,
             misses: 0,
-            misses_when_sounded: 0,
+            sounded: None,
             direct: Vec::new(),
         }
     }
@@ -121,7 +128,7 @@ impl Demand {
 
     /// Credits the direct peer that a hit came through, and makes its seller one if there is a weak peer to drop.
     pub fn hit(&mut self, local: &Local, membership: &mut Membership, hit: &Hit) {
-        (self.misses, self.misses_when_sounded) = (0, 0);
+        (self.misses, self.sounded) = (0, None);
         let seller = &hit.site.site.card;
         let remembers = local.settings.tuning.remember_path;
         // What only a wider flood finds through a peer is of no use to a steered one.

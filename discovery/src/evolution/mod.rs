@@ -15,7 +15,7 @@ use potluck_proto::{NodeId, Time, limits};
 use rand::seq::IteratorRandom;
 
 use self::demand::{Demands, first_hop};
-use self::ranking::{places, ranked};
+use self::ranking::{places, ranked, shuffle_equals};
 use self::undertow::Undertow;
 use self::wave::Wave;
 use crate::local::Local;
@@ -173,6 +173,9 @@ impl Evolution {
             EvolutionMessage::AskPeers(card) => {
                 let mut best = ranked(local, membership);
                 best.retain(|peer| peer.card.id != from);
+                if local.settings.evolution == Kind::Wave {
+                    shuffle_equals(local, &mut best);
+                }
                 let count = local.settings.tuning.n_to_return.min(limits::NEIGHBOURS);
                 local.send_evolution(
                     from,

@@ -1,5 +1,7 @@
 //! The order of the peer list, and how much of it a steered query uses.
 
+use rand::seq::SliceRandom;
+
 use crate::local::Local;
 use crate::membership::{Membership, Peer};
 
@@ -11,6 +13,12 @@ pub(super) fn ranked<'a>(local: &Local, membership: &'a Membership) -> Vec<&'a P
         std::cmp::Reverse((peer.rating(local).to_bits(), membership.links.is_neighbour(peer.card.id)))
     });
     peers
+}
+
+/// Equals are otherwise in the order of their ids, and going from list to list would circle among the lowest.
+pub(super) fn shuffle_equals(local: &mut Local, peers: &mut [&Peer]) {
+    peers.shuffle(&mut local.rng);
+    peers.sort_by(|a, b| b.rating(local).total_cmp(&a.rating(local)));
 }
 
 /// How many of a steered query's targets are chosen on merit.

@@ -1,4 +1,4 @@
-//! Undertow: when its searches keep missing, a node sounds the ring just beyond them for a seller.
+//! Undertow: when its searches keep missing, a node sounds the rings beyond them for a seller.
 
 use std::collections::VecDeque;
 
@@ -6,7 +6,7 @@ use potluck_proto::message::discovery::{EvolutionMessage, Marco};
 use potluck_proto::{Card, NodeId, Requirement, limits};
 use rand::RngExt;
 
-use super::demand::{Demand, Demands};
+use super::demand::{Demand, Demands, Sounded};
 use crate::local::Local;
 use crate::membership::Membership;
 use crate::own_site::{OwnSite, matching};
@@ -15,6 +15,8 @@ use crate::own_site::{OwnSite, matching};
 const SEEN: usize = 16;
 /// A sounding costs several searches, so a requirement that was asked for only once gets none.
 const MISSES_BEFORE_SOUNDING: u32 = 2;
+/// A seller may appear at any time, so soundings never stop for good.
+const MOST_MISSES_BETWEEN_SOUNDINGS: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Undertow {
@@ -37,8 +39,9 @@ impl Undertow {
         mut demands: impl Iterator<Item = &'a mut Demand>,
     ) {
         let Some(demand) = demands.find(|demand| is_due(demand)) else { return };
-        demand.misses_when_sounded = demand.misses;
-        let (id, hops) = (local.rng.random(), demand.ttl.saturating_add(1).min(limits::MARCO_HOPS));
+        let last_ring = demand.sounded.map_or(demand.ttl, |sounded| sounded.ring);
+        let (id, hops) = (local.rng.random(), last_ring.saturating_add(1).min(limits::MARCO_HOPS));
+        demand.sounded = Some(Sounded { ring: hops, misses: demand.misses });
         self.sounding = Some(Sounding { id, requirement: demand.requirement.clone() });
         for peer in demand.direct().filter_map(|node| membership.peers.get(node)) {
             let (via, requirements) = (peer.card.id, vec![demand.requirement.clone()]);
@@ -105,7 +108,8 @@ impl Undertow {
     }
 }
 
-/// The misses must double between soundings, so that what nobody sells costs less and less.
+/// The wait doubles with each sounding, so that what nobody sells costs less and less.
 fn is_due(demand: &Demand) -> bool {
-    demand.misses >= demand.misses_when_sounded.saturating_mul(2).max(MISSES_BEFORE_SOUNDING)
+    let earlier = demand.sounded.map_or(0, |sounded| sounded.misses);
+    demand.misses - earlier >= earlier.clamp(MISSES_BEFORE_SOUNDING, MOST_MISSES_BETWEEN_SOUNDINGS)
 }
