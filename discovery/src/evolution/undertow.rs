@@ -30,8 +30,8 @@ struct Sounding {
 }
 
 impl Undertow {
-    /// Sends a Marco through each direct peer of a demand that goes unmet. The nearer rings need none: every
-    /// search measures them.
+    /// Sends a Marco through each direct peer of a demand that goes unmet. It goes further than the searches do,
+    /// or it would find only what they find.
     pub fn sound<'a>(
         &mut self,
         local: &mut Local,
@@ -74,8 +74,8 @@ impl Undertow {
                     EvolutionMessage::Marco(Marco { hops: marco.hops - 1, ..marco.clone() }),
                 );
             }
-            return;
         }
+        // Nodes on the way answer too, since a Marco need not take the way that the searches did.
         let meets = |requirement: &&Option<Requirement>| {
             matching(site.machines(), requirement.as_ref()).next().is_some()
         };

@@ -214,7 +214,7 @@ pub struct Rated {
     pub trials: f32,
 }
 
-/// Asks the nodes exactly `hops` away how many of these requirements they meet.
+/// Asks the nodes up to `hops` away whether they meet any of these requirements, and how many.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marco {
     pub id: u64,
