@@ -1,77 +1,55 @@
-//! Undertow: a node sounds the rings of peers beyond its direct ones, for one that serves it far better.
+//! Undertow: when its searches keep missing, a node sounds the rings beyond them for a seller.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use potluck_proto::message::discovery::{EvolutionMessage, Marco};
 use potluck_proto::{Card, NodeId, Requirement, limits};
 use rand::RngExt;
 
+use super::demand::{Demand, Demands, Sounded};
 use crate::local::Local;
+use crate::membership::Membership;
 use crate::own_site::{OwnSite, matching};
 
 /// The Marcos that a node remembers having passed on.
 const SEEN: usize = 16;
-const LONGEST_REST: u8 = 16;
+/// A sounding costs several searches, so a requirement that was asked for only once gets none.
+const MISSES_BEFORE_SOUNDING: u32 = 2;
+/// A seller may appear at any time, so soundings never stop for good.
+const MOST_MISSES_BETWEEN_SOUNDINGS: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Undertow {
-    /// What this node has lately searched for.
-    demand: VecDeque<Option<Requirement>>,
-    /// As far as its searches go.
-    farthest: u8,
     sounding: Option<Sounding>,
     seen: VecDeque<u64>,
-    /// Soundings since the last that found a better peer, and the steps to sit out because of them.
-    fruitless: u8,
-    rest: u8,
 }
 
 struct Sounding {
     id: u64,
-    hops: u8,
-    asked: usize,
-    /// How many nodes answered through each direct peer.
-    reach: BTreeMap<NodeId, u32>,
+    requirement: Option<Requirement>,
 }
 
 impl Undertow {
-    pub fn note_search(&mut self, requirement: Option<Requirement>, ttl: u8) {
-        self.demand.push_front(requirement);
-        self.demand.truncate(limits::MARCO_REQUIREMENTS);
-        self.farthest = ttl.min(limits::MARCO_HOPS);
-    }
-
-    /// Sounds the next ring through each direct peer. The first ring is the direct peers themselves,
-    /// whom every search measures.
-    pub fn sound(&mut self, local: &mut Local, direct: &[NodeId]) {
-        if self.rest > 0 {
-            self.rest -= 1;
-            return;
+    /// Sends a Marco through each direct peer of a demand that goes unmet. It goes further than the searches do,
+    /// or it would find only what they find.
+    pub fn sound<'a>(
+        &mut self,
+        local: &mut Local,
+        membership: &Membership,
+        mut demands: impl Iterator<Item = &'a mut Demand>,
+    ) {
+        let Some(demand) = demands.find(|demand| is_due(demand)) else { return };
+        let last_ring = demand.sounded.map_or(demand.ttl, |sounded| sounded.ring);
+        let (id, hops) = (local.rng.random(), last_ring.saturating_add(1).min(limits::MARCO_HOPS));
+        demand.sounded = Some(Sounded { ring: hops, misses: demand.misses });
+        self.sounding = Some(Sounding { id, requirement: demand.requirement.clone() });
+        for peer in demand.direct().filter_map(|node| membership.peers.get(node)) {
+            let (via, requirements) = (peer.card.id, vec![demand.requirement.clone()]);
+            let marco = Marco { id, origin: local.card.clone(), via, hops, requirements };
+            local.learn(&peer.card);
+            local.send_evolution(via, EvolutionMessage::Marco(marco));
         }
-        self.rest = self.fruitless.min(LONGEST_REST);
-        self.fruitless = self.fruitless.saturating_add(1);
-        let hops = self
-            .sounding
-            .as_ref()
-            .map(|last| last.hops + 1)
-            .filter(|hops| *hops <= self.farthest)
-            .unwrap_or(2);
-        let id = local.rng.random();
-        let reach = direct.iter().map(|peer| (*peer, 0)).collect();
-        self.sounding = Some(Sounding { id, hops, asked: self.demand.len(), reach });
-        for via in direct {
-            let requirements = self.demand.iter().cloned().collect();
-            local.send_evolution(
-                *via,
-                EvolutionMessage::Marco(Marco {
-                    id,
-                    origin: local.card.clone(),
-                    via: *via,
-                    hops,
-                    requirements,
-                }),
-            );
-        }
+        demand.scatter(local, membership);
     }
 
     pub fn marco(
@@ -96,12 +74,16 @@ impl Undertow {
                     EvolutionMessage::Marco(Marco { hops: marco.hops - 1, ..marco.clone() }),
                 );
             }
-            return;
         }
+        // Nodes on the way answer too, since a Marco need not take the way that the searches did.
         let meets = |requirement: &&Option<Requirement>| {
             matching(site.machines(), requirement.as_ref()).next().is_some()
         };
         let matches = marco.requirements.iter().filter(meets).count() as u8;
+        // A Polo needs a connection of its own, and nearly all of them would say no.
+        if matches == 0 {
+            return;
+        }
         local.learn(&marco.origin);
         local.send_evolution(
             marco.origin.id,
@@ -109,20 +91,25 @@ impl Undertow {
         );
     }
 
-    /// Returns the share of this node's searches that the sender would have met.
-    pub fn polo(&mut self, id: u64, via: NodeId, card: &Card, matches: u8) -> Option<f32> {
-        let sounding =
-            self.sounding.as_mut().filter(|sounding| sounding.id == id && card.is_within_limits())?;
-        let reach = sounding.reach.get_mut(&via)?;
-        *reach = reach.saturating_add(1);
-        Some((f32::from(matches) / sounding.asked.max(1) as f32).min(1.0))
+    /// A node says that it meets what was sounded for.
+    pub fn polo(
+        &self,
+        local: &Local,
+        membership: &mut Membership,
+        demands: &mut Demands,
+        id: u64,
+        card: &Card,
+    ) {
+        let sounding = self.sounding.as_ref().filter(|sounding| sounding.id == id && card.is_within_limits());
+        let demand = sounding.and_then(|sounding| demands.of(&sounding.requirement));
+        if demand.is_some_and(|demand| demand.adopt(card.id)) {
+            membership.peers.meet(local, card);
+        }
     }
+}
 
-    pub fn note_find(&mut self) {
-        (self.fruitless, self.rest) = (0, 0);
-    }
-
-    pub fn reach(&self, via: NodeId) -> u32 {
-        self.sounding.as_ref().and_then(|sounding| sounding.reach.get(&via)).copied().unwrap_or(0)
-    }
+/// The wait doubles with each sounding, so that what nobody sells costs less and less.
+fn is_due(demand: &Demand) -> bool {
+    let earlier = demand.sounded.map_or(0, |sounded| sounded.misses);
+    demand.misses - earlier >= earlier.clamp(MISSES_BEFORE_SOUNDING, MOST_MISSES_BETWEEN_SOUNDINGS)
 }
