@@ -97,6 +97,14 @@ pub struct IndexArgs {
     /// How many of each a broker makes
     #[arg(long, value_name = "Q", value_delimiter = ',', default_value = "10", value_parser = within(1..=1000u32))]
     queries: Vec<u32>,
+
+    /// How many sellers a lookup wants, or 0 for all that match
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "0", value_parser = within(0..=limits::SIM_NODES))]
+    wanted: Vec<u32>,
+
+    /// The share of nodes that crash each minute, while as many join
+    #[arg(long, value_name = "SHARE", value_delimiter = ',', default_value = "0", value_parser = within(0.0..=0.5))]
+    churn: Vec<f64>,
 }
 
 impl IndexArgs {
@@ -113,14 +121,17 @@ impl IndexArgs {
         }
         sweep.over("nodes", &self.size.nodes).over("rate", &self.rate).over("queue", &self.queue);
         sweep.over("brokers", &self.brokers).over("queries", &self.queries);
+        sweep.over("wanted", &self.wanted).over("churn", &self.churn);
         let plotted = &["success", "hops", "latency_s", "response_s", "messages_per_update", "busiest_share"];
         sweep.run(plotted, |row, setting| {
             let (nodes, rate, queue) = (row.get("nodes"), row.get("rate"), row.get("queue"));
             let (brokers, queries) = (row.get::<u32>("brokers").min(nodes), row.get("queries"));
-            let figures = Index { nodes, list: &list, brokers, queries, rate, queue }.run(&setting);
+            let (wanted, churn) = (Some(row.get::<u32>("wanted")).filter(|wanted| *wanted > 0), row.get("churn"));
+            let figures = Index { nodes, list: &list, brokers, queries, rate, queue, wanted, churn }.run(&setting);
             row.put("brokers", brokers);
             put_fields!(row, figures; success, recall, hops, messages_per_update, messages_per_lookup, messages);
             put_fields!(row, figures; latency_s, response_s, busiest_share, routing_share, dropped_share);
+            put_fields!(row, figures; busiest_ratio);
             Ok(())
         })
     }

@@ -181,7 +181,7 @@ impl Discovery {
             DiscoveryMessage::Roster(theirs) => gossip.roster(local, from, theirs),
             DiscoveryMessage::Listings(listings) => gossip.listings(local, &membership.links, from, listings),
             DiscoveryMessage::Index(message) => {
-                if let Some(message) = index.receive(local, from, *message) {
+                if let Some(message) = index.receive(local, &membership.links, from, *message) {
                     let (searches, mut methods) = self.searches();
                     searches.indexed(&mut methods, from, message);
                 }
@@ -197,7 +197,10 @@ impl Discovery {
         match event {
             ServiceEvent::Started => {
                 local.has_services = true;
-                membership.links.neighbours().for_each(|card| gossip.compare_with(local, card.id));
+                for neighbour in membership.links.neighbours() {
+                    gossip.compare_with(local, neighbour.id);
+                    index.greet(local, neighbour.id);
+                }
                 self.republish();
             }
             ServiceEvent::Located { key, closest } => index.located(local, key, closest),
@@ -223,7 +226,7 @@ impl Discovery {
         self.evolution.tick(local, membership);
         self.flood.tick(local, site);
         self.gossip.tick(local, &membership.links, site);
-        self.index.tick(local, site, &self.gossip);
+        self.index.tick(local, &membership.links, site, &self.gossip);
     }
 
     fn lose(&mut self, node: NodeId) {
@@ -252,6 +255,7 @@ impl Discovery {
             flood.greet(local, newcomer);
             searches.greet(local, newcomer);
             gossip.compare_with(local, newcomer);
+            index.greet(local, newcomer);
         }
         for site in std::mem::take(&mut gossip.news) {
             let (searches, mut methods) = self.searches();

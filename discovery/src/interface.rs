@@ -107,6 +107,8 @@ pub enum Aim {
     Everyone,
     /// Other nodes' offers as they come, repeats included, until the search is stopped.
     Standing,
+    /// As `Everyone`, but it ends once it has this many offers of other nodes.
+    Enough(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,7 @@ use potluck_proto::message::index::{Cell, Extent, IndexMessage, Lookup, Page, Sp
 use potluck_proto::{Card, NodeId, Requirement, Time, limits};
 
 use super::locator::Locator;
-use super::space;
+use super::{compact, space};
 use crate::local::Local;
 use crate::own_site::{could_match, supersedes};
 use crate::position::Position;
@@ -51,11 +51,27 @@ struct Subscription {
     requirement: Option<Requirement>,
     window: Extent,
     until: Time,
+    /// Its buyer was sent on to the shards, and so subscribes there too.
+    is_in_shards: bool,
 }
 
 impl Held {
     fn splits(&self, now: Time) -> Splits {
         Splits { divided: self.divided_until > now, sharded: self.sharded_until > now }
+    }
+}
+
+impl Subscription {
+    fn notify(&self, local: &mut Local, update: &Update) {
+        let site = &update.listing.site;
+        let is_wanted =
+            space::overlap(self.window, update.extent) && could_match(site, self.requirement.as_ref());
+        if self.until > local.now && self.buyer != site.seller() && is_wanted {
+            local.send_index(
+                self.buyer,
+                IndexMessage::Notice { tag: self.tag, seller: site.site.card.clone() },
+            );
+        }
     }
 }
 
@@ -75,19 +91,9 @@ impl Cells {
         let (mut outcomes, mut children) = (Vec::new(), Vec::new());
         for cell in cells {
             let Some(held) = self.open(local, cell) else { continue };
-            for Subscription { buyer, tag, requirement, window, until } in &held.subscriptions {
-                let is_wanted =
-                    space::overlap(*window, update.extent) && could_match(site, requirement.as_ref());
-                if *until > local.now && *buyer != from && is_wanted {
-                    local.send_index(
-                        *buyer,
-                        IndexMessage::Notice { tag: *tag, seller: site.site.card.clone() },
-                    );
-                }
-            }
             let is_full =
                 held.leases.len() >= local.settings.cell_capacity && !held.leases.contains_key(&from);
-            let mut splits = Splits::default();
+            let (mut splits, mut is_new) = (Splits::default(), false);
             if held.divided_until > local.now {
                 (splits.divided, held.divided_until) = (true, held.divided_until.max(until));
                 children.extend(space::update_cells(cell.shape, Some(cell), update.extent));
@@ -95,10 +101,19 @@ impl Cells {
                 (splits.sharded, held.sharded_until) = (true, held.sharded_until.max(until));
                 children.extend(space::shard_for(cell, from));
             } else {
-                self.rows += usize::from(held.leases.insert(from, until).is_none());
+                is_new = held.leases.insert(from, until).is_none();
             }
+            for subscription in held.subscriptions.iter().filter(|it| !(splits.sharded && it.is_in_shards)) {
+                subscription.notify(local, &update);
+            }
+            self.rows += usize::from(is_new);
             outcomes.push((cell, splits));
         }
+        let kept_fresh = outcomes.iter().map(|(cell, _)| *cell).filter(|cell| is_referred(local, *cell));
+        let kept_fresh: Vec<Cell> = kept_fresh.take(limits::SELLERS_PER_PAGE).collect();
+        // Updates come steadily, so they have the siblings' owners known before a lookup needs them.
+        locator.hints(local, kept_fresh.iter().flat_map(|cell| compact::siblings(*cell)));
+        children.extend(kept_fresh);
         let children = locator.hints(local, children.into_iter().take(limits::SELLERS_PER_PAGE));
         local.send_index(from, IndexMessage::Stored { serial: site.site.serial, cells: outcomes, children });
     }
@@ -134,16 +149,27 @@ impl Cells {
         Some(self.cells.entry(cell).or_default())
     }
 
-    pub fn look_up(&mut self, local: &mut Local, locator: &mut Locator, buyer: NodeId, lookup: Lookup) {
+    pub fn look_up(
+        &mut self,
+        local: &mut Local,
+        locator: &mut Locator,
+        buyer: NodeId,
+        lookup: Lookup,
+    ) -> Option<Page> {
         let Lookup { tag, cell, ref requirement, salt, from, subscribe } = lookup;
         if !space::is_valid(cell) {
-            return;
+            return None;
         }
         let window = space::window(cell.shape, requirement.as_ref());
-        // Every update passes the whole cell, so its shards need no subscriptions.
-        let refused = subscribe.filter(|_| cell.shard == space::WHOLE).is_some_and(|lease| {
+        let is_in_shards = compact::contains(cell)
+            && self.cells.get(&cell).is_some_and(|held| held.splits(local.now).sharded);
+        let refused = subscribe.filter(|_| takes_subscriptions(cell)).is_some_and(|lease| {
             let (requirement, until) = (requirement.clone(), local.lease_end(lease));
-            !self.subscribe(local, cell, Subscription { buyer, tag, requirement, window, until })
+            !self.subscribe(
+                local,
+                cell,
+                Subscription { buyer, tag, requirement, window, until, is_in_shards },
+            )
         });
         let held = self.cells.get(&cell);
         let leases = held.iter().flat_map(|held| &held.leases).filter(|(_, until)| **until > local.now);
@@ -161,11 +187,12 @@ impl Cells {
         let sellers =
             ranked.into_iter().take(limits::SELLERS_PER_PAGE).map(|(_, card)| card.clone()).collect();
         let splits = held.map(|held| held.splits(local.now)).unwrap_or_default();
-        let children = locator.hints(local, lookup_children(cell, splits, window));
-        local.send_index(
-            buyer,
-            IndexMessage::Page(Page { tag, cell, from, sellers, next, splits, children, refused }),
-        );
+        let mut onward = lookup_children(cell, splits, window);
+        if is_referred(local, cell) {
+            onward.extend(compact::siblings(cell).into_iter().chain([cell]));
+        }
+        let children = locator.hints(local, onward);
+        Some(Page { tag, cell, from, sellers, next, splits, children, refused })
     }
 
     /// Returns whether it is now held here, or will be in a child.
@@ -263,6 +290,16 @@ impl Cells {
         self.bytes = self.sellers.values().map(|seller| seller.size).sum();
         self.sweep_at = (self.rows + self.bytes > 0).then(|| local.next_sweep());
     }
+}
+
+/// In the spatial layout every update passes the whole cell, so its shards need no subscriptions.
+pub(super) fn takes_subscriptions(cell: Cell) -> bool {
+    cell.shard == space::WHOLE || compact::contains(cell)
+}
+
+/// Whether answers name the owners of this very cell, and of its siblings. In a small grid that saves too little.
+fn is_referred(local: &Local, cell: Cell) -> bool {
+    compact::contains(cell) && !local.is_small_grid()
 }
 
 /// Where a lookup goes on to from a split cell.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use potluck_proto::message::index::{Cell, Owners};
 use potluck_proto::{Card, Hash, NodeId, Time, limits};
 
+use super::compact;
+use super::referrals::Referrals;
 use crate::local::Local;
 use crate::position::Position;
 use crate::{Output, ServiceRequest};
@@ -13,6 +15,7 @@ use crate::{Output, ServiceRequest};
 const REMEMBER: Duration = Duration::from_secs(10);
 /// A node that has just started may be in a grid that is just forming, where owners change fast.
 const REMEMBER_AT_FIRST: Duration = Duration::from_millis(250);
+const FRESH: Duration = Duration::from_secs(1);
 
 /// The driver answers every `Locate`; this is in case it does not.
 const LOCATE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,10 +28,18 @@ pub(super) fn replicas(local: &Local) -> usize {
 
 #[derive(Default)]
 pub(crate) struct Locator {
-    known: BTreeMap<Hash, (Vec<Card>, Time)>,
+    known: BTreeMap<Hash, Known>,
+    referrals: Referrals,
     asked: BTreeMap<Hash, Time>,
     /// The grid's size, judged by how crowded the key space is.
     estimate: Option<f64>,
+}
+
+struct Known {
+    owners: Vec<Card>,
+    until: Time,
+    /// When this node's own walk found them. None if another node named them.
+    found_at: Option<Time>,
 }
 
 impl Locator {
@@ -39,15 +50,32 @@ impl Locator {
     /// The owners if they are known; if not, asks for them. None at all means that Kademlia has failed.
     pub(super) fn owners(&mut self, local: &mut Local, cell: Cell) -> Option<Vec<Card>> {
         let key = cell.key();
-        if let Some((owners, _)) = self.known.get(&key).filter(|(_, until)| *until > local.now) {
-            return Some(owners.clone());
+        if let Some(known) = self.known.get(&key).filter(|known| known.until > local.now) {
+            return Some(known.owners.clone());
         }
+        self.walk_to(local, key);
+        None
+    }
+
+    /// Whether this node's own walk has just found the cell's owners.
+    pub(super) fn is_fresh(&self, now: Time, cell: Cell) -> bool {
+        self.known.get(&cell.key()).and_then(|known| known.found_at).is_some_and(|at| now - at < FRESH)
+    }
+
+    /// Looks for the cell's owners again, unless it has just done so.
+    pub(super) fn check(&mut self, local: &mut Local, cell: Cell) {
+        if !self.is_fresh(local.now, cell) {
+            self.known.remove(&cell.key());
+            self.walk_to(local, cell.key());
+        }
+    }
+
+    fn walk_to(&mut self, local: &mut Local, key: Hash) {
         self.asked.retain(|_, until| *until > local.now);
         if self.asked.len() < limits::OPEN_LOCATES && !self.asked.contains_key(&key) {
             self.asked.insert(key, local.now + LOCATE_TIMEOUT);
             local.emit(Output::Service(ServiceRequest::Locate(key)));
         }
-        None
     }
 
     /// Whether the walk to this key has taken so long that it may have ended short of the owners.
@@ -55,7 +83,8 @@ impl Locator {
         self.asked.get(&key).is_some_and(|until| *until + SLOW_WALK <= now + LOCATE_TIMEOUT)
     }
 
-    pub(super) fn located(&mut self, local: &Local, key: Hash, mut closest: Vec<Card>) {
+    pub(super) fn located(&mut self, local: &mut Local, key: Hash, mut closest: Vec<Card>) {
+        let is_late = self.is_late(local.now, key);
         self.asked.remove(&key);
         let distance = |card: &Card| Position::of_node(card.id).distance(Position::of_key(key));
         closest.retain(Card::is_within_limits);
@@ -70,44 +99,60 @@ impl Locator {
             closest.push(local.card.clone());
         }
         closest.sort_by_cached_key(distance);
-        self.remember(local, key, closest);
+        closest.truncate(replicas(local));
+        if !is_late {
+            self.referrals.located(local, key, &closest);
+        }
+        self.remember(local, key, closest, Some(local.now));
     }
 
-    /// The known owners among these children of an overloaded cell. The rest will be known next time.
-    pub(super) fn hints(
-        &mut self,
-        local: &mut Local,
-        children: impl IntoIterator<Item = Cell>,
-    ) -> Vec<Owners> {
-        children
-            .into_iter()
-            .filter_map(|cell| Some(Owners { cell, cards: self.owners(local, cell)? }))
-            .collect()
+    /// The known owners among these cells, for another node. The rest will be known next time.
+    pub(super) fn hints(&mut self, local: &mut Local, cells: impl IntoIterator<Item = Cell>) -> Vec<Owners> {
+        cells.into_iter().filter_map(|cell| self.hint(local, cell)).collect()
     }
 
-    /// Takes a parent's word for the owners of `children`.
-    pub(super) fn take_hints(&mut self, local: &Local, children: &[Cell], hints: Vec<Owners>) {
+    fn hint(&mut self, local: &mut Local, cell: Cell) -> Option<Owners> {
+        if !compact::contains(cell) {
+            return Some(Owners { cell, cards: self.owners(local, cell)? });
+        }
+        let key = cell.key();
+        let (owners, is_due) = self.referrals.get(local.now, cell, key);
+        if is_due {
+            self.walk_to(local, key);
+        }
+        owners
+    }
+
+    /// Takes an owner's word for the owners of `cells`.
+    pub(super) fn take_hints(&mut self, local: &Local, cells: &[Cell], hints: Vec<Owners>) {
         for Owners { cell, cards } in hints {
             let is_usable =
-                !cards.is_empty() && cards.iter().all(Card::is_within_limits) && children.contains(&cell);
-            if is_usable && self.known.get(&cell.key()).is_none_or(|(_, until)| *until <= local.now) {
-                self.remember(local, cell.key(), cards);
+                !cards.is_empty() && cards.iter().all(Card::is_within_limits) && cells.contains(&cell);
+            let key = cell.key();
+            let is_needed = self.known.get(&key).is_none_or(|known| known.until <= local.now)
+                && !(compact::contains(cell) && self.asked.contains_key(&key));
+            if is_usable && is_needed {
+                self.remember(local, key, cards, None);
             }
         }
     }
 
-    fn remember(&mut self, local: &Local, key: Hash, mut owners: Vec<Card>) {
+    fn remember(&mut self, local: &Local, key: Hash, mut owners: Vec<Card>, found_at: Option<Time>) {
         owners.truncate(replicas(local));
-        self.known.retain(|_, (_, until)| *until > local.now);
+        self.known.retain(|_, known| known.until > local.now);
         if self.known.len() >= limits::CELLS_PER_UPDATE {
             self.known.pop_first();
         }
         let life = ((local.now - local.started) / 10).clamp(REMEMBER_AT_FIRST, REMEMBER);
+        self.known.insert(key, Known { owners, until: local.now + life, found_at });
+    }
 
-        self.known.insert(key, (owners, local.now + life));
+    pub(super) fn met(&mut self, local: &Local, card: &Card) {
+        self.referrals.met(card, replicas(local));
     }
 
     pub(super) fn lost(&mut self, node: NodeId) {
-        self.known.retain(|_, (owners, _)| owners.iter().all(|card| card.id != node));
+        self.known.retain(|_, known| known.owners.iter().all(|card| card.id != node));
+        self.referrals.lost(node);
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use potluck_proto::message::index::{Cell, Extent, IndexMessage, Owners, Splits, Update};
 use potluck_proto::settings::IndexShape;
 use potluck_proto::{Card, NodeId, Time, limits};
+use rand::RngExt;
 
 use super::locator::{Locator, replicas};
-use super::space;
+use super::{YOUTH, compact, space};
 use crate::gossip::Gossip;
 use crate::local::Local;
 use crate::own_site::OwnSite;
@@ -19,10 +20,16 @@ use crate::position::Position;
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(2);
 const TRIES: u8 = 3;
-/// While a node is this young, its grid may be forming and Kademlia may still name the wrong owners.
-const YOUTH: Duration = Duration::from_secs(30);
 /// Owners that a slow walk named are looked for again after this long.
 const SECOND_LOOK: Duration = Duration::from_secs(15);
+/// One renewal in so many walks to a compact cell, in case its holders are cut off from the true owners, or lie.
+const RENEWALS_FOR_A_WALK: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Layout {
+    Compact,
+    Spatial,
+}
 
 #[derive(Default)]
 pub(super) struct Publisher {
@@ -30,6 +37,10 @@ pub(super) struct Publisher {
     update: Option<Update>,
     /// Where the machines have been since the last renewal. A load that swings is published once, as a range.
     lately: Option<Extent>,
+    /// The cells where the update enters the index, and when one last went all the way from them.
+    entrances: Vec<Cell>,
+    entered_at: Time,
+    first_published: Option<Time>,
     places: BTreeMap<Cell, Place>,
     place_at: Option<Time>,
     recheck_at: Option<Time>,
@@ -39,6 +50,8 @@ pub(super) struct Publisher {
 struct Place {
     /// When `holders` was checked against the cell's owners, unless they may have changed since.
     settled_at: Option<Time>,
+    /// Until then it is not walked to, as the holders' answers may name its owners.
+    patient_until: Time,
     holders: Vec<Holder>,
 }
 
@@ -46,6 +59,8 @@ struct Holder {
     node: NodeId,
     /// Until it confirms: how often it was sent the update, and when last.
     sent: Option<(u8, Time)>,
+    /// It sent the update on to a shard, and keeps none itself.
+    sends_on: bool,
 }
 
 impl Publisher {
@@ -65,6 +80,12 @@ impl Publisher {
         }
     }
 
+    pub fn publish_now(&mut self, local: &Local) {
+        if self.update.is_some() {
+            self.pace.due = Some(local.now);
+        }
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         Time::earliest([self.pace.due, self.place_at, self.recheck_at])
     }
@@ -73,21 +94,13 @@ impl Publisher {
         &mut self,
         local: &mut Local,
         shape: IndexShape,
+        layout: Layout,
         site: &mut OwnSite,
         gossip: &Gossip,
         locator: &mut Locator,
     ) {
         if self.pace.take(local) {
-            let extent = std::mem::replace(&mut self.lately, space::extent_of(shape, site.machines()));
-            self.update = extent
-                .filter(|_| local.is_peer())
-                .map(|extent| Update { listing: site.renewed(local), extent });
-            let cells = self.update.iter().flat_map(|update| space::update_cells(shape, None, update.extent));
-            let mut old = std::mem::take(&mut self.places);
-            self.places =
-                cells.map(|cell| (cell, old.remove(&cell).unwrap_or_default().again(local))).collect();
-            self.place_within(local.now);
-            self.recheck_at = recheck_at(local);
+            self.publish(local, shape, layout, site);
         }
         if local.is_due(self.recheck_at) {
             self.reshuffle(local.now);
@@ -98,6 +111,34 @@ impl Publisher {
         }
     }
 
+    fn publish(&mut self, local: &mut Local, shape: IndexShape, layout: Layout, site: &mut OwnSite) {
+        let extent = std::mem::replace(&mut self.lately, space::extent_of(shape, site.machines()));
+        self.update =
+            extent.filter(|_| local.is_peer()).map(|extent| Update { listing: site.renewed(local), extent });
+        let entrances = match (&self.update, layout) {
+            (None, _) => Vec::new(),
+            (Some(_), Layout::Compact) => compact::update_cells(shape, local.id(), site.machines()),
+            (Some(update), Layout::Spatial) => space::update_cells(shape, None, update.extent),
+        };
+        // A cell stays sharded only while updates pass it, so a renewal always comes late enough to do that.
+        let is_recent = local.now - self.entered_at < local.settings.lease / 4;
+        if matches!(layout, Layout::Compact) && entrances == self.entrances && is_recent {
+            self.places.values_mut().for_each(|place| place.tell_keepers(local.now));
+        } else {
+            let mut old = std::mem::take(&mut self.places);
+            let again = |cell: &Cell| (*cell, old.remove(cell).unwrap_or_default().again(local, *cell));
+            self.places = entrances.iter().map(again).collect();
+            (self.entrances, self.entered_at) = (entrances, local.now);
+        }
+        // Nodes that start together would otherwise renew together for hours.
+        let is_starting = local.now - *self.first_published.get_or_insert(local.now) < YOUTH;
+        if let Some(due) = self.pace.due.as_mut().filter(|_| is_starting) {
+            *due = due.before((*due - (local.now + YOUTH)).mul_f64(local.rng.random()));
+        }
+        self.place_within(local.now);
+        self.recheck_at = recheck_at(local);
+    }
+
     /// Sends the update to each owner that lacks it.
     fn place(&mut self, local: &mut Local, gossip: &Gossip, locator: &mut Locator) {
         let Some(update) = &self.update else { return };
@@ -106,12 +147,14 @@ impl Publisher {
             if place.settled_at.is_none() {
                 let owners: Vec<Card> = if gossip.knows_owners(local) {
                     gossip.closest(Position::of_cell(*cell), replicas(local)).into_iter().cloned().collect()
+                } else if local.now < place.patient_until {
+                    Vec::new()
                 } else {
                     locator.owners(local, *cell).unwrap_or_default()
                 };
                 place.settle(local, &owners);
             }
-            for Holder { node, sent } in &mut place.holders {
+            for Holder { node, sent, .. } in &mut place.holders {
                 if let Some((tries, at)) =
                     sent.as_mut().filter(|(tries, at)| *tries == 0 || local.now - *at >= RETRY)
                 {
@@ -146,11 +189,14 @@ impl Publisher {
         else {
             return;
         };
-        let mut children = Vec::new();
+        let (mut children, mut unsettled) = (Vec::new(), Vec::new());
         for (cell, splits) in cells.into_iter().take(limits::CELLS_PER_UPDATE) {
-            let mut holders = self.places.get_mut(&cell).into_iter().flat_map(|place| &mut place.holders);
-            let Some(holder) = holders.find(|holder| holder.node == from) else { continue };
-            holder.sent = None;
+            let Some(place) = self.places.get_mut(&cell) else { continue };
+            let Some(holder) = place.holders.iter_mut().find(|holder| holder.node == from) else { continue };
+            (holder.sent, holder.sends_on) = (None, splits.sharded);
+            if std::mem::take(&mut place.patient_until) > local.now {
+                unsettled.push(cell);
+            }
             if splits.divided && space::can_divide(cell) {
                 children.extend(space::update_cells(cell.shape, Some(cell), update.extent));
             } else if splits.sharded {
@@ -158,9 +204,10 @@ impl Publisher {
             }
         }
         children.truncate(limits::CELLS_PER_UPDATE.saturating_sub(self.places.len()));
-        locator.take_hints(local, &children, hints);
-        for child in children {
-            self.places.entry(child).or_default();
+        unsettled.extend(children);
+        locator.take_hints(local, &unsettled, hints);
+        for cell in unsettled {
+            self.places.entry(cell).or_default();
             self.place_within(local.now);
         }
     }
@@ -181,11 +228,13 @@ impl Publisher {
     /// If the node has only restarted or gone idle, it is still an owner, and gets the update again.
     pub fn lost(&mut self, now: Time, node: NodeId) {
         let mut was_holder = false;
-        for place in
-            self.places.values_mut().filter(|place| place.holders.iter().any(|holder| holder.node == node))
-        {
-            place.holders.retain(|holder| holder.node != node);
-            (place.settled_at, was_holder) = (None, true);
+        for (cell, place) in &mut self.places {
+            let Some(index) = place.holders.iter().position(|holder| holder.node == node) else { continue };
+            let holder = place.holders.remove(index);
+            // Thousands of sellers may pass one cell. While it has replicas to spare, their renewals mend it.
+            if !(compact::contains(*cell) && holder.sends_on && place.holders.len() > 1) {
+                (place.settled_at, was_holder) = (None, true);
+            }
         }
         if was_holder {
             self.place_within(now + RETRY / 2);
@@ -201,10 +250,28 @@ fn recheck_at(local: &Local) -> Option<Time> {
 impl Place {
     /// For the next update. Finding owners costs several times what telling them does, so a change goes to
     /// those that are known. A renewal always comes late enough to find them afresh.
-    fn again(mut self, local: &Local) -> Self {
+    fn again(mut self, local: &mut Local, cell: Cell) -> Self {
         self.holders.iter_mut().for_each(|holder| holder.sent = Some((0, local.now)));
         let is_recent = self.settled_at.is_some_and(|at| local.now - at < local.settings.lease / 4);
-        if is_recent { self } else { Self::default() }
+        if is_recent {
+            return self;
+        }
+        if !compact::contains(cell)
+            || self.holders.is_empty()
+            || local.rng.random_ratio(1, RENEWALS_FOR_A_WALK)
+        {
+            return Self::default();
+        }
+        Self { settled_at: None, patient_until: local.now + RETRY, holders: self.holders }
+    }
+
+    /// For a change, which goes only to where the update is kept. If two holders send buyers on to the shard
+    /// that has it, a third needs no fresh copy.
+    fn tell_keepers(&mut self, now: Time) {
+        if self.holders.iter().filter(|holder| holder.sends_on).count() < 2 {
+            let keepers = self.holders.iter_mut().filter(|holder| !holder.sends_on);
+            keepers.for_each(|holder| holder.sent = Some((0, now)));
+        }
     }
 
     fn settle(&mut self, local: &mut Local, owners: &[Card]) {
@@ -215,7 +282,7 @@ impl Place {
         for owner in owners {
             if self.holders.iter().all(|holder| holder.node != owner.id) {
                 local.learn(owner);
-                self.holders.push(Holder { node: owner.id, sent: Some((0, local.now)) });
+                self.holders.push(Holder { node: owner.id, sent: Some((0, local.now)), sends_on: false });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The index's geometry: where machines and requirements lie, and in which cells they meet.
+//! The index's geometry: where machines and requirements lie, and in which cells of the spatial layout they meet.
 //!
 //! A lookup goes to one point, the centre clamped into its box. An update goes to every cell between its own
 //! box and the centre. If the two boxes overlap, the clamped point lies between the overlap and the centre in
@@ -14,9 +14,11 @@ use potluck_proto::{Listing, NodeId, Requirement, limits};
 
 /// A cell that is not a shard.
 pub(super) const WHOLE: u16 = 1;
-const SHARDS: u16 = 4;
-/// Shards from this number on are six levels down, and have none of their own.
-const LAST_SHARDS: u16 = SHARDS.pow(6);
+pub(super) const SHARDS: u16 = 4;
+/// No release takes a cell with this shard number, or a higher one.
+const SHARD_LIMIT: u16 = 2 * SHARDS.pow(6);
+
+pub(super) const COMMONEST_ARCH: &str = "x86_64";
 
 enum Scale {
     /// The values at the start, the thirds and the end of the axis. Skewed ones are cut roughly by logarithm.
@@ -27,7 +29,7 @@ enum Scale {
 
 const AXES: [(Attribute, Scale); DIMENSIONS] = [
     (Attribute::Cpus, Scale::Thirds([0.0, 8.0, 64.0, 512.0])),
-    (Attribute::Arch, Scale::Names("x86_64")),
+    (Attribute::Arch, Scale::Names(COMMONEST_ARCH)),
     (Attribute::Speed, Scale::Thirds([0.0, 2000.0, 3200.0, 6000.0])),
     (Attribute::Os, Scale::Names("linux")),
     (Attribute::Load, Scale::Thirds([0.0, 33.0, 67.0, 100.0])),
@@ -35,7 +37,7 @@ const AXES: [(Attribute, Scale); DIMENSIONS] = [
 ];
 
 /// The finest steps along each axis.
-fn steps(shape: IndexShape) -> u8 {
+pub(super) fn steps(shape: IndexShape) -> u8 {
     shape.f_min << (shape.f_max - shape.f_min)
 }
 
@@ -99,7 +101,7 @@ pub(super) fn is_valid(cell: Cell) -> bool {
     cell.shape.is_within_limits()
         && cell.depth <= cell.shape.f_max - cell.shape.f_min
         && cell.at.iter().all(|at| *at < cell.shape.f_min << cell.depth)
-        && (WHOLE..2 * LAST_SHARDS).contains(&cell.shard)
+        && (WHOLE..SHARD_LIMIT).contains(&cell.shard)
 }
 
 pub(super) fn can_divide(cell: Cell) -> bool {
@@ -107,12 +109,17 @@ pub(super) fn can_divide(cell: Cell) -> bool {
 }
 
 pub(super) fn can_shard(cell: Cell) -> bool {
-    cell.shard < LAST_SHARDS
+    cell.shard < SHARD_LIMIT / SHARDS
 }
 
 /// The cell of this depth that holds a point.
 fn cell_at(shape: IndexShape, depth: u8, point: Point) -> Cell {
     Cell { shape, depth, at: point.map(|step| step >> (shape.f_max - shape.f_min - depth)), shard: WHOLE }
+}
+
+/// Which of the first cuts of the processors' axis a point lies between.
+pub(super) fn size_band(shape: IndexShape, point: Point) -> u8 {
+    cell_at(shape, 0, point).at[0]
 }
 
 /// Where a lookup for this window goes.

@@ -1,4 +1,4 @@
-//! A search for every live match, which ends as soon as it is sure to have them all.
+//! A search for every live match, or for enough of them, which ends as soon as it is sure to have them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,9 +8,9 @@ use potluck_proto::settings::{Method, Role};
 use potluck_proto::{Card, NodeId, Offer, Time, limits};
 
 use super::methods::Methods;
-use crate::index::Walk;
+use crate::index::{Purpose, Walk};
 use crate::own_site::{label_names, matching};
-use crate::{Output, Search, SearchId, SearchReport};
+use crate::{Aim, Output, Search, SearchId, SearchReport};
 
 /// A query that has been silent for this long has met a frozen node or lost a message.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -28,6 +28,8 @@ pub(super) struct Exhaustive {
     due: Time,
     stage: Stage,
     method: Method,
+    /// A walk that waits while its candidates are asked, as they may be enough.
+    paused: Option<Box<Walk>>,
     /// How many offers there will be, once the current query has run its course.
     expected: Option<usize>,
     offers: BTreeMap<NodeId, Offer>,
@@ -62,6 +64,7 @@ impl Exhaustive {
             due: now + SILENCE,
             stage: Stage::Joining,
             method: Method::Flood,
+            paused: None,
             expected: None,
             offers: BTreeMap::new(),
             labels: BTreeSet::new(),
@@ -85,6 +88,7 @@ impl Exhaustive {
         self.stage = match std::mem::replace(&mut self.stage, Stage::Over) {
             Stage::Joining if is_overdue || !methods.membership.is_joining() => self.begin(methods),
             Stage::Walking(walk) => self.go_on(methods, walk),
+            Stage::Flooding { .. } if self.shortfall() == 0 => Stage::Over,
             Stage::Confirming { waiting, .. } if is_answered => self.confirm(methods, waiting),
             Stage::Confirming { waiting, mut batch, is_repeat: false, .. } if is_overdue => {
                 batch.retain(|card| !self.offers.contains_key(&card.id));
@@ -105,6 +109,14 @@ impl Exhaustive {
         is_over
     }
 
+    /// How many more offers it wants.
+    fn shortfall(&self) -> usize {
+        match self.search.aim {
+            Aim::Enough(wanted) => wanted.saturating_sub(self.offers.len()),
+            Aim::Everyone | Aim::Standing => usize::MAX,
+        }
+    }
+
     fn is_automatic(&self) -> bool {
         self.search.method.unwrap_or_default() == Method::Auto
     }
@@ -119,8 +131,9 @@ impl Exhaustive {
             }
             Method::Index => {
                 let enough = if self.is_automatic() { CROWD } else { limits::OFFERS_PER_SEARCH };
+                let purpose = if self.search.aim == Aim::Everyone { Purpose::List } else { Purpose::Sample };
                 let mut walk =
-                    Walk::new(methods.local, methods.index.shape, self.tag, requirement, None, enough);
+                    Walk::new(methods.local, methods.index, self.tag, requirement, purpose, enough);
                 if !self.is_automatic() {
                     walk.insist();
                 }
@@ -132,6 +145,11 @@ impl Exhaustive {
 
     fn go_on(&mut self, methods: &mut Methods<'_>, mut walk: Box<Walk>) -> Stage {
         walk.advance(methods.local, &mut methods.index.locator);
+        if walk.has_sample() {
+            let sample = std::mem::take(&mut walk.found);
+            self.paused = Some(walk);
+            return self.confirm(methods, sample);
+        }
         if !walk.is_over() {
             return Stage::Walking(walk);
         }
@@ -144,9 +162,14 @@ impl Exhaustive {
     }
 
     fn confirm(&mut self, methods: &mut Methods<'_>, mut waiting: Vec<Card>) -> Stage {
-        if !waiting.is_empty() {
-            let batch = waiting.split_off(waiting.len().saturating_sub(BATCH));
+        if self.shortfall() == 0 {
+            Stage::Over
+        } else if !waiting.is_empty() {
+            let batch = waiting.split_off(waiting.len().saturating_sub(BATCH.min(self.shortfall())));
             self.ask(methods, waiting, batch, false)
+        } else if let Some(mut walk) = self.paused.take() {
+            walk.resume(methods.local.now);
+            self.go_on(methods, walk)
         } else if self.offers.is_empty() && self.is_automatic() {
             self.flood(methods, 0)
         } else {
@@ -205,7 +228,7 @@ impl Exhaustive {
     fn finish(&mut self, methods: &mut Methods<'_>) {
         let report = SearchReport {
             method: self.method,
-            messages: self.messages,
+            messages: self.messages + self.paused.as_ref().map_or(0, |walk| walk.messages),
             elapsed: methods.local.now - self.started,
             warnings: self.warnings(methods),
         };
@@ -233,8 +256,10 @@ impl Exhaustive {
             }
             _ => {}
         }
-        let has_all_labels = self.method != Method::Index && self.labels.len() < limits::LABELS_PER_ECHO;
-        if self.is_doubtful {
+        let has_all_labels = self.method != Method::Index
+            && self.labels.len() < limits::LABELS_PER_ECHO
+            && self.shortfall() > 0;
+        if self.is_doubtful && self.shortfall() > 0 {
             warnings.push("some nodes did not answer in time, so there may be more matches".into());
         } else if let Some(requirement) = self.search.requirement.as_ref().filter(|_| has_all_labels) {
             warnings

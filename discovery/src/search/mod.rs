@@ -33,7 +33,7 @@ impl Searches {
         search.ttl = search.ttl.or(local.settings.ttl).map(|ttl| ttl.clamp(1, limits::TTL));
         search.method = search.method.or(Some(local.settings.method));
         match search.aim {
-            Aim::Everyone => {
+            Aim::Everyone | Aim::Enough(_) => {
                 let tag = local.rng.random();
                 self.exhaustive.insert(tag, Exhaustive::new(local.now, id, search, tag));
             }

@@ -15,7 +15,7 @@ use potluck_proto::{Card, NodeId, Offer, Time, limits};
 use super::methods::Methods;
 use crate::evolution::Evolution;
 use crate::flood::ttl_for;
-use crate::index::Walk;
+use crate::index::{Purpose, Walk};
 use crate::local::Local;
 use crate::{Output, Search, SearchId};
 
@@ -42,6 +42,8 @@ pub(super) struct Standing {
     widened: Option<u8>,
     /// Whether a flood has borne out that there is no seller, so that rounds need not check again.
     is_futile: bool,
+    /// Whether this round left out the index's spatial layout, where an older peer would show up.
+    is_compact_only: bool,
     asked: BTreeMap<NodeId, Time>,
     /// Those that answered the latest query, up to enough.
     sellers: BTreeSet<NodeId>,
@@ -60,6 +62,7 @@ impl Standing {
             flooded: None,
             widened: None,
             is_futile: false,
+            is_compact_only: false,
             asked: BTreeMap::new(),
             sellers: BTreeSet::new(),
             widen_at: None,
@@ -86,6 +89,9 @@ impl Standing {
     }
 
     pub fn advance(&mut self, methods: &mut Methods<'_>) {
+        if self.is_compact_only && methods.index.has_older_peers(methods.local) {
+            self.repeat();
+        }
         if self.renew_at <= methods.local.now {
             self.begin_round(methods);
         }
@@ -109,6 +115,7 @@ impl Standing {
         self.round = Some((method, local.now));
         self.renew_at = local.after_about(local.settings.search_period);
         (self.flooded, self.walk) = (None, None);
+        self.is_compact_only = method == Method::Index && methods.index.is_all_compact(local);
         self.asked.clear();
         self.sellers.clear();
         let requirement = self.search.requirement.clone();
@@ -117,10 +124,9 @@ impl Standing {
                 self.ask(methods, methods.gossip.candidates(methods.local, requirement.as_ref()))
             }
             Method::Index => {
-                let lease = Some(lease(local));
-                self.walk = Some(
-                    Walk::new(local, methods.index.shape, self.tag, requirement, lease, CANDIDATES).into(),
-                );
+                let purpose = Purpose::Subscribe(lease(local));
+                self.walk =
+                    Some(Walk::new(local, methods.index, self.tag, requirement, purpose, CANDIDATES).into());
             }
             Method::Flood | Method::Auto => return self.first_flood(methods),
         }

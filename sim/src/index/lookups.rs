@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use potluck_engine::discovery::{Aim, Search, SearchReport};
 use potluck_engine::{FindId, Input};
-use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::index::IndexMessage;
 use potluck_proto::settings::Method;
-use potluck_proto::{Favours, Hash, Listing, Message, Requirement, Time};
+use potluck_proto::{Favours, Listing, Requirement, Time};
 use rand::RngExt;
 
+use super::costs::indexed;
+use super::population::Population;
 use super::usage::{HIGHEST_LOAD, HIGHEST_PRICE};
 use crate::mean::Mean;
 use crate::world::{Node, Notice, World};
@@ -20,14 +21,11 @@ const GRACE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Lookups {
-    /// Each peer's descriptions, and when each began.
-    history: Vec<Vec<(Time, Listing)>>,
+    /// How many sellers a lookup is content with, if not all.
+    wanted: Option<usize>,
     lookups: Vec<Lookup>,
     /// When each was made that has yet to reach its cell.
     under_way: BTreeMap<(Node, Requirement), Time>,
-    /// The walks that lookups began. All others are for updates.
-    walks: BTreeSet<(Node, Hash)>,
-    pub routing: u64,
     pub succeeded: u64,
     pub expected: u64,
     pub found: u64,
@@ -37,29 +35,28 @@ pub(super) struct Lookups {
 }
 
 struct Lookup {
+    broker: Node,
+    arch: String,
     requirement: Requirement,
     made: Time,
     found: BTreeSet<Node>,
+    has_ended: bool,
 }
 
 impl Lookups {
-    pub fn new(world: &World, peers: &[Node]) -> Self {
-        let history = peers.iter().map(|peer| vec![(Time::ZERO, world.spec(*peer).listing.clone())]);
-        Self { history: history.collect(), ..Self::default() }
+    pub fn new(wanted: Option<usize>) -> Self {
+        Self { wanted, ..Self::default() }
     }
 
-    pub fn count(&self) -> usize {
-        self.lookups.len()
-    }
-
-    pub fn note_update(&mut self, world: &World, node: Node) {
-        self.history[node.0].push((world.now(), world.spec(node).listing.clone()));
+    /// Leaves out those whose broker left before they ended.
+    pub fn count(&self, world: &World) -> usize {
+        self.lookups.iter().filter(|lookup| lookup.has_ended || world.engine(lookup.broker).is_some()).count()
     }
 
     /// Asks for a range in all six dimensions, around some other node as it is now.
-    pub fn start(&mut self, world: &mut World, broker: Node) {
-        let peers = self.history.len();
-        let model = Node((broker.0 + world.rng.random_range(1..peers)) % peers);
+    pub fn start(&mut self, world: &mut World, peers: &[Node], broker: Node) {
+        let model = peers[world.rng.random_range(1..peers.len())];
+        let model = if model == broker { peers[0] } else { model };
         let Listing { arch, os, total, speed_mhz, load, price, .. } = world.spec(model).listing.clone();
         let rng = &mut world.rng;
         let text = format!(
@@ -72,29 +69,23 @@ impl Lookups {
         let requirement: Requirement = text.parse().expect("the names are plain words");
         let (id, made) = (FindId(self.lookups.len() as u32), world.now());
         self.under_way.insert((broker, requirement.clone()), made);
-        self.lookups.push(Lookup { requirement: requirement.clone(), made, found: BTreeSet::new() });
+        self.lookups.push(Lookup {
+            broker,
+            arch,
+            requirement: requirement.clone(),
+            made,
+            found: BTreeSet::new(),
+            has_ended: false,
+        });
         // The TTL is for the flood that stands in when the index fails. That counts as a failure here.
         let (requirement, method) = (Some(requirement), Some(Method::Index));
-        world.input(
-            broker,
-            Input::Find { id, search: Search { requirement, method, ttl: Some(1), aim: Aim::Everyone } },
-        );
-        for (node, notice) in world.take_notices() {
-            if let Notice::Locating(key) = notice {
-                self.walks.insert((node, key));
-            }
-            self.note(world, node, notice);
-        }
+        let aim = self.wanted.map_or(Aim::Everyone, Aim::Enough);
+        world.input(broker, Input::Find { id, search: Search { requirement, method, ttl: Some(1), aim } });
     }
 
-    pub fn note(&mut self, world: &World, node: Node, notice: Notice) {
+    pub fn note(&mut self, world: &World, population: &Population, node: Node, notice: Notice) {
         match notice {
-            Notice::Located { key, hops, messages } => {
-                self.routing += if self.walks.remove(&(node, key)) { messages } else { 0 };
-                if hops > 0 {
-                    self.hops.add(hops + 1);
-                }
-            }
+            Notice::Located { hops, .. } if hops > 0 => self.hops.add(hops + 1),
             Notice::Sent { message, arrives: Some(arrives) } => {
                 if let Some(IndexMessage::Lookup(lookup)) = indexed(&message)
                     && let Some(requirement) = lookup.requirement.clone()
@@ -106,33 +97,36 @@ impl Lookups {
             Notice::Found { id, offer } => {
                 _ = self.lookups[id.0 as usize].found.insert(world.node(offer.seller.id))
             }
-            Notice::FindEnded { id, report } => self.judge(node, id, &report),
+            Notice::FindEnded { id, report } => self.judge(population, id, &report),
             _ => {}
         }
     }
 
     /// Only a node that has matched since well before the lookup must be found.
-    fn judge(&mut self, broker: Node, id: FindId, report: &SearchReport) {
-        let Lookup { requirement, made, found } = &mut self.lookups[id.0 as usize];
+    fn judge(&mut self, population: &Population, id: FindId, report: &SearchReport) {
+        let Lookup { broker, arch, requirement, made, found, has_ended } = &mut self.lookups[id.0 as usize];
         let is_answered = report.method == Method::Index;
-        found.retain(|node| *node != broker && is_answered);
-        let mut missed = 0;
-        for (node, history) in self.history.iter().enumerate().filter(|(node, _)| *node != broker.0) {
-            let first = history.partition_point(|(since, _)| *since <= made.before(GRACE)).max(1) - 1;
-            if history[first..].iter().all(|(_, listing)| requirement.matches(listing)) {
-                self.expected += 1;
-                *(if found.contains(&Node(node)) { &mut self.found } else { &mut missed }) += 1;
+        found.retain(|node| node != broker && is_answered);
+        let matching =
+            population.matching_since(arch, requirement, made.before(GRACE)).filter(|node| node != broker);
+        let (expected, missed) = match self.wanted {
+            Some(wanted) => {
+                let expected = matching.take(wanted).count();
+                (expected, expected.saturating_sub(found.len()))
             }
-        }
+            None => {
+                let matching: BTreeSet<Node> = matching.collect();
+                (matching.len(), matching.difference(found).count())
+            }
+        };
+        self.expected += expected as u64;
+        self.found += (expected - missed) as u64;
         // With nothing missed and nothing found, its one match has changed in the meantime.
         if is_answered && (!found.is_empty() || missed == 0) {
             self.succeeded += 1;
             self.response.add(report.elapsed.as_secs_f64());
         }
+        *has_ended = true;
         found.clear();
     }
-}
-
-pub(super) fn indexed(message: &Message) -> Option<&IndexMessage> {
-    if let Message::Discovery(DiscoveryMessage::Index(message)) = message { Some(message) } else { None }
 }

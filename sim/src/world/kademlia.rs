@@ -1,7 +1,8 @@
 //! A model of libp2p's Kademlia, which has its own clock and so cannot run here.
 //!
-//! A walk follows libp2p's rules, and its messages cross the simulated links. The routing tables are
-//! taken to be full, so none is stored: a bucket is a sample of one stretch of the sorted nodes.
+//! A walk follows libp2p's rules, and its messages cross the simulated links. The routing tables here are
+//! taken to be full, so none is stored: a bucket is a sample of one stretch of the sorted nodes. Those in
+//! `buckets` are not.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use potluck_proto::limits::CLOSEST_PEERS;
 use super::node::Node;
 
 /// The peers in a bucket, and in an answer.
-const BUCKET: usize = 20;
+pub(super) const BUCKET: usize = 20;
 /// Requests in flight. After as many answers that bring it no closer, a walk has stalled and widens.
 const PARALLEL: usize = 3;
 
@@ -27,16 +28,20 @@ pub(super) struct RoutingTables {
 pub(super) enum Routing {
     Ask { walk: u64, walker: Node, target: u64 },
     Answer { walk: u64, from: u64, peers: Vec<Member> },
+    Unreachable { walk: u64, peer: Member },
     Timeout { walk: u64 },
 }
 
 pub(super) struct Walk {
-    pub key: Hash,
+    /// None for a walk that only fills the walker's table.
+    pub key: Option<Hash>,
     pub target: u64,
     /// By distance from the target.
     peers: BTreeMap<u64, Peer>,
     waiting: usize,
     fruitless: usize,
+    unreachable: Vec<Node>,
+    /// Each request counts with its answer, which may come after the walk has ended.
     pub messages: u64,
 }
 
@@ -105,8 +110,16 @@ impl RoutingTables {
 }
 
 impl Walk {
-    pub fn new(key: Hash, target: u64) -> Self {
-        Self { key, target, peers: BTreeMap::new(), waiting: 0, fruitless: 0, messages: 0 }
+    pub fn new(key: Option<Hash>, target: u64) -> Self {
+        Self {
+            key,
+            target,
+            peers: BTreeMap::new(),
+            waiting: 0,
+            fruitless: 0,
+            unreachable: Vec::new(),
+            messages: 0,
+        }
     }
 
     pub fn take_answer(&mut self, from: u64, peers: impl Iterator<Item = Member>) {
@@ -115,6 +128,12 @@ impl Walk {
         peer.state = State::Answered;
         self.waiting -= 1;
         self.hear_of(peers, hops);
+    }
+
+    pub fn give_up_on(&mut self, (place, node): Member) {
+        self.peers.remove(&(place ^ self.target));
+        self.unreachable.push(node);
+        self.waiting -= 1;
     }
 
     /// The peers that have answered, the closest first, each with the referrals that led to it.
@@ -126,20 +145,20 @@ impl Walk {
         self.waiting == 0 || self.peers.values().take(CLOSEST_PEERS).all(|peer| peer.state == State::Answered)
     }
 
-    pub fn next_to_ask(&mut self) -> Option<Node> {
+    pub fn next_to_ask(&mut self) -> Option<Member> {
         let width = if self.fruitless >= PARALLEL { CLOSEST_PEERS } else { PARALLEL };
         let has_answer = self.peers.values().take(CLOSEST_PEERS).all(|peer| peer.state == State::Answered);
-        let peer = self.peers.values_mut().find(|peer| peer.state == State::Unasked)?;
+        let (distance, peer) = self.peers.iter_mut().find(|(_, peer)| peer.state == State::Unasked)?;
         (self.waiting < width && !has_answer).then(|| {
-            (peer.state, self.waiting, self.messages) = (State::Asked, self.waiting + 1, self.messages + 1);
-            peer.node
+            (peer.state, self.waiting, self.messages) = (State::Asked, self.waiting + 1, self.messages + 2);
+            (distance ^ self.target, peer.node)
         })
     }
 
     pub fn hear_of(&mut self, peers: impl Iterator<Item = Member>, hops: u32) {
         let to_beat = self.peers.keys().nth(CLOSEST_PEERS - 1).copied().unwrap_or(u64::MAX);
         self.fruitless += 1;
-        for (place, node) in peers {
+        for (place, node) in peers.filter(|(_, node)| !self.unreachable.contains(node)) {
             self.peers.entry(place ^ self.target).or_insert_with(|| {
                 if place ^ self.target < to_beat {
                     self.fruitless = 0;

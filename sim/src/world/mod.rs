@@ -6,6 +6,7 @@
 //! The agenda, the network, the services and each machine own their state. This file passes events among them.
 
 mod agenda;
+mod buckets;
 mod disk;
 mod files;
 mod jobs;
@@ -294,6 +295,11 @@ impl World {
                 self.run_for(stagger);
             }
         }
+    }
+
+    /// From now on these peers, and any that start, know only the peers that their own walks have met.
+    pub fn keep_routing_tables(&mut self, peers: &[Node]) {
+        self.services.keep_tables(&self.endpoints, peers, &mut self.rng);
     }
 
     /// Its tasks die with it, its uncommitted records are lost, and its connections close.

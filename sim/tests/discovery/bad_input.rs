@@ -246,6 +246,9 @@ fn impossible_cells_and_a_torrent_of_subscriptions_are_refused() {
     ] {
         assert_eq!(page(&mut grid, cell, 0, None), None);
     }
+    // A node that has no older neighbour refuses every older buyer's lookup, which this is.
+    grid.launch_older(peer(&[0]));
+    grid.run(5 * SECOND);
     let held =
         (0..500).filter(|tag| !page(&mut grid, CENTRE, *tag, Some(Duration::MAX)).unwrap().refused).count();
     assert_eq!(held, limits::SUBSCRIPTIONS_PER_BUYER);

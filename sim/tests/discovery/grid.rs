@@ -12,6 +12,7 @@ use potluck_proto::settings::{DiscoverySettings, Method, Role};
 use potluck_proto::{Amounts, Card, Favours, Listing, NodeId, Offer};
 use potluck_sim::world::{Node, Notice, Spec, World};
 
+use crate::older::Older;
 use crate::tally::Tally;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -23,6 +24,7 @@ pub struct Grid {
     offers: BTreeMap<(usize, SearchId), Vec<Offer>>,
     reports: BTreeMap<(usize, SearchId), SearchReport>,
     searches: u64,
+    older: Older,
 }
 
 pub fn name(node: usize) -> String {
@@ -63,7 +65,14 @@ impl Grid {
         world.commit_time = MILLISECOND;
         let counter = tally.clone();
         world.observer = Some(Box::new(move |node, observed| counter.borrow_mut().count(node, observed)));
-        let mut grid = Self { world, tally, offers: BTreeMap::new(), reports: BTreeMap::new(), searches: 0 };
+        let mut grid = Self {
+            world,
+            tally,
+            offers: BTreeMap::new(),
+            reports: BTreeMap::new(),
+            searches: 0,
+            older: Older::default(),
+        };
         grid.set_latency(MILLISECOND);
         grid
     }
@@ -127,6 +136,14 @@ impl Grid {
 
     pub fn launch(&mut self, settings: DiscoverySettings) -> usize {
         let node = self.add(settings);
+        self.start(node);
+        node
+    }
+
+    /// Starts a node that the others take for one of a release that knows only the index's spatial layout.
+    pub fn launch_older(&mut self, settings: DiscoverySettings) -> usize {
+        let node = self.add(settings);
+        self.older.add(&mut self.world, Node(node));
         self.start(node);
         node
     }

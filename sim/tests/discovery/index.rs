@@ -13,7 +13,7 @@ use proptest::test_runner::RngSeed;
 use crate::grid::*;
 
 /// A grid that takes itself for too large to gossip, and so leans on Kademlia alone.
-fn large() -> DiscoverySettings {
+pub fn large() -> DiscoverySettings {
     DiscoverySettings { gossip_limit: 0, ..peer(&[]) }
 }
 
@@ -59,11 +59,12 @@ fn requirement() -> impl Strategy<Value = Requirement> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 16, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 32, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_index_finds_exactly_what_a_scan_does(
         seed: u64,
+        has_older_peer: bool,
         (f_min, divisions) in (1..=3u8, 0..=2u8),
         cell_capacity in select(&[1, 3, 256][..]),
         gossip_limit in select(&[0, 100][..]),
@@ -72,7 +73,10 @@ proptest! {
         lookups in prop::collection::vec(requirement(), 30),
     ) {
         let shape = IndexShape { f_min, f_max: f_min + divisions };
-        let mut grid = Grid::served(seed, sites.len(), &DiscoverySettings { shape, cell_capacity, gossip_limit, replicas: 2, ..peer(&[]) });
+        let settings = DiscoverySettings { shape, cell_capacity, gossip_limit, replicas: 2, ..peer(&[0]) };
+        let mut grid = Grid::served(seed, sites.len() - 1, &settings);
+        if has_older_peer { grid.launch_older(settings) } else { grid.launch(settings) };
+        grid.run(3 * SECOND);
         let scan = |requirement: &Requirement| -> BTreeSet<usize> {
             (0..sites.len()).filter(|node| sites[*node].iter().any(|machine| requirement.matches(machine))).collect()
         };
@@ -98,8 +102,10 @@ proptest! {
 }
 
 #[test]
-fn an_overloaded_cell_divides_and_shards_and_loses_nobody() {
+fn an_overloaded_spatial_cell_divides_and_shards_and_loses_nobody() {
     let mut grid = Grid::served(1, 24, &DiscoverySettings { cell_capacity: 4, ..large() });
+    grid.launch_older(DiscoverySettings { cell_capacity: 4, contacts: vec![address(0)], ..large() });
+    grid.run(3 * SECOND);
     let standing: Vec<_> =
         (0..12).map(|node| grid.begin(node, by(Method::Index, Aim::Standing, "gpu"))).collect();
     grid.run(SECOND);
@@ -212,4 +218,82 @@ fn a_node_with_another_shape_is_told_so_and_still_found() {
     );
     let (found, report) = grid.complete(0, by(Method::Index, Aim::Everyone, ""));
     assert_eq!((found, report.warnings), (grid.live_peers(), vec![]));
+}
+
+#[test]
+fn a_change_goes_only_to_the_replicas_that_keep_it_however_deep_they_are() {
+    let mut grid = Grid::served(8, 60, &DiscoverySettings { cell_capacity: 4, ..large() });
+    grid.describe(59, |listing| listing.arch = "riscv64".into());
+    grid.run(5 * SECOND);
+    for (seller, cells) in [(58, 1), (59, 2)] {
+        // Nobody is still checking its owners by now, or renewing yet.
+        let before = grid.tally().stores();
+        grid.describe(seller, |listing| listing.price = Favours(seller as u64));
+        grid.run(20 * MILLISECOND);
+        assert_eq!(grid.tally().stores() - before, 3 * cells);
+    }
+    assert_eq!(grid.find_by(Method::Index, 0, "price < 0.5"), [58, 59].into());
+    assert_eq!(grid.find_by(Method::Index, 0, "price < 0.5 && arch = riscv64"), [59].into());
+}
+
+#[test]
+fn a_subscription_that_has_candidates_enough_still_hears_of_a_change_in_any_shard() {
+    let mut grid = Grid::served(9, 200, &DiscoverySettings { cell_capacity: 16, ..large() });
+    let latecomers = 190..200;
+    latecomers.clone().for_each(|node| grid.describe(node, |listing| listing.price = Favours(2_000_000)));
+    grid.run(SECOND);
+    let id = grid.begin(0, by(Method::Index, Aim::Standing, "price <= 1"));
+    grid.run(SECOND);
+    assert!(grid.sellers(0, id).len() < 189);
+    latecomers.clone().for_each(|node| grid.describe(node, |listing| listing.price = Favours::ONE));
+    grid.run(100 * MILLISECOND);
+    assert!(grid.sellers(0, id).is_superset(&latecomers.collect()));
+}
+
+#[test]
+fn shards_stay_within_reach_while_their_sellers_only_change() {
+    let mut grid = Grid::served(10, 20, &DiscoverySettings { cell_capacity: 2, ..large() });
+    for turn in 0..30 {
+        (0..20).for_each(|node| grid.describe(node, |listing| listing.price = Favours(turn)));
+        grid.run(60 * SECOND);
+        assert_eq!(grid.find_by(Method::Index, 0, &format!("price = {}", Favours(turn))), grid.live_peers());
+    }
+}
+
+#[test]
+fn a_grid_that_grows_tenfold_after_a_long_calm_loses_nobody() {
+    for seed in 0..4 {
+        let mut grid = Grid::served(seed, 12, &large());
+        grid.run(700 * SECOND);
+        grid.join(108, &large());
+        (12..120).for_each(|node| grid.describe(node, |listing| listing.total.cpus = 1 << (node % 9)));
+        grid.run(SECOND);
+        for buyer in (0..120).step_by(10) {
+            assert_eq!(grid.find_by(Method::Index, buyer, ""), grid.live_peers(), "{seed} {buyer}");
+        }
+    }
+}
+
+#[test]
+fn a_search_for_a_few_sellers_asks_only_those() {
+    let mut grid = Grid::served(11, 100, &large());
+    let (found, report) = grid.complete(0, by(Method::Index, Aim::Enough(10), "cpus = 4"));
+    // The buyer itself matches too. One page, and then a query, a hit and an echo for each.
+    assert_eq!((found.len(), report.messages, report.warnings), (11, 2 + 3 * 10, vec![]));
+}
+
+#[test]
+fn a_search_for_a_few_sellers_goes_on_until_it_has_them_or_all_that_there_are() {
+    let mut grid = Grid::served(12, 100, &DiscoverySettings { cell_capacity: 40, ..large() });
+    // The index cannot tell these from the others.
+    (90..100).for_each(|node| grid.describe(node, |listing| listing.free.cpus = 1));
+    grid.kill(99);
+    grid.freeze(98);
+    for method in [Method::Index, Method::Flood] {
+        let (few, report) = grid.complete(0, by(method, Aim::Enough(5), "free_cpus = 1"));
+        assert_eq!((few.len() >= 5, report.method, report.warnings), (true, method, vec![]));
+    }
+    grid.kill(98);
+    let (all, report) = grid.complete(0, by(Method::Index, Aim::Enough(50), "free_cpus = 1"));
+    assert_eq!((all, report.method), ((90..98).collect(), Method::Index));
 }

@@ -5,6 +5,8 @@ mod evolution;
 mod flood;
 mod grid;
 mod index;
+mod layouts;
 mod membership;
 mod methods;
+mod older;
 mod tally;

@@ -24,6 +24,7 @@ pub struct Tally {
 
 pub struct NodeTally {
     pub queries_received: u64,
+    pub stores_received: u64,
     /// What the pages that it was sent said of their cells.
     pub splits_seen: Splits,
     id: NodeId,
@@ -34,7 +35,14 @@ pub struct NodeTally {
 impl Tally {
     pub fn add_node(&mut self, id: NodeId) {
         let (splits_seen, told_of) = Default::default();
-        self.nodes.push(NodeTally { queries_received: 0, splits_seen, id, told_of, has_services: false });
+        self.nodes.push(NodeTally {
+            queries_received: 0,
+            stores_received: 0,
+            splits_seen,
+            id,
+            told_of,
+            has_services: false,
+        });
     }
 
     pub fn note_crash(&mut self, node: usize) {
@@ -44,6 +52,10 @@ impl Tally {
 
     pub fn queries_received(&self) -> u64 {
         self.nodes.iter().map(|node| node.queries_received).sum()
+    }
+
+    pub fn stores(&self) -> u64 {
+        self.nodes.iter().map(|node| node.stores_received).sum()
     }
 
     pub fn count(&mut self, Node(node): Node, observed: Observed) {
@@ -79,9 +91,9 @@ impl NodeTally {
     fn receive(&mut self, from: NodeId, message: &DiscoveryMessage) {
         self.told_of.insert(from);
         self.queries_received += u64::from(matches!(message, DiscoveryMessage::Query(_)));
-        if let DiscoveryMessage::Index(message) = message
-            && let IndexMessage::Page(page) = &**message
-        {
+        let DiscoveryMessage::Index(message) = message else { return };
+        self.stores_received += u64::from(matches!(**message, IndexMessage::Store { .. }));
+        if let IndexMessage::Page(page) = &**message {
             self.splits_seen.divided |= page.splits.divided;
             self.splits_seen.sharded |= page.splits.sharded;
         }

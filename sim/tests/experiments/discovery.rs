@@ -30,7 +30,7 @@ fn in_a_small_grid_a_longer_flood_finds_more_but_wastes_more() {
 }
 
 fn index(list: &Top500) -> Index<'_> {
-    Index { nodes: 100, list, brokers: 30, queries: 3, rate: 1.0, queue: 10_000 }
+    Index { nodes: 100, list, brokers: 30, queries: 3, rate: 1.0, queue: 10_000, wanted: None, churn: 0.0 }
 }
 
 #[test]
@@ -38,8 +38,25 @@ fn the_index_finds_every_match_in_fewer_hops_than_the_papers() {
     let figures = index(&Top500::synthetic()).run(&Setting::seeded(1));
     assert_eq!((figures.success, figures.recall, figures.dropped_share), (1.0, 1.0, 0.0));
     assert!((2.0..4.12).contains(&figures.hops), "{figures:?}");
-    // At the least, three replicas and their answers.
-    assert!(figures.messages_per_update > 6.0 && figures.messages_per_lookup > 6.0, "{figures:?}");
+}
+
+#[test]
+fn an_update_costs_little_more_than_its_two_cells_and_a_lookup_of_ten_stays_cheap() {
+    let list = Top500::synthetic();
+    let all_brokers = Index { nodes: 300, brokers: 300, queries: 5, wanted: Some(10), ..index(&list) };
+    let figures = all_brokers.run(&Setting::seeded(1));
+    assert_eq!((figures.success, figures.recall), (1.0, 1.0));
+    // Each cell has three replicas, which answer.
+    assert!((12.0..20.0).contains(&figures.messages_per_update), "{figures:?}");
+    assert!(figures.messages_per_lookup < 100.0 && figures.busiest_ratio < 5.0, "{figures:?}");
+}
+
+#[test]
+fn the_index_finds_its_matches_while_nodes_come_and_go() {
+    let list = Top500::synthetic();
+    let [calm, busy] = [0.0, 0.05].map(|churn| Index { churn, ..index(&list) }.run(&Setting::seeded(1)));
+    assert!(busy.recall >= 0.99 && busy.success >= 0.99, "{busy:?}");
+    assert!(busy.messages > calm.messages, "{calm:?} {busy:?}");
 }
 
 #[test]
