@@ -4,8 +4,8 @@
 //! extending it, and the others pass that on. The links join all peers, so the word reaches every newer one.
 //!
 //! The question is a lookup of a cell that holds nothing, which older peers answer too, with an empty page.
-//! A newer node marks its page as refused. Its `next` is what is left of the term, and its `from` is how long sellers
-//! may still take to move, both in milliseconds.
+//! A newer node marks its page as refused. Its `next` is how long any seller may yet be in the spatial layout, and
+//! its `from` is how long sellers may still take to move there, both in milliseconds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -27,6 +27,8 @@ pub(super) const CELL: Cell = Cell {
 };
 
 const TERM: Duration = Duration::from_secs(600);
+/// Sellers move back within the first half of this time after a term.
+const LEAVE: Duration = Duration::from_secs(120);
 /// Several extensions in a row may be lost without harm.
 const EXTEND_EVERY: Duration = Duration::from_secs(150);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
@@ -41,8 +43,10 @@ pub(super) struct Census {
     has_answer: bool,
     older_neighbours: BTreeSet<NodeId>,
     extend_at: Option<Time>,
-    /// The latest, which may be over.
+    /// The latest, until this node has moved back.
     term: Option<Term>,
+    /// When every seller has.
+    all_left_at: Time,
 }
 
 struct Term {
@@ -53,6 +57,8 @@ struct Term {
     until: Time,
     /// The end that the neighbours were last told.
     told_until: Time,
+    /// How long after the end this node moves back.
+    linger: Duration,
 }
 
 impl Census {
@@ -70,12 +76,10 @@ impl Census {
         self.running(now).is_some_and(|term| term.settled_at <= now)
     }
 
-    /// Whether no seller is. They leave it only as they renew, and nobody tells a leaf of a new term.
+    /// Whether no seller is. Nobody tells a leaf of a new term.
     pub fn is_all_compact(&self, local: &Local) -> bool {
         let has_heard = self.has_answer && (self.unanswered.is_empty() || !is_young(local));
-        local.is_peer()
-            && has_heard
-            && self.term.as_ref().is_none_or(|term| term.until + local.settings.lease <= local.now)
+        local.is_peer() && has_heard && self.all_left_at <= local.now
     }
 
     fn running(&self, now: Time) -> Option<&Term> {
@@ -92,7 +96,7 @@ impl Census {
         if is_young(local) || local.id() < neighbour {
             ask(local, neighbour);
         }
-        if self.has_older_peers(local.now) && local.is_peer() {
+        if self.all_left_at > local.now && local.is_peer() {
             self.tell(local, neighbour);
         }
     }
@@ -111,7 +115,7 @@ impl Census {
             cell: CELL,
             from: term.map_or(0, |term| (term.settled_at - now).as_millis() as u64),
             sellers: Vec::new(),
-            next: term.map(|term| (term.until - now).as_millis() as u64),
+            next: (self.all_left_at > now).then(|| (self.all_left_at - now).as_millis() as u64),
             splits: Splits::default(),
             children: Vec::new(),
             refused: true,
@@ -126,8 +130,11 @@ impl Census {
             self.older_neighbours.insert(from);
             self.witness(local, links);
         } else if let Some(left) = page.next.filter(|_| page.refused && links.is_neighbour(from)) {
-            let [left, to_move] = [left, page.from].map(|millis| Duration::from_millis(millis).min(TERM));
-            self.extend(local, links, left, to_move);
+            let left = Duration::from_millis(left).min(TERM + LEAVE);
+            self.all_left_at = self.all_left_at.max(local.now + left);
+            if left > LEAVE {
+                self.extend(local, links, left - LEAVE, Duration::from_millis(page.from).min(TERM));
+            }
         }
     }
 
@@ -142,11 +149,13 @@ impl Census {
 
     fn extend(&mut self, local: &mut Local, links: &Links, left: Duration, to_move: Duration) {
         let (now, until, settled_at) = (local.now, local.now + left, local.now + to_move);
+        self.all_left_at = self.all_left_at.max(until + LEAVE);
         self.term.take_if(|term| term.until <= now);
         let term = self.term.get_or_insert_with(|| {
             // A newcomer may be joining a grid that has long been spatial.
             let share = if is_young(local) { 0.0 } else { local.rng.random_range(0.0..0.5) };
-            Term { move_at: Some(now + to_move.mul_f64(share)), settled_at, until, told_until: now }
+            let linger = LEAVE.mul_f64(local.rng.random_range(0.0..0.5));
+            Term { move_at: Some(now + to_move.mul_f64(share)), settled_at, until, told_until: now, linger }
         });
         (term.until, term.settled_at) = (term.until.max(until), term.settled_at.min(settled_at));
         term.move_at = term.move_at.map(|at| at.min(settled_at));
@@ -160,10 +169,11 @@ impl Census {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let ask_at = self.unanswered.values().map(|(at, _)| *at).min();
-        Time::earliest([ask_at, self.extend_at, self.term.as_ref().and_then(|term| term.move_at)])
+        let move_at = self.term.as_ref().map(|term| term.move_at.unwrap_or(term.until + term.linger));
+        Time::earliest([ask_at, self.extend_at, move_at])
     }
 
-    /// Returns whether it is time to move this node's update to the spatial layout.
+    /// Returns whether it is time to move this node's update to the other layout.
     pub fn tick(&mut self, local: &mut Local, links: &Links) -> bool {
         let now = local.now;
         self.unanswered.retain(|node, _| links.is_neighbour(*node));
@@ -175,7 +185,8 @@ impl Census {
         if local.is_due(self.extend_at) {
             self.witness(local, links);
         }
-        self.term.as_mut().is_some_and(|term| term.move_at.take_if(|at| *at <= now).is_some())
+        self.term.take_if(|term| term.until + term.linger <= now).is_some()
+            || self.term.as_mut().is_some_and(|term| term.move_at.take_if(|at| *at <= now).is_some())
     }
 }
 

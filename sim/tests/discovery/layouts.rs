@@ -1,8 +1,10 @@
 //! The index's two layouts, in grids that have nodes of older releases.
 
-use potluck_engine::discovery::Aim;
+use potluck_engine::discovery::{Aim, Input};
 use potluck_proto::Favours;
-use potluck_proto::settings::{DiscoverySettings, Method, Role};
+use potluck_proto::message::DiscoveryMessage;
+use potluck_proto::message::index::{Cell, IndexMessage, Page, Splits};
+use potluck_proto::settings::{DiscoverySettings, IndexShape, Method, Role};
 
 use crate::grid::*;
 use crate::index::large;
@@ -33,9 +35,13 @@ fn an_older_peer_finds_and_is_found_for_as_long_as_it_stays_and_then_costs_nothi
         assert!(stores_for_a_change(&mut grid, 5) > 3);
     }
     grid.kill(older);
-    for _ in 0..25 {
-        grid.run(60 * SECOND);
-        assert_eq!(grid.find_by(Method::Index, 7, ""), grid.live_peers());
+    for _ in 0..30 {
+        grid.run(30 * SECOND);
+        let newest = grid.launch(joining());
+        grid.run(SECOND);
+        for buyer in [newest, 7] {
+            assert_eq!(grid.find_by(Method::Index, buyer, ""), grid.live_peers());
+        }
     }
     assert!(stores_for_a_change(&mut grid, 5) <= 3);
 }
@@ -97,4 +103,22 @@ fn word_of_an_older_peer_crosses_a_chain_that_loses_messages() {
     grid.world.links.loss = 0.0;
     grid.run(400 * SECOND);
     assert_eq!(grid.find_by(Method::Index, older, ""), grid.live_peers());
+}
+
+#[test]
+fn only_a_neighbour_is_believed_about_older_peers_and_not_for_ever() {
+    let mut grid = Grid::served(6, 20, &large());
+    let cell = Cell { shape: IndexShape { f_min: 1, f_max: 1 }, depth: 0, at: [0; 6], shard: 3 };
+    let (sellers, splits, children, next) = (Vec::new(), Splits::default(), Vec::new(), Some(u64::MAX));
+    let page = Page { tag: 0, cell, from: u64::MAX, sellers, next, splits, children, refused: true };
+    let message = DiscoveryMessage::Index(IndexMessage::Page(page).into());
+    for is_neighbour in [false, true] {
+        let from = (1..20).find(|node| grid.neighbours(0).contains(node) == is_neighbour).unwrap();
+        grid.give(0, Input::Message { from: grid.id(from), message: message.clone() });
+        grid.run(SECOND);
+        assert_eq!(stores_for_a_change(&mut grid, 5) > 3, is_neighbour);
+        assert_eq!(grid.find_by(Method::Index, 7, ""), grid.live_peers());
+    }
+    grid.run(720 * SECOND);
+    assert!(stores_for_a_change(&mut grid, 5) <= 3);
 }
