@@ -11,7 +11,7 @@ use potluck_config::{CONFIG_FILE, ClosedInvitation, Config, LendConfig, Share, T
 use potluck_node::members::{self, MemberList, Membership};
 use potluck_node::network::REFUSED_BY_LIST;
 use potluck_proto::units::show_size;
-use potluck_proto::{Key, limits};
+use potluck_proto::{Key, codec, limits};
 use serde_json::json;
 
 use super::home::{self, HomeArgs};
@@ -46,6 +46,13 @@ pub fn join(context: &Context, args: JoinArgs) -> anyhow::Result<()> {
             (key, "made a home")
         }
         Token::Open(invitation) => {
+            let has_its_secret =
+                Config::load(&context.home).is_ok_and(|it| it.grid.secret == Some(invitation.secret));
+            ensure!(
+                !has_its_secret,
+                "this home already exists, and has all that this token gives, so nothing was changed; if the grid has been \
+                 closed since the token was made, ask an admin for a new one"
+            );
             let key = home::prepare(&context.home)?;
             home::create(&context.home, args.home, invitation.secret, &invitation.addresses, None)?;
             (key, "made a home")
@@ -113,7 +120,7 @@ fn rejoin(context: &Context, args: &HomeArgs, invitation: &ClosedInvitation) -> 
     let (_, list) = members::redeem(invitation, &key, args.name(&context.home)?)?;
     match context.connect() {
         _ if known == Some(list.founding()) => {}
-        Ok(mut node) => _ = node.change_list(ListChange::Accept(list.founding().admin))?,
+        Ok(mut node) => _ = node.change_list(ListChange::Adopt(codec::encode(&list)))?,
         Err(ClientError::NotRunning(_)) => members::write(&context.home, &Membership::of(list))?,
         Err(error) => return Err(error.into()),
     }

@@ -72,13 +72,17 @@ pub fn evict(context: &Context, target: &str) -> anyhow::Result<()> {
             guest.buyer,
             guest.buyer_id
         )),
-        None => output::notice(format_args!("no guest of {target} runs on this machine")),
+        None => output::notice(format_args!(
+            "no guest of {target} runs on this machine; a task that it has handed to another site with --via counts as that site's"
+        )),
     }
     if saving > 0 {
         output::notice(format_args!("{saving} may first save a checkpoint, for up to [lend] max_grace"));
     }
+    let what =
+        if evicted.is_empty() { "gets no slot in this site for" } else { "may have those CPUs again in" };
     output::notice(format_args!(
-        "that member may have those CPUs again in {} s; to limit it for longer, use [lend.members]",
+        "that member {what} {} s; to limit it for longer, use [lend.members]",
         limits::EVICTION_PAUSE.as_secs()
     ));
     Ok(())

@@ -1,7 +1,9 @@
 //! The list of a closed grid: `members`, its subcommands, and `expel`.
 
-use anyhow::Context as _;
-use potluck_client::members::{CandidateView, Closing, ListChange};
+use anyhow::{Context as _, ensure};
+use potluck_client::ClientError;
+use potluck_client::members::{CandidateView, Closing, ListChange, ListChanged};
+use potluck_config::Config;
 use potluck_node::members::{self, name_in};
 use potluck_proto::NodeId;
 use potluck_proto::units::{count, show_some};
@@ -90,6 +92,13 @@ fn list(context: &Context) -> anyhow::Result<()> {
             "the list is frozen, since admins have expelled each other; `potluck status` says how to go on",
         );
     }
+    let expelled = membership.list().into_iter().flat_map(|list| {
+        list.all().filter(|(_, member)| member.is_expelled).map(move |(id, _)| name_in(list, id))
+    });
+    let expelled = Vec::from_iter(expelled);
+    if !expelled.is_empty() {
+        output::notice(format_args!("expelled, and so not listed: {}", show_some(&expelled)));
+    }
     rows.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(output::rows(context, &rows, ["NAME", "ADMIN", "INVITED BY", "ID"], |row| {
         [
@@ -102,12 +111,26 @@ fn list(context: &Context) -> anyhow::Result<()> {
 }
 
 pub fn change(context: &Context, change: ListChange) -> anyhow::Result<()> {
-    let changed = context.connect()?.change_list(change)?;
+    let changed = match (context.connect(), change) {
+        (Err(ClientError::NotRunning(_)), ListChange::Accept(admin)) => accept_with_no_node(context, admin)?,
+        (node, change) => node?.change_list(change)?,
+    };
     changed.notices.iter().for_each(output::notice);
     if context.json {
         output::json(&json!({ "id": changed.member, "notices": changed.notices }))?;
     }
     Ok(())
+}
+
+/// A home that only ever uses `run` must keep its projects from expelled members too.
+fn accept_with_no_node(context: &Context, admin: NodeId) -> anyhow::Result<ListChanged> {
+    let config = Config::load(&context.home)?;
+    ensure!(config.grid.secret.is_some(), "this home is in no grid; `potluck join` joins one");
+    let mut membership = members::read(&context.home)?;
+    membership.configure(config.grid.admin);
+    let notice = members::accept(&mut membership, admin)?;
+    members::write(&context.home, &membership)?;
+    Ok(ListChanged { member: admin, notices: vec![notice] })
 }
 
 fn close(context: &Context, closing: Closing) -> anyhow::Result<()> {

@@ -9,6 +9,8 @@ pub enum ListChange {
     Accept(NodeId),
     Promote(String),
     Expel(String),
+    /// The list that an admin has answered the owner's token with, as a home stores it.
+    Adopt(Vec<u8>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use potluck_proto::members::{Bundle, MembersMessage};
+use potluck_proto::members::{Bundle, Founding, MembersMessage};
 use potluck_proto::{Hash, NodeId, Time, limits};
 
 use crate::catch_up::CatchUp;
@@ -30,6 +30,8 @@ pub enum Input {
         enforces: bool,
     },
     Lost(NodeId),
+    /// Someone at the gate asks to be admitted.
+    Newcomer,
     /// A dial of that address has ended, either way.
     Dialled(String),
     Message {
@@ -64,6 +66,7 @@ pub struct Courier {
     catch_up: CatchUp,
     /// The list's digest and length when the peers were last told.
     announced: Option<(Hash, usize)>,
+    founding: Option<Founding>,
     next_reminder: Option<Time>,
     last_input: Option<Time>,
     outputs: VecDeque<Output>,
@@ -119,7 +122,8 @@ impl Courier {
     }
 
     pub fn handle(&mut self, now: Time, membership: &mut Membership, input: Input) {
-        let is_first_connection = self.peers.is_empty() && matches!(input, Input::Connected { .. });
+        let is_first_connection =
+            self.peers.is_empty() && matches!(input, Input::Connected { .. } | Input::Newcomer);
         if membership.list().is_some()
             && (is_first_connection || self.has_slept(now))
             && self.catch_up.begin(now)
@@ -128,7 +132,7 @@ impl Courier {
         }
         self.last_input = Some(now);
         match input {
-            Input::Tick => {}
+            Input::Tick | Input::Newcomer => {}
             Input::Connected { peer, enforces: false, .. } | Input::Lost(peer) => {
                 self.peers.remove(&peer);
                 self.catch_up.note_member(peer);
@@ -150,6 +154,11 @@ impl Courier {
         }
         if let Some(list) = membership.list() {
             self.announce(now, list);
+            // Its admin is waiting to hear that this owner has accepted it.
+            if self.founding.replace(list.founding()) != Some(list.founding()) {
+                let in_step = self.peers.iter().filter(|(_, it)| it.theirs == Some(Some(list.digest())));
+                self.ask(now, membership, Vec::from_iter(in_step.map(|(id, _)| *id)));
+            }
             self.remind(now, membership);
             self.follow_up(now, list);
         }

@@ -1,7 +1,7 @@
 //! One copy of a grid's list: the changes that it has taken, and the members that they make.
 //!
 //! A change is taken only if it stands when it comes, so an expelled admin cannot fill the list. It is then kept even if
-//! it stops standing, so that copies which swap all their changes always end up the same.
+//! it stops standing, while there is room, so that copies which swap all their changes end up the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -143,6 +143,15 @@ impl MemberList {
         self.all().filter(|(_, member)| !member.is_expelled)
     }
 
+    /// All whom it was ever used for, even if another admission of theirs is the one that shows.
+    pub fn users_of(&self, invitation: NodeId) -> BTreeSet<NodeId> {
+        let user = |change: &Change| match change.act {
+            Act::Admit { member, invitation: Some(used), .. } if used == invitation => Some(member),
+            _ => None,
+        };
+        self.stored.changes.iter().filter_map(user).collect()
+    }
+
     pub fn verdict(&self, id: NodeId) -> Verdict {
         match self.get(id) {
             Some(member) if member.is_expelled => Verdict::Expelled,
@@ -159,7 +168,7 @@ impl MemberList {
         !self.stored.disputed.is_empty()
     }
 
-    /// How many changes it has taken. Later ones only ever go at the end.
+    /// How many changes it has taken. Later ones go at the end, and only a full list ever drops any.
     pub fn length(&self) -> usize {
         self.hashes.len()
     }
@@ -241,39 +250,47 @@ impl MemberList {
     }
 
     fn sign(&mut self, admin: &Key, act: Act) -> Result<(), ChangeError> {
-        let (change, length) = (Change::new(admin, self.founding(), act), self.length());
+        let change = Change::new(admin, self.founding(), act);
         if !is_well_formed(&change) {
             return Err(ChangeError::Name);
         }
-        self.add(&[change]);
-        if self.length() > length { Ok(()) } else { Err(ChangeError::Full(length, "changes")) }
+        self.add(std::slice::from_ref(&change));
+        if self.standing.contains(&change.hash()) {
+            Ok(())
+        } else {
+            Err(ChangeError::Full(self.length(), "changes"))
+        }
     }
 
     /// Takes the changes that stand. If some would make a dispute, the list is frozen as it was before those.
     pub fn merge(&mut self, bundle: &Bundle) {
-        if bundle.founding != self.founding() || self.is_frozen() {
+        let is_too_long = bundle.changes.len() > limits::MEMBER_CHANGES
+            || bundle.disputed.len() > 2 * limits::ADMIN_CHANGES;
+        if bundle.founding != self.founding() || self.is_frozen() || is_too_long {
             return;
         }
-        // One expulsion at a time, a copy that has missed both sides of a dispute follows the side of its sender.
-        let steps: Vec<&[Change]> = match self.add(&bundle.changes) {
-            Added::Settled => Vec::new(),
+        let added = match self.add(&bundle.changes) {
+            Added::Settled => self.add(&bundle.disputed),
             Added::Disputed(_) => {
-                let all =
-                    Vec::from_iter(self.hashed().chain(bundle.changes.iter().map(|it| (it.hash(), it))));
-                let turns =
-                    BTreeSet::from_iter(about_admins(self.founding().admin, &all).into_iter().map(|it| it.0));
-                bundle
-                    .changes
-                    .chunk_by(|a, b| !turns.contains(&a.hash()) && !turns.contains(&b.hash()))
-                    .collect()
+                self.add_until_disputed(&bundle.changes);
+                self.add(&bundle.changes)
             }
         };
-        let had_dispute = !steps.is_empty();
-        let _ = steps.into_iter().all(|step| matches!(self.add(step), Added::Settled));
-        let rest = if had_dispute { &bundle.changes[..] } else { &[] };
-        if let Added::Disputed(changes) = self.add(&[rest, &bundle.disputed].concat()) {
+        if let Added::Disputed(changes) = added {
             self.stored.disputed = changes;
             self.work_out_members();
+        }
+    }
+
+    /// One expulsion at a time, a copy that has missed both sides of a dispute follows the side of its sender.
+    fn add_until_disputed(&mut self, changes: &[Change]) {
+        let new = self.new_among(changes);
+        let all = Vec::from_iter(self.hashed().chain(new.iter().copied()));
+        let turns = BTreeSet::from_iter(about_admins(self.founding().admin, &all).into_iter().map(|it| it.0));
+        for step in new.chunk_by(|a, b| !turns.contains(&a.0) && !turns.contains(&b.0)) {
+            if let Added::Disputed(_) = self.add(&Vec::from_iter(step.iter().map(|it| it.1.clone()))) {
+                return;
+            }
         }
     }
 
@@ -307,14 +324,18 @@ impl MemberList {
         self.hashes.iter().copied().zip(&self.stored.changes)
     }
 
+    fn new_among<'a>(&self, changes: &'a [Change]) -> Vec<Hashed<'a>> {
+        let mut seen = BTreeSet::from_iter(self.hashes.iter().copied());
+        let sound = changes.iter().filter(|it| is_well_formed(it)).map(|it| (it.hash(), it));
+        sound.filter(|(hash, _)| seen.insert(*hash)).collect()
+    }
+
     /// Adds nothing if there would be a dispute, or if any that would count is forged or over a limit.
     fn add(&mut self, changes: &[Change]) -> Added {
-        let founding = self.founding();
-        let mut seen = BTreeSet::from_iter(self.hashes.iter().copied());
-        let new = changes.iter().filter(|it| is_well_formed(it)).map(|it| (it.hash(), it));
-        let new = Vec::from_iter(new.filter(|(hash, _)| seen.insert(*hash)));
+        let (founding, new) = (self.founding(), self.new_among(changes));
         let ruling = about_admins(founding.admin, &Vec::from_iter(self.hashed().chain(new.iter().copied())));
-        if new.is_empty() || ruling.len() > limits::ADMIN_CHANGES {
+        // Two full copies must still be able to meet.
+        if new.is_empty() || ruling.len() > 2 * limits::ADMIN_CHANGES {
             return Added::Settled;
         }
         let authority = Authority::of(founding.admin, &ruling, self.upheld());
@@ -322,19 +343,23 @@ impl MemberList {
         let counts =
             |it: &Hashed| authority.may_stand(*it) && (!is_disputed || ruling.iter().any(|of| of.0 == it.0));
         let counted = Vec::from_iter(new.into_iter().filter(counts));
+        let fits = |all: &[Hashed]| {
+            all.len() <= limits::MEMBER_CHANGES
+                && about_admins(founding.admin, all).len() <= limits::ADMIN_CHANGES
+        };
+        let mut kept = Vec::from_iter(self.hashed().chain(counted.iter().copied()));
+        // An expelled admin may have filled this copy before the news came.
+        if !fits(&kept) {
+            kept.retain(|it| authority.stands(*it));
+        }
         // Signatures come last, so that changes which would not count cost next to nothing.
-        if self.length() + counted.len() > limits::MEMBER_CHANGES
-            || !counted.iter().all(|(_, change)| change.is_signed(founding))
-        {
+        if !(is_disputed || fits(&kept)) || !counted.iter().all(|(_, change)| change.is_signed(founding)) {
             return Added::Settled;
         }
-        let (hashes, changes): (Vec<_>, Vec<_>) =
-            counted.into_iter().map(|(hash, it)| (hash, it.clone())).unzip();
         if is_disputed {
-            return Added::Disputed(changes);
+            return Added::Disputed(counted.into_iter().map(|it| it.1.clone()).collect());
         }
-        self.hashes.extend(hashes);
-        self.stored.changes.extend(changes);
+        (self.hashes, self.stored.changes) = kept.into_iter().map(|(hash, it)| (hash, it.clone())).unzip();
         self.work_out_members();
         Added::Settled
     }

@@ -33,6 +33,8 @@ pub enum Acceptance {
     Unchanged,
     /// The list is frozen, and that admin is no side of the dispute.
     NoDisputant,
+    /// It founded the list in force, and has been expelled from it.
+    ExpelledFounder,
 }
 
 impl Membership {
@@ -57,6 +59,11 @@ impl Membership {
     pub fn awaited(&self) -> Option<NodeId> {
         let founder = self.list().map(|list| list.founding().admin);
         self.configured.filter(|admin| Some(*admin) != founder).or(self.awaited)
+    }
+
+    /// The admin that the settings name.
+    pub fn configured(&self) -> Option<NodeId> {
+        self.configured
     }
 
     pub fn digest(&self) -> Option<Hash> {
@@ -95,10 +102,11 @@ impl Membership {
                 Acceptance::Upheld
             }
             Some(list) if list.is_admin(admin) && list.is_frozen() => Acceptance::NoDisputant,
-            Some(list) if list.is_admin(admin) || list.founding().admin == admin => {
+            Some(list) if list.is_admin(admin) => {
                 self.awaited = None;
                 Acceptance::Unchanged
             }
+            Some(list) if list.founding().admin == admin => Acceptance::ExpelledFounder,
             _ => {
                 self.awaited = Some(admin);
                 if self.adopt_awaited() { Acceptance::Adopted } else { Acceptance::Awaited }

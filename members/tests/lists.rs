@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use potluck_members::{Acceptance, ChangeError, MemberList, Membership};
 use potluck_proto::members::{Act, Change, Verdict};
-use potluck_proto::{Key, NodeId, codec, limits};
+use potluck_proto::{Hash, Key, NodeId, codec, limits};
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -231,4 +231,43 @@ fn an_owner_can_go_over_to_a_new_admin_whom_the_old_one_has_expelled_but_never_b
     node.take(id(CY), &founded(BOB, 4).whole());
     assert_eq!(node.proposed().count(), 0);
     assert_eq!((node.accept(id(BOB)), node.digest()), (Acceptance::Unchanged, Some(new.digest())));
+}
+
+#[test]
+fn a_copy_that_an_expelled_admin_has_filled_still_takes_the_expulsion() {
+    let nobody = |number: usize| NodeId(Hash::of(&number.to_le_bytes()).0);
+    let floods: [(usize, fn(NodeId) -> Act); 2] = [
+        (limits::ADMIN_CHANGES - 1, Act::Promote),
+        (limits::MEMBER_CHANGES - with_two_admins().length(), |member| Act::Expel {
+            member,
+            keeps: BTreeSet::new(),
+        }),
+    ];
+    for (room, act) in floods {
+        let (mut ada, mut away) = (with_two_admins(), with_two_admins());
+        ada.expel(&key(ADA), id(BOB)).unwrap();
+        let mut flood = away.since(away.length());
+        flood.changes.extend((0..room).map(|it| Change::new(&key(BOB), away.founding(), act(nobody(it)))));
+        away.merge(&flood);
+        assert_eq!(away.length(), with_two_admins().length() + room);
+        away.merge(&ada.whole());
+        assert_eq!(away.digest(), ada.digest());
+    }
+}
+
+#[test]
+fn a_tokens_use_counts_even_if_its_user_was_admitted_twice_at_once() {
+    let (mut ada, mut bob) = (with_two_admins(), with_two_admins());
+    ada.admit(&key(ADA), id(EVE), "eve".into(), Some(id(8))).unwrap();
+    bob.admit(&key(BOB), id(EVE), "eve".into(), Some(id(9))).unwrap();
+    swap(&mut ada, &mut bob);
+    assert_eq!([8, 9].map(|token| ada.users_of(id(token))), [[id(EVE)].into(), [id(EVE)].into()]);
+}
+
+#[test]
+fn accepting_an_expelled_founder_changes_nothing() {
+    let mut list = with_two_admins();
+    list.expel(&key(BOB), id(ADA)).unwrap();
+    let mut node = Membership::of(list);
+    assert_eq!((node.accept(id(ADA)), node.awaited()), (Acceptance::ExpelledFounder, None));
 }

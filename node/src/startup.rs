@@ -20,16 +20,14 @@ use potluck_resources::blobs::BlobStore;
 use potluck_resources::launcher::{Pool, PoolSettings};
 use potluck_resources::{monitor, open_files};
 use potluck_store::{
-    AccountTable, ClientTable, Clock, DATABASE_FILE, Durability, Fact, GuestTable, JobTable, Journal, Loader,
-    Store,
+    AccountTable, ClientTable, Clock, DATABASE_FILE, Durability, Fact, JobTable, Journal, Loader, Store,
 };
 use potluck_view::ChunkCache;
 
 use crate::control::server::{self, Backend, Sweeper};
 use crate::dashboard::NodeSource;
 use crate::driver::{
-    ClockedEngine, Driver, DriverHandle, Guests, HeldNames, Host, Inboxes, Machine, Members, OwnList,
-    Profile, Storage,
+    ClockedEngine, Driver, DriverHandle, Host, Inboxes, Lender, Machine, Members, OwnList, Profile, Storage,
 };
 use crate::loading::{self, SharedLoader};
 use crate::projects::Projects;
@@ -103,8 +101,7 @@ impl Node {
             let (secret, is_passing) = (settings.secret, only_job.is_some());
             let credentials = crate::members::credentials(&lasting_home, &config, &key)?;
             let (started, receiver) = Network::start_with(settings, credentials.clone()).await?;
-            let list =
-                OwnList::new(key.clone(), credentials, lasting_home.clone(), is_passing, config.grid.admin);
+            let list = OwnList::new(key.clone(), credentials, lasting_home.clone(), is_passing);
             members = Some(Members::new(list, started.clone(), secret));
             (network, events) = (Some(started), Some(receiver));
         }
@@ -142,8 +139,7 @@ impl Node {
         let loads = loading::start(loader, backend.cache.clone(), handle.jobs())?;
         let (sweeper, calls) = (backend.sweeper.clone(), backend.calls.clone());
         let clients = server::start(backend, listener)?;
-        let guests = Guests::new(GuestTable(&store).last_id()?, journal.clone());
-        let held_names = HeldNames::new(store.fact(Fact::HeldNames)?.unwrap_or_default(), journal.clone());
+        let lender = Lender::load(&store, &journal)?;
         let known_clients = ClientTable(&store).users()?;
         if let Some(dashboard) = dashboard {
             tokio::spawn(dashboard.serve(NodeSource {
@@ -158,16 +154,7 @@ impl Node {
             profile,
             engine,
             host,
-            Storage {
-                journal,
-                loads,
-                projects: projects.clone(),
-                chunks,
-                calls,
-                clients,
-                guests,
-                held_names,
-            },
+            Storage { journal, loads, projects: projects.clone(), chunks, calls, clients, lender },
             grid,
             &handle,
         );

@@ -98,7 +98,7 @@ pub const NEIGHBOURS: usize = 64;
 /// Links that others chose. Each costs a connection, and a message in every flood.
 pub const ACCEPTED_LINKS: usize = 64;
 /// Nodes registered at one contact node. Past this it still answers, but hands out no more.
-pub const REGISTERED_NODES: usize = 16_384;
+pub const REGISTERED_NODES: usize = 131_072;
 /// The longest that a peer may ask to be kept in a table without renewing.
 pub const LEASE_SECONDS: u64 = 3600;
 /// Query ids remembered. A flood passes in well under the time that it takes to see this many.
@@ -416,8 +416,8 @@ pub const DASHBOARD_ROWS: usize = 100;
 
 // Simulations
 
-/// Each costs 50 to 250 KiB, and a contact node registers only a few more.
-pub const SIM_NODES: u32 = 16_000;
+/// Each costs 50 to 150 KiB.
+pub const SIM_NODES: u32 = 100_000;
 /// Sites or peers that trade. Each may deal with every other.
 pub const SIM_TRADERS: u32 = 500;
 /// Searches in one run, chaos runs, or turns.
@@ -577,6 +577,8 @@ pub const CATCH_UP_MEMBERS: usize = 32;
 pub const CATCH_UP_EVENTS: usize = 4096;
 /// Newcomers for whom one member is waiting on an admin.
 pub const CARRIED_NEWCOMERS: usize = 64;
+/// Lists that a node reads at once from peers that its own does not admit.
+pub const STRANGERS_LISTS: usize = 8;
 /// A frame of the gate other than a list.
 pub const GATE_FRAME_BYTES: usize = KIB;
 
@@ -586,6 +588,8 @@ pub const GATE_FRAME_BYTES: usize = KIB;
 pub const RECORDED_GUESTS: u64 = 20_000;
 pub const RECORDED_GUESTS_PER_MEMBER: u64 = 5000;
 pub const RECORDED_COMMAND_BYTES: usize = KIB;
+/// Guests that a worker has been told of, and that have not started.
+pub const ANNOUNCED_GUESTS: usize = 4096;
 /// How long an evicted guest's CPUs are kept from its member, so that its task goes elsewhere.
 pub const EVICTION_PAUSE: std::time::Duration = std::time::Duration::from_secs(30);
 /// The ended guests that the dashboard shows.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Key, NodeId, Signature, codec};
+use crate::{Hash, Key, NodeId, RunId, Signature, codec};
 
 /// Names one list. Every signature in the list covers it, so that no change passes from one list to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +88,12 @@ pub enum MembersMessage {
     /// From a member who is closing the grid, and must not leave out the nodes that no search finds.
     AskCompanions,
     Companions(Vec<Companion>),
+    /// From a site's peer to its worker, ahead of a start whose buyer is not the member that the task is for.
+    Guest {
+        run: RunId,
+        member: NodeId,
+        name: String,
+    },
 }
 
 /// A worker, a client or another node that the sender deals with.

@@ -77,3 +77,35 @@ fn owners_go_over_to_a_new_admin_when_the_only_ones_key_is_stolen() {
     wait_for_members(&[&cy], &["bob", "cy"]);
     assert_eq!(host_of_a_task(&bob), "cy");
 }
+
+#[test]
+fn a_new_list_does_not_bring_back_an_expelled_client_that_a_member_remembers() {
+    let grid = ClosedGrid::new();
+    let mut site = grid.admit(grid.market.node("site", 1).config("node.clients = 'any'"));
+    site.start();
+    let laptop = grid.admit(grid.market.node("laptop", 0));
+    laptop.potluck(["run", "--via", "site", "--once", "true"]).ok();
+    grid.admin.potluck(["expel", "laptop"]).ok();
+    assert_eq!(names(&grid.admin.json(["members", "close", "--again", "--dry-run"])), ["ada", "site"]);
+}
+
+#[test]
+fn a_home_with_no_node_accepts_the_admin_and_takes_the_list_at_its_next_run() {
+    let market = Market::new();
+    let ada = market.node("ada", 1).config("node.clients = 'any'").start();
+    let laptop = market.node("laptop", 0).contact(&ada).create();
+    laptop.potluck(["run", "--via", "ada", "--once", "true"]).ok();
+    ada.potluck(["members", "close"]).ok();
+    laptop.potluck(["members", "accept", &ada.id()]).ok();
+    assert_eq!(host_of_a_task(&laptop), "ada");
+    assert_eq!(names(&laptop.json(["members"])), ["ada", "laptop"]);
+}
+
+#[test]
+fn terms_for_a_key_that_is_no_member_are_warned_of() {
+    let grid = ClosedGrid::new();
+    let stranger = grid.market.node("stranger", 0).create().id();
+    let mut host = grid.member("host", 1);
+    host.configure(&format!("lend.members = {{ {stranger} = {{ cpus = 0 }} }}"));
+    host.potluck(["reload"]).ok().says("which is no member of this grid");
+}

@@ -28,6 +28,9 @@ fn an_expulsion_ends_the_members_guests_and_holds_against_a_new_key_its_token_an
     assert_eq!(bob.json(["reservations"]), json!([]));
     assert_eq!(bob.find(&[]), ["ada", "bob"]);
     wait_for_warning(&eve, "has been expelled");
+    assert!(eve.potluck(["why", "1"]).run().stdout.contains("has been expelled"));
+    bob.potluck(["members"]).ok().says("expelled, and so not listed: eve");
+    grid.admin.potluck(["expel", "eve"]).ok().says("already expelled eve");
 
     eve.stop();
     std::fs::write(eve.home().join("members"), &old_list).unwrap();
@@ -56,11 +59,13 @@ fn a_run_with_no_node_a_worker_and_a_client_work_and_are_expelled_with_their_mem
     worker.start();
     job_id(laptop.potluck(["submit", "--via", "site", "--once"]).args(grid.market.gated("never", "true")));
     eventually("the client's guest", || states(&worker) == ["running"]);
+    assert_eq!(column(&worker.json(["guests"]), "buyer"), ["laptop"]);
 
     grid.admin.potluck(["expel", "laptop"]).ok();
-    eventually("both guests to end", || states(&site) == ["evicted"] && states(&worker) == ["stopped"]);
+    // The worker may hear of the site's order before it hears of the expulsion.
+    eventually("both guests to end", || states(&site) == ["evicted"] && worker.json(["guests"]) == json!([]));
     eventually("the run to say why", || run.stderr().contains("expelled"));
-    laptop.potluck(["jobs", "--via", "site"]).run().exits(255);
+    laptop.potluck(["jobs", "--via", "site"]).run().exits(255).says("has been expelled");
 
     let job = grid.market.hold(&grid.admin, "gate", 2, &[]);
     wait_until_running(&grid.admin, &job, 2);
@@ -85,6 +90,22 @@ fn a_node_that_was_off_catches_up_before_it_serves_one_who_was_expelled_meanwhil
     away.start();
     wait_for_refusal(&away, "has been expelled");
     assert_eq!(states(&away), [] as [&str; 0]);
+}
+
+#[test]
+fn an_admin_that_was_off_admits_nobody_by_the_token_of_one_who_was_expelled_meanwhile() {
+    let (mut grid, [mut bob, cy, _dee]) = with_two_admins();
+    let many = token(&grid.admin, &["--uses", "5"]);
+    grid.market.node("eve", 0).contact(&cy).create().potluck(["join", &many]).ok();
+    wait_for_members(&[&cy], &["ada", "bob", "cy", "dee", "eve"]);
+    grid.admin.stop();
+    bob.configure(&format!("grid.contacts = ['{}']", cy.address()));
+    bob.start();
+    wait_for_members(&[&bob], &["ada", "bob", "cy", "dee", "eve"]);
+    bob.potluck(["expel", "eve"]).ok();
+    wait_for_members(&[&cy], &["ada", "bob", "cy", "dee"]);
+    grid.admin.start();
+    potluck(["join", &many]).home(&Folder::new()).fails("has been expelled");
 }
 
 /// Ada and Bob are admins, and Cy and Dee members. Bob is stopped.

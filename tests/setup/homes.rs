@@ -43,6 +43,7 @@ fn the_commented_config_shows_the_true_defaults() {
     let mut uncommented = Config::load_with(&home, []).unwrap();
     assert_eq!(uncommented.node.name.take().as_deref(), Some("ada-lab"));
     uncommented.node.labels.clear();
+    uncommented.lend.members.clear();
     uncommented.resources = Default::default();
     assert_eq!(uncommented, commented);
 }

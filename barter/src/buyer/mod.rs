@@ -294,7 +294,7 @@ impl Buyer {
 
     pub fn drop_seller(&mut self, context: &mut Context, seller: NodeId) {
         self.liveness.stop_dealing_with(context, seller);
-        self.lose_seller(context, seller, "it is no longer admitted");
+        self.lose_seller(context, seller, "it and this node may no longer deal with each other");
     }
 
     fn hear_from(&mut self, context: &Context, seller: NodeId) {

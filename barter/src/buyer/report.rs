@@ -82,7 +82,7 @@ pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> 
         view.main_order().and_then(|open| open.deals.get(&seller)).is_some_and(|it| it.capacity == 0);
     if !is_own && obstacles.is_empty() && grants_none && spec.order.probe.is_none() {
         obstacles.push(
-            "it lends this member nothing for these tasks; its owner may have set that in [lend.members]"
+            "it lends this member nothing for these tasks; its owner may have just evicted them, or set that in [lend.members]"
                 .into(),
         );
     }

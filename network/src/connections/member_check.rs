@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use potluck_members::Membership;
 use potluck_proto::members::{Opening, Pass, Verdict};
 use potluck_proto::{Key, NodeId, limits};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use super::event::Event;
 use super::failure::Failure;
@@ -29,12 +29,15 @@ pub struct MemberCheck {
     credentials: Credentials,
     /// For each passing key, the member that vouched for its latest connection.
     behind: Mutex<LruCache<NodeId, NodeId>>,
+    /// Bounds the memory that those who hold only the secret can make this node use.
+    strangers: Semaphore,
     events: mpsc::Sender<Event>,
 }
 
 impl MemberCheck {
     pub fn new(id: NodeId, credentials: Credentials, events: mpsc::Sender<Event>) -> Self {
-        Self { id, credentials, behind: Mutex::new(LruCache::new(2 * limits::CONNECTIONS as usize)), events }
+        let behind = Mutex::new(LruCache::new(2 * limits::CONNECTIONS as usize));
+        Self { id, credentials, behind, strangers: Semaphore::new(limits::STRANGERS_LISTS), events }
     }
 
     pub fn events(&self) -> &mpsc::Sender<Event> {
@@ -100,6 +103,10 @@ impl MemberCheck {
             member = pass.and_then(|pass| pass.member(peer, self.id, ours.challenge)).unwrap_or(peer);
         }
         if ours.digest != theirs.digest {
+            let _turn = match self.verdict(peer, member) {
+                Verdict::Admitted => None,
+                _ => self.strangers.acquire().await.ok(),
+            };
             let bundle = membership.lock().bundle_for(member);
             if let Some(bundle) = streams.swap(&bundle, limits::MESSAGE_BYTES).await? {
                 membership.lock().take(member, &bundle);

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use potluck_engine::barter::Barter;
 use potluck_proto::members::Companion;
+use potluck_proto::message::site::Launch;
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::Workers;
-use potluck_proto::{Card, NodeId};
+use potluck_proto::{Card, NodeId, RunId};
 
 use super::connections::Connections;
 use super::engine::ClockedEngine;
@@ -53,7 +54,8 @@ impl Acquaintances<'_> {
         });
         let apart = self.clients.iter().map(|(id, (name, _))| (*id, name.clone())).chain(listed);
         let all = connected.chain(apart.map(|(id, name)| Companion { id, name, enforces: None }));
-        all.filter(|it| !config.grid.deny.contains(&it.id)).collect()
+        let is_listed = |id| self.grid.is_none_or(|grid| grid.members.list().admits(id));
+        all.filter(|it| is_listed(it.id) && !config.grid.deny.contains(&it.id)).collect()
     }
 
     /// In a closed grid, its members by the names that they were admitted with.
@@ -68,6 +70,14 @@ impl Acquaintances<'_> {
         self.cards().iter().for_each(|card| all.add_card(card));
         all.0.retain(|id, _| *id == own.id || membership.admits(*id));
         all
+    }
+
+    /// The member that a run is for, and its name, unless it is the owner's own.
+    pub fn guest_of(&self, run: RunId, launch: &Launch) -> Option<(NodeId, String)> {
+        let member = self.engine.barter().map_or(Some(launch.buyer), |barter| barter.guest_of(run));
+        let member = member.filter(|_| launch.guest)?;
+        let peer = if launch.buyer == self.profile.card.id { member } else { launch.buyer };
+        Some((member, self.name_of(member, peer)))
     }
 
     /// `peer` is the key that the member has come under. It is asked for each guest, and so searches nothing.

@@ -3,7 +3,7 @@
 use potluck_engine::barter::{Barter, RunningAttempt, WorkerStanding};
 use potluck_engine::jobs::Jobs;
 use potluck_engine::{Engine, Input};
-use potluck_proto::{Card, Time};
+use potluck_proto::{Card, NodeId, Time};
 use potluck_store::Clock;
 use tokio::time::Instant;
 
@@ -48,6 +48,11 @@ impl ClockedEngine {
     }
 
     /// A peer has none.
+    /// For a worker that has joined its site.
+    pub fn site_peer(&self) -> Option<NodeId> {
+        if let Engine::Worker(worker) = &self.inner { worker.site().peer() } else { None }
+    }
+
     pub fn worker_standing(&self) -> Option<WorkerStanding> {
         match &self.inner {
             Engine::Worker(worker) => Some(worker.site().standing()),

@@ -8,14 +8,12 @@ mod drain;
 mod engine;
 mod files;
 mod grid;
-mod guests;
 mod handle;
 mod host;
 mod idleness;
 mod jobs;
 mod lender;
 mod machine;
-mod member_terms;
 mod members;
 mod profile;
 mod project_views;
@@ -39,11 +37,11 @@ use potluck_config::Config;
 use potluck_control::views::StatusView;
 use potluck_engine::discovery::ServiceEvent;
 use potluck_engine::jobs::{Change, ForDriver, Load, StoredJob, Work};
-use potluck_engine::{Engine, FindId, Input, Output, barter};
+use potluck_engine::{FindId, Input, Output, barter};
 use potluck_network::transfer::Transfers;
 use potluck_network::{Event, Network};
 use potluck_proto::members::MembersMessage;
-use potluck_proto::message::site::Launch;
+use potluck_proto::message::site::{Launch, SiteMessage};
 use potluck_proto::message::trade::User;
 use potluck_proto::{Card, Ending, Message, NodeId, Outcome, RunId};
 use potluck_resources::launcher::SavedCopy;
@@ -62,14 +60,12 @@ use drain::Drain;
 pub use engine::ClockedEngine;
 use files::{FileRequest, Files};
 use grid::Grid;
-pub use guests::Guests;
 pub use handle::DriverHandle;
 use handle::{Request, Requests};
 pub use host::Host;
 pub use jobs::{Assessment, JobState, JobsHandle};
-use lender::LenderRequest;
+pub use lender::Lender;
 pub use machine::{Machine, private_paths};
-pub use member_terms::HeldNames;
 pub use members::{Members, OwnList};
 pub use profile::Profile;
 pub use project_views::host_settings;
@@ -104,8 +100,7 @@ pub struct Storage {
     pub chunks: Arc<ChunkCache>,
     pub calls: Arc<CallJobs>,
     pub clients: ClientSockets,
-    pub guests: Guests,
-    pub held_names: HeldNames,
+    pub lender: Lender,
 }
 
 pub struct Driver {
@@ -122,8 +117,7 @@ pub struct Driver {
     turns: Turns,
     client_sockets: ClientSockets,
     clients: Clients,
-    guests: Guests,
-    held_names: HeldNames,
+    lender: Lender,
     project_views: ProjectViews,
     room: DiskRoom,
     spent_blocks: SpentBlocks,
@@ -137,7 +131,7 @@ impl Driver {
         profile: Profile,
         engine: ClockedEngine,
         host: Host,
-        Storage { journal, loads, projects, chunks, calls, clients, guests, held_names }: Storage,
+        Storage { journal, loads, projects, chunks, calls, clients, lender }: Storage,
         grid: Option<(Network, Transfers, Members)>,
         handle: &DriverHandle,
     ) -> Self {
@@ -173,8 +167,7 @@ impl Driver {
             is_stopping: false,
             client_sockets: clients,
             clients: Clients::new(),
-            guests,
-            held_names,
+            lender,
             profile,
             engine,
             host,
@@ -228,7 +221,7 @@ impl Driver {
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
-                    self.guests.record_lasting_ones();
+                    self.lender.guests.record_lasting_ones();
                     self.project_views.free_unused();
                     self.spent_blocks.hand_over(|| self.engine.inner.blobs_in_use());
                     let barter = self.engine.barter();
@@ -295,7 +288,13 @@ impl Driver {
                 }
                 self.follow_members();
             }
-            Request::Lender(request) => self.take_lender_request(request),
+            Request::Lender(request) => {
+                let (lender, host, known) = self.lending();
+                lender
+                    .take_request(request, host, &known)
+                    .into_iter()
+                    .for_each(|input| self.engine.handle(input));
+            }
             Request::Client(id, name, user) => self.note_client(id, name, user),
             Request::Tunnel(to, reply) => {
                 tunnels::open(self.grid.as_ref().map(|grid| grid.network.clone()), to, reply)
@@ -353,30 +352,6 @@ impl Driver {
         }
     }
 
-    fn take_lender_request(&mut self, request: LenderRequest) {
-        match request {
-            LenderRequest::Guests(reply) => {
-                reply.send(self.guests.views(&self.host).into_iter().map(|it| it.1).collect())
-            }
-            LenderRequest::Evict(target, reply) => {
-                let known = self.acquaintances().all();
-                reply.send(lender::evict(&target, &mut self.guests, &self.host, &known).map(
-                    |(guests, inputs)| {
-                        inputs.into_iter().for_each(|input| self.engine.handle(input));
-                        guests
-                    },
-                ));
-            }
-            LenderRequest::RetireLaunchers(reply) => {
-                self.host.retire_idle_guests_launchers();
-                reply.send(());
-            }
-            LenderRequest::Names(nodes, reply) => {
-                reply.send(nodes.into_iter().map(|id| self.acquaintances().name_of(id, id)).collect())
-            }
-        }
-    }
-
     /// Acts on what the list of members has come to need.
     fn follow_members(&mut self) {
         let others = self
@@ -401,14 +376,10 @@ impl Driver {
         for node in self.engine.inner.partners().into_iter().filter(|node| !members.may_deal_with(*node)) {
             self.engine.handle(barter::Input::CutOff(node));
         }
-        for (_, (_, user)) in self.clients.iter().filter(|(id, _)| members.list().is_expelled(**id)) {
+        for (_, (_, user)) in self.clients.iter().filter(|(id, _)| !members.list().admits(**id)) {
             jobs::cancel_all_of(&mut self.engine, *user);
         }
-        for (run, _) in
-            self.guests.mark_evicted(&self.host, |guest| members.list().is_expelled(guest.buyer_id))
-        {
-            self.host.kill(run);
-        }
+        self.lender.kill_unlisted(&mut self.host, members);
     }
 
     fn take_connection(&mut self, member: NodeId, card: Card) {
@@ -426,11 +397,16 @@ impl Driver {
         let Some(event) = grid.members.screen(self.engine.clock.now(), event) else { return };
         match event {
             Event::Members | Event::Newcomer { .. } => {}
-            // The only one that gets past the screen asks for them.
-            Event::Message { from, message: Message::Members(_) } => {
-                let answer = MembersMessage::Companions(self.acquaintances().companions());
-                self.on_grid(|grid| grid.send(from, answer.into()));
-            }
+            Event::Message { from, message: Message::Members(message) } => match *message {
+                MembersMessage::AskCompanions => {
+                    let answer = MembersMessage::Companions(self.acquaintances().companions());
+                    self.on_grid(|grid| grid.send(from, answer.into()));
+                }
+                MembersMessage::Guest { run, member, name } if Some(from) == self.engine.site_peer() => {
+                    self.lender.guests.announce(run, member, &name)
+                }
+                _ => {}
+            },
             Event::Message { from, message: Message::Tail(message) } => {
                 self.tails.take_message(&self.engine, &mut self.host, from, message);
             }
@@ -479,7 +455,7 @@ impl Driver {
             outcome = Outcome { usage: outcome.usage, ..Outcome::bare(fault) };
         }
         self.project_views.leave(run);
-        self.guests.note_end(run, &outcome);
+        self.lender.guests.note_end(run, &outcome);
         self.host.count_run(&outcome);
         self.activity.count_run(&outcome.ending);
         let has_many_blocks = self.spent_blocks.note_end(run, &outcome);
@@ -493,7 +469,7 @@ impl Driver {
     fn carry_out(&mut self) {
         while let Some(output) = self.engine.inner.poll_output() {
             match output {
-                Output::Send { to, message } => self.on_grid(|grid| grid.send(to, message)),
+                Output::Send { to, message } => self.send(to, message),
                 Output::Reach(address) => self.on_grid(|grid| grid.network.reach(address)),
                 Output::Learn(card) => self.on_grid(|grid| grid.network.learn(card)),
                 Output::Service(request) => self.on_grid(|grid| grid.network.serve(request)),
@@ -508,7 +484,7 @@ impl Driver {
                 }
                 Output::Start { run, launch } => self.start(run, *launch),
                 Output::Steer { run, wish } => {
-                    self.guests.note_wish(run, wish);
+                    self.lender.guests.note_wish(run, wish);
                     self.host.steer(run, wish);
                 }
                 Output::Remember(peers) => self.journal.remember(peers),
@@ -526,7 +502,7 @@ impl Driver {
     /// An expelled node's listing lingers, and older nodes go on passing it.
     fn may_list(&self, seller: NodeId) -> bool {
         seller == self.profile.card.id
-            || self.grid.as_ref().is_none_or(|grid| grid.members.list().lock().admits(seller))
+            || self.grid.as_ref().is_none_or(|grid| grid.members.list().admits(seller))
     }
 
     fn append(&self, sequence: u64, changes: Vec<Change>) {
@@ -539,13 +515,22 @@ impl Driver {
         }
     }
 
+    fn send(&self, to: NodeId, message: Message) {
+        let Some(grid) = &self.grid else { return };
+        if let Message::Site(SiteMessage::Start { run, launch }) = &message
+            && let Some((member, name)) = self.acquaintances().guest_of(*run, launch)
+            && member != launch.buyer
+            && grid.network.knows_lists(to)
+        {
+            grid.send(to, MembersMessage::Guest { run: *run, member, name }.into());
+        }
+        grid.send(to, message);
+    }
+
     fn start(&mut self, run: RunId, launch: Launch) {
         self.spent_blocks.note_start(run, &launch);
-        let member = self.engine.barter().map_or(Some(launch.buyer), |barter| barter.guest_of(run));
-        if let Some(member) = member.filter(|_| launch.guest) {
-            let peer = if launch.buyer == self.profile.card.id { member } else { launch.buyer };
-            let name = self.acquaintances().name_of(member, peer);
-            self.guests.note_start(run, &launch, member, name);
+        if let Some(member) = self.acquaintances().guest_of(run, &launch) {
+            self.lender.guests.note_start(run, &launch, member);
         }
         let channel = match launch.task.turn() {
             Some(turn) => self.turns.connect(&self.engine.inner, &launch, turn).map(Some),
@@ -553,8 +538,7 @@ impl Driver {
         };
         match channel {
             Ok(channel) => {
-                let site_peer =
-                    if let Engine::Worker(worker) = &self.engine.inner { worker.site().peer() } else { None };
+                let site_peer = self.engine.site_peer();
                 let has_view = launch.task.view().is_some() && self.host.try_views().is_ok();
                 let view = has_view
                     .then(|| self.project_views.enter(run, &launch, &self.profile.card.name, site_peer));
@@ -579,15 +563,9 @@ impl Driver {
         self.engine.follow_wall_clock();
         self.check_room();
         let listing = self.host.describe(&self.profile, self.drain.has_begun() || self.room.is_full());
-        if self.profile.site.is_none() {
-            let lend = &self.profile.config.lend;
-            if !self.held_names.is_settled(lend) {
-                let known = self.acquaintances().all();
-                self.held_names.hold(lend, &known);
-            }
-            if let Some(terms) = self.held_names.take_new_terms(lend, listing.total.cpus) {
-                self.engine.handle(barter::Input::Lend(terms));
-            }
+        let (lender, _, known) = self.lending();
+        if let Some(terms) = lender.take_new_terms(&known, listing.total.cpus) {
+            self.engine.handle(barter::Input::Lend(terms));
         }
         let borrowed = self.views().borrowed_cpus();
         self.activity.sample(listing.load, self.engine.inner.cpus(), borrowed);
@@ -596,7 +574,7 @@ impl Driver {
 
     /// A member's terms must hold from its first request.
     fn hold_new_names(&mut self) {
-        if self.profile.site.is_none() && !self.held_names.is_settled(&self.profile.config.lend) {
+        if self.lender.has_names_to_hold(&self.profile) {
             self.describe_machine();
         }
     }
@@ -628,14 +606,13 @@ impl Driver {
         self.engine.handle(Input::Reconfigure(Box::new(settings::for_engine(&self.profile.config))));
         self.host.prepare(&self.profile);
         self.describe_machine();
-        notices.extend(self.held_names.warnings());
+        notices.extend(self.views().warnings_of_terms());
         Ok(notices)
     }
 
     fn views(&self) -> Views<'_> {
-        let Self {
-            profile, engine, host, journal, grid, connections, room, activity, drain, held_names, ..
-        } = self;
+        let Self { profile, engine, host, journal, grid, connections, room, activity, drain, lender, .. } =
+            self;
         Views {
             profile,
             engine,
@@ -646,7 +623,7 @@ impl Driver {
             room,
             activity,
             drain,
-            held_names,
+            lender,
         }
     }
 
@@ -655,10 +632,15 @@ impl Driver {
         Acquaintances { profile, engine, grid: grid.as_ref(), connections, clients }
     }
 
+    fn lending(&mut self) -> (&mut Lender, &mut Host, Acquaintances<'_>) {
+        let Self { lender, host, profile, engine, grid, connections, clients, .. } = self;
+        (lender, host, Acquaintances { profile, engine, grid: grid.as_ref(), connections, clients })
+    }
+
     async fn finish(mut self, mut inboxes: Inboxes) {
         self.engine.handle(barter::Input::Drain { at_once: true });
         self.carry_out();
-        self.guests.record_all_as_stopped(&self.host);
+        self.lender.guests.record_all_as_stopped(&self.host);
         let journal = self.journal.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.flush()).await {
             tracing::error!("{error:#}; the tasks concerned will run again at the next start");

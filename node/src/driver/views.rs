@@ -16,7 +16,7 @@ use super::drain::Drain;
 use super::engine::ClockedEngine;
 use super::grid::Grid;
 use super::host::Host;
-use super::member_terms::HeldNames;
+use super::lender::Lender;
 use super::profile::Profile;
 use super::requester::Reply;
 use super::room::DiskRoom;
@@ -57,7 +57,7 @@ pub struct Views<'a> {
     pub room: &'a DiskRoom,
     pub activity: &'a Activity,
     pub drain: &'a Drain,
-    pub held_names: &'a HeldNames,
+    pub lender: &'a Lender,
 }
 
 impl Views<'_> {
@@ -86,7 +86,7 @@ impl Views<'_> {
     fn admits_client(&self, client: NodeId) -> bool {
         let (config, grid) = (&self.profile.config, &self.profile.config.grid);
         !grid.deny.contains(&client)
-            && self.grid.is_none_or(|grid| grid.members.list().lock().admits(client))
+            && self.grid.is_none_or(|grid| grid.members.list().admits(client))
             && match &config.node.clients {
                 Workers::Any => grid.allow.is_empty() || grid.allow.contains(&client),
                 Workers::Listed(listed) => listed.contains(&client),
@@ -125,7 +125,7 @@ impl Views<'_> {
         let mut warnings = Vec::from_iter(self.journal.fault());
         warnings.extend(self.grid.iter().flat_map(|grid| grid.network.warnings()));
         warnings.extend(self.grid.iter().flat_map(|grid| grid.members.warnings(self.connections)));
-        warnings.extend(self.held_names.warnings());
+        warnings.extend(self.warnings_of_terms());
         warnings.extend(self.room.lack());
         if self.drain.has_begun() {
             warnings.push("draining: the node stops when its running tasks end".into());
@@ -145,10 +145,15 @@ impl Views<'_> {
         warnings
     }
 
+    pub fn warnings_of_terms(&self) -> Vec<String> {
+        self.lender.warnings(self.profile, self.grid.map(|grid| &grid.members))
+    }
+
     /// The node's own troubles, as far as they hold up its jobs.
     pub fn troubles_of_every_job(&self) -> Vec<String> {
         let mut troubles = Vec::from_iter(self.journal.fault());
         troubles.extend(self.room.lack());
+        troubles.extend(self.grid.and_then(|grid| grid.members.own_expulsion()));
         let failures = self.connections.failures_of_all(self.profile.contacts());
         if !failures.is_empty() && self.engine.neighbours().is_empty() {
             troubles.extend(failures);

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use potluck_config::{create_folder, create_private_file, random_secret};
-use potluck_members::{Member, MemberList};
+use potluck_members::MemberList;
+use potluck_proto::members::Verdict;
 use potluck_proto::{Key, NodeId};
 
 const FOLDER: &str = "invitations";
@@ -70,10 +71,6 @@ pub(crate) fn count_usable(home: &Path, list: &MemberList) -> usize {
     all(home).filter(|invitation| check(home, list, *invitation, None).is_ok()).count()
 }
 
-pub(crate) fn users(list: &MemberList, invitation: NodeId) -> impl Iterator<Item = (NodeId, &Member)> {
-    list.all().filter(move |(_, member)| member.invitation == Some(invitation))
-}
-
 /// A newcomer that has used it, and has lost the answer, may ask again.
 pub(crate) fn check(
     home: &Path,
@@ -84,11 +81,11 @@ pub(crate) fn check(
     let terms = read(home, invitation).filter(|terms| terms.founded_at == list.founding().at);
     let terms = terms.with_context(|| format!("it has expired or been revoked; {ASK_AGAIN}"))?;
     ensure!(Timestamp::now() < terms.expires, "it expired at {:.0}; {ASK_AGAIN}", terms.expires);
-    let others = Vec::from_iter(users(list, invitation).filter(|(id, _)| Some(*id) != newcomer));
+    let others = Vec::from_iter(list.users_of(invitation).into_iter().filter(|id| Some(*id) != newcomer));
     ensure!(others.len() < terms.uses, "it has been used up; {ASK_AGAIN}");
     // That member has seen the token, and would come back with another key.
     ensure!(
-        others.iter().all(|(_, it)| !it.is_expelled),
+        others.iter().all(|id| list.verdict(*id) != Verdict::Expelled),
         "a member who used it has been expelled; {ASK_AGAIN}"
     );
     Ok(())

@@ -10,14 +10,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use potluck_config::{ClosedInvitation, Config, KEY_FILE, load_or_create_key};
+use potluck_members::Acceptance;
 pub use potluck_members::{MemberList, Membership};
 use potluck_network::Credentials;
 use potluck_proto::members::{Answer, Redemption};
+use potluck_proto::units::count;
 use potluck_proto::{Hash, Key, NodeId, codec, printable};
 
 use crate::dialling;
 
 pub const LIST_FILE: &str = "members";
+pub(crate) const EXPELLED: &str =
+    "this node has been expelled from the grid; to come back, it needs a new home and an invitation";
 /// Leads the file. A hash of the rest follows, as the signatures are not checked again.
 const FORMAT: u8 = 1;
 
@@ -64,10 +68,10 @@ pub fn write(home: &Path, membership: &Membership) -> Result<()> {
 pub(crate) fn merge(home: &Path, list: &MemberList) -> Result<()> {
     update(home, || {
         let mut stored = read(home)?;
-        let before = stored.digest();
+        let (before, is_awaited) = (stored.digest(), stored.awaited() == Some(list.founding().admin));
         match stored.list_mut() {
-            Some(known) => known.merge(&list.whole()),
-            None => stored.adopt(list.clone()),
+            Some(known) if !is_awaited || known.founding() == list.founding() => known.merge(&list.whole()),
+            _ => stored.adopt(list.clone()),
         }
         Ok((stored.digest() != before).then_some(stored))
     })
@@ -88,6 +92,42 @@ fn update(home: &Path, make: impl FnOnce() -> Result<Option<Membership>>) -> Res
         File::open(home)?.sync_all()
     };
     replace().with_context(failed)
+}
+
+pub(crate) fn check_configured(membership: &Membership, admin: NodeId) -> Result<()> {
+    match membership.configured().filter(|configured| *configured != admin) {
+        Some(other) => {
+            bail!("[grid] admin accepts {other}; change or remove that key, and run `potluck reload`")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Takes the owner's word that this key is an admin, and says what came of it.
+pub fn accept(membership: &mut Membership, admin: NodeId) -> Result<String> {
+    let acceptance = membership.accept(admin);
+    if matches!(acceptance, Acceptance::Adopted | Acceptance::Awaited) {
+        check_configured(membership, admin)?;
+    }
+    let name = membership.list().map_or(admin.to_string(), |list| name_in(list, admin));
+    let members = count(membership.list().map_or(0, |list| list.current().count() as u64), "member");
+    Ok(match acceptance {
+        Acceptance::Adopted => {
+            format!("accepted {name} as the admin; this node now admits only the list's {members}")
+        }
+        Acceptance::Upheld => format!("chose {name}; its expulsions stand, and the list has {members}"),
+        Acceptance::Unchanged => format!("this node enforces the list of {name} already"),
+        Acceptance::Awaited => format!(
+            "this node has heard of no list by {admin}, so nothing has changed yet; it will enforce one when it does. \
+             If that id is wrong, accept the right one in its place"
+        ),
+        Acceptance::NoDisputant => {
+            bail!("the list is frozen, and {name} is no side of that; `potluck status` names the sides")
+        }
+        Acceptance::ExpelledFounder => {
+            bail!("{name} has been expelled from the list that it made, so nothing was changed")
+        }
+    })
 }
 
 /// A list whose admin is `key`. It counts as later than the one that it `replaces`, whatever the clocks say.

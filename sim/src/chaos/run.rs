@@ -88,7 +88,13 @@ impl<'a> Run<'a> {
             }
         }
         if self.checker.breaches.0.is_empty() {
-            let (node, accounts) = backups.swap_remove(self.world.rng.random_range(0..backups.len()));
+            let (node, mut accounts) = backups.swap_remove(self.world.rng.random_range(0..backups.len()));
+            // Only the other side can bring an account up to date, which it cannot once either is put out.
+            let world = &*self.world;
+            let is_cut = |other: Node| world.has_cut_off(node, other) || world.has_cut_off(other, node);
+            accounts.extend(
+                world.disk(node).accounts.clone().into_iter().filter(|(id, _)| is_cut(world.node(*id))),
+            );
             self.world.restore_ledger(node, accounts);
             // Meanwhile a payee does count more than its payer has committed.
             self.world.run_for(CATCHING_UP);

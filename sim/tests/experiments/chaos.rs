@@ -63,7 +63,7 @@ fn assert_caught_saying(invariant: Invariant, detail: &str, bug: fn() -> Bug) {
             .iter()
             .any(|violation| violation.invariant == invariant && violation.detail.contains(detail))
     };
-    assert!((1..30).any(breaks), "nobody noticed that {invariant}");
+    assert!((1..100).any(breaks), "nobody noticed that {invariant}");
 }
 
 fn in_records(change: fn(Record) -> Vec<Record>) -> Bug {

@@ -13,7 +13,7 @@ const FILE: &str = "messages.tsv";
 /// Keeps each sample that holds a struct or a variant which no earlier one does.
 pub fn write(fixture: &Path) {
     let (mut sampler, mut covered, mut lines) = (Sampler::new(1), BTreeSet::new(), String::new());
-    for _ in 0..5000 {
+    for _ in 0..50_000 {
         sampler.made.clear();
         if let Some(message) = sampler.sample::<Message>().filter(|_| !sampler.made.is_subset(&covered)) {
             covered.append(&mut sampler.made);

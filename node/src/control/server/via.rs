@@ -9,10 +9,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use potluck_config::load_or_create_key;
 use potluck_control::protocol::{Reply, UNREACHED_REFUSAL};
 use potluck_control::{Find, Member};
+use potluck_proto::members::Verdict;
 use potluck_proto::via::ClientGreeting;
 use potluck_proto::{Card, codec, printable};
 
 use super::backend::Backend;
+use crate::members;
 
 /// Returns once that node has admitted this home.
 pub fn connect(backend: &Backend, member: Member) -> Result<(Member, UnixStream)> {
@@ -22,6 +24,14 @@ pub fn connect(backend: &Backend, member: Member) -> Result<(Member, UnixStream)
         "--via needs a grid, and this home is in none; `potluck join` joins one"
     );
     let key = load_or_create_key(&backend.lasting_home)?;
+    let check_not_expelled = || -> Result<()> {
+        ensure!(
+            members::read(&backend.lasting_home)?.verdict(key.id()) != Verdict::Expelled,
+            members::EXPELLED
+        );
+        Ok(())
+    };
+    check_not_expelled()?;
     ensure!(member.id != Some(key.id()), "--via names this home's own node; leave it out");
     let remembered =
         member.id.map(|id| Card { id, name: member.name.clone(), addresses: member.addresses.clone() });
@@ -35,7 +45,10 @@ pub fn connect(backend: &Backend, member: Member) -> Result<(Member, UnixStream)
                         "no member called {:?} can be found; it may be down, and --via also takes an id",
                         member.name
                     )
-                })?;
+                });
+                // The search may have brought the news.
+                check_not_expelled()?;
+                let card = card?;
                 ensure!(card.id != key.id(), "--via names this home's own node; leave it out");
                 let socket = driver.tunnel(card.clone())?.map_err(|cause| unreached(&member, cause))?;
                 (card, socket)

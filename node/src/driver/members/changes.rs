@@ -1,14 +1,14 @@
 //! Carries out `members accept`, `members admin` and `expel`, and says what each has and has not done.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use potluck_control::members::{ListChange, ListChanged};
-use potluck_members::{Acceptance, MemberList};
-use potluck_proto::NodeId;
+use potluck_members::MemberList;
 use potluck_proto::units::{count, show_some};
+use potluck_proto::{NodeId, codec};
 
 use super::own_list::{OPEN_GRID, OwnList};
 use crate::driver::connections::Connections;
-use crate::members::{id_of, invitations, name_in};
+use crate::members::{self, id_of, invitations, name_in};
 
 /// `unenforced` says which peers will not follow an expulsion.
 pub fn make(
@@ -19,7 +19,19 @@ pub fn make(
 ) -> Result<ListChanged> {
     match change {
         ListChange::Accept(admin) => {
-            Ok(ListChanged { member: admin, notices: accept(own, admin, connections)? })
+            let mut notices = vec![own.edit(|membership| members::accept(membership, admin))?];
+            notices.extend(name_those_cut_off(own, connections));
+            Ok(ListChanged { member: admin, notices })
+        }
+        ListChange::Adopt(bytes) => {
+            let list: MemberList = codec::decode(&bytes).context("that is no list of members")?;
+            let admin = list.founding().admin;
+            members::check_configured(&own.lock(), admin)?;
+            own.adopt(list)?;
+            Ok(ListChanged {
+                member: admin,
+                notices: name_those_cut_off(own, connections).into_iter().collect(),
+            })
         }
         ListChange::Promote(text) => {
             let (member, name) = find(own, &text)?;
@@ -28,8 +40,9 @@ pub fn make(
         }
         ListChange::Expel(text) => {
             let (member, name) = find(own, &text)?;
+            let done = if own.admits(member) { "expelled" } else { "the list has already expelled" };
             own.sign(|list, key| list.expel(key, member))?;
-            let mut notices = vec![format!("expelled {name}, node {member}")];
+            let mut notices = vec![format!("{done} {name}, node {member}")];
             notices.extend(own.lock().list().map(|list| ways_back(own, list, member)).unwrap_or_default());
             notices.extend(unenforced);
             Ok(ListChanged { member, notices })
@@ -76,35 +89,11 @@ fn ways_back(own: &OwnList, list: &MemberList, expelled: NodeId) -> Vec<String> 
     notices.into_iter().flatten().collect()
 }
 
-fn accept(own: &mut OwnList, admin: NodeId, connections: &Connections) -> Result<Vec<String>> {
-    let mut trial = own.lock().clone();
-    if matches!(trial.accept(admin), Acceptance::Adopted | Acceptance::Awaited) {
-        own.check_not_configured_otherwise(admin)?;
-    }
-    let acceptance = own.edit(|membership| Ok(membership.accept(admin)))?;
-    let name = trial.list().map_or(admin.to_string(), |list| name_in(list, admin));
-    let members = count(trial.list().map_or(0, |list| list.current().count() as u64), "member");
-    let mut notices = vec![match acceptance {
-        Acceptance::Adopted => {
-            format!("accepted {name} as the admin; this node now admits only the list's {members}")
-        }
-        Acceptance::Upheld => format!("chose {name}; its expulsions stand, and the list has {members}"),
-        Acceptance::Unchanged => format!("this node enforces the list of {name} already"),
-        Acceptance::Awaited => format!(
-            "this node has heard of no list by {admin}, so nothing has changed yet; it will enforce one when it does"
-        ),
-        Acceptance::NoDisputant => {
-            bail!("the list is frozen, and {name} is no side of that; `potluck status` names the sides")
-        }
-    }];
-    let cut_off =
-        connections.members().filter(|(id, _)| !trial.admits(*id)).map(|(_, card)| card.name.clone());
-    let cut_off = Vec::from_iter(cut_off);
-    if !cut_off.is_empty() {
-        notices.push(format!(
-            "these are not on the list, and are cut off until an admin invites them: {}",
-            show_some(&cut_off)
-        ));
-    }
-    Ok(notices)
+fn name_those_cut_off(own: &OwnList, connections: &Connections) -> Option<String> {
+    let cut_off = connections.members().filter(|(id, _)| !own.admits(*id)).map(|(_, card)| card.name.clone());
+    let cut_off = Some(Vec::from_iter(cut_off)).filter(|names| !names.is_empty())?;
+    Some(format!(
+        "these are not on the list, and are cut off until an admin invites them: {}",
+        show_some(&cut_off)
+    ))
 }

@@ -68,7 +68,8 @@ impl Members {
             courier: Courier::default(),
             census: Census::default(),
             put_aside: Vec::new(),
-            has_changed: false,
+            // The node may have stopped before it had acted on it.
+            has_changed: enforced.is_some(),
             wants_others: false,
         }
     }
@@ -87,9 +88,15 @@ impl Members {
         if self.courier.has_slept(now) {
             self.tell(now, Input::Tick);
         }
+        if let Event::Newcomer { .. } = event {
+            self.tell(now, Input::Newcomer);
+        }
         match event {
+            _ if self.courier.is_catching_up() && !is_needed_to_catch_up(&event) => {
+                self.put_aside.extend((self.put_aside.len() < limits::CATCH_UP_EVENTS).then_some(event));
+            }
             Event::Message { from, message: Message::Members(message) } => match *message {
-                MembersMessage::AskCompanions => {
+                MembersMessage::AskCompanions | MembersMessage::Guest { .. } => {
                     return Some(Event::Message { from, message: (*message).into() });
                 }
                 message => self.take_message(now, from, message),
@@ -115,10 +122,6 @@ impl Members {
                 self.tell(now, Input::Dialled(address.clone()));
                 return Some(event);
             }
-            Event::Addresses(_) => return Some(event),
-            _ if self.courier.is_catching_up() => {
-                self.put_aside.extend((self.put_aside.len() < limits::CATCH_UP_EVENTS).then_some(event));
-            }
             // It may have been waiting in the queue when its sender was expelled.
             _ if self.enforced.is_some() && sender(&event).is_some_and(|from| !self.network.admits(from)) => {
             }
@@ -133,7 +136,10 @@ impl Members {
                 self.newcomers.take_carried(&mut self.list, from, &redemption)
             }
             MembersMessage::Redeemed { newcomer, answer } => self.newcomers.pass_on(from, newcomer, answer),
-            MembersMessage::Companions(companions) => self.census.take_answer(from, companions),
+            MembersMessage::Companions(mut companions) => {
+                companions.retain(|it| self.network.admits(it.id));
+                self.census.take_answer(from, companions)
+            }
             message => return self.tell(now, Input::Message { from, message }),
         }
         self.tell(now, Input::Tick);
@@ -199,6 +205,11 @@ impl Members {
         if self.courier.is_catching_up() { Vec::new() } else { std::mem::take(&mut self.put_aside) }
     }
 
+    /// Why no job of this node's can use the grid.
+    pub fn own_expulsion(&self) -> Option<String> {
+        warnings::of_own_expulsion(&self.list)
+    }
+
     pub fn warnings(&self, connections: &Connections) -> Vec<String> {
         let mut warnings = warnings::of_list(&self.list);
         warnings.extend(warnings::of_peers(&self.list, &self.courier, &self.network, connections));
@@ -221,6 +232,21 @@ impl Members {
                 Output::NameOthers => self.wants_others = true,
             }
         }
+    }
+}
+
+fn is_needed_to_catch_up(event: &Event) -> bool {
+    match event {
+        Event::Message { message: Message::Members(message), .. } => {
+            matches!(**message, MembersMessage::Offer { .. } | MembersMessage::Taken { .. })
+        }
+        Event::Members
+        | Event::Connected(_)
+        | Event::Lost(_)
+        | Event::Reached { .. }
+        | Event::Unreached { .. }
+        | Event::Addresses(_) => true,
+        _ => false,
     }
 }
 

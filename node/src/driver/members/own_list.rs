@@ -21,22 +21,15 @@ pub struct OwnList {
     /// The user's, even for a node that lives as long as one command.
     home: PathBuf,
     is_passing: bool,
-    configured: Option<NodeId>,
     saved: Option<Hash>,
     /// Why the latest news is not on disk.
     fault: Option<String>,
 }
 
 impl OwnList {
-    pub fn new(
-        key: Key,
-        credentials: Credentials,
-        home: PathBuf,
-        is_passing: bool,
-        configured: Option<NodeId>,
-    ) -> Self {
+    pub fn new(key: Key, credentials: Credentials, home: PathBuf, is_passing: bool) -> Self {
         let saved = credentials.membership.lock().digest();
-        Self { key, credentials, home, is_passing, configured, saved, fault: None }
+        Self { key, credentials, home, is_passing, saved, fault: None }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Membership> {
@@ -60,7 +53,6 @@ impl OwnList {
     }
 
     pub fn configure(&mut self, admin: Option<NodeId>) {
-        self.configured = admin;
         self.lock().configure(admin);
     }
 
@@ -73,8 +65,8 @@ impl OwnList {
         self.lock().list().is_some_and(|list| list.is_admin(self.id()))
     }
 
-    pub fn is_expelled(&self, id: NodeId) -> bool {
-        self.lock().verdict(id) == Verdict::Expelled
+    pub fn admits(&self, id: NodeId) -> bool {
+        self.lock().admits(id)
     }
 
     /// The owner's act takes effect only if it reaches the disk.
@@ -97,20 +89,15 @@ impl OwnList {
             again || self.lock().list().is_none(),
             "this grid is closed already; if its admins' keys are lost or stolen, `members close --again` starts a new list"
         );
-        self.check_not_configured_otherwise(self.id())
-    }
-
-    pub fn check_not_configured_otherwise(&self, admin: NodeId) -> Result<()> {
-        match self.configured.filter(|configured| *configured != admin) {
-            Some(other) => anyhow::bail!(
-                "[grid] admin accepts {other}; change or remove that key, and run `potluck reload`"
-            ),
-            None => Ok(()),
-        }
+        members::check_configured(&self.lock(), self.id())
     }
 
     pub fn found(&mut self, names: BTreeMap<NodeId, String>) -> Result<()> {
         let list = members::found(&self.key, names, self.lock().list())?;
+        self.adopt(list)
+    }
+
+    pub fn adopt(&mut self, list: MemberList) -> Result<()> {
         self.edit(|membership| {
             membership.adopt(list);
             Ok(())

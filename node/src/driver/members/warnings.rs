@@ -7,18 +7,17 @@ use potluck_proto::units::{count, show_some};
 
 use super::own_list::OwnList;
 use crate::driver::connections::Connections;
-use crate::members::name_in;
+use crate::members::{EXPELLED, name_in};
+
+pub fn of_own_expulsion(own: &OwnList) -> Option<String> {
+    (own.own_verdict() == Verdict::Expelled).then(|| EXPELLED.into())
+}
 
 pub fn of_list(own: &OwnList) -> Vec<String> {
     let mut warnings = Vec::from_iter(
         own.fault().map(|fault| format!("{fault}; a restart would forget the latest news of members")),
     );
-    if own.own_verdict() == Verdict::Expelled {
-        warnings.push(
-            "this node has been expelled from the grid; to come back, it needs a new home and an invitation"
-                .into(),
-        );
-    }
+    warnings.extend(of_own_expulsion(own));
     let membership = own.lock();
     let done =
         if membership.list().is_some() { "has started a new list of" } else { "is closing the grid, with" };
@@ -37,7 +36,7 @@ pub fn of_list(own: &OwnList) -> Vec<String> {
         } else {
             "admits every holder of the secret"
         };
-        warnings.push(format!("this node {meanwhile} until it hears of a list of members by {admin}"));
+        warnings.push(format!("this node {meanwhile} until it hears of a list of members by {admin}; if that id is wrong, accept the right one"));
     }
     if let Some(list) = membership.list().filter(|list| list.is_frozen()) {
         let choice = |admin| format!("`potluck members accept {admin}` for {}", name_in(list, admin));

@@ -7,7 +7,7 @@ use potluck_engine::barter::{LendingTerms, MemberTerms};
 use potluck_proto::NodeId;
 use potluck_store::Journal;
 
-use super::members::Candidates;
+use crate::driver::members::Candidates;
 use crate::members::id_of;
 
 pub struct HeldNames {

@@ -8,10 +8,12 @@ use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::{Ending, NodeId, Outcome, RunId, limits};
 use potluck_store::Journal;
 
-use super::host::Host;
+use crate::driver::host::Host;
 
 pub struct Guests {
     running: BTreeMap<RunId, Guest>,
+    /// On a worker, the members that its site's peer has said these runs are for.
+    announced: BTreeMap<RunId, (NodeId, String)>,
     last_id: u64,
     journal: Journal,
 }
@@ -24,10 +26,19 @@ struct Guest {
 
 impl Guests {
     pub fn new(last_id: u64, journal: Journal) -> Self {
-        Self { running: BTreeMap::new(), last_id, journal }
+        Self { running: BTreeMap::new(), announced: BTreeMap::new(), last_id, journal }
     }
 
-    pub fn note_start(&mut self, run: RunId, launch: &Launch, buyer_id: NodeId, buyer: String) {
+    pub fn announce(&mut self, run: RunId, member: NodeId, name: &str) {
+        if self.announced.len() >= limits::ANNOUNCED_GUESTS {
+            self.announced.clear();
+        }
+        let name = if potluck_config::check_name(name).is_ok() { name.into() } else { member.to_string() };
+        self.announced.insert(run, (member, name));
+    }
+
+    pub fn note_start(&mut self, run: RunId, launch: &Launch, member: (NodeId, String)) {
+        let (buyer_id, buyer) = self.announced.remove(&run).unwrap_or(member);
         self.last_id += 1;
         let mut command = launch.task.command.as_line().to_string();
         if command.len() > limits::RECORDED_COMMAND_BYTES {
