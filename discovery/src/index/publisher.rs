@@ -37,9 +37,9 @@ pub(super) struct Publisher {
     update: Option<Update>,
     /// Where the machines have been since the last renewal. A load that swings is published once, as a range.
     lately: Option<Extent>,
-    /// The cells where the update enters the index, and when one last went all the way from them.
+    /// The cells where the update enters the index, and when one must next go all the way from them.
     entrances: Vec<Cell>,
-    entered_at: Time,
+    enter_at: Option<Time>,
     first_published: Option<Time>,
     places: BTreeMap<Cell, Place>,
     place_at: Option<Time>,
@@ -120,20 +120,21 @@ impl Publisher {
             (Some(_), Layout::Compact) => compact::update_cells(shape, local.id(), site.machines()),
             (Some(update), Layout::Spatial) => space::update_cells(shape, None, update.extent),
         };
-        // A cell stays sharded only while updates pass it, so a renewal always comes late enough to do that.
-        let is_recent = local.now - self.entered_at < local.settings.lease / 4;
-        if matches!(layout, Layout::Compact) && entrances == self.entrances && is_recent {
-            self.places.values_mut().for_each(|place| place.tell_keepers(local.now));
-        } else {
-            let mut old = std::mem::take(&mut self.places);
-            let again = |cell: &Cell| (*cell, old.remove(cell).unwrap_or_default().again(local, *cell));
-            self.places = entrances.iter().map(again).collect();
-            (self.entrances, self.entered_at) = (entrances, local.now);
-        }
         // Nodes that start together would otherwise renew together for hours.
         let is_starting = local.now - *self.first_published.get_or_insert(local.now) < YOUTH;
         if let Some(due) = self.pace.due.as_mut().filter(|_| is_starting) {
             *due = due.before((*due - (local.now + YOUTH)).mul_f64(local.rng.random()));
+        }
+        // Only renewals pass the entrances, which would drown if all sellers changed at once. A cell stays
+        // sharded only while updates pass it, so a change does not put off the renewal.
+        if matches!(layout, Layout::Compact) && entrances == self.entrances && !local.is_due(self.enter_at) {
+            self.places.values_mut().for_each(|place| place.tell_keepers(local.now));
+            self.pace.due = Time::earliest([self.pace.due, self.enter_at]);
+        } else {
+            let mut old = std::mem::take(&mut self.places);
+            let again = |cell: &Cell| (*cell, old.remove(cell).unwrap_or_default().again(local, *cell));
+            self.places = entrances.iter().map(again).collect();
+            (self.entrances, self.enter_at) = (entrances, self.pace.due);
         }
         self.place_within(local.now);
         self.recheck_at = recheck_at(local);

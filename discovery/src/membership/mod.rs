@@ -66,8 +66,12 @@ impl Membership {
 
     /// The grid's size, as far as this node can tell.
     pub fn population(&self) -> usize {
-        let known = self.peers.iter().filter(|peer| peer.is_sound()).count();
-        (self.contacts.population() as usize).max(self.registry.len().max(known) + 1)
+        let told = (self.contacts.population() as usize).max(self.registry.len() + 1);
+        // This is asked at every event, and in a large grid the list cannot matter.
+        if self.peers.len() < told {
+            return told;
+        }
+        told.max(self.peers.iter().filter(|peer| peer.is_sound()).count() + 1)
     }
 
     /// The nodes registered at the best-informed contact.

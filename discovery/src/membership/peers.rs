@@ -74,6 +74,10 @@ impl PeerList {
         self.peers.values()
     }
 
+    pub fn len(&self) -> usize {
+        self.peers.len()
+    }
+
     pub fn get(&self, node: NodeId) -> Option<&Peer> {
         self.peers.get(&node)
     }

@@ -237,6 +237,18 @@ fn a_change_goes_only_to_the_replicas_that_keep_it_however_deep_they_are() {
 }
 
 #[test]
+fn a_change_passes_no_entrance_however_long_ago_the_seller_renewed() {
+    let mut grid = Grid::served(8, 60, &DiscoverySettings { cell_capacity: 4, ..large() });
+    for turn in 0..8 {
+        grid.run(80 * SECOND);
+        let before = grid.tally().stores();
+        grid.describe(58, |listing| listing.price = Favours(turn));
+        grid.run(20 * MILLISECOND);
+        assert_eq!(grid.tally().stores() - before, 3, "in turn {turn}");
+    }
+}
+
+#[test]
 fn a_subscription_that_has_candidates_enough_still_hears_of_a_change_in_any_shard() {
     let mut grid = Grid::served(9, 200, &DiscoverySettings { cell_capacity: 16, ..large() });
     let latecomers = 190..200;
