@@ -16,7 +16,7 @@ use crate::output;
 
 #[derive(Args)]
 struct Size {
-    /// The size of the grid, up to 16000
+    /// The size of the grid, up to 100000
     #[arg(long, required = true, value_name = "N", value_delimiter = ',', value_parser = within(2..=limits::SIM_NODES))]
     nodes: Vec<u32>,
 }

@@ -89,7 +89,7 @@ fn bad_input_is_refused_before_anything_runs() {
     folder.write("bad.swf", "; header\n1 0 -1 soon 2 -1 -1 -1 -1 -1 1 7\n");
     let many = (1..=32).map(|number| number.to_string()).collect::<Vec<_>>().join(",");
     for (arguments, cause) in [
-        ("flood --nodes 1000000000 --ttl 3", "16000"),
+        ("flood --nodes 1000000000 --ttl 3", "100000"),
         ("flood --nodes 10 --ttl 0", "32"),
         ("index --nodes 10 --rate NaN", "limits"),
         ("index --nodes 10 --top500 bad.swf", "no line names the columns"),
