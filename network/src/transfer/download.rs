@@ -72,17 +72,16 @@ impl<'a> Download<'a> {
         let mut writer =
             on_disk(blob, move || beginning.map_or_else(|| store.writer(), Ok)).await.map_err(ours)?;
         // Each piece is written while the next is read.
-        let mut arrived = Vec::new();
+        let (mut arrived, mut piece) = (Vec::new(), Vec::new());
         for length in pieces(blob.size - offset) {
-            let written = on_disk(blob, move || writer.write_all(&arrived).map(|()| writer));
-            let read = self.read_piece(blob, length).await;
-            writer = written.await.map_err(ours)?;
-            match read {
-                Ok(piece) => arrived = piece,
-                Err(error) => {
-                    claim.beginning = Some(writer);
-                    return Err(TransferError::Peer { peer, fault: error.into() });
-                }
+            let written = on_disk(blob, move || writer.write_all(&arrived).map(|()| (writer, arrived)));
+            piece.resize(length, 0);
+            let read = self.read_piece(blob, &mut piece).await;
+            arrived = piece;
+            (writer, piece) = written.await.map_err(ours)?;
+            if let Err(error) = read {
+                claim.beginning = Some(writer);
+                return Err(TransferError::Peer { peer, fault: error.into() });
             }
             context.state.received.fetch_add(length as u64, Ordering::Relaxed);
         }
@@ -97,9 +96,8 @@ impl<'a> Download<'a> {
         }
     }
 
-    async fn read_piece(&mut self, blob: Blob, length: usize) -> io::Result<Vec<u8>> {
-        let mut piece = vec![0; length];
-        let (mut filled, mut confirmed) = (0, 0);
+    async fn read_piece(&mut self, blob: Blob, piece: &mut [u8]) -> io::Result<()> {
+        let (length, mut filled, mut confirmed) = (piece.len(), 0, 0);
         while filled < length {
             let patience =
                 self.deadline.map_or_else(stall_deadline, |deadline| deadline.min(stall_deadline()));
@@ -115,7 +113,7 @@ impl<'a> Download<'a> {
                 confirmed = slices;
             }
         }
-        Ok(piece)
+        Ok(())
     }
 
     async fn read_some(&mut self, bytes: &mut [u8], patience: Instant) -> io::Result<usize> {

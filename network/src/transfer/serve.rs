@@ -138,13 +138,14 @@ impl Answer<'_> {
     async fn send(&mut self, blob: Blob, offset: u64, mut file: File) -> io::Result<()> {
         frame::write(&mut self.stream, &[FOLLOWS]).await?;
         // Each piece is read while the one before is sent.
-        let mut ready = Vec::new();
+        let (mut ready, mut piece) = (Vec::new(), Vec::new());
         for length in pieces(blob.size - offset) {
             let next = on_disk(blob, move || {
-                let mut piece = vec![0; length];
+                piece.resize(length, 0);
                 file.read_exact(&mut piece).map(|()| (file, piece))
             });
             self.send_piece(blob, &ready).await?;
+            piece = ready;
             (file, ready) = next.await?;
         }
         self.send_piece(blob, &ready).await
