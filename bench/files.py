@@ -29,18 +29,21 @@ def bytes_sent(node: Node) -> int:
     return sent
 
 
-def bare_stream_seconds(bench: Bench, size: int) -> float:
-    example = bench.binary.parent / "examples" / "bare_stream"
-    seconds: float = json.loads(subprocess.run([example, str(size)], capture_output=True, check=True).stdout)["seconds"]
+def bare_stream_seconds(bench: Bench, size: int, is_written: bool) -> float:
+    file = bench.folder / "streamed"
+    command = [str(bench.binary.parent / "examples" / "bare_stream"), str(size), *[str(file)] * is_written]
+    seconds: float = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["seconds"]
+    file.unlink(missing_ok=True)
     return seconds
 
 
 def large(bench: Bench) -> Iterator[Row]:
     size = bench.size(1024) * MIB
     write_noise(bench.folder / "large", size)
-    bare, moves, wholes, peaks, resent, rewritten = [], [], [], [], [], []
+    bare, written, moves, wholes, peaks, resent, rewritten = [], [], [], [], [], [], []
     for _ in range(bench.rounds):
-        bare.append(bare_stream_seconds(bench, size))
+        bare.append(bare_stream_seconds(bench, size, is_written=False))
+        written.append(bare_stream_seconds(bench, size, is_written=True))
         with bench.grid() as grid:
             buyer = grid.buyer_with(1)
             seller, job = grid.nodes[1], ["true", ":::", "large"]
@@ -61,7 +64,9 @@ def large(bench: Bench) -> Iterator[Row]:
             rewritten.append((buyer.bytes_written() - before[1]) / size)
     work, rate = f"An input of {size // MIB:,} MiB", "of a bare stream's rate"
     yield Row("A bare libp2p stream", "MiB/s", [size / MIB / seconds for seconds in bare])
+    yield Row("The same, written to a file", "MiB/s", [size / MIB / seconds for seconds in written])
     yield Row(f"{work}: from node to node", rate, ratios(bare, moves))
+    yield Row(f"{work}: the same", "of the written stream's rate", ratios(written, moves))
     yield Row(f"{work}: the whole job, with its snapshot and the task's copy", rate, ratios(bare, wholes))
     yield Row(f"{work}: the larger peak of the two nodes", "MiB", peaks)
     yield Row(f"{work} in a second job: sent", "bytes", resent)

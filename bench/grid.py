@@ -49,14 +49,15 @@ def mebibytes(pid: int, field: str = "VmRSS") -> float:
 
 
 class Node:
-    def __init__(self, binary: Path, home: Path, port: int) -> None:
-        self.binary, self.home, self.port = binary, home, port
+    def __init__(self, binary: Path, home: Path, prefix: list[str]) -> None:
+        """`prefix` is a command that becomes the node."""
+        self.binary, self.home, self.prefix = binary, home, prefix
         self.launch()
 
     def launch(self) -> None:
         with open(self.home / "log", "ab") as log:
             self.process = subprocess.Popen(
-                self.command("node", "--stop-with-stdin"), stdin=subprocess.PIPE, stderr=log
+                [*self.prefix, *self.command("node", "--stop-with-stdin")], stdin=subprocess.PIPE, stderr=log
             )
 
     def kill(self) -> None:
@@ -108,9 +109,12 @@ class Grid:
 
     def add(self, cpus: int, detour: Callable[[int], int] | None = None) -> Node:
         """`detour` turns the node's port into another that leads there, and peers get only that one."""
-        name, port = f"n{len(self.nodes)}", free_port()
+        port = free_port()
         listen = f"/ip4/127.0.0.1/tcp/{port}" if detour else f"127.0.0.1:{port}"
-        advertise = [f"/ip4/127.0.0.1/tcp/{detour(port)}"] if detour else []
+        return self.add_at(cpus, listen, [], f"/ip4/127.0.0.1/tcp/{detour(port)}" if detour else None)
+
+    def add_at(self, cpus: int, listen: str, prefix: list[str], advertised: str | None = None) -> Node:
+        name, advertise = f"n{len(self.nodes)}", [advertised] if advertised else []
         home = self.folder / name
         home.mkdir(parents=True, mode=0o700)
         (home / "config.toml").write_text(
@@ -119,7 +123,7 @@ class Grid:
             f"resources.cpus = {cpus}\n{self.settings}\n"
         )
         self.contact = self.contact or advertise or [listen]
-        self.nodes.append(Node(self.binary, home, port))
+        self.nodes.append(Node(self.binary, home, prefix))
         self.nodes[-1].wait_until_serving()
         return self.nodes[-1]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import crowd
 import files
 import graphs
 import isolated
@@ -42,6 +43,8 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "common-input": projects.common_input,
     "idle": scale.idle,
     "growth": scale.growth,
+    "orders": scale.orders,
+    "crowd": partial(isolated.run, crowd.crowd),
     "followers": graphs.followers,
     "chain": graphs.chain,
     "gather": graphs.gather,

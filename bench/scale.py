@@ -3,10 +3,11 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from grid import Node, timed, wait_until
-from measure import Bench, Row
+from measure import Bench, Row, ratios
 from peers import numbers
 from tasks import run_true
 
@@ -93,3 +94,36 @@ def growth(bench: Bench) -> Iterator[Row]:
             yield Row(f"{work}: each task takes", "µs", [1e6 * seconds / count])
             yield Row(f"{work}: the buyer's CPU for each", "µs", [1e6 * cpu / count])
             yield Row(f"{work}: the buyer's peak", "MiB", [buyer.mebibytes("VmHWM")])
+
+
+def orders(bench: Bench) -> Iterator[Row]:
+    """Jobs that cannot share their slots' terms with each other, against jobs that can."""
+    jobs, tasks = bench.size(1000), 5
+    kinds: dict[str, Callable[[int], list[str]]] = {
+        "plain": lambda _: [],
+        "a budget": lambda _: ["--budget", "1000"],
+        "a deadline": lambda _: ["--deadline", "1h"],
+        "their own memory": lambda job: ["--memory", f"{100_000 + job * 7919 % jobs}K"],
+    }
+
+    def run(sellers: int, options: Callable[[int], list[str]]) -> float:
+        with bench.grid() as grid:
+            buyer = grid.buyer_with(*[2] * sellers)
+            run_true(buyer, 20 * sellers)
+            for seller in grid.nodes[1:]:
+                timed(seller.command("pause"))
+            for job in range(jobs):
+                timed(buyer.command("submit", *options(job), "--array", f"1-{tasks}", "true"))
+            start = time.perf_counter()
+            for seller in grid.nodes[1:]:
+                timed(seller.command("resume"))
+            timed(buyer.command("wait", str(jobs + 1)))
+            wait_until("every job", lambda: all(job["state"] == "succeeded" for job in buyer.json("jobs")))
+            return time.perf_counter() - start
+
+    for sellers in 1, bench.size(16, least=2):
+        times = bench.interleave({name: partial(run, sellers, options) for name, options in kinds.items()})
+        work, plain = f"{jobs:,} jobs of {tasks} tasks on {sellers} seller{'s' * (sellers > 1)}", times.pop("plain")
+        yield Row(work, "s", plain)
+        for name, samples in times.items():
+            yield Row(f"{work}, with {name}", "times plain ones", ratios(samples, plain))

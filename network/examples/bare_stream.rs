@@ -1,11 +1,14 @@
 //! Measures one bare libp2p stream on loopback, over TCP with Noise and yamux, and prints its rate as
-//! JSON. Each end has a thread of its own, as two nodes do. Nothing is hashed, read or stored.
+//! JSON. Each end has a thread of its own, as two nodes do. Nothing is hashed or read. With a file, a third
+//! thread writes there what has arrived, as a node's does.
 //!
-//! `cargo run --release -p potluck-network --example bare_stream [BYTES]`
+//! `cargo run --release -p potluck-network --example bare_stream [BYTES [FILE]]`
 
+use std::fs::File;
+use std::io::Write;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::{AsyncReadExt, AsyncWriteExt};
 use potluck_network::{Admission, Event, Network, NetworkSettings};
 use potluck_proto::frame::VERSIONS;
@@ -54,6 +57,7 @@ async fn main() -> Result<()> {
         .nth(1)
         .map_or(Ok(1 << 30), |bytes| bytes.parse())
         .context("give a number of bytes")?;
+    let mut file = std::env::args().nth(2).map(File::create_new).transpose().context("give a new file")?;
     let (secret, (ready, card)) = (potluck_config::random_secret()?, oneshot::channel());
     std::thread::spawn(move || send(secret, bytes, ready).inspect_err(|error| eprintln!("{error:#}")));
     let (sender, (network, _events, _)) = (card.await?, start(2, secret).await?);
@@ -63,12 +67,20 @@ async fn main() -> Result<()> {
     let began = Instant::now();
     stream.write_all(&[0]).await?;
     stream.flush().await?;
-    let (mut piece, mut received) = (vec![0; limits::TRANSFER_PIECE_BYTES], 0);
-    while let count @ 1.. = stream.read(&mut piece).await? {
-        received += count;
+    let (mut arrived, mut piece) = (Vec::new(), Vec::new());
+    for start in (0..bytes).step_by(limits::TRANSFER_PIECE_BYTES) {
+        piece.resize(limits::TRANSFER_PIECE_BYTES.min(bytes - start), 0);
+        let Some(mut open) = file.take() else {
+            stream.read_exact(&mut piece).await?;
+            continue;
+        };
+        let written = tokio::task::spawn_blocking(move || open.write_all(&arrived).map(|()| (open, arrived)));
+        stream.read_exact(&mut piece).await?;
+        let (open, spare) = written.await??;
+        (file, arrived, piece) = (Some(open), piece, spare);
     }
+    file.map(|mut file| file.write_all(&arrived)).transpose()?;
     let seconds = began.elapsed().as_secs_f64();
-    ensure!(received == bytes, "only {received} of {bytes} bytes arrived");
     println!(
         r#"{{"bytes": {bytes}, "seconds": {seconds}, "bytes_per_second": {:.0}}}"#,
         bytes as f64 / seconds
