@@ -167,6 +167,7 @@ impl Barter {
             Message::SignedRequest(request) => {
                 self.seller.take_signed_request(&mut self.context, from, &request)
             }
+            Message::Gathering { order, held } => self.seller.take_gathering(from, order, held),
             Message::Site(message) => self.take_site(from, message),
             Message::Checkpoint(CheckpointMessage::OfAttempt { attempt, copy }) => {
                 self.buyer.take_offered_copy(&mut self.context, from, attempt, copy)

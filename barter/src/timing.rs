@@ -32,11 +32,13 @@ pub const SLOWEST_RETRY: Duration = Duration::from_secs(300);
 /// How long a probe's verdict stands. A failure is soon tried again, as somebody may be mending it.
 pub const PASSED_PROBE_LIFE: Duration = Duration::from_secs(600);
 pub const FAILED_PROBE_LIFE: Duration = Duration::from_secs(30);
-/// The shortest time for which a job with ranks holds some slots while it waits for the rest.
+/// How long a job with ranks holds some slots while it waits for the rest. The first time is brief, as jobs that come
+/// together each take what is nearest, and none may have enough.
+pub const FIRST_RESERVING: Duration = Duration::from_millis(100);
 pub const RESERVING: Duration = Duration::from_secs(1);
 pub const LONGEST_RESERVING: Duration = Duration::from_secs(1024);
 /// After a reservation has run out, the next comes at a random time within a window, which doubles.
 pub const BACK_OFF: Duration = Duration::from_millis(125);
-pub const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
+pub const LONGEST_BACK_OFF: Duration = Duration::from_millis(250);
 /// How long news of very short tasks may wait for more, while the seller has others to go on with.
 pub const NEWS_BATCH: Duration = Duration::from_millis(5);

@@ -49,6 +49,9 @@ impl Feature {
     /// The list of a closed grid's members, and the redeeming of its invitations.
     pub const MEMBERS: Self = Self(Cow::Borrowed("members"));
 
+    /// Word of how many slots a job with ranks holds, so that sellers agree on which to serve first.
+    pub const GATHERING: Self = Self(Cow::Borrowed("gathering"));
+
     /// A machine that can mount a view, and has this build's kind of processor.
     pub fn view_mounts() -> Self {
         Self(format!("{MOUNTS_ON}{}", std::env::consts::ARCH.replace('_', "-")).into())
@@ -115,6 +118,7 @@ impl Features {
                 Feature::PIPELINES,
                 Feature::CHECKPOINTS,
                 Feature::MEMBERS,
+                Feature::GATHERING,
             ]
             .into(),
         )
@@ -207,6 +211,7 @@ mod tests {
         let features = decoded(
             &[
                 "later",
+                "gathering",
                 "members",
                 "checkpoints",
                 "pipelines",

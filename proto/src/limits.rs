@@ -317,6 +317,8 @@ pub const RELIEF_BYTES: u64 = 64 * MIB as u64;
 pub const SLOTS_PER_REQUEST: u32 = CPUS_PER_MACHINE * MACHINES_PER_SITE as u32;
 /// Kinds of task that one buyer may have open with a seller. Its further requests wait for a renewal.
 pub const CONTRACTS_PER_BUYER: usize = 1024;
+/// Ended contracts that a seller remembers, so that a late request does not open them again.
+pub const ENDED_CONTRACTS: usize = 4096;
 /// Tasks sent ahead of a free slot, for one contract.
 pub const BACKLOG_PER_CONTRACT: u32 = 512;
 /// Attempts that a seller holds for one buyer: waiting, running, or ended and not yet settled.

@@ -124,7 +124,7 @@ impl Job {
             required: self.bag.features().required,
             hosts: self.bag.hosts().map(|hosts| (self.id, hosts.into())),
             spread_job: None,
-            is_reservation: false,
+            reservation: None,
         }
     }
 

@@ -79,7 +79,7 @@ impl Placement<'_> {
 
     /// Sends tasks to every seller, or `only` to one.
     fn fill(&mut self, id: OrderId, only: Option<NodeId>) {
-        let Some(open) = self.slots.order(id).filter(|open| self.may_send && !open.spec.is_reservation)
+        let Some(open) = self.slots.order(id).filter(|open| self.may_send && open.spec.reservation.is_none())
         else {
             return;
         };

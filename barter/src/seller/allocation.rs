@@ -2,6 +2,9 @@
 //! come first, then the slots that gangs already hold, then the owner's gangs, then guests as the
 //! negotiator picks them, then copies. Within one buyer, users share equally, and each user's
 //! contracts go by priority and then by age.
+//!
+//! Of the gangs that wait for more, only one is dealt with the rest, and the others get what is left. Every seller
+//! chooses the same one, so slots that come free together start a job, and are not split among several.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -112,13 +115,37 @@ fn deal(context: &mut Context, contracts: &mut Contracts, machines: &Machines) -
     }
     while owner.take_slots(context.me, &mut rooms, u32::MAX).is_some() {}
     firsts.values_mut().for_each(|party| party.keep_gang_slots(context.me, &mut rooms));
+    let later_gangs = set_later_gangs_aside(context, machines, &mut firsts);
     let contended = deal_among(context, firsts, &mut rooms);
+    for mut demand in later_gangs {
+        while demand.slots > 0 && demand.place(context.me, &mut rooms, u32::MAX) > 0 {}
+    }
     deal_among(context, copies, &mut rooms);
     contended
 }
 
 /// By buyer, and by whether they are guests, as this node's clients are.
 type Parties<'a> = BTreeMap<(NodeId, bool), Party<'a>>;
+
+/// Takes out the waiting gangs that do not have the best lot, and returns them in the order of theirs.
+fn set_later_gangs_aside<'a>(
+    context: &Context,
+    machines: &Machines,
+    parties: &mut Parties<'a>,
+) -> Vec<Demand<'a>> {
+    let lot = |demand: &Demand| demand.contract.lot(context, machines).filter(|_| demand.slots > 0);
+    let best = parties.values().flat_map(Party::demands).filter_map(lot).min();
+    let mut later = Vec::new();
+    for (_, queue) in
+        parties.values_mut().flat_map(|party| party.users.values_mut()).filter(|_| best.is_some())
+    {
+        let behind: VecDeque<_>;
+        (behind, *queue) = std::mem::take(queue).into_iter().partition(|demand| lot(demand) > best);
+        later.extend(behind);
+    }
+    later.sort_by_cached_key(lot);
+    later
+}
 
 fn deal_among(context: &mut Context, mut parties: Parties, rooms: &mut Rooms) -> bool {
     if let Some(mut owner) = parties.remove(&(context.me, false)) {

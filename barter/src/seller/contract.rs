@@ -1,13 +1,14 @@
 //! One standing request: its lease, its slots, the attempts that wait for them, and the grant that
 //! answers it.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::terms::SignedTerms;
 use potluck_proto::message::trade::{self, Grant, Order, OrderId, Request};
-use potluck_proto::{Amounts, AttemptId, Favours, Features, NodeId, Signature, Time};
+use potluck_proto::{Amounts, AttemptId, Favours, Features, NodeId, Signature, Time, codec};
 use potluck_resources::reservations::Holder;
 
 use super::machines::Machines;
@@ -35,6 +36,8 @@ pub struct Contract {
     pub slots: Slots,
     /// Attempts that wait for a slot or for their inputs.
     pub queue: VecDeque<AttemptId>,
+    /// The slots that its gang says it holds, here and elsewhere.
+    pub gathered: u32,
     signature: Option<Signature>,
     announced: Option<Grant>,
 }
@@ -94,6 +97,7 @@ impl Contract {
             matches: Matches::default(),
             slots: Slots::default(),
             queue: VecDeque::new(),
+            gathered: 0,
             signature: None,
             announced: None,
         }
@@ -123,6 +127,15 @@ impl Contract {
     /// How many slots to deal it. A request at an outdated price gets none.
     pub fn demand(&self, context: &Context) -> u32 {
         if self.request.price == self.asking_price(context) { self.request.slots } else { 0 }
+    }
+
+    /// For a gang that could use this site, a rank that is the same at every seller: the one that holds most comes first,
+    /// and then chance decides. The owner's has none if it needs no other site.
+    pub fn lot(&self, context: &Context, machines: &Machines) -> Option<(Reverse<u32>, u64)> {
+        let capacity =
+            self.order().gang.then(|| self.capacity(context, machines)).filter(|slots| *slots > 0)?;
+        let stays_home = self.holder == Holder::Owner && (self.order().home || self.request.slots < capacity);
+        (!stays_home).then(|| (Reverse(self.gathered), codec::digest(&(self.key.buyer, self.key.id.0))))
     }
 
     fn asking_price(&self, context: &Context) -> Favours {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use potluck_proto::message::SignedRequest;
 use potluck_proto::message::probe::Verdict;
 use potluck_proto::message::site::Wish;
-use potluck_proto::message::trade::{Order, OrderId, Request, Ticket};
+use potluck_proto::message::trade::{Order, OrderId, Request, Serial, Ticket};
 use potluck_proto::{AttemptId, NodeId, Time, limits, printable};
 use potluck_resources::reservations::Holder;
 
@@ -17,6 +17,8 @@ use crate::context::Context;
 #[derive(Default)]
 pub struct Contracts {
     contracts: BTreeMap<ContractKey, Contract>,
+    /// The last request of each contract that has lately ended, and when its lease would have. An earlier one may still come.
+    ended: BTreeMap<ContractKey, (Serial, Time)>,
     /// Demand or supply has changed, so slots must be dealt again.
     has_outdated_targets: bool,
     /// A slot was released that some contract may be waiting for.
@@ -51,7 +53,12 @@ impl Contracts {
     }
 
     pub fn remove(&mut self, key: ContractKey) {
-        self.contracts.remove(&key);
+        if let Some(contract) = self.contracts.remove(&key) {
+            if self.ended.len() >= limits::ENDED_CONTRACTS {
+                self.ended.clear();
+            }
+            self.ended.insert(key, (contract.request.serial, contract.expires));
+        }
     }
 
     /// Opens or renews a contract. Returns false if the request is out of date, or is refused.
@@ -86,7 +93,7 @@ impl Contracts {
         envelope: Envelope,
     ) -> bool {
         let key = ContractKey { buyer, id: request.id };
-        let latest = self.get(key).map(|contract| contract.request.serial);
+        let latest = self.get(key).map(|it| it.request.serial).or_else(|| Some(self.ended.get(&key)?.0));
         if latest.is_some_and(|it| it.life == request.serial.life && it.count > request.serial.count) {
             return false;
         }
@@ -137,7 +144,14 @@ impl Contracts {
         }
     }
 
+    pub fn note_gathering(&mut self, key: ContractKey, held: u32) {
+        if let Some(contract) = self.contracts.get_mut(&key) {
+            self.has_outdated_targets |= std::mem::replace(&mut contract.gathered, held) != held;
+        }
+    }
+
     pub fn expire_leases(&mut self, now: Time) {
+        self.ended.retain(|_, (_, expires)| *expires > now);
         self.end_leases(|contract| contract.expires <= now);
     }
 
@@ -312,6 +326,16 @@ mod tests {
             assert!(!contracts.take_request(&context, node(1), request));
         }
         assert_eq!(contracts.get(key_of(1)).unwrap().request.slots, 2);
+    }
+
+    #[test]
+    fn a_request_that_comes_after_the_end_of_its_contract_does_not_open_it_again() {
+        let (mut contracts, context) = with_guest();
+        contracts.remove(key_of(1));
+        let mut late = request(9);
+        late.serial.count -= 1;
+        assert!(!contracts.take_request(&context, node(1), signed(1, late)));
+        assert!(contracts.take_request(&context, node(1), signed(1, request(2))));
     }
 
     #[test]

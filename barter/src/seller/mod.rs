@@ -37,7 +37,7 @@ pub use machines::SiteCpus;
 use machines::{Change, Machines};
 use potluck_proto::message::probe::ProbeRequest;
 use potluck_proto::message::site::Wish;
-use potluck_proto::message::trade::{Host, Request, Return, Ticket};
+use potluck_proto::message::trade::{Host, OrderId, Request, Return, Ticket};
 use potluck_proto::message::{SignedRequest, TradeMessage};
 use potluck_proto::{AttemptId, Blob, Ending, Listing, NodeId, Outcome, RunId, Task, Time, Usage};
 use potluck_resources::reservations::Holder;
@@ -219,6 +219,10 @@ impl Seller {
         if self.contracts.take_signed_request(context, buyer, request) {
             self.follow_request(context, ContractKey { buyer, id: request.id() });
         }
+    }
+
+    pub fn take_gathering(&mut self, buyer: NodeId, id: OrderId, held: u32) {
+        self.contracts.note_gathering(ContractKey { buyer, id }, held);
     }
 
     fn follow_request(&mut self, context: &mut Context, key: ContractKey) {

@@ -283,8 +283,8 @@ impl Traffic {
                 () = self.until_chosen(route, false) => return half.writer.drain().await,
                 upkeep = half.next_upkeep() => self.keep_up(half, upkeep?).await?,
                 (batch, lacking) = outbox.take(&features) => {
-                    // Members are told of their list before it is known whether they could enforce it.
-                    if let Some(feature) = lacking.filter(|feature| *feature != Feature::MEMBERS) {
+                    // These two are sent before it is known whether the peer could act on them.
+                    if let Some(feature) = lacking.filter(|feature| ![Feature::MEMBERS, Feature::GATHERING].contains(feature)) {
                         let to = self.peer;
                         let warning = format_args!("dropped a message for {to}: it lacks the feature `{feature}`");
                         self.shared.warnings.warn(to, "feature", warning);

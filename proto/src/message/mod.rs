@@ -37,6 +37,11 @@ pub enum Message {
     SignedRequest(Box<SignedRequest>),
     Checkpoint(CheckpointMessage),
     Members(Box<MembersMessage>),
+    /// From a buyer, after a request: the gang of this order holds at least so many slots, here and elsewhere.
+    Gathering {
+        order: trade::OrderId,
+        held: u32,
+    },
 }
 
 impl Message {
@@ -48,6 +53,7 @@ impl Message {
             Self::SignedRequest(_) => Some(Feature::SIGNED_TERMS),
             Self::Checkpoint(_) => Some(Feature::CHECKPOINTS),
             Self::Members(_) => Some(Feature::MEMBERS),
+            Self::Gathering { .. } => Some(Feature::GATHERING),
         }
     }
 
@@ -69,6 +75,7 @@ pub enum FrozenMessage {
     DetailedSite(v1::SiteMessage, FrozenDetails),
     Checkpoint(FrozenCheckpointMessage),
     Members(Box<MembersMessage>),
+    Gathering { order: u64, held: u32 },
 }
 
 impl Freeze for Message {
@@ -89,6 +96,7 @@ impl Freeze for Message {
             Self::SignedRequest(request) => FrozenMessage::SignedRequest(request.clone()),
             Self::Checkpoint(message) => FrozenMessage::Checkpoint(message.freeze()),
             Self::Members(message) => FrozenMessage::Members(message.clone()),
+            &Self::Gathering { order, held } => FrozenMessage::Gathering { order: order.0, held },
         }
     }
 
@@ -101,6 +109,9 @@ impl Freeze for Message {
             FrozenMessage::SignedRequest(request) => Ok(Self::SignedRequest(request)),
             FrozenMessage::Checkpoint(message) => Freeze::thaw(message).map(Self::Checkpoint),
             FrozenMessage::Members(message) => Ok(Self::Members(message)),
+            FrozenMessage::Gathering { order, held } => {
+                Ok(Self::Gathering { order: trade::OrderId(order), held })
+            }
             FrozenMessage::DetailedTrade(message, details) => {
                 details.add_to(Self::Trade(Freeze::thaw(message)?))
             }

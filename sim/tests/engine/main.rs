@@ -13,6 +13,7 @@ mod lending;
 mod market;
 mod members;
 mod moves;
+mod orders;
 mod preemption;
 mod probes;
 mod ranks;

@@ -221,7 +221,7 @@ fn eight_nodes_each_submit_five_jobs_of_four_ranks_at_once() {
         let took: f64 = jobs.iter().map(|&job| grid.succeed(job)).sum();
         let ideal = 5.0 * 40u32.div_ceil(8 * cpus / 3) as f64;
         println!("seed {seed}: {took:.0} s, against {ideal} s");
-        assert!(took < 2.0 * ideal);
+        assert!(took < 1.2 * ideal);
         assert_eq!(grid.starts.len(), 160, "a job started without all its ranks");
         grid.settle();
     }

@@ -123,6 +123,15 @@ fn reservations_beat_chance_for_parallel_jobs() {
 }
 
 #[test]
+fn jobs_that_take_turns_at_the_whole_grid_leave_it_idle_for_little_more_than_the_slots_that_fit_no_job() {
+    let reserve = Reserve { workload: Workload::Primes, is_large: false, ranks: 8 };
+    let [managed, unmanaged] =
+        [true, false].map(|is_managed| reserve.run(&Setting::seeded(1), is_managed).unwrap().mean().total());
+    // Three jobs of seven workers use 21 of the 24 CPUs.
+    assert!(managed < unmanaged * 24.0 / 21.0, "{managed} {unmanaged}");
+}
+
+#[test]
 fn a_task_at_home_takes_no_message_and_one_abroad_a_handful() {
     let [home, abroad] =
         [0, 2].map(|sellers| Rate { tasks: 500, sellers, slots: 2 }.run(&Setting::seeded(1)));

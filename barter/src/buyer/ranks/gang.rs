@@ -304,7 +304,7 @@ impl Runner for Gang {
             spec.order = Order { needs, require: None, probe: None, network: false, ..spec.order.clone() };
         } else {
             spec.order.avoid = self.benched.iter().copied().take(limits::AVOIDED_PLACES).collect();
-            (spec.spread_job, spec.is_reservation) = (Some(job.id), true);
+            (spec.spread_job, spec.reservation) = (Some(job.id), Some(self.expiries));
         }
         true
     }

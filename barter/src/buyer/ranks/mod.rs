@@ -132,6 +132,7 @@ impl Ranks {
         } else if has_run_out {
             gang.expiries = gang.expiries.saturating_add(1);
             gang.set_reserving(scope, false);
+            scope.job.queues.reconsider();
             self.wait_for_another_turn(scope);
         } else if !gang.size.could_fit(&scope.view()) {
             gang.set_reserving(scope, false);

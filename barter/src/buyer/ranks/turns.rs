@@ -8,7 +8,7 @@ use potluck_proto::{JobId, Time};
 use rand::RngExt;
 
 use crate::context::{Context, is_due};
-use crate::timing::{BACK_OFF, LONGEST_BACK_OFF, LONGEST_RESERVING, RESERVING};
+use crate::timing::{BACK_OFF, FIRST_RESERVING, LONGEST_BACK_OFF, LONGEST_RESERVING, RESERVING};
 
 /// By priority, and then by when they joined.
 type Position = (Reverse<i32>, u64);
@@ -78,10 +78,12 @@ impl Turns {
 
     /// `expiries` are the gang's earlier turns that ran out.
     pub fn begin_turn(&mut self, context: &mut Context, job: JobId, expiries: u32) {
-        // Turns last 1, 2, 1, 4, 1, 2, 1, 8... times the shortest. The short ones break deadlocks
+        // Later turns last 1, 2, 1, 4, 1, 2, 1, 8... times the shortest. The short ones break deadlocks
         // soon, and the long ones outlast other buyers' long tasks.
-        let scale = 1 << expiries.saturating_add(1).trailing_zeros();
-        let length = RESERVING.saturating_mul(scale).min(LONGEST_RESERVING);
+        let length = match expiries {
+            0 => FIRST_RESERVING,
+            _ => RESERVING.saturating_mul(1 << expiries.trailing_zeros()).min(LONGEST_RESERVING),
+        };
         self.current = Some(job);
         self.deadline = Some(context.now + length.mul_f64(context.rng.random_range(1.0..1.5)));
     }

@@ -16,6 +16,8 @@ pub struct Deal {
     /// The serial of the latest request and, until it is answered, when it went.
     pub serial: u64,
     pub asked: Option<Time>,
+    /// The serial of the latest request that asked for fewer. An earlier grant may name slots that have gone since.
+    pub lowered: u64,
     /// It granted less than was asked, or was slow to answer, so others should be asked as well.
     pub is_short: bool,
     /// When it last granted less than was asked.

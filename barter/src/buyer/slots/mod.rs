@@ -2,6 +2,7 @@
 //! node's own seller first and then with those that searches find. It knows of tasks only how many there are.
 
 mod deal;
+mod lineup;
 mod makers;
 mod negotiation;
 mod order;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use deal::Deal;
+use lineup::Lineup;
 use makers::Makers;
 use negotiation::Negotiation;
 pub use negotiation::{Limits, Need};
@@ -41,6 +43,7 @@ pub struct Slots {
     orders: Tracked<OrderId, OpenOrder>,
     /// How many of them are for copies.
     spare_orders: usize,
+    lineup: Lineup,
     sellers: Sellers,
     pub makers: Makers,
     searches: Searches,
@@ -53,6 +56,7 @@ impl Slots {
         Self {
             orders: Tracked::default(),
             spare_orders: 0,
+            lineup: Lineup::default(),
             sellers: Sellers::new(context.rng.next_u64()),
             makers: Makers::default(),
             searches: Searches::default(),
@@ -307,6 +311,8 @@ impl Slots {
     /// avoids could run their tasks.
     pub fn negotiate(&mut self, context: &mut Context, id: OrderId, need: &Need) -> Vec<QueueId> {
         let (borrows, orders) = (self.borrows(context), self.orders.len());
+        let nothing = Need { ready: &|_, _| 0, ..*need };
+        let need = if self.may_ask(context, id, need) { need } else { &nothing };
         let Some(open) = self.orders.act_on(id) else { return Vec::new() };
         for deal in open.deals.values_mut() {
             deal.is_short |= deal.asked.is_some_and(|asked| context.now - asked >= PATIENCE);
@@ -329,6 +335,15 @@ impl Slots {
             self.spare_orders -= usize::from(is_spare);
         }
         Vec::new()
+    }
+
+    /// Brings the order's place in its line up to date.
+    fn may_ask(&mut self, context: &Context, id: OrderId, need: &Need) -> bool {
+        let open = self.order(id).filter(|_| self.orders.len() > 1);
+        let standing = open.and_then(|open| open.standing(context.me, self.roams(context, open), need));
+        let may_ask = self.lineup.place(id, standing);
+        self.lineup.take_moved().into_iter().for_each(|other| self.reconsider(other));
+        may_ask
     }
 }
 

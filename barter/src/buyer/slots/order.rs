@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use potluck_proto::message::trade::OrderId;
 use potluck_proto::{Favours, JobId, Listing, NodeId, limits};
 
 use super::deal::Deal;
+use super::lineup::Standing;
+use super::negotiation::Need;
 use super::spec::OrderSpec;
 use super::suitability;
 use crate::buyer::attempts::Load;
@@ -14,6 +17,7 @@ pub type QueueId = (JobId, QueueKind);
 
 pub struct OpenOrder {
     pub spec: OrderSpec,
+    kind: OrderId,
     /// The queues that have tasks, oldest job first.
     pub queues: BTreeSet<QueueId>,
     pub deals: BTreeMap<NodeId, Deal>,
@@ -21,6 +25,8 @@ pub struct OpenOrder {
     pub holds_back: bool,
     /// Its tasks wait, and no machine that is known could run them.
     pub is_hopeless: bool,
+    /// For a reservation, how many slots its sellers have been told that it holds.
+    pub gathered: u32,
     /// Set while every seller is asked for all that it has, and nothing but the loads has changed since.
     pub saturation: Option<Saturation>,
 }
@@ -38,7 +44,16 @@ impl OpenOrder {
         // Until this node's own seller answers, it is hoped to take everything.
         let own = Deal { capacity: limits::SLOTS_PER_REQUEST, ..Deal::default() };
         let (queues, deals) = (BTreeSet::new(), BTreeMap::from([(me, own)]));
-        Self { spec, queues, deals, holds_back: false, is_hopeless: false, saturation: None }
+        Self {
+            kind: spec.kind(),
+            spec,
+            queues,
+            deals,
+            holds_back: false,
+            is_hopeless: false,
+            gathered: 0,
+            saturation: None,
+        }
     }
 
     /// Opens or refreshes the deal with a seller whose machines could serve the order. Once a request
@@ -91,6 +106,29 @@ impl OpenOrder {
     pub fn oldest_job(&self) -> Option<JobId> {
         let sent = self.deals.values().filter_map(|deal| deal.load.oldest_job);
         sent.chain(self.queues.first().map(|(job, _)| *job)).min()
+    }
+
+    /// Nothing if its tasks cannot stand in for a later order's, or its own seller has yet to say what it has.
+    pub fn standing(&self, me: NodeId, roams: bool, need: &Need) -> Option<Standing> {
+        let (order, ceiling) = (&self.spec.order, self.price_ceiling(me, need.limits.called_for));
+        let usable =
+            self.capable().filter(|(seller, deal)| *seller == me || (roams && deal.price <= ceiling));
+        let supply = usable.clone().fold(0, |sum: u32, (_, deal)| sum.saturating_add(deal.capacity));
+        let dearest = usable.map(|(_, deal)| deal.price).max()?;
+        if self.spec.spread_job.is_some() || supply >= limits::SLOTS_PER_REQUEST {
+            return None;
+        }
+        let tasks =
+            need.limits.purse.affords(dearest, (need.ready)(self, Standing::most_tasks_that_matter(supply)));
+        (tasks > 0).then_some(Standing {
+            kind: (self.kind, ceiling),
+            priority: order.priority,
+            oldest_job: self.oldest_job()?,
+            memory: order.needs.memory,
+            disk: order.needs.disk,
+            tasks,
+            supply,
+        })
     }
 
     pub fn is_unused(&self) -> bool {

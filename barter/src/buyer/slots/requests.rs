@@ -1,7 +1,7 @@
 //! Sends signed requests for slots, and checks the grants that answer them.
 
 use potluck_proto::message::trade::{Contract, Grant, OrderId, Request, Serial};
-use potluck_proto::{NodeId, limits};
+use potluck_proto::{Message, NodeId, limits};
 
 use super::order::OpenOrder;
 use super::sellers::KnownSeller;
@@ -41,6 +41,9 @@ impl Requests {
         if deal.wanted == 0 && seller != context.me {
             context.ledger.edit(seller).conduct.requests += 1;
         }
+        if slots < deal.wanted {
+            deal.lowered = self.serial.count;
+        }
         (deal.wanted, deal.serial, deal.oldest_job) = (slots, self.serial.count, oldest_job);
         deal.granted = deal.granted.min(slots);
         deal.asked.get_or_insert(context.now);
@@ -75,6 +78,9 @@ impl Requests {
         let contract = Contract { buyer: context.me, seller, life, id, order, price };
         let message = deal.signing.sign(context, &contract, &open.spec.required, request);
         context.out.send_message(seller, message);
+        if deal.wanted > deal.granted && open.gathered > 0 {
+            context.out.send_message(seller, Message::Gathering { order: id, held: open.gathered });
+        }
     }
 
     pub fn take_grant(
@@ -103,7 +109,8 @@ impl Requests {
         if seller != context.me && !deal.signing.verify(&contract, grant.signature) {
             return tracing::warn!(from = %seller, "refused a grant: its contract is unsigned or altered");
         }
-        let slots = grant.slots.min(deal.wanted);
+        let slots =
+            grant.slots.min(if grant.serial.count < deal.lowered { deal.granted } else { deal.wanted });
         if let Some(known) = known.filter(|_| deal.granted == 0) {
             if let Some(asked) = deal.asked.filter(|_| is_answer) {
                 known.round_trip = (context.now - asked).min(PATIENCE);
@@ -118,6 +125,20 @@ impl Requests {
             deal.asked = None;
             deal.is_short = slots < deal.wanted;
             deal.fell_short = if deal.is_short { Some(context.now) } else { deal.fell_short };
+        }
+        if open.spec.reservation.is_some() {
+            tell_of_gathered_slots(context, id, open);
+        }
+    }
+}
+
+/// The number is rounded down, to within a quarter, or a large gang would write to every seller for each slot.
+fn tell_of_gathered_slots(context: &mut Context, order: OrderId, open: &mut OpenOrder) {
+    let held: u32 = open.deals.values().map(|deal| deal.granted).sum();
+    let held = held - held % (1 << (held.max(4).ilog2() - 2));
+    if std::mem::replace(&mut open.gathered, held) != held {
+        for (&seller, _) in open.deals.iter().filter(|(_, deal)| deal.wanted > deal.granted) {
+            context.out.send_message(seller, Message::Gathering { order, held });
         }
     }
 }

@@ -18,7 +18,7 @@ fn spec() -> OrderSpec {
         hosts: None,
         paced_job: None,
         spread_job: None,
-        is_reservation: false,
+        reservation: None,
     }
 }
 
