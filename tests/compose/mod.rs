@@ -75,6 +75,7 @@ fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Im
     let token = project.shell("contact", "potluck invite --uses 20").ok().stdout;
     let closed = |args: &[&str]| project.compose(args).env("POTLUCK_INVITATION", token.trim());
     closed(&["up", "--detach", "--scale", "peer=3"]).ok();
+    eventually("healthy containers again", || project.containers("health=healthy").len() == 5 + 3);
     eventually("the peers to meet again", || names(&json("find")).len() == PEERS.len() + 3);
     eventually("peer1 to have the list", || names(&json("members")).len() == PEERS.len() + 4);
     for _ in 0..2 {
