@@ -236,7 +236,8 @@ fn an_owner_can_go_over_to_a_new_admin_whom_the_old_one_has_expelled_but_never_b
 #[test]
 fn a_copy_that_an_expelled_admin_has_filled_still_takes_the_expulsion() {
     let nobody = |number: usize| NodeId(Hash::of(&number.to_le_bytes()).0);
-    let floods: [(usize, fn(NodeId) -> Act); 2] = [
+    type Deed = fn(NodeId) -> Act;
+    let floods: [(usize, Deed); 2] = [
         (limits::ADMIN_CHANGES - 1, Act::Promote),
         (limits::MEMBER_CHANGES - with_two_admins().length(), |member| Act::Expel {
             member,

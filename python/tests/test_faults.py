@@ -82,7 +82,9 @@ WAITS = {
 
 def start_busy_caller(options, wait):
     caller = start_script(f"""
-        import concurrent.futures, time, potluck
+        import concurrent.futures, signal, time, potluck
+        # A shell's background job inherits an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         def spin():
             began = time.process_time()
             while time.process_time() < began + 0.3:

@@ -105,7 +105,8 @@ fn an_admin_that_was_off_admits_nobody_by_the_token_of_one_who_was_expelled_mean
     bob.potluck(["expel", "eve"]).ok();
     wait_for_members(&[&cy], &["ada", "bob", "cy", "dee"]);
     grid.admin.start();
-    potluck(["join", &many]).home(&Folder::new()).fails("has been expelled");
+    let fresh = Folder::new();
+    potluck(["join", &many]).home(&fresh).fails("has been expelled");
 }
 
 /// Ada and Bob are admins, and Cy and Dee members. Bob is stopped.
