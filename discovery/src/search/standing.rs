@@ -22,10 +22,11 @@ use crate::{Output, Search, SearchId};
 /// How long a query has to find enough before a wider one follows.
 const WIDEN_AFTER: Duration = Duration::from_millis(500);
 const WIDEN_BY: u8 = 4;
-/// With this many sellers, a round has no need to widen.
-const ENOUGH_SELLERS: usize = 64;
-/// The most that a round dials.
-const CANDIDATES: usize = 2 * ENOUGH_SELLERS;
+/// With this many sellers, a first round has no need to widen. It dials twice as many.
+const ENOUGH_AT_FIRST: usize = 64;
+/// A buyer that has all the slots it wants stops its search within this long. So one that goes on needs more sellers.
+const GROW_AFTER: Duration = Duration::from_secs(2);
+const GROW_BY: usize = 4;
 /// The least time between rounds for searchers that join one after another, and between queries to one seller.
 const REPEAT_AFTER: Duration = Duration::from_millis(200);
 
@@ -47,6 +48,8 @@ pub(super) struct Standing {
     asked: BTreeMap<NodeId, Time>,
     /// Those that answered the latest query, up to enough.
     sellers: BTreeSet<NodeId>,
+    enough: usize,
+    grow_at: Option<Time>,
     widen_at: Option<Time>,
     renew_at: Time,
 }
@@ -65,6 +68,8 @@ impl Standing {
             is_compact_only: false,
             asked: BTreeMap::new(),
             sellers: BTreeSet::new(),
+            enough: ENOUGH_AT_FIRST,
+            grow_at: None,
             widen_at: None,
             renew_at: now,
         }
@@ -85,11 +90,17 @@ impl Standing {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.widen_at, Some(self.renew_at), self.walk.as_ref().map(|walk| walk.deadline())])
+        let walk = self.walk.as_ref().map(|walk| walk.deadline());
+        Time::earliest([self.widen_at, self.grow_at, Some(self.renew_at), walk])
     }
 
     pub fn advance(&mut self, methods: &mut Methods<'_>) {
         if self.is_compact_only && methods.index.has_older_peers(methods.local) {
+            self.repeat();
+        }
+        if self.grow_at.take_if(|at| *at <= methods.local.now).is_some() && self.sellers.len() >= self.enough
+        {
+            self.enough = (self.enough * GROW_BY).min(limits::KNOWN_SELLERS / 2);
             self.repeat();
         }
         if self.renew_at <= methods.local.now {
@@ -116,6 +127,8 @@ impl Standing {
         self.renew_at = local.after_about(local.settings.search_period);
         (self.flooded, self.walk) = (None, None);
         self.is_compact_only = method == Method::Index && methods.index.is_all_compact(local);
+        let can_grow = method != Method::Gossip && self.enough < limits::KNOWN_SELLERS / 2;
+        self.grow_at = can_grow.then(|| self.grow_at.unwrap_or(local.now + GROW_AFTER));
         self.asked.clear();
         self.sellers.clear();
         let requirement = self.search.requirement.clone();
@@ -125,8 +138,9 @@ impl Standing {
             }
             Method::Index => {
                 let purpose = Purpose::Subscribe(lease(local));
-                self.walk =
-                    Some(Walk::new(local, methods.index, self.tag, requirement, purpose, CANDIDATES).into());
+                self.walk = Some(
+                    Walk::new(local, methods.index, self.tag, requirement, purpose, 2 * self.enough).into(),
+                );
             }
             Method::Flood | Method::Auto => return self.first_flood(methods),
         }
@@ -149,7 +163,7 @@ impl Standing {
                 self.is_futile = true;
                 self.first_flood(methods);
             }
-            Some(last) if self.sellers.len() < ENOUGH_SELLERS => {
+            Some(last) if self.sellers.len() < self.enough => {
                 let ttl = self.search.ttl.unwrap_or((last.ttl * WIDEN_BY).min(limits::TTL));
                 if ttl > last.ttl || last.steered {
                     self.widened = Some(ttl);
@@ -186,7 +200,7 @@ impl Standing {
             let is_due = self
                 .asked
                 .get(&card.id)
-                .map_or(self.asked.len() < 2 * CANDIDATES, |at| now - *at >= REPEAT_AFTER);
+                .map_or(self.asked.len() < 4 * self.enough, |at| now - *at >= REPEAT_AFTER);
             if is_due {
                 self.asked.insert(card.id, now);
             }
@@ -206,7 +220,7 @@ impl Standing {
 
     pub fn offer(&mut self, local: &mut Local, offer: &Offer) {
         self.is_futile = false;
-        if self.sellers.len() < ENOUGH_SELLERS {
+        if self.sellers.len() < self.enough {
             self.sellers.insert(offer.seller.id);
         }
         for search in &self.searchers {

@@ -3,6 +3,8 @@
 use potluck_proto::settings::{AccountantKind, Evolution};
 use potluck_proto::{Favours, Outcome, State, Usage};
 
+use potluck_sim::world::Kind;
+
 use crate::grid::*;
 
 fn favours(amount: f64) -> Option<Favours> {
@@ -174,4 +176,25 @@ fn the_nodes_on_the_path_share_one_fee_and_a_direct_sale_has_none() {
         longest_path = longest_path.max(shares.len());
     }
     assert!(longest_path >= 2);
+}
+
+#[test]
+fn a_job_reaches_more_sellers_than_a_first_search_lists_only_if_it_needs_them() {
+    for has_index in [true, false] {
+        let mut grid = Grid::new(1);
+        grid.has_services = has_index;
+        let ada = grid.peer("ada", 0);
+        for number in 0..200 {
+            grid.peer(&format!("seller{number}"), 1);
+            grid.run_for(0.01);
+        }
+        grid.run_for(20.0);
+        let before = grid.traffic.of(&[Kind::Query]);
+        grid.submit(ada, Job::of(1, 10.0));
+        grid.run_for(45.0);
+        assert!(!has_index || grid.traffic.of(&[Kind::Query]) - before < 200);
+        let wide = grid.submit(ada, Job::of(200, 1000.0));
+        grid.run_for(4.0);
+        assert_eq!(grid.processes_of(wide), 200, "with the index: {has_index}");
+    }
 }
