@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 
 from grid import Grid, Node, timed, wait_until
 from measure import Bench, Row
@@ -12,6 +13,19 @@ from switch import Switch
 
 DELAY, LOSS = 0.01, 0.005
 PORT = 7450
+
+
+def idle_seconds() -> float:
+    return float(Path("/proc/uptime").read_text().split()[1])
+
+
+def await_calm() -> None:
+    """Waits up to 3 s for half a core to be free. If all nodes join at once, handshakes time out for lack of one."""
+    for _ in range(15):
+        before = idle_seconds()
+        time.sleep(0.2)
+        if idle_seconds() - before >= 0.1:
+            return
 
 
 def add(grid: Grid, switch: Switch, cpus: int) -> int:
@@ -25,6 +39,7 @@ def add(grid: Grid, switch: Switch, cpus: int) -> int:
         f'ip address add {address}/16 dev {device} && ip link set {device} up && exec "$@"'
     )
     grid.add_at(cpus, f"{address}:{PORT}", ["unshare", "--net", "sh", "-c", set_up, "sh"])
+    await_calm()
     return port
 
 
