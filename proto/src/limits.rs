@@ -183,6 +183,9 @@ pub const CIRCUIT_DIALS: usize = 8;
 pub const CIRCUITS_PER_SECOND: u32 = 20;
 /// How often a peer is asked to dial back.
 pub const DIAL_BACK_SECONDS: u64 = 300;
+/// The peers that are asked to: of one network, and in all.
+pub const CALLERS_PER_NETWORK: usize = 2;
+pub const CALLERS: usize = 16;
 /// The starts of a peer that are remembered, to tell a second node with its key from a restart.
 pub const INCARNATIONS: usize = 8;
 /// How long two nodes with one key are reported after they were last seen.
@@ -192,8 +195,10 @@ pub use DUPLICATE_KEY_SECONDS as TWIN_SECONDS;
 pub const REDIAL_MILLIS: u64 = 125;
 /// Enough to hold back a storm of dials. A search that names a dead peer waits this long to hear so.
 pub const SLOWEST_REDIAL_MILLIS: u64 = 500;
-/// How often a quiet connection is tested. It also keeps a NAT's mapping open.
+/// How soon a quiet connection is tested.
 pub const PING_SECONDS: u64 = 5;
+/// The pause between tests doubles up to this, which still keeps a NAT's mapping for TCP open.
+pub const LONGEST_PING_SECONDS: u64 = 60;
 /// Two nodes that dial each other at once, on both transports, make four.
 pub const CONNECTIONS_PER_PEER: usize = 8;
 /// Peers that are connected or being dialled.

@@ -2,8 +2,10 @@
 //!
 //! Being reachable depends on who dials, so there is no single verdict. Each peer that this node has
 //! dialled is a witness. One that sees it at a foreign IP address, or whose AutoNAT call does not get
-//! through, is beyond a NAT or a firewall, and so is just where a relay is needed.
+//! through, is beyond a NAT or a firewall, and so is just where a relay is needed. A call costs a whole
+//! handshake, so only a few witnesses of each network are asked to make one.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -22,7 +24,7 @@ use super::listen::Listeners;
 use super::peer_id::peer_id;
 
 pub fn autonat(id: PeerId) -> autonat::Behaviour {
-    // Each witness is asked soon after it is met, and then seldom.
+    // Each caller is asked soon after it is chosen, and then seldom.
     let next_witness = Duration::from_secs(2);
     let max_peer_addresses = 4;
     let config = autonat::Config {
@@ -89,9 +91,28 @@ impl Witness {
         self.address.clone().with(Protocol::P2p(peer_id(self.peer))).with(Protocol::P2pCircuit)
     }
 
+    /// The first 24 bits of an IPv4 address, or the first 64 of an IPv6 one.
+    fn network(&self) -> Option<IpAddr> {
+        address::socket(&self.address).map(|socket| match socket.ip() {
+            IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() >> 8 << 8).into()),
+            IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() >> 64 << 64).into()),
+        })
+    }
+
     fn listener(&self) -> Option<ListenerId> {
         if let Relay::Asked(listener) | Relay::Agreed(listener) = self.relay { Some(listener) } else { None }
     }
+}
+
+/// The oldest few of each network.
+fn callers(witnesses: &[Witness]) -> impl Iterator<Item = NodeId> {
+    let mut counts: HashMap<Option<IpAddr>, usize> = HashMap::new();
+    let is_needed = move |witness: &&Witness| {
+        let count = counts.entry(witness.network()).or_default();
+        *count += 1;
+        *count <= limits::CALLERS_PER_NETWORK
+    };
+    witnesses.iter().filter(is_needed).take(limits::CALLERS).map(|witness| witness.peer)
 }
 
 impl Reachability {
@@ -130,11 +151,11 @@ impl Reachability {
         match self.witnesses.iter_mut().find(|witness| witness.peer == peer) {
             Some(witness) => (witness.address, witness.sees_nat) = (dialled, sees_nat),
             None => {
-                swarm.behaviour_mut().autonat.add_server(peer_id(peer), None);
                 let relay = Relay::Unasked;
                 self.witnesses.push(Witness { peer, address: dialled, sees_nat, forwarded: None, relay });
             }
         }
+        self.choose_callers(swarm);
         self.find_relays(swarm);
     }
 
@@ -142,8 +163,15 @@ impl Reachability {
     pub fn lost(&mut self, swarm: &mut Swarm, peer: NodeId) {
         if self.witnesses.extract_if(.., |witness| witness.peer == peer).count() > 0 {
             swarm.behaviour_mut().autonat.remove_server(&peer_id(peer));
+            self.choose_callers(swarm);
             self.find_relays(swarm);
         }
+    }
+
+    fn choose_callers(&self, swarm: &mut Swarm) {
+        let autonat = &mut swarm.behaviour_mut().autonat;
+        self.witnesses.iter().for_each(|witness| autonat.remove_server(&peer_id(witness.peer)));
+        callers(&self.witnesses).for_each(|caller| autonat.add_server(peer_id(caller), None));
     }
 
     pub fn on_autonat(&mut self, swarm: &mut Swarm, event: autonat::Event) {
@@ -198,5 +226,39 @@ impl Reachability {
         for witness in beyond.take(limits::RELAYS.saturating_sub(held)) {
             witness.relay = swarm.listen_on(witness.circuit()).map_or(Relay::Resting, Relay::Asked);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn callers_among(hosts: impl Iterator<Item = String>) -> Vec<u8> {
+        let witness = |(host, number)| Witness {
+            peer: NodeId([number; 32]),
+            address: format!("{host}/tcp/7450").parse().unwrap(),
+            sees_nat: false,
+            forwarded: None,
+            relay: Relay::Unasked,
+        };
+        callers(&Vec::from_iter(hosts.zip(0..).map(witness))).map(|peer| peer.0[0]).collect()
+    }
+
+    #[test]
+    fn a_crowd_on_one_network_makes_two_calls_and_hides_no_other_network() {
+        let crowd = (1..100).map(|host| format!("/ip4/192.0.2.{host}"));
+        let others = [
+            "/ip4/192.0.3.1",
+            "/ip6/2001:db8::1",
+            "/ip6/2001:db8::2",
+            "/ip6/2001:db8::3",
+            "/ip6/2001:db8:0:1::1",
+        ];
+        assert_eq!(callers_among(crowd.chain(others.map(String::from))), [0, 1, 99, 100, 101, 103]);
+    }
+
+    #[test]
+    fn calls_are_bounded_however_many_networks_there_are() {
+        assert_eq!(callers_among((0..100).map(|net| format!("/ip4/10.0.{net}.1"))).len(), limits::CALLERS);
     }
 }

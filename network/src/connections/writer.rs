@@ -18,6 +18,7 @@ use super::frame;
 use super::outbox::Batch;
 
 const PING: Duration = Duration::from_secs(limits::PING_SECONDS);
+const LONGEST_PING: Duration = Duration::from_secs(limits::LONGEST_PING_SECONDS);
 
 pub struct Writer {
     stream: Stream,
@@ -26,11 +27,19 @@ pub struct Writer {
     /// Whether a frame was written after the last such request.
     has_unasked: bool,
     ask_at: Instant,
+    /// It grows while nothing is written, as most connections of a large grid served one walk of Kademlia.
+    pause: Duration,
 }
 
 impl Writer {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, asked: VecDeque::new(), has_unasked: false, ask_at: Instant::now() + PING }
+        Self {
+            stream,
+            asked: VecDeque::new(),
+            has_unasked: false,
+            ask_at: Instant::now() + PING,
+            pause: PING,
+        }
     }
 
     pub async fn write(&mut self, Batch { frames, waiters }: Batch) -> io::Result<()> {
@@ -52,7 +61,8 @@ impl Writer {
     pub async fn ask(&mut self, waiters: Vec<oneshot::Sender<()>>) -> io::Result<()> {
         frame::write(&mut self.stream, &frame::of(&[])).await?;
         let now = Instant::now();
-        (self.has_unasked, self.ask_at) = (false, now + PING);
+        self.pause = if self.has_unasked { PING } else { LONGEST_PING.min(2 * self.pause) };
+        (self.has_unasked, self.ask_at) = (false, now + self.pause);
         self.asked.push_back((now + Duration::from_secs(limits::STALL_SECONDS), waiters));
         Ok(())
     }
