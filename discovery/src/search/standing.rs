@@ -27,6 +27,8 @@ const ENOUGH_AT_FIRST: usize = 64;
 /// A buyer that has all the slots it wants stops its search within this long. So one that goes on needs more sellers.
 const GROW_AFTER: Duration = Duration::from_secs(2);
 const GROW_BY: usize = 4;
+/// A round then dials as many as a buyer can remember.
+const ENOUGH_AT_LAST: usize = limits::KNOWN_SELLERS / 2;
 /// The least time between rounds for searchers that join one after another, and between queries to one seller.
 const REPEAT_AFTER: Duration = Duration::from_millis(200);
 
@@ -100,7 +102,7 @@ impl Standing {
         }
         if self.grow_at.take_if(|at| *at <= methods.local.now).is_some() && self.sellers.len() >= self.enough
         {
-            self.enough = (self.enough * GROW_BY).min(limits::KNOWN_SELLERS / 2);
+            self.enough = (self.enough * GROW_BY).min(ENOUGH_AT_LAST);
             self.repeat();
         }
         if self.renew_at <= methods.local.now {
@@ -127,7 +129,7 @@ impl Standing {
         self.renew_at = local.after_about(local.settings.search_period);
         (self.flooded, self.walk) = (None, None);
         self.is_compact_only = method == Method::Index && methods.index.is_all_compact(local);
-        let can_grow = method != Method::Gossip && self.enough < limits::KNOWN_SELLERS / 2;
+        let can_grow = method != Method::Gossip && self.enough < ENOUGH_AT_LAST;
         self.grow_at = can_grow.then(|| self.grow_at.unwrap_or(local.now + GROW_AFTER));
         self.asked.clear();
         self.sellers.clear();

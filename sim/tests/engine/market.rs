@@ -2,7 +2,6 @@
 
 use potluck_proto::settings::{AccountantKind, Evolution};
 use potluck_proto::{Favours, Outcome, State, Usage};
-
 use potluck_sim::world::Kind;
 
 use crate::grid::*;
