@@ -81,7 +81,10 @@ fn a_grid_works_on_the_hosts_files_scales_and_outlasts_its_containers(image: &Im
     for _ in 0..2 {
         let host =
             closed(&["run", "-T", "--rm", "client", "run", "--once", "echo $POTLUCK_NODE"]).ok().stdout;
-        assert!(names(&json("members")).contains(&host.trim().into()), "{host}");
+        // By id: a scaled peer is named after its container, which `up` has replaced since the list was made.
+        let found = json("find");
+        let row = column(&found, "name").iter().position(|name| name == host.trim()).expect(&host);
+        assert!(column(&json("members"), "id").contains(&column(&found, "id")[row]), "{host}");
     }
     assert_eq!(names(&json("members")).iter().filter(|name| *name == "client").count(), 1);
     project.shell("contact", "potluck expel peer2").ok();
