@@ -37,6 +37,8 @@ pub const FAILED_PROBE_LIFE: Duration = Duration::from_secs(30);
 pub const FIRST_RESERVING: Duration = Duration::from_millis(100);
 pub const RESERVING: Duration = Duration::from_secs(1);
 pub const LONGEST_RESERVING: Duration = Duration::from_secs(1024);
+/// How long a slot of such a job is idle before other tasks may use its CPUs. Most jobs have their slots sooner.
+pub const BACKFILL_AFTER: Duration = Duration::from_millis(500);
 /// After a reservation has run out, the next comes at a random time within a window, which doubles.
 pub const BACK_OFF: Duration = Duration::from_millis(125);
 pub const LONGEST_BACK_OFF: Duration = Duration::from_millis(250);

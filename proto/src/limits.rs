@@ -195,8 +195,8 @@ pub use DUPLICATE_KEY_SECONDS as TWIN_SECONDS;
 pub const REDIAL_MILLIS: u64 = 125;
 /// Enough to hold back a storm of dials. A search that names a dead peer waits this long to hear so.
 pub const SLOWEST_REDIAL_MILLIS: u64 = 500;
-/// How soon a quiet connection is tested.
-pub const PING_SECONDS: u64 = 5;
+/// How soon a quiet connection is tested. Neighbours write to each other more often than this.
+pub const PING_SECONDS: u64 = 15;
 /// The pause between tests doubles up to this, which still keeps a NAT's mapping for TCP open.
 pub const LONGEST_PING_SECONDS: u64 = 60;
 /// Two nodes that dial each other at once, on both transports, make four.
@@ -228,8 +228,10 @@ pub const UDP_REFUSAL_MILLIS: u64 = 50;
 pub const PORT_RELEASE_MILLIS: u64 = 1000;
 /// A cable that is plugged in brings an address to life, and libp2p reports no event for it.
 pub const INTERFACE_CHECK_SECONDS: u64 = 10;
-/// A connection that carries nothing closes after one to three of these.
+/// A connection that has carried a message stays open for one to two of these.
 pub const IDLE_SECONDS: u64 = 120;
+/// It then closes once it has had no stream for this long, as one does that served only a walk of Kademlia.
+pub const STREAMLESS_SECONDS: u64 = 20;
 /// How often a peer that is being written to must confirm what it has read.
 pub const CONFIRM_SECONDS: u64 = 2;
 /// A peer that takes or gives no byte for this long, when it should, is frozen or cut off.

@@ -102,6 +102,24 @@ impl Reservations {
         }
     }
 
+    /// Suspends `other` and reserves, or else changes nothing.
+    pub fn reserve_in_place_of(
+        &mut self,
+        other: ReservationId,
+        holder: Holder,
+        needs: &Amounts,
+        expires: Time,
+    ) -> Option<ReservationId> {
+        let (lender, cpus) = self.entries.get(&other).map(|entry| (entry.holder, entry.held.cpus))?;
+        self.suspend(other);
+        let reserved = self.reserve(holder, needs, expires);
+        if reserved.is_none() {
+            self.hold(lender, &Amounts::cpus(cpus));
+            self.entries.entry(other).and_modify(|entry| entry.held.cpus = cpus);
+        }
+        reserved
+    }
+
     /// Frees the CPUs. A stopped process keeps everything else.
     pub fn suspend(&mut self, id: ReservationId) {
         let Some(entry) = self.entries.get_mut(&id) else { return };

@@ -139,9 +139,10 @@ impl Trial {
         let mut world = World::new(setting.seed.wrapping_mul(REPETITIONS).wrapping_add(repetition));
         world.links.jitter = world.links.latency;
         let spec = |node| {
-            let Hardware { cpus, memory, .. } = hardware(Node(node));
+            let Hardware { cpus, speed, memory } = hardware(Node(node));
             let claim = if is_managed { 1 } else { 1000 };
             let mut spec = Spec::new(&setting.settings, 0);
+            spec.listing.speed_mhz = (f64::from(spec.listing.speed_mhz) * speed) as u32;
             spec.set_resources(Amounts { memory: memory * u64::from(claim), ..Amounts::cpus(cpus * claim) });
             spec
         };

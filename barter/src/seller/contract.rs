@@ -13,7 +13,7 @@ use potluck_resources::reservations::Holder;
 
 use super::machines::Machines;
 use super::matching::Matches;
-use super::slots::{Slot, Slots};
+use super::slots::{Slot, Slots, Tenure};
 use crate::context::Context;
 use crate::timing::LEASE;
 
@@ -151,10 +151,20 @@ impl Contract {
         self.queue.len() > 2 * self.slots.all().len()
     }
 
+    /// Whether it is a gang's, and none of its ranks has come.
+    pub fn is_gathering(&self) -> bool {
+        self.order().gang && self.queue.is_empty() && self.slots.all().iter().all(|slot| slot.is_unused)
+    }
+
+    pub fn has_surplus(&self) -> bool {
+        self.slots.all().len() > self.request.slots as usize
+    }
+
     /// What the slot takes of its machine.
     pub fn held_by(&self, slot: &Slot) -> Amounts {
         let needs = &self.order().needs;
-        Amounts { cpus: if slot.suspended { 0 } else { needs.cpus }, ..needs.clone() }
+        let lacks_cpus = slot.suspended || slot.tenure == Tenure::Backfilled;
+        Amounts { cpus: if lacks_cpus { 0 } else { needs.cpus }, ..needs.clone() }
     }
 
     /// Tells the buyer how many slots it has, if that is news.
@@ -207,7 +217,7 @@ impl Contract {
     /// Empties the queue if there is no slot to wait for.
     pub fn take_unservable(&mut self) -> VecDeque<AttemptId> {
         // A rank must not wait for a slot that another holds, which may be waiting for it.
-        let has_spare_rank = self.order().gang && self.queue.len() > self.slots.vacant().count();
+        let has_spare_rank = self.order().gang && self.queue.len() > self.slots.usable();
         if has_spare_rank || self.granted() == 0 { std::mem::take(&mut self.queue) } else { VecDeque::new() }
     }
 

@@ -228,8 +228,7 @@ impl Contracts {
         if wish == Wish::Suspend {
             contract.slots.suspend(attempt, machines);
         } else if wish == Wish::Stop && contract.slots.release(attempt, machines) {
-            self.has_freed_slots = true;
-            self.changed.insert(key);
+            self.note_freed_slot(key);
         }
     }
 
@@ -274,6 +273,11 @@ impl Contracts {
 
     pub fn take_outdated_targets(&mut self) -> bool {
         std::mem::take(&mut self.has_outdated_targets)
+    }
+
+    pub fn note_freed_slot(&mut self, key: ContractKey) {
+        self.has_freed_slots = true;
+        self.changed.insert(key);
     }
 
     pub fn take_freed_slots(&mut self) -> bool {

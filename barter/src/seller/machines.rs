@@ -24,7 +24,7 @@ pub struct Machine {
 }
 
 /// A reservation, and the machine whose book has it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Booking {
     pub machine: NodeId,
     reservation: ReservationId,
@@ -106,6 +106,14 @@ impl Machines {
         let reservation = self.machines.get_mut(&id)?.book.reserve(holder, needs, expires)?;
         self.changed = true;
         Some(Booking { machine: id, reservation })
+    }
+
+    /// Reserves for a guest with the CPUs of another booking, which is suspended if that succeeds.
+    pub fn reserve_in_place_of(&mut self, other: Booking, needs: &Amounts, expires: Time) -> Option<Booking> {
+        let book = self.book_of(other)?;
+        let reservation = book.reserve_in_place_of(other.reservation, Holder::Guest, needs, expires)?;
+        self.changed = true;
+        Some(Booking { reservation, ..other })
     }
 
     /// Renews the booking and checks it before a start. Returns the counted units that the task gets.

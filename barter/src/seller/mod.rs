@@ -7,12 +7,14 @@
 //! - `contracts`: the standing requests. Each `contract` has its `matching` machines and its `slots`.
 //! - `allocation`: how many slots each contract should have. `rebalancing` gets it there, by `preemption`
 //!   if need be.
+//! - `backfill`: which slots of waiting gangs other tasks use meanwhile.
 //! - `attempts`: the tasks and results that are held for each buyer.
 //! - `probes`: which machines pass which probes.
 //! - `runs`: what attempts and probes want of the machines.
 
 mod allocation;
 mod attempts;
+mod backfill;
 mod contract;
 mod contracts;
 #[cfg(test)]
@@ -30,6 +32,7 @@ use std::time::Duration;
 
 use allocation::Allocation;
 use attempts::{Attempts, Started};
+use backfill::Backfill;
 pub use contract::Holding;
 use contract::{Contract, ContractKey, Steering};
 use contracts::Contracts;
@@ -54,6 +57,7 @@ pub struct Seller {
     machines: Machines,
     contracts: Contracts,
     allocation: Allocation,
+    backfill: Backfill,
     attempts: Attempts,
     probes: Probes,
     runs: Runs,
@@ -364,18 +368,24 @@ impl Seller {
         if context.lending.end_pauses(context.now) {
             self.contracts.outdate_targets();
         }
-        let Self { machines, contracts, allocation, attempts, runs, .. } = self;
+        let Self { machines, contracts, allocation, backfill, attempts, runs, .. } = self;
+        for steering in backfill.take_back(contracts, machines) {
+            attempts.steer(context, runs, steering);
+        }
         // A slot is used once before it is dealt again, or two orders could pass it back and forth for ever.
         for key in contracts.changed_with_unused_slots() {
             let Some(contract) = contracts.get_mut(key) else { continue };
             attempts.start_queued(context, contract, machines, runs, |slot| slot.is_unused);
         }
         let has_new_targets = allocation.deal_if_due(context, contracts, machines);
-        if contracts.take_freed_slots() || has_new_targets {
-            for steering in rebalancing::follow_targets(context, contracts, machines) {
-                attempts.steer(context, runs, steering);
-            }
+        let has_news = contracts.take_freed_slots() || has_new_targets;
+        if has_news {
+            let mut steerings = rebalancing::follow_targets(context, contracts, machines);
+            // That may have ended either slot of a pair.
+            steerings.extend(backfill.take_back(contracts, machines));
+            steerings.into_iter().for_each(|steering| attempts.steer(context, runs, steering));
         }
+        backfill.fill_if_due(context, contracts, machines, has_news);
         for key in contracts.take_changed() {
             let Some(contract) = contracts.get_mut(key) else { continue };
             attempts.start_queued(context, contract, machines, runs, |_| true);
@@ -407,6 +417,6 @@ impl Seller {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest([self.next_heartbeat, self.allocation.next_deadline()])
+        Time::earliest([self.next_heartbeat, self.allocation.next_deadline(), self.backfill.next_deadline()])
     }
 }

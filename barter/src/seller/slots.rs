@@ -17,16 +17,30 @@ pub struct Slots {
 pub struct Slot {
     pub booking: Booking,
     pub attempt: Option<AttemptId>,
-    /// When its attempt started.
+    /// When it was reserved, and then when its attempt started.
     pub since: Time,
     /// No attempt has started in it yet.
     pub is_unused: bool,
     pub suspended: bool,
+    pub tenure: Tenure,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    Own,
+    /// It is a gang's, and a stopgap has its CPUs for now.
+    Backfilled,
+    /// It has the CPUs of a gang's slot, and so does not count against the targets.
+    Stopgap,
 }
 
 impl Slot {
     pub fn machine(&self) -> NodeId {
         self.booking.machine
+    }
+
+    fn is_usable(&self) -> bool {
+        self.attempt.is_none() && self.tenure != Tenure::Backfilled
     }
 }
 
@@ -35,31 +49,73 @@ impl Slots {
         &self.held
     }
 
+    pub fn get(&self, booking: Booking) -> Option<&Slot> {
+        self.held.iter().find(|slot| slot.booking == booking)
+    }
+
     pub fn on(&self, machine: NodeId) -> impl Iterator<Item = &Slot> {
         self.held.iter().filter(move |slot| slot.machine() == machine)
     }
 
-    /// Those that have no attempt.
+    /// Those that count against the target.
+    fn dealt_on(&self, machine: NodeId) -> impl Iterator<Item = &Slot> {
+        self.on(machine).filter(|slot| slot.tenure != Tenure::Stopgap)
+    }
+
+    /// Those in which an attempt could start now.
     pub fn vacant(&mut self) -> impl Iterator<Item = &mut Slot> {
-        self.held.iter_mut().filter(|slot| slot.attempt.is_none())
+        self.held.iter_mut().filter(|slot| slot.is_usable())
+    }
+
+    /// How many those are.
+    pub fn usable(&self) -> usize {
+        self.held.iter().filter(|slot| slot.is_usable()).count()
     }
 
     pub fn target(&self, machine: NodeId) -> u32 {
         self.targets.get(&machine).copied().unwrap_or(0)
     }
 
-    /// Those that hold CPUs.
+    /// Those of its own that are not suspended.
     pub fn active(&self, machine: NodeId) -> u32 {
-        self.on(machine).filter(|slot| !slot.suspended).count() as u32
+        self.dealt_on(machine).filter(|slot| !slot.suspended).count() as u32
     }
 
     /// Those that will take another task.
     pub fn lasting(&self) -> u32 {
-        self.targets.iter().map(|(&machine, &target)| self.active(machine).min(target)).sum()
+        let stopgaps = self.held.iter().filter(|slot| slot.tenure == Tenure::Stopgap).count() as u32;
+        self.targets.iter().map(|(&machine, &target)| self.active(machine).min(target)).sum::<u32>()
+            + stopgaps
     }
 
     pub fn add(&mut self, now: Time, booking: Booking) {
-        self.held.push(Slot { booking, attempt: None, since: now, suspended: false, is_unused: true });
+        self.push(now, booking, Tenure::Own);
+    }
+
+    pub fn add_stopgap(&mut self, now: Time, booking: Booking) {
+        self.push(now, booking, Tenure::Stopgap);
+    }
+
+    fn push(&mut self, since: Time, booking: Booking, tenure: Tenure) {
+        self.held.push(Slot { booking, attempt: None, since, suspended: false, is_unused: true, tenure });
+    }
+
+    pub fn note_backfill(&mut self, booking: Booking) {
+        let slot = self.held.iter_mut().find(|slot| slot.booking == booking);
+        slot.into_iter().for_each(|slot| slot.tenure = Tenure::Backfilled);
+    }
+
+    /// The slot becomes an ordinary one. It is released if it is a vacant stopgap, or a gang's that cannot have its CPUs back.
+    pub fn end_backfill(&mut self, booking: Booking, machines: &mut Machines) {
+        let Some(index) = self.held.iter().position(|slot| slot.booking == booking) else { return };
+        let slot = &mut self.held[index];
+        let stays = match std::mem::replace(&mut slot.tenure, Tenure::Own) {
+            Tenure::Backfilled => machines.resume(booking),
+            _ => slot.attempt.is_some(),
+        };
+        if !stays {
+            machines.release(self.held.swap_remove(index).booking);
+        }
     }
 
     pub fn has_suspended(&self, machine: NodeId) -> bool {
@@ -83,10 +139,11 @@ impl Slots {
     /// Releases the vacant slots that are over the targets.
     pub fn release_surplus(&mut self, machines: &mut Machines) {
         let (mut counts, mut surplus) = (BTreeMap::new(), Vec::new());
-        for (index, slot) in self.held.iter().enumerate().rev().filter(|(_, slot)| slot.attempt.is_none()) {
+        let is_spare = |slot: &Slot| slot.attempt.is_none() && slot.tenure != Tenure::Stopgap;
+        for (index, slot) in self.held.iter().enumerate().rev().filter(|(_, slot)| is_spare(slot)) {
             let machine = slot.machine();
             // A suspended task counts, as it has the first claim on its contract's CPUs.
-            let count = counts.entry(machine).or_insert_with(|| self.on(machine).count() as u32);
+            let count = counts.entry(machine).or_insert_with(|| self.dealt_on(machine).count() as u32);
             if *count > self.target(machine) {
                 *count -= 1;
                 surplus.push(index);
@@ -109,7 +166,8 @@ impl Slots {
     pub fn vacate(&mut self, attempt: AttemptId, machines: &mut Machines) -> bool {
         let Some(index) = self.index_of(attempt) else { return false };
         let machine = self.held[index].machine();
-        if self.has_suspended(machine) || self.active(machine) > self.target(machine) {
+        let is_stopgap = self.held[index].tenure == Tenure::Stopgap;
+        if is_stopgap || self.has_suspended(machine) || self.active(machine) > self.target(machine) {
             return self.release(attempt, machines);
         }
         self.held[index].attempt = None;

@@ -26,6 +26,9 @@ const TOPIC: &str = "potluck/listings/1";
 const CLOSEST: NonZeroUsize = NonZeroUsize::new(limits::CLOSEST_PEERS).expect("the limit is not zero");
 /// A query that meets a frozen peer ends with what it has, while a search may still be waiting.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// A refresh of the routing table walks to every bucket, over new connections, and costs more than all other upkeep
+/// for many minutes. Between two, each new neighbour and each walk adds to the table.
+const REFRESH: Duration = Duration::from_secs(3600);
 
 pub fn kademlia(id: PeerId, serves: bool) -> Kademlia {
     let mut config = kad::Config::new(KADEMLIA);
@@ -34,7 +37,7 @@ pub fn kademlia(id: PeerId, serves: bool) -> Kademlia {
         .set_query_timeout(QUERY_TIMEOUT)
         .set_kbucket_inserts(BucketInserts::Manual)
         .set_record_filtering(StoreInserts::FilterBoth)
-        .set_periodic_bootstrap_interval(serves.then_some(Duration::from_secs(600)));
+        .set_periodic_bootstrap_interval(serves.then_some(REFRESH));
     let mut behaviour = kad::Behaviour::with_config(id, MemoryStore::new(id), config);
     behaviour.set_mode(Some(if serves { Mode::Server } else { Mode::Client }));
     Kademlia(behaviour)

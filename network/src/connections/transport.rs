@@ -41,7 +41,7 @@ pub fn swarm(key: &Key, gate: Arc<Gate>, serves: bool, relays: bool) -> Swarm {
         hole_punching: dcutr::Behaviour::new(id),
     };
     let config = libp2p::swarm::Config::with_tokio_executor()
-        .with_idle_connection_timeout(Duration::from_secs(limits::IDLE_SECONDS))
+        .with_idle_connection_timeout(Duration::from_secs(limits::STREAMLESS_SECONDS))
         // Saves a round trip on each stream.
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
     Swarm::new(gated(ungated(&keypair, Some(circuits)), gate), behaviour, id, config)

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use super::frame;
 use super::outbox::Batch;
 
+const CONFIRM: Duration = Duration::from_secs(limits::CONFIRM_SECONDS);
 const PING: Duration = Duration::from_secs(limits::PING_SECONDS);
 const LONGEST_PING: Duration = Duration::from_secs(limits::LONGEST_PING_SECONDS);
 
@@ -26,8 +27,10 @@ pub struct Writer {
     asked: VecDeque<(Instant, Vec<oneshot::Sender<()>>)>,
     /// Whether a frame was written after the last such request.
     has_unasked: bool,
+    /// Frames that are written before this wait for it, and share one request.
+    may_ask_at: Instant,
     ask_at: Instant,
-    /// It grows while nothing is written, as most connections of a large grid served one walk of Kademlia.
+    /// It grows while nothing is written, so that a connection which is no longer needed costs little.
     pause: Duration,
 }
 
@@ -37,16 +40,22 @@ impl Writer {
             stream,
             asked: VecDeque::new(),
             has_unasked: false,
+            may_ask_at: Instant::now(),
             ask_at: Instant::now() + PING,
             pause: PING,
         }
     }
 
-    pub async fn write(&mut self, Batch { frames, waiters }: Batch) -> io::Result<()> {
+    pub async fn write(&mut self, Batch { mut frames, waiters }: Batch) -> io::Result<()> {
         if !frames.is_empty() {
-            if !std::mem::replace(&mut self.has_unasked, true) {
-                self.ask_at = self.ask_at.min(Instant::now() + Duration::from_secs(limits::CONFIRM_SECONDS));
+            // After a quiet spell the request goes in the same packet, which halves what a neighbour's heartbeat costs.
+            if self.may_ask_at <= Instant::now() {
+                frames.extend(frame::of(&[]));
+                frame::write(&mut self.stream, &frames).await?;
+                self.note_request(waiters, PING);
+                return Ok(());
             }
+            (self.has_unasked, self.ask_at) = (true, self.may_ask_at);
             frame::write(&mut self.stream, &frames).await?;
         }
         match self.asked.back_mut() {
@@ -60,11 +69,15 @@ impl Writer {
 
     pub async fn ask(&mut self, waiters: Vec<oneshot::Sender<()>>) -> io::Result<()> {
         frame::write(&mut self.stream, &frame::of(&[])).await?;
-        let now = Instant::now();
-        self.pause = if self.has_unasked { PING } else { LONGEST_PING.min(2 * self.pause) };
-        (self.has_unasked, self.ask_at) = (false, now + self.pause);
-        self.asked.push_back((now + Duration::from_secs(limits::STALL_SECONDS), waiters));
+        self.note_request(waiters, if self.has_unasked { PING } else { LONGEST_PING.min(2 * self.pause) });
         Ok(())
+    }
+
+    fn note_request(&mut self, waiters: Vec<oneshot::Sender<()>>, pause: Duration) {
+        let now = Instant::now();
+        (self.has_unasked, self.pause) = (false, pause);
+        (self.may_ask_at, self.ask_at) = (now + CONFIRM, now + pause);
+        self.asked.push_back((now + Duration::from_secs(limits::STALL_SECONDS), waiters));
     }
 
     /// Gives the peer only a moment to show that the connection still works.

@@ -9,6 +9,7 @@ mod agenda;
 mod buckets;
 mod disk;
 mod files;
+mod host;
 mod jobs;
 mod kademlia;
 mod lists;
@@ -29,7 +30,8 @@ use std::time::{Duration, Instant};
 use agenda::{Agenda, Entry, Event};
 pub use disk::{Disk, JobDetails, StoredJob, Write};
 pub use files::FileUse;
-use files::{Fetch, Peers, Read, Stores};
+use files::{Fetch, Stores};
+use host::Host;
 use jobs::Submissions;
 pub use jobs::{Job, JobOptions, Script};
 use lists::Screens;
@@ -44,7 +46,6 @@ use potluck_engine::discovery::{Discovery, ServiceEvent, ServiceRequest};
 use potluck_engine::jobs::{Added, ForDriver, Jobs, Load, Refusal};
 use potluck_engine::{Engine, Input, Output, Settings, barter};
 use potluck_members::{self as members, Membership};
-use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::settings::Role;
 use potluck_proto::{
     Blob, Card, Command, Hash, JobId, Key, Listing, Message, NodeId, RunId, TaskNumber, Time,
@@ -415,9 +416,7 @@ impl World {
 
     /// Sets the seconds of work that a process does in a second.
     pub fn set_pace(&mut self, node: Node, run: RunId, pace: f64) {
-        if self.machines[node.0].processes.get(&run).is_some_and(|process| process.pace != pace) {
-            self.alter(node, run, |process| process.pace = pace);
-        }
+        self.host(node).set_pace(run, pace);
     }
 }
 
@@ -540,9 +539,9 @@ impl World {
                 self.screen(node, |screens, network| screens.tell(network, node, members::Input::Tick))
             }
             Event::Commit { sequence, writes } => self.commit(node, sequence, writes),
-            Event::Finish(run) => self.finish(node, run),
-            Event::Copy(run) => self.copy_checkpoint(node, run),
-            Event::Fetch(fetch) => self.fetch(node, fetch),
+            Event::Finish(run) => self.on_host(node, |host| host.finish(run)),
+            Event::Copy(run) => self.on_host(node, |host| host.copy_checkpoint(run)),
+            Event::Fetch(fetch) => self.on_host(node, |host| host.fetch(fetch)),
             Event::Routing(routing) => {
                 let (mut network, services) = self.network();
                 services.route(&mut network, node, routing);
@@ -630,8 +629,8 @@ impl World {
                 let (mut network, services) = self.network();
                 services.publish(&mut network, node, listing);
             }
-            Output::Start { run, launch } => self.launch(node, run, launch),
-            Output::Steer { run, wish } => self.steer(node, run, wish),
+            Output::Start { run, launch } => self.host(node).launch(run, launch),
+            Output::Steer { run, wish } => self.host(node).steer(run, wish),
             Output::Fetch { errand, from, attempt, blobs } => {
                 let fetch = Fetch { purpose: errand, from, attempt, blobs, began: self.now() };
                 let at = self.now() + self.links.latency * 2 + up_to(&mut self.rng, self.links.jitter * 10);
@@ -718,91 +717,14 @@ impl World {
         Loader { disk: &mut self.machines[node.0].disk, submissions: &self.submissions }
     }
 
-    fn fetch(&mut self, node: Node, fetch: Box<Fetch>) {
-        let (now, peers) = (self.now(), Peers { machines: &self.machines, endpoints: &self.endpoints });
-        match self.stores.try_fetch(node, &fetch, &peers, now) {
-            Some(result) => self.give(node, barter::Input::Fetched { errand: fetch.purpose, result }),
-            None => self.agenda.schedule(now + files::RETRY, node, Event::Fetch(fetch)),
-        }
+    fn host(&mut self, node: Node) -> Host<'_> {
+        let Self { machines, endpoints, agenda, stores, submissions, rng, .. } = self;
+        Host { node, machines, endpoints, agenda, stores, submissions, rng }
     }
 
-    fn finish(&mut self, node: Node, run: RunId) {
-        let (now, peers) = (self.now(), Peers { machines: &self.machines, endpoints: &self.endpoints });
-        let Some(process) = self.machines[node.0].processes.get(&run).filter(|it| it.is_due(now)) else {
-            return;
-        };
-        let launch = &process.launch;
-        match peers.last_read(node, launch, process.overdue(now)) {
-            None => {}
-            Some(Read::Answered) => {
-                let read = Notice::Read { buyer: self.node(launch.buyer), job: launch.attempt.job };
-                self.agenda.notify(node, read);
-            }
-            Some(Read::Waiting) => return self.agenda.schedule(now + files::RETRY, node, Event::Finish(run)),
-            Some(Read::GivenUp(ending)) => {
-                self.machines[node.0].processes.entry(run).and_modify(|it| it.ending = ending);
-            }
+    fn on_host(&mut self, node: Node, work: impl FnOnce(&mut Host) -> Option<barter::Input>) {
+        if let Some(input) = work(&mut self.host(node)) {
+            self.give(node, input);
         }
-        if let Some(exited) = self.exit(node, run) {
-            self.give(node, exited);
-        }
-    }
-
-    fn launch(&mut self, node: Node, run: RunId, launch: Box<Launch>) {
-        let (attempt, machine) = (launch.attempt, &mut self.machines[node.0]);
-        let course = self.submissions.course(attempt, &machine.spec.listing.name, &mut self.rng);
-        if let Some(terms) = launch.task.checkpointing() {
-            self.agenda.schedule(self.agenda.now() + terms.period, node, Event::Copy(run));
-        }
-        machine.processes.insert(run, Process::new(self.agenda.now(), launch, course));
-        self.set_pace(node, run, self.spec(node).speed);
-        self.agenda.notify(node, Notice::Started(attempt));
-        self.agenda.notify(node, Notice::Running(run));
-    }
-
-    fn steer(&mut self, node: Node, run: RunId, wish: Wish) {
-        self.alter(node, run, |process| match wish {
-            Wish::Stop => process.stop(),
-            _ => process.is_suspended = wish == Wish::Suspend,
-        });
-        match wish {
-            Wish::Run => self.agenda.notify(node, Notice::Running(run)),
-            Wish::Suspend => {}
-            Wish::Stop if self.machines[node.0].processes.get(&run).is_some_and(Process::is_saving) => {}
-            Wish::Stop => {
-                if let Some(exited) = self.exit(node, run) {
-                    self.agenda.post(Duration::ZERO, node, exited);
-                }
-            }
-        }
-    }
-
-    fn copy_checkpoint(&mut self, node: Node, run: RunId) {
-        let now = self.now();
-        let Some(process) = self.machines[node.0].processes.get_mut(&run) else { return };
-        process.catch_up(now);
-        let Some((terms, blob)) = process.launch.task.checkpointing().zip(process.checkpoint()) else {
-            return;
-        };
-        self.agenda.schedule(now + terms.period, node, Event::Copy(run));
-        if !process.is_suspended {
-            self.stores.add(node, [blob]);
-            self.give(node, barter::Input::Saved { run, blob });
-        }
-    }
-
-    fn alter(&mut self, node: Node, run: RunId, change: impl FnOnce(&mut Process)) {
-        let process = self.machines[node.0].processes.get_mut(&run);
-        if let Some(due) = process.and_then(|process| process.alter(self.agenda.now(), change)) {
-            self.agenda.schedule(due, node, Event::Finish(run));
-        }
-    }
-
-    fn exit(&mut self, node: Node, run: RunId) -> Option<barter::Input> {
-        let mut process = self.machines[node.0].processes.remove(&run)?;
-        let outcome = process.exit(self.agenda.now());
-        self.stores.add(node, outcome.blobs());
-        self.agenda.notify(node, Notice::Exited(process.into()));
-        Some(barter::Input::Exited { run, outcome })
     }
 }

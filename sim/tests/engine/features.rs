@@ -228,3 +228,17 @@ fn a_job_outlasts_its_sellers_return_to_the_release_and_its_upgrade() {
     grid.succeed(job);
     grid.settle();
 }
+
+#[test]
+fn a_result_from_a_seller_that_was_given_up_is_not_taken_for_an_older_releases() {
+    let mut grid = Grid::new(1);
+    let (ada, bob) = (peer(&mut grid, "ada", 0, LATER), peer(&mut grid, "bob", 1, LATER));
+    let job = grid.submit(ada, wanting_views(Job::of(1, 20.0)));
+    grid.run_until("the task to start", |grid| grid.running(bob, job) == 1);
+    grid.tap = Some(Box::new(|_, _, _| false));
+    grid.run_for(30.0);
+    // No new offer comes before the result does.
+    grid.tap = Some(Box::new(|_, _, message| !matches!(message, Message::Discovery(_))));
+    grid.succeed(job);
+    assert_eq!((grid.starts.len(), grid.end(job)), (1, Some(&(State::Succeeded, None))));
+}

@@ -226,3 +226,53 @@ fn eight_nodes_each_submit_five_jobs_of_four_ranks_at_once() {
         grid.settle();
     }
 }
+
+/// A gang holds the free seller's two CPUs, and waits for those of one whose owner has a long task. Its turns have grown long.
+fn with_waiting_gang() -> (Grid, [Submitted; 2], Node, Node) {
+    let (mut grid, home, [free, busy]) = grid_of([2, 1]);
+    let other = grid.peer("other", 0);
+    let blocker = grid.submit(busy, Job::of(1, 1000.0));
+    let gang = grid.submit(home, Job::of(4, 10.0).ranked(1));
+    let mut held_for = 0;
+    while held_for < 40 {
+        grid.run_for(0.25);
+        held_for = if grid.barter(free).cpus().lent == 2 { held_for + 1 } else { 0 };
+    }
+    (grid, [gang, blocker], free, other)
+}
+
+#[test]
+fn other_tasks_use_the_slots_that_a_waiting_gang_holds() {
+    let (mut grid, [gang, _], free, other) = with_waiting_gang();
+    let job = grid.submit(other, Job::of(8, 0.5));
+    assert!(grid.succeed(job) < 3.0);
+    let holdings = grid.barter(free).holdings();
+    assert!(holdings.iter().any(|holding| holding.slots == 2 && holding.running == 0), "{holdings:?}");
+    grid.succeed(gang);
+    grid.settle();
+}
+
+#[test]
+fn a_task_in_a_gangs_slot_is_suspended_when_the_rank_comes_and_loses_nothing() {
+    let (mut grid, [gang, blocker], free, other) = with_waiting_gang();
+    let job = start(&mut grid, other, Job::of(2, 100.0).with(|terms| terms.copies = false), 2);
+    grid.cancel(blocker);
+    assert!(grid.run_until("the ranks to start", |grid| grid.processes_of(gang) == 4) < 0.1);
+    assert_eq!((grid.running(free, gang), grid.running(free, job)), (2, 0));
+    grid.succeed(gang);
+    assert!(grid.succeed(job) < 101.0);
+    grid.settle();
+}
+
+#[test]
+fn ranks_go_to_the_fastest_of_the_free_machines() {
+    for seed in 0..10 {
+        let mut grid = Grid::new(seed);
+        let home = grid.peer("home", 0);
+        let sellers = [1200, 3600, 1200, 3600, 1200]
+            .map(|speed| grid.peer_with("seller", 1, |spec| spec.listing.speed_mhz = speed));
+        grid.run_for(5.0);
+        let job = start(&mut grid, home, Job::of(3, 10.0).ranked(1), 3);
+        assert_eq!(sellers.map(|seller| grid.running(seller, job)), [0, 1, 0, 1, 0]);
+    }
+}

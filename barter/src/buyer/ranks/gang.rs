@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::trade::{Order, Place};
@@ -102,6 +103,16 @@ impl Gang {
             self.send(scope, to, task);
         }
         scope.job.queues.insert(QueueKind::Home, LEADER);
+    }
+
+    /// The round trip to a seller that is faster than some that it holds, and has yet to grant what it was asked for.
+    pub fn wait_for_faster(&self, view: &JobView) -> Option<Duration> {
+        let deals =
+            || Size::usable_deals(view).filter_map(|(id, deal)| Some((*id, deal, deal.listed_speed?)));
+        let slowest =
+            deals().filter(|(_, deal, _)| deal.idle() > 0).map(|(.., speed)| speed).reduce(f64::min)?;
+        let faster = deals().filter(|(_, deal, speed)| *speed > slowest && deal.wanted > deal.granted);
+        faster.map(|(seller, ..)| view.slots.round_trip(seller)).max()
     }
 
     fn held_slots(&self, view: &JobView) -> Vec<Destination> {

@@ -127,6 +127,11 @@ impl Ranks {
     fn go_on_reserving(&mut self, scope: &mut JobScope, may_start: bool, has_run_out: bool) {
         let Some(gang) = self.gangs.act_on(scope.job.id) else { return };
         if may_start && gang.size.held(&scope.view()) >= gang.size.slots() {
+            // The slots of a job that has ended come free together, and the first to be granted may be its slowest.
+            let wait = gang.wait_for_faster(&scope.view()).filter(|_| !has_run_out);
+            if wait.is_some_and(|wait| self.turns.linger(scope.context.now, wait)) {
+                return;
+            }
             self.turns.succeed(scope.job.id);
             gang.start(scope, &self.address);
         } else if has_run_out {

@@ -3,12 +3,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use potluck_proto::{JobId, Time};
 use rand::RngExt;
 
 use crate::context::{Context, is_due};
-use crate::timing::{BACK_OFF, FIRST_RESERVING, LONGEST_BACK_OFF, LONGEST_RESERVING, RESERVING};
+use crate::timing::{BACK_OFF, FIRST_RESERVING, GATHERING, LONGEST_BACK_OFF, LONGEST_RESERVING, RESERVING};
 
 /// By priority, and then by when they joined.
 type Position = (Reverse<i32>, u64);
@@ -22,6 +23,9 @@ pub struct Turns {
     current: Option<JobId>,
     /// The end of the turn, or of the back-off.
     deadline: Option<Time>,
+    /// Until when the current gang, which has enough slots, waits for faster ones.
+    lingers_until: Option<Time>,
+    wakes_at: Option<Time>,
     /// Back-offs since a turn last succeeded.
     setbacks: u32,
 }
@@ -90,7 +94,14 @@ impl Turns {
 
     /// The gang keeps its position.
     pub fn end_turn(&mut self) {
-        (self.current, self.deadline) = (None, None);
+        (self.current, self.deadline, self.lingers_until) = (None, None, None);
+    }
+
+    /// Whether the gang may still wait. It does so once in a turn.
+    pub fn linger(&mut self, now: Time, wait: Duration) -> bool {
+        let is_waiting = now < *self.lingers_until.get_or_insert(now + wait.min(GATHERING));
+        self.wakes_at = self.lingers_until.filter(|_| is_waiting);
+        is_waiting
     }
 
     pub fn succeed(&mut self, job: JobId) {
@@ -108,11 +119,12 @@ impl Turns {
 
     /// Whether the turn, or the back-off, has just run out.
     pub fn has_run_out(&mut self, now: Time) -> bool {
+        is_due(&mut self.wakes_at, now);
         is_due(&mut self.deadline, now)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.deadline
+        Time::earliest([self.deadline, self.wakes_at])
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Deal {
     pub price: Favours,
     /// The most that the seller could grant if nobody else wanted anything.
     pub capacity: u32,
+    /// For ranks, which all wait for the slowest: how fast the seller says that its processors are. Most have about 1.
+    pub listed_speed: Option<f64>,
     pub wanted: u32,
     pub granted: u32,
     pub oldest_job: Option<JobId>,

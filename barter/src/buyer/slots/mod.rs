@@ -227,7 +227,7 @@ impl Slots {
     }
 
     pub fn forget_seller(&mut self, seller: NodeId) {
-        self.sellers.forget(seller);
+        self.sellers.give_up(seller);
         let dealing = self.orders.iter().filter(|(_, open)| open.deals.contains_key(&seller));
         for id in dealing.map(|(id, _)| id).collect::<Vec<_>>() {
             if let Some(open) = change(&mut self.orders, id) {

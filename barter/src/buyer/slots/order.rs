@@ -65,6 +65,7 @@ impl OpenOrder {
             let deal = self.deals.entry(seller).or_default();
             deal.set_price(supply.price);
             (deal.capacity, deal.is_short) = (supply.capacity, is_fresh && supply.is_full);
+            deal.listed_speed = supply.speed.filter(|_| self.spec.order.gang);
             deal.signing.take_listings(machines);
         } else if machines
             .iter()

@@ -25,6 +25,8 @@ pub struct KnownSeller {
     pub heard: Time,
     pub round_trip: Duration,
     inputs: VecDeque<Hash>,
+    /// Until its next offer. Its machines are kept, as results from them may still come.
+    is_given_up: bool,
 }
 
 impl KnownSeller {
@@ -36,7 +38,7 @@ impl KnownSeller {
     }
 
     fn is_recent(&self, context: &Context) -> bool {
-        context.now - self.heard < context.stretched(OFFER_LIFE)
+        !self.is_given_up && context.now - self.heard < context.stretched(OFFER_LIFE)
     }
 }
 
@@ -53,8 +55,10 @@ impl Sellers {
         self.sellers.get_mut(&id)
     }
 
-    pub fn forget(&mut self, id: NodeId) {
-        self.sellers.remove(&id);
+    pub fn give_up(&mut self, id: NodeId) {
+        if let Some(seller) = self.sellers.get_mut(&id) {
+            (seller.is_given_up, seller.inputs) = (true, VecDeque::new());
+        }
     }
 
     pub fn recent(&self, context: &Context) -> impl Iterator<Item = (&NodeId, &KnownSeller)> {
@@ -78,11 +82,12 @@ impl Sellers {
             heard: context.now,
             round_trip: Duration::ZERO,
             inputs: VecDeque::new(),
+            is_given_up: false,
         });
         if finders.len() < seller.finders.len() || !seller.is_recent(context) {
             seller.finders = finders;
         }
-        (seller.machines, seller.heard) = (offer.machines, context.now);
+        (seller.machines, seller.heard, seller.is_given_up) = (offer.machines, context.now, false);
         context.ledger.meet(offer.seller);
         Some(seller)
     }
@@ -100,7 +105,8 @@ impl Sellers {
                 input.is_some_and(|input| self.get(id).is_some_and(|seller| seller.inputs.contains(&input)));
             let discount = if has_input { HAS_INPUT_DISCOUNT } else { 1.0 };
             // The added hundredth lets speed and reliability rank sellers that ask nothing.
-            let dearness = (deal.price.as_f64() + 0.01) * discount / (conduct.speed * conduct.reliability());
+            let speed = conduct.speed * deal.listed_speed.unwrap_or(1.0);
+            let dearness = (deal.price.as_f64() + 0.01) * discount / (speed * conduct.reliability());
             let tie = u64::from_le_bytes(std::array::from_fn(|index| id.0[index])) ^ self.salt;
             // Among equals, one that was lately full is asked last, but keeps its place while it is waited for.
             let is_awaited = deal.is_short && deal.wanted > 0;

@@ -5,6 +5,10 @@ use potluck_proto::{Favours, Feature, Listing, NodeId, printable};
 
 use super::spec::OrderSpec;
 
+/// Speeds are rounded, so that machines of one kind are equals.
+const SPEED_STEP_MHZ: u32 = 200;
+const USUAL_MHZ: f64 = 2400.0;
+
 /// What rules a machine out, whatever its size and its price.
 enum Mismatch {
     Requirement,
@@ -29,6 +33,8 @@ pub struct Supply {
     pub price: Favours,
     pub capacity: u32,
     pub is_full: bool,
+    /// Of its slowest processor that names one, against a usual one.
+    pub speed: Option<f64>,
 }
 
 /// Nothing if none of the site's machines could hold one of the order's tasks.
@@ -44,8 +50,11 @@ pub fn supply(spec: &OrderSpec, seller: NodeId, machines: &[Listing]) -> Option<
     let suitable = machines.iter().filter(|machine| mismatches(spec, machine).next().is_none());
     let capacity: u32 = suitable.clone().map(|machine| machine.lendable.fits(&order.needs)).sum();
     let is_full = suitable.clone().all(|machine| machine.free.fits(&order.needs) == 0);
+    let slowest = suitable.clone().map(|machine| machine.speed_mhz).filter(|speed| *speed > 0).min();
+    let speed = slowest
+        .map(|speed| f64::from(speed.div_ceil(SPEED_STEP_MHZ)) * f64::from(SPEED_STEP_MHZ) / USUAL_MHZ);
     let price = suitable.map(|machine| machine.price).next()?;
-    (capacity > 0).then_some(Supply { price, capacity, is_full })
+    (capacity > 0).then_some(Supply { price, capacity, is_full, speed })
 }
 
 /// Why the machine cannot run the order's tasks, in words. `is_own` if it is in the buyer's site.
