@@ -89,6 +89,14 @@ pub enum Input {
         run: RunId,
         outcome: Box<Outcome>,
     },
+    /// The run that was lined up behind this one has started. This one's `Exited` must come next.
+    NextStarted {
+        after: RunId,
+    },
+    /// It will not start, as this one takes too long or cannot be followed.
+    NextDeclined {
+        after: RunId,
+    },
     Fetched {
         errand: FetchPurpose,
         result: Result<(), String>,
@@ -160,6 +168,12 @@ pub enum Output {
         answer: ProbeAnswer,
     },
     Start {
+        run: RunId,
+        launch: Box<Launch>,
+    },
+    /// May start the moment that `after` ends, in its place. It counts as started only from `NextStarted`.
+    LineUp {
+        after: RunId,
         run: RunId,
         launch: Box<Launch>,
     },

@@ -125,6 +125,8 @@ impl Barter {
                 buyer.reconsider();
             }
             Input::Exited { run, outcome } => seller.take_exit(context, run, *outcome),
+            Input::NextStarted { after } => seller.take_next_start(context, after),
+            Input::NextDeclined { after } => seller.take_next_refusal(context, after),
             Input::Fetched { errand, result } => match errand {
                 FetchPurpose::Inputs { buyer, attempt } => {
                     seller.take_inputs(context, buyer, attempt, result)

@@ -84,6 +84,12 @@ pub enum Output {
         run: RunId,
         launch: Box<Launch>,
     },
+    /// May start the moment that `after` ends, in its place. It counts as started only from `NextStarted`.
+    LineUp {
+        after: RunId,
+        run: RunId,
+        launch: Box<Launch>,
+    },
     Steer {
         run: RunId,
         wish: Wish,
@@ -114,6 +120,7 @@ impl TryFrom<barter::Output> for Output {
             barter::Output::Learn(card) => Self::Learn(card),
             barter::Output::Probed { seller, answer } => Self::Probed { seller, answer },
             barter::Output::Start { run, launch } => Self::Start { run, launch },
+            barter::Output::LineUp { after, run, launch } => Self::LineUp { after, run, launch },
             barter::Output::Steer { run, wish } => Self::Steer { run, wish },
             barter::Output::Fetch { errand, from, attempt, blobs } => {
                 Self::Fetch { errand, from, attempt, blobs }

@@ -89,7 +89,7 @@ impl Node {
             blobs: blobs.clone(),
             program: "/proc/self/exe".into(),
         })?;
-        let copies = pool.copies();
+        let (copies, refusals) = (pool.copies(), pool.refusals());
 
         let dashboard = match &config.http.listen {
             Some(address) => Some(Dashboard::bind(&home, address, monitor::host_name()).await?),
@@ -163,7 +163,7 @@ impl Node {
         Ok(Self {
             home,
             driver,
-            inboxes: Inboxes { requests, exits, copies, events },
+            inboxes: Inboxes { requests, exits, copies, refusals, events },
             handle,
             sweeper,
             blobs,

@@ -286,6 +286,8 @@ pub const QUIC_CONNECTION_BYTES: u32 = (TRANSFERS_PER_PEER as u32 + 2) * QUIC_ST
 
 // Launcher
 
+/// How long a task that a launcher was given ahead waits for the running one.
+pub const LINE_UP_WAIT: std::time::Duration = std::time::Duration::from_millis(25);
 /// Long enough to span the gaps in a stream of tasks, short enough that an idle node is one process.
 pub const LAUNCHER_IDLE: std::time::Duration = std::time::Duration::from_secs(10);
 /// Idle launchers that stay when none of them suits the next task. Each holds a descriptor.

@@ -94,3 +94,18 @@ fn many_long_arguments_and_a_flood_of_output_arrive_whole() {
     let flood = format!("yes $(seq 9999) | head -c {bytes}");
     same(&flood, &format!("potluck run --once '{flood}'"));
 }
+
+/// Launchers are given such tasks ahead, and go on to them without a word from their node.
+#[test]
+fn very_short_tasks_each_keep_their_own_output_and_files_among_slow_and_large_ones() {
+    let script =
+        "case {} in *50) sleep 0.1;; *00) seq {}0 > {}.txt;; esac; echo {} $POTLUCK_TASK $POTLUCK_ATTEMPT";
+    for user in User::here_and_there() {
+        let printed = user.potluck(["run", "-k", "--array", "1-1500", script]).ok();
+        assert_eq!(printed.lines(), Vec::from_iter((1..=1500).map(|task| format!("{task} {task} 1"))));
+        assert_eq!(user.folder.list().len(), 15);
+        for task in (100..=1500).step_by(100) {
+            assert_eq!(user.folder.read(format!("{task}.txt")).lines().count(), 10 * task);
+        }
+    }
+}

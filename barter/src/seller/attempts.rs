@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use potluck_proto::checkpoint::{CheckpointMessage, Saved};
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::site::{Launch, Wish};
-use potluck_proto::message::trade::{AttemptReport, Host, Return, Stand, Ticket, User};
+use potluck_proto::message::site::Wish;
+use potluck_proto::message::trade::{AttemptReport, Host, Return, Stand, Ticket};
 use potluck_proto::{AttemptId, Blob, Message, NodeId, Outcome, RunId, Task, Time, limits};
 
 use super::contract::{Contract, ContractKey, Steering};
@@ -143,38 +143,53 @@ impl Attempts {
         is_chosen: impl Fn(&Slot) -> bool,
     ) {
         let (buyer, can_wait) = (contract.key.buyer, contract.has_long_queue());
-        let Some(held) = self.buyers.get_mut(&buyer) else { return };
-        let Contract { request, slots, queue, expires, member, .. } = contract;
-        let order = &request.order;
-        for slot in slots.vacant().filter(|slot| is_chosen(slot)) {
-            let ready = queue.iter().enumerate().find_map(|(index, id)| Some((index, *id, held.ready(id)?)));
-            let Some((index, attempt, (task, time))) = ready else { break };
-            let Some(units) = machines.admit(slot.booking, context.now, *expires) else { continue };
-            let Some(machine) = machines.get(slot.machine()) else { continue };
-            queue.remove(index);
-            (slot.attempt, slot.since, slot.is_unused) = (Some(attempt), context.now, false);
-            let offers_network = || {
-                machine.listing().network
-                    && context.lending.allows_network(*member, slot.machine() == context.me)
+        let chosen = contract.slots.vacant().filter(|slot| is_chosen(slot)).map(|slot| slot.booking);
+        for booking in chosen.collect::<Vec<_>>() {
+            let Some((index, task, time)) = self.first_ready(contract) else { break };
+            let attempt = contract.queue[index];
+            let Some(launch) = contract.launch(context, machines, booking, (attempt, task, time)) else {
+                continue;
             };
-            let launch = Launch {
-                buyer,
-                attempt,
-                task: task.clone(),
-                needs: order.needs.clone(),
-                units,
-                time,
-                network: order.network || (order.gang && offers_network()),
-                guest: buyer != context.me || order.user != User::Owner || task.resumes_from_foreign(),
-                at_home: buyer == context.me && slot.machine() == context.me,
+            contract.queue.remove(index);
+            contract.slots.occupy(booking, attempt, context.now);
+            let host = Host {
+                machine: booking.machine,
+                name: machines.name_of(booking.machine).unwrap_or_default(),
             };
-            let run = runs.start(slot.machine(), launch);
-            self.by_run.insert(run, (buyer, attempt));
-            let host = Host { machine: slot.machine(), name: machine.name().into() };
-            let news = TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) };
-            tell(context, buyer, news, can_wait);
-            let stage = Stage::Started { task, run, host, wish: Wish::Run };
-            held.attempts.entry(attempt).and_modify(|hosted| hosted.stage = stage);
+            self.note_start(context, (buyer, attempt), runs.start(booking.machine, launch), host, can_wait);
+        }
+    }
+
+    /// The place in the contract's queue, the task and the time limit of the first attempt that waits only for a slot.
+    pub fn first_ready(&self, contract: &Contract) -> Option<(usize, Arc<Task>, Option<Duration>)> {
+        let held = self.buyers.get(&contract.key.buyer)?;
+        contract.queue.iter().enumerate().find_map(|(index, id)| match &held.attempts.get(id)?.stage {
+            Stage::Waiting { task, time, has_inputs: true } => Some((index, task.clone(), *time)),
+            _ => None,
+        })
+    }
+
+    /// Tells the buyer too.
+    pub fn note_start(
+        &mut self,
+        context: &mut Context,
+        (buyer, attempt): (NodeId, AttemptId),
+        run: RunId,
+        host: Host,
+        can_wait: bool,
+    ) {
+        let Some(hosted) = self.get_mut(buyer, attempt) else { return };
+        let Stage::Waiting { task, .. } = &hosted.stage else { return };
+        tell(context, buyer, TradeMessage::Moved { attempt, stand: Stand::Running(host.clone()) }, can_wait);
+        hosted.stage = Stage::Started { task: task.clone(), run, host, wish: Wish::Run };
+        self.by_run.insert(run, (buyer, attempt));
+    }
+
+    /// The attempt's run and task, unless it is suspended or told to stop.
+    pub fn running(&self, buyer: NodeId, attempt: AttemptId) -> Option<(RunId, &Task)> {
+        match &self.get(buyer, attempt)?.stage {
+            Stage::Started { run, task, wish: Wish::Run, .. } => Some((*run, task)),
+            _ => None,
         }
     }
 
@@ -367,14 +382,6 @@ fn tell(context: &mut Context, buyer: NodeId, news: TradeMessage, can_wait: bool
 }
 
 impl HeldForBuyer {
-    /// The attempt's task and time limit, if it waits only for a slot.
-    fn ready(&self, attempt: &AttemptId) -> Option<(Arc<Task>, Option<Duration>)> {
-        match &self.attempts.get(attempt)?.stage {
-            Stage::Waiting { task, time, has_inputs: true } => Some((task.clone(), *time)),
-            _ => None,
-        }
-    }
-
     fn holding(&self, round: Option<u64>) -> TradeMessage {
         let attempts = self.attempts.values().map(|hosted| (hosted.ticket, hosted.stand())).collect();
         TradeMessage::Holding { round, attempts }

@@ -3,15 +3,17 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
 use potluck_proto::message::TradeMessage;
-use potluck_proto::message::site::Wish;
+use potluck_proto::message::site::{Launch, Wish};
 use potluck_proto::message::terms::SignedTerms;
-use potluck_proto::message::trade::{self, Grant, Order, OrderId, Request};
-use potluck_proto::{Amounts, AttemptId, Favours, Features, NodeId, Signature, Time, codec};
+use potluck_proto::message::trade::{self, Grant, Order, OrderId, Request, User};
+use potluck_proto::{Amounts, AttemptId, Favours, Features, NodeId, Signature, Task, Time, codec};
 use potluck_resources::reservations::Holder;
 
-use super::machines::Machines;
+use super::machines::{Booking, Machines};
 use super::matching::Matches;
 use super::slots::{Slot, Slots, Tenure};
 use crate::context::Context;
@@ -149,6 +151,32 @@ impl Contract {
     /// Whether its slots have work for some turns, so that the buyer need not hear of each task at once.
     pub fn has_long_queue(&self) -> bool {
         self.queue.len() > 2 * self.slots.all().len()
+    }
+
+    /// How to run an attempt in one of its slots. Nothing if the reservation is no longer good.
+    pub fn launch(
+        &self,
+        context: &Context,
+        machines: &mut Machines,
+        booking: Booking,
+        (attempt, task, time): (AttemptId, Arc<Task>, Option<Duration>),
+    ) -> Option<Launch> {
+        let units = machines.admit(booking, context.now, self.expires)?;
+        let (buyer, order, is_own) = (self.key.buyer, self.order(), booking.machine == context.me);
+        let machine = machines.get(booking.machine)?;
+        let offers_network =
+            || machine.listing().network && context.lending.allows_network(self.member, is_own);
+        Some(Launch {
+            buyer,
+            attempt,
+            needs: order.needs.clone(),
+            units,
+            time,
+            network: order.network || (order.gang && offers_network()),
+            guest: buyer != context.me || order.user != User::Owner || task.resumes_from_foreign(),
+            at_home: buyer == context.me && is_own,
+            task,
+        })
     }
 
     /// Whether it is a gang's, and none of its ranks has come.

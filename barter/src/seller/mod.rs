@@ -9,6 +9,7 @@
 //!   if need be.
 //! - `backfill`: which slots of waiting gangs other tasks use meanwhile.
 //! - `attempts`: the tasks and results that are held for each buyer.
+//! - `next_runs`: the attempts that launchers have been given ahead.
 //! - `probes`: which machines pass which probes.
 //! - `runs`: what attempts and probes want of the machines.
 
@@ -21,6 +22,7 @@ mod contracts;
 pub mod fixtures;
 mod machines;
 mod matching;
+mod next_runs;
 mod preemption;
 mod probes;
 mod rebalancing;
@@ -38,6 +40,7 @@ use contract::{Contract, ContractKey, Steering};
 use contracts::Contracts;
 pub use machines::SiteCpus;
 use machines::{Change, Machines};
+use next_runs::NextRuns;
 use potluck_proto::message::probe::ProbeRequest;
 use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{Host, OrderId, Request, Return, Ticket};
@@ -59,6 +62,7 @@ pub struct Seller {
     allocation: Allocation,
     backfill: Backfill,
     attempts: Attempts,
+    next_runs: NextRuns,
     probes: Probes,
     runs: Runs,
     next_heartbeat: Option<Time>,
@@ -182,6 +186,7 @@ impl Seller {
         self.steer(context, self.contracts.evictions(|contract, _| contract.key.buyer == buyer));
         self.contracts.end_leases(|contract| contract.key.buyer == buyer);
         self.attempts.forget_buyer(buyer);
+        self.next_runs.forget_buyer(buyer);
     }
 
     fn reconsider(&mut self, context: &mut Context) {
@@ -286,6 +291,9 @@ impl Seller {
         attempt: AttemptId,
         even_if_started: bool,
     ) {
+        if self.next_runs.note_withdrawal(buyer, attempt, even_if_started) {
+            return;
+        }
         if let Some(key) = self.attempts.waits_under(buyer, attempt) {
             self.contracts.dequeue(key, attempt);
             self.attempts.hand_back(context, buyer, attempt, Return::Asked);
@@ -296,7 +304,16 @@ impl Seller {
         }
     }
 
+    pub fn take_next_start(&mut self, context: &mut Context, after: RunId) {
+        self.next_runs.take_start(context, after, &mut self.contracts, &mut self.attempts, &mut self.runs);
+    }
+
+    pub fn take_next_refusal(&mut self, context: &mut Context, after: RunId) {
+        self.next_runs.take_refusal(context, after, &mut self.contracts, &mut self.attempts);
+    }
+
     pub fn take_exit(&mut self, context: &mut Context, run: RunId, mut outcome: Outcome) {
+        self.next_runs.take_exit(context, run, &mut self.contracts, &mut self.attempts);
         let started = self.attempts.started_as(run);
         let has_made_room = outcome.ending.has_made_room_for_owner();
         if has_made_room && started.as_ref().is_none_or(|started| !started.has_checkpoints) {
@@ -368,7 +385,7 @@ impl Seller {
         if context.lending.end_pauses(context.now) {
             self.contracts.outdate_targets();
         }
-        let Self { machines, contracts, allocation, backfill, attempts, runs, .. } = self;
+        let Self { machines, contracts, allocation, backfill, attempts, next_runs, runs, .. } = self;
         for steering in backfill.take_back(contracts, machines) {
             attempts.steer(context, runs, steering);
         }
@@ -389,6 +406,7 @@ impl Seller {
         for key in contracts.take_changed() {
             let Some(contract) = contracts.get_mut(key) else { continue };
             attempts.start_queued(context, contract, machines, runs, |_| true);
+            next_runs.line_up(context, contract, attempts, machines, runs);
             contract.announce(context, machines);
             for attempt in contract.take_unservable() {
                 attempts.hand_back(context, key.buyer, attempt, Return::NoSlot);

@@ -5,8 +5,22 @@ use potluck_proto::{NodeId, RunId};
 
 /// What the seller wants of one of the site's machines.
 pub enum Instruction {
-    Start { machine: NodeId, run: RunId, launch: Box<Launch> },
-    Steer { machine: NodeId, run: RunId, wish: Wish },
+    Start {
+        machine: NodeId,
+        run: RunId,
+        launch: Box<Launch>,
+    },
+    /// Only for the peer's own machine.
+    LineUp {
+        after: RunId,
+        run: RunId,
+        launch: Box<Launch>,
+    },
+    Steer {
+        machine: NodeId,
+        run: RunId,
+        wish: Wish,
+    },
 }
 
 #[derive(Default)]
@@ -21,10 +35,20 @@ impl Runs {
     }
 
     pub fn start(&mut self, machine: NodeId, launch: Launch) -> RunId {
-        self.last = self.last.wrapping_add(1);
-        let run = RunId(self.last);
+        let run = self.number();
         self.instructions.push(Instruction::Start { machine, run, launch: Box::new(launch) });
         run
+    }
+
+    pub fn line_up(&mut self, after: RunId, launch: Launch) -> RunId {
+        let run = self.number();
+        self.instructions.push(Instruction::LineUp { after, run, launch: Box::new(launch) });
+        run
+    }
+
+    fn number(&mut self) -> RunId {
+        self.last = self.last.wrapping_add(1);
+        RunId(self.last)
     }
 
     pub fn steer(&mut self, machine: NodeId, run: RunId, wish: Wish) {

@@ -100,6 +100,17 @@ impl Slots {
         self.held.push(Slot { booking, attempt: None, since, suspended: false, is_unused: true, tenure });
     }
 
+    pub fn occupy(&mut self, booking: Booking, attempt: AttemptId, now: Time) {
+        if let Some(slot) = self.held.iter_mut().find(|slot| slot.booking == booking) {
+            (slot.attempt, slot.since, slot.is_unused) = (Some(attempt), now, false);
+        }
+    }
+
+    /// Whether the machine's slots stay with the contract when their tasks end, and not for a suspended one.
+    pub fn are_kept_on(&self, machine: NodeId) -> bool {
+        !self.has_suspended(machine) && self.active(machine) <= self.target(machine)
+    }
+
     pub fn note_backfill(&mut self, booking: Booking) {
         let slot = self.held.iter_mut().find(|slot| slot.booking == booking);
         slot.into_iter().for_each(|slot| slot.tenure = Tenure::Backfilled);
@@ -167,7 +178,7 @@ impl Slots {
         let Some(index) = self.index_of(attempt) else { return false };
         let machine = self.held[index].machine();
         let is_stopgap = self.held[index].tenure == Tenure::Stopgap;
-        if is_stopgap || self.has_suspended(machine) || self.active(machine) > self.target(machine) {
+        if is_stopgap || !self.are_kept_on(machine) {
             return self.release(attempt, machines);
         }
         self.held[index].attempt = None;

@@ -144,6 +144,9 @@ impl WorkerPool {
                 Instruction::Start { machine, run, launch } if machine == context.me => {
                     context.out.push(Output::Start { run, launch });
                 }
+                Instruction::LineUp { after, run, launch } => {
+                    context.out.push(Output::LineUp { after, run, launch });
+                }
                 Instruction::Steer { machine, run, wish } if machine == context.me => {
                     context.out.push(Output::Steer { run, wish });
                 }

@@ -11,6 +11,9 @@ use crate::{Output, Remembered};
 
 /// The least time between two writes of the list.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// In a large grid every visit to a contact brings new names. A list that has so many already is saved at leisure.
+const ENOUGH_TO_REJOIN: usize = 16;
+const LEISURELY_SAVE: Duration = Duration::from_secs(600);
 /// How long contacts are asked to leave out a peer that failed.
 const AVOID_FOR: Duration = Duration::from_secs(10);
 
@@ -96,6 +99,7 @@ impl PeerList {
     }
 
     fn put(&mut self, local: &Local, card: &Card) {
+        let can_wait = self.peers.len() >= ENOUGH_TO_REJOIN && !self.peers.contains_key(&card.id);
         match self.peers.get_mut(&card.id) {
             Some(peer) if peer.card == *card => return,
             Some(peer) => (peer.card, peer.failures) = (card.clone(), 0),
@@ -108,7 +112,8 @@ impl PeerList {
                 );
             }
         }
-        self.save_at = Some(self.next_save.max(local.now));
+        let due = if can_wait { local.now + LEISURELY_SAVE } else { self.next_save.max(local.now) };
+        self.save_at = Time::earliest([self.save_at, Some(due)]);
     }
 
     fn make_room(&mut self, local: &Local) {

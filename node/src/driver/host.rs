@@ -1,5 +1,6 @@
 //! This machine as a place where tasks run: what it has to offer, and the launchers of its runs.
 
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -20,11 +21,13 @@ use crate::ranks;
 pub struct Host {
     machine: Machine,
     pool: Pool,
+    /// By the run that each may follow.
+    lined_up: HashMap<RunId, (RunId, Launch)>,
 }
 
 impl Host {
     pub fn new(machine: Machine, pool: Pool) -> Self {
-        Self { machine, pool }
+        Self { machine, pool, lined_up: HashMap::new() }
     }
 
     /// Applies the owner's terms, and tries the sandbox.
@@ -54,17 +57,6 @@ impl Host {
         view: Option<(u64, Arc<View>)>,
         channel: Option<OwnedFd>,
     ) {
-        let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
-        let mut env = variables(&launch, &profile.card.name);
-        env.extend(unit_variables(&launch.units));
-        // A task that asked for no GPU sees none. That is not for rank 0, which could not ask.
-        let gpus = (hands_out_gpus && launch.needs.cpus > 0).then(|| {
-            let held = launch.units.iter().find(|(name, _)| name == GPUS).map_or(&[][..], |(_, units)| units);
-            let is_confined = launch.guest && self.pool.hosting().isolation != Isolation::Off;
-            self.machine.gpus().grant(held, is_confined)
-        });
-        let Grant { devices: gpu_devices, env: gpu_variables } = gpus.unwrap_or_default();
-        env.extend(gpu_variables);
         let keys = launch.task.turn().map(|turn| TurnKeys {
             // An interpreter has learnt its GPUs from its variables.
             interpreter: Hash::of(&codec::encode(&(
@@ -76,6 +68,41 @@ impl Host {
             job: Hash::of(&codec::encode(&(launch.buyer, launch.attempt.job))),
             host: profile.card.name.clone(),
         });
+        let launch = self.for_launcher(profile, launch);
+        match (keys, view, channel) {
+            (Some(keys), view, Some(channel)) => {
+                self.pool.start_turn(run, launch, keys, view.map(|(_, view)| view), channel)
+            }
+            (_, Some(view), channel) => self.pool.start_in_view(run, launch, view, channel),
+            (_, None, Some(channel)) => self.pool.start_rank(run, launch, channel),
+            (_, None, None) => self.pool.start(run, launch),
+        }
+    }
+
+    /// Returns false if the launcher of `after` cannot take it.
+    pub fn line_up(&mut self, profile: &Profile, after: RunId, run: RunId, launch: Launch) -> bool {
+        let is_taken = self.pool.line_up(after, run, self.for_launcher(profile, launch.clone()));
+        self.lined_up.extend(is_taken.then_some((after, (run, launch))));
+        is_taken
+    }
+
+    /// The run that has started in place of one that has ended, if any.
+    pub fn take_follower(&mut self, ended: RunId) -> Option<(RunId, Launch)> {
+        self.lined_up.remove(&ended).filter(|_| self.pool.was_followed(ended))
+    }
+
+    fn for_launcher(&self, profile: &Profile, launch: Launch) -> launcher::Launch {
+        let hands_out_gpus = profile.config.resources.counted.contains_key(GPUS);
+        let mut env = variables(&launch, &profile.card.name);
+        env.extend(unit_variables(&launch.units));
+        // A task that asked for no GPU sees none. That is not for rank 0, which could not ask.
+        let gpus = (hands_out_gpus && launch.needs.cpus > 0).then(|| {
+            let held = launch.units.iter().find(|(name, _)| name == GPUS).map_or(&[][..], |(_, units)| units);
+            let is_confined = launch.guest && self.pool.hosting().isolation != Isolation::Off;
+            self.machine.gpus().grant(held, is_confined)
+        });
+        let Grant { devices: gpu_devices, env: gpu_variables } = gpus.unwrap_or_default();
+        env.extend(gpu_variables);
         let Launch { mut task, needs, time, network, guest, at_home, .. } = launch;
         if task.checkpointing().is_some()
             && let Some(terms) = Arc::make_mut(&mut task).checkpointing_mut()
@@ -87,7 +114,7 @@ impl Host {
         let home = (at_home && !guest).then(|| task.home.clone());
         // Rank 0 reserves nothing, but has the limits of a task with one CPU.
         let needs = Amounts { cpus: needs.cpus.max(1), ..needs };
-        let launch = launcher::Launch {
+        launcher::Launch {
             task,
             home,
             env,
@@ -98,14 +125,6 @@ impl Host {
             is_attached: false,
             network,
             gpu_devices,
-        };
-        match (keys, view, channel) {
-            (Some(keys), view, Some(channel)) => {
-                self.pool.start_turn(run, launch, keys, view.map(|(_, view)| view), channel)
-            }
-            (_, Some(view), channel) => self.pool.start_in_view(run, launch, view, channel),
-            (_, None, Some(channel)) => self.pool.start_rank(run, launch, channel),
-            (_, None, None) => self.pool.start(run, launch),
         }
     }
 

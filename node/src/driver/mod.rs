@@ -89,6 +89,8 @@ pub struct Inboxes {
     pub requests: Requests,
     pub exits: UnboundedReceiver<(RunId, Outcome)>,
     pub copies: UnboundedReceiver<SavedCopy>,
+    /// The runs whose launchers will not start what was lined up behind them.
+    pub refusals: UnboundedReceiver<RunId>,
     pub events: Option<Receiver<Event>>,
 }
 
@@ -213,11 +215,12 @@ impl Driver {
             if let Some(deadline) = deadline.filter(|deadline| *deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
-            let Inboxes { requests, exits, copies, events } = &mut inboxes;
+            let Inboxes { requests, exits, copies, refusals, events } = &mut inboxes;
             tokio::select! {
                 Some(envelope) = requests.recv() => self.take_envelope(envelope),
                 Some((run, outcome)) = exits.recv() => self.take_exit(run, outcome),
                 Some(copy) = copies.recv() => self.engine.handle(barter::Input::Saved { run: copy.run, blob: copy.blob }),
+                Some(after) = refusals.recv() => self.engine.handle(barter::Input::NextDeclined { after }),
                 Some(event) = async { events.as_mut()?.recv().await } => self.take_event(event),
                 _ = samples.tick() => {
                     self.describe_machine();
@@ -454,6 +457,10 @@ impl Driver {
             let fault = Ending::HostFault(self.room.lack().unwrap_or_default());
             outcome = Outcome { usage: outcome.usage, ..Outcome::bare(fault) };
         }
+        if let Some((follower, launch)) = self.host.take_follower(run) {
+            self.engine.handle(barter::Input::NextStarted { after: run });
+            self.note_start(follower, &launch);
+        }
         self.project_views.leave(run);
         self.lender.guests.note_end(run, &outcome);
         self.host.count_run(&outcome);
@@ -483,6 +490,11 @@ impl Driver {
                     self.searches.add_verdicts(FindId(answer.id), (seller, answer.verdicts));
                 }
                 Output::Start { run, launch } => self.start(run, *launch),
+                Output::LineUp { after, run, launch } => {
+                    if !self.host.line_up(&self.profile, after, run, *launch) {
+                        self.engine.handle(barter::Input::NextDeclined { after });
+                    }
+                }
                 Output::Steer { run, wish } => {
                     self.lender.guests.note_wish(run, wish);
                     self.host.steer(run, wish);
@@ -527,11 +539,15 @@ impl Driver {
         grid.send(to, message);
     }
 
-    fn start(&mut self, run: RunId, launch: Launch) {
-        self.spent_blocks.note_start(run, &launch);
-        if let Some(member) = self.acquaintances().guest_of(run, &launch) {
-            self.lender.guests.note_start(run, &launch, member);
+    fn note_start(&mut self, run: RunId, launch: &Launch) {
+        self.spent_blocks.note_start(run, launch);
+        if let Some(member) = self.acquaintances().guest_of(run, launch) {
+            self.lender.guests.note_start(run, launch, member);
         }
+    }
+
+    fn start(&mut self, run: RunId, launch: Launch) {
+        self.note_start(run, &launch);
         let channel = match launch.task.turn() {
             Some(turn) => self.turns.connect(&self.engine.inner, &launch, turn).map(Some),
             None => self.ranks.connect(&self.engine.inner, run, &launch),

@@ -127,6 +127,8 @@ impl Connection {
         socket.write_all(&codec::frame(setup)?).await?;
         let (mut mount, mut task) = (self.serve_view(socket.get_ref()).await?, None);
         let mut is_saving = false;
+        // Orders that can wait for the next, and so spare the launcher a wake-up.
+        let mut unsent = Vec::new();
         // The owner's own interpreter stays for as long as its caller does.
         let idle_limit = match turns {
             Some(_) if setup.role.yields => limits::INTERPRETER_IDLE,
@@ -136,6 +138,7 @@ impl Connection {
         loop {
             tokio::select! {
                 order = self.inbox.recv() => match order {
+                    Some(order @ Order::Acknowledge) => unsent.extend(codec::frame(&order)?),
                     // If the launcher has quit, its last update is still there to be read.
                     Some(mut order) => {
                         match &order {
@@ -144,7 +147,8 @@ impl Connection {
                             Order::Stop | Order::Evict(_) if task.is_some() => mount.iter().for_each(Mount::stop),
                             _ => {}
                         }
-                        let _ = socket.write_all(&codec::frame(&order)?).await;
+                        unsent.extend(codec::frame(&order)?);
+                        let _ = socket.write_all(&std::mem::take(&mut unsent)).await;
                         if let (Order::Start { turn: Some(parts), .. }, Some(turns)) = (order, turns) {
                             turns.hand_over(parts, mount.as_mut()).await?;
                         }
@@ -162,6 +166,8 @@ impl Connection {
                         Update::Saved(blob) => self.take_in_copy(blob, mount.as_ref()).await,
                         Update::Stuck => mount.iter().for_each(Mount::abandon),
                         Update::Dismissed => self.roster.lock().retire_if_idle(self.number),
+                        Update::Declined => self.roster.lock().note_declined(self.number),
+                        Update::WentOn(outcome) => self.roster.lock().go_on(self.number, *outcome),
                         Update::Ended { mut outcome, reusable } => {
                             if let Some((mount, terms)) = mount.as_ref().zip(task.take().as_deref().and_then(Task::view)) {
                                 // What was saved after a signal may show a read that failed. Any other copy is older than that.

@@ -19,6 +19,7 @@ mod gather;
 mod leftovers;
 mod locale;
 mod measure;
+mod next_task;
 mod orders;
 mod outside;
 mod pace;

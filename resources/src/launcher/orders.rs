@@ -1,4 +1,4 @@
-//! What the node and a launcher tell each other. Each `Start` is answered by one `Ended`.
+//! What the node and a launcher tell each other. Each task that starts is answered by one `Ended` or `WentOn`.
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -127,7 +127,7 @@ pub struct TurnParts {
     pub view: Option<Arc<View>>,
 }
 
-/// Orders name no task: one that comes too late finds the launcher idle, and is ignored.
+/// Orders name no task: one that comes too late finds the launcher idle or awaiting `Acknowledge`, and is ignored.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// `ceiling` bounds a task that stated no need.
@@ -137,6 +137,13 @@ pub enum Order {
         #[serde(skip)]
         turn: Option<TurnParts>,
     },
+    /// To start the moment that the running task ends, if that is soon.
+    LineUp {
+        launch: Box<Launch>,
+        ceiling: Space,
+    },
+    /// The node knows that such a task has started, so later orders are for it.
+    Acknowledge,
     Stop,
     /// As `Stop`, once the task has had its grace to save a checkpoint.
     Save,
@@ -160,6 +167,10 @@ pub enum Update {
     Stuck,
     /// Between two turns: its caller has gone, so it is of no more use.
     Dismissed,
+    /// The task that was lined up will not start.
+    Declined,
+    /// The task that was lined up starts now. The one before has set no file aside.
+    WentOn(Box<Outcome>),
     /// A launcher that is not `reusable` quits after this.
     Ended {
         outcome: Box<Outcome>,

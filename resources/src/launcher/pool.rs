@@ -20,7 +20,7 @@ use super::orders::{Eviction, Launch, Order, Role, Space, Store, TurnParts};
 use super::paths::bytes;
 use super::policy::{self, Hosting, Policy, PoolSettings};
 use super::pressure::Budget;
-use super::roster::{Handle, Roster, SavedCopy, SharedRoster};
+use super::roster::{Handle, LinedUp, Roster, SavedCopy, SharedRoster};
 use super::{cgroup, folder};
 use crate::gpus::Grant;
 use crate::sandbox::Isolation;
@@ -129,6 +129,30 @@ impl Pool {
 
     pub fn start(&mut self, run: RunId, launch: Launch) {
         self.assign(run, launch, None, None);
+    }
+
+    /// Lets the launcher of `after` start a plain task the moment that its own ends. Returns false if it cannot. If
+    /// it does, [`Self::was_followed`] says so and the run has an outcome like any other.
+    pub fn line_up(&mut self, after: RunId, run: RunId, launch: Launch) -> bool {
+        let role = self.policy.role(&launch, None, &self.hosting.isolation, &self.settings);
+        let mut roster = self.roster.lock();
+        let ceiling = roster.pressure.ceiling(launch.guest);
+        let suits = |handle: &&mut Handle| handle.next.is_none() && role.as_ref() == Ok(&handle.role);
+        let Some(handle) = roster.busy.get_mut(&after).filter(suits) else { return false };
+        handle.next = Some(LinedUp { run, needs: launch.needs.clone(), guest: launch.guest });
+        handle.orders.send(Order::LineUp { launch: launch.into(), ceiling }).is_ok()
+    }
+
+    /// From now on, the runs that take too long for what was lined up behind them to start.
+    pub fn refusals(&mut self) -> UnboundedReceiver<RunId> {
+        let (sender, refusals) = unbounded_channel();
+        self.roster.lock().refusals = Some(sender);
+        refusals
+    }
+
+    /// For a run whose outcome has come: whether the one that was lined up behind it has started. Ask once.
+    pub fn was_followed(&mut self, run: RunId) -> bool {
+        self.roster.lock().followed.remove(&run)
     }
 
     /// The task inherits `channel` from a launcher of its own, which closes it by ending with the task.
@@ -309,6 +333,7 @@ impl Pool {
             cpu: Duration::ZERO,
             last_used: Instant::now(),
             grace: None,
+            next: None,
         }
     }
 }

@@ -50,6 +50,10 @@ impl Pressure {
     pub fn admit(&mut self, run: RunId, needs: &Amounts, guest: bool) -> Space {
         let (stated, held) = (Space::of(needs), Space::default());
         self.claims.insert(run, Claim { guest, cpus: needs.cpus.max(1), stated, held, evicted: false });
+        self.ceiling(guest)
+    }
+
+    pub fn ceiling(&self, guest: bool) -> Space {
         self.budget(guest).space
     }
 

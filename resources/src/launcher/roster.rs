@@ -1,13 +1,13 @@
 //! Which launcher does what: the state that the pool shares with its launchers' connections.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use potluck_proto::message::tail::Printed;
-use potluck_proto::{Blob, Outcome, RunId, limits};
+use potluck_proto::{Amounts, Blob, Outcome, RunId, limits};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
@@ -32,6 +32,21 @@ pub struct Handle {
     pub last_used: Instant,
     /// How long its idle interpreter may keep its memory from other tasks. With nothing, there is no limit.
     pub grace: Option<Duration>,
+    pub next: Option<LinedUp>,
+}
+
+impl Handle {
+    /// With nothing left of its last task.
+    fn cleared(self) -> Self {
+        Self { readers: VecDeque::new(), cpu: Duration::ZERO, last_used: Instant::now(), next: None, ..self }
+    }
+}
+
+/// The run that a launcher may start when its task ends.
+pub struct LinedUp {
+    pub run: RunId,
+    pub needs: Amounts,
+    pub guest: bool,
 }
 
 /// A copy of the checkpoint of a run that goes on. It stays in the store for as long as this does.
@@ -51,6 +66,10 @@ pub struct Roster {
     /// The files of outcomes that have been reported, and that the node has yet to take up.
     pub outputs: HashMap<RunId, Pins>,
     pub copies: Option<UnboundedSender<SavedCopy>>,
+    /// Gets the runs whose launchers will not start what was lined up behind them.
+    pub refusals: Option<UnboundedSender<RunId>>,
+    /// The reported runs whose launchers did, until the node has asked.
+    pub followed: HashSet<RunId>,
     pub pressure: Pressure,
     work: PathBuf,
     /// Made when a task first holds enough to matter.
@@ -60,8 +79,20 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(work: PathBuf, outcomes: UnboundedSender<(RunId, Outcome)>) -> Self {
-        let (busy, idle, outputs, pressure, monitor, sampled) = Default::default();
-        Self { busy, idle, outcomes, outputs, copies: None, pressure, work, monitor, sampled }
+        let (busy, idle, outputs, followed, pressure, monitor, sampled) = Default::default();
+        Self {
+            busy,
+            idle,
+            outcomes,
+            outputs,
+            copies: None,
+            refusals: None,
+            followed,
+            pressure,
+            work,
+            monitor,
+            sampled,
+        }
     }
 
     pub fn pin_outputs(&mut self, launcher: u64, pins: Pins) {
@@ -70,14 +101,29 @@ impl Roster {
 
     pub fn finish(&mut self, launcher: u64, outcome: Outcome, reusable: bool) {
         let Some(run) = self.run_of(launcher) else { return };
-        let handle = self.busy.remove(&run).map(|handle| Handle {
-            readers: VecDeque::new(),
-            cpu: Duration::ZERO,
-            last_used: Instant::now(),
-            ..handle
-        });
-        self.idle.extend(handle.filter(|_| reusable));
+        self.idle.extend(self.busy.remove(&run).filter(|_| reusable).map(Handle::cleared));
         self.report(run, outcome);
+    }
+
+    /// The launcher's task has ended, and the one that was lined up has started.
+    pub fn go_on(&mut self, launcher: u64, outcome: Outcome) {
+        let Some((ended, mut handle)) = self.run_of(launcher).and_then(|run| self.busy.remove_entry(&run))
+        else {
+            return;
+        };
+        self.report(ended, outcome);
+        if let Some(LinedUp { run, needs, guest }) = handle.next.take() {
+            self.followed.insert(ended);
+            self.pressure.admit(run, &needs, guest);
+            let _ = handle.orders.send(Order::Acknowledge);
+            self.busy.insert(run, handle.cleared());
+        }
+    }
+
+    pub fn note_declined(&self, launcher: u64) {
+        if let Some((refusals, run)) = self.refusals.as_ref().zip(self.run_of(launcher)) {
+            let _ = refusals.send(run);
+        }
     }
 
     pub fn report_copy(&self, launcher: u64, blob: Blob, pins: Pins) {

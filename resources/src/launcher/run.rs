@@ -25,7 +25,8 @@ use super::enforce::Enforcer;
 use super::folder::Slot;
 use super::gather::Gathering;
 use super::locale::Locales;
-use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup};
+use super::next_task::NextTask;
+use super::orders::{CHANNEL_DESCRIPTOR, Launch, Setup, Space};
 use super::paths::{bytes, path};
 use super::priority::{Priority, ThreadCount};
 use super::project::{Handover, OBJECTS, ProjectRoot};
@@ -60,6 +61,7 @@ pub struct Launcher {
     last_program: Cell<Option<FoundProgram>>,
     thread_count: ThreadCount,
     buffer: Vec<u8>,
+    next: NextTask,
 }
 
 pub struct Start<'a> {
@@ -138,6 +140,7 @@ impl Launcher {
             last_program: Cell::default(),
             thread_count: ThreadCount::default(),
             buffer: vec![0; BUFFER_BYTES],
+            next: NextTask::default(),
         })
     }
 
@@ -148,6 +151,12 @@ impl Launcher {
         }
         self.slot.clear(self.sandbox.is_some() || self.project.is_some())
             && self.project.as_mut().is_none_or(|it| it.clear().is_ok())
+    }
+
+    /// The task that was lined up behind the one that has ended, if it may start now. The node takes in all that has been
+    /// set aside as that of the ended task, so there must be nothing.
+    pub fn take_next(&mut self, ended: &Outcome, reusable: bool) -> Option<(Box<Launch>, Space)> {
+        self.next.take(|| reusable && ended.blobs().next().is_none() && !self.blobs.has_files_aside())
     }
 
     /// Notes a program or a library that the task's output shows this machine to lack.
@@ -406,7 +415,9 @@ impl Launcher {
             &mut self.buffer,
         )
         .with_checkpoints(checkpointer.filter(|_| !launch.is_attached));
-        let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals)? else { return Ok(None) };
+        let Some((mut outcome, leftovers)) = supervisor.run_launcher(node, signals, &mut self.next)? else {
+            return Ok(None);
+        };
         if outcome.succeeded() {
             feeding.map_or(Ok(()), Feeding::finish)?;
             if let Some(reads) = self.tracer.as_ref().and_then(Tracer::finish) {

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::calls::Turns;
-use super::orders::{Order, Setup, Update};
+use super::orders::{Launch, Order, Setup, Space, Update};
 use super::paths::path;
 use super::project::{self, Handover};
 use super::run::{Launcher, Start};
@@ -85,47 +85,59 @@ fn work(
     node: &mut UnixStream,
     signals: &Signals,
 ) -> io::Result<()> {
+    let fault = |error: &io::Error| (Outcome::bare(Ending::HostFault(error.to_string())), false);
+    let mut next = None;
+    loop {
+        let task = match next.take() {
+            None => await_start(&mut turns, node, signals)?,
+            lined_up => lined_up,
+        };
+        let Some((launch, ceiling)) = task else { return Ok(()) };
+        let start = Start { launch: &launch, limits: Limits::new(&launch.needs, ceiling), node, signals };
+        let ran = match (&mut launcher, &mut turns) {
+            (Ok(launcher), Some(turns)) => {
+                turns.run(launcher, start).map(|outcome| Some((outcome?, turns.has_caller())))
+            }
+            (Ok(launcher), None) => launcher.run(start).map(|outcome| {
+                let mut outcome = outcome?;
+                launcher.note_complaints(&launch, &mut outcome);
+                let reusable = launcher.clear() && launch.task.seat.is_none();
+                next = launcher.take_next(&outcome, reusable);
+                Some((outcome, reusable))
+            }),
+            (Err(error), _) => Ok(Some(fault(error))),
+        };
+        let Some((outcome, reusable)) = ran.unwrap_or_else(|error| Some(fault(&error))) else {
+            return Ok(());
+        };
+        let update = match next {
+            Some(_) => Update::WentOn(outcome.into()),
+            None => Update::Ended { outcome: outcome.into(), reusable },
+        };
+        if codec::write_frame(node, &update).is_err() || !reusable {
+            return Ok(());
+        }
+    }
+}
+
+/// With nothing, the launcher must quit.
+fn await_start(
+    turns: &mut Option<Turns>,
+    node: &mut UnixStream,
+    signals: &Signals,
+) -> io::Result<Option<(Box<Launch>, Space)>> {
     loop {
         turns.iter_mut().try_for_each(|turns| turns.idle(node, signals))?;
         let mut waits = [PollFd::new(node, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
         let [ordered, signalled] = waits.map(|wait| !wait.revents().is_empty());
         if signalled && signals.ask_to_quit() {
-            return Ok(());
+            return Ok(None);
         }
-        if !ordered {
-            continue;
-        }
-        let (outcome, reusable) = match (codec::read_frame(node), &mut launcher) {
-            (Ok(Order::Start { launch, ceiling, .. }), Ok(launcher)) => {
-                let start =
-                    Start { launch: &launch, limits: Limits::new(&launch.needs, ceiling), node, signals };
-                let outcome = match &mut turns {
-                    Some(turns) => turns.run(launcher, start),
-                    None => launcher.run(start),
-                };
-                match outcome {
-                    Ok(Some(outcome)) if turns.is_some() => {
-                        (outcome, turns.as_ref().is_some_and(Turns::has_caller))
-                    }
-                    Ok(Some(mut outcome)) => {
-                        launcher.note_complaints(&launch, &mut outcome);
-                        (outcome, launcher.clear() && launch.task.seat.is_none())
-                    }
-                    Ok(None) => return Ok(()),
-                    Err(error) => (Outcome::bare(Ending::HostFault(error.to_string())), false),
-                }
-            }
-            (Ok(Order::Start { .. }), Err(error)) => {
-                (Outcome::bare(Ending::HostFault(error.to_string())), false)
-            }
-            (Ok(_), _) => continue,
-            (Err(_), _) => return Ok(()),
-        };
-        if codec::write_frame(node, &Update::Ended { outcome: outcome.into(), reusable }).is_err()
-            || !reusable
-        {
-            return Ok(());
+        match ordered.then(|| codec::read_frame(node)) {
+            Some(Ok(Order::Start { launch, ceiling, .. })) => return Ok(Some((launch, ceiling))),
+            Some(Err(_)) => return Ok(None),
+            _ => {}
         }
     }
 }

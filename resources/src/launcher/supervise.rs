@@ -20,6 +20,7 @@ use super::capture::Capture;
 use super::checkpoint::{Checkpointer, News};
 use super::enforce::Enforcer;
 use super::leftovers::{self, Leftovers};
+use super::next_task::NextTask;
 use super::orders::{Order, Update};
 use super::pace::Pace;
 use super::signals::Signals;
@@ -104,8 +105,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         mut self,
         node: &mut UnixStream,
         signals: &Signals,
+        next: &mut NextTask,
     ) -> io::Result<Option<(Outcome, Option<Leftovers>)>> {
-        let ending = self.watch(node, signals);
+        let ending = self.watch(node, signals, next);
         let wall = self.pace.elapsed();
         if let Some(checkpointer) = self.checkpointer.as_mut().filter(|_| self.reaper.reap()) {
             checkpointer.note_kill();
@@ -149,9 +151,14 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         )))
     }
 
-    fn watch(&mut self, node: &mut UnixStream, signals: &Signals) -> io::Result<Option<Ending>> {
+    fn watch(
+        &mut self,
+        node: &mut UnixStream,
+        signals: &Signals,
+        next: &mut NextTask,
+    ) -> io::Result<Option<Ending>> {
         loop {
-            let [ordered, signalled, printed @ ..] = self.wait(node, signals)?;
+            let [ordered, signalled, printed @ ..] = self.wait(node, signals, next)?;
             for (stream, _) in self.streams.iter_mut().zip(printed).filter(|(_, printed)| *printed) {
                 self.enforcer.count_printed(stream.take(self.buffer)?);
             }
@@ -164,8 +171,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     return Ok(self.reaper.status.map(ending_of));
                 }
             }
-            if ordered {
-                match codec::read_frame(node) {
+            let order = ordered.then(|| codec::read_frame(node).map(|order| next.screen(order)).transpose());
+            if let Some(order) = order.flatten() {
+                match order {
                     Ok(Order::Save) if self.checkpointer.is_some() => self.interrupt(Ending::Stopped),
                     Ok(Order::Stop | Order::Save) => return Ok(Some(Ending::Stopped)),
                     Ok(Order::Evict(eviction)) => {
@@ -184,9 +192,12 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                         let printed = [0, 1].map(|index| self.streams[index].capture.peek(from[index]));
                         codec::write_frame(node, &Update::Printed(printed))?;
                     }
-                    Ok(Order::Start { .. }) | Err(_) => return Ok(None),
+                    Ok(Order::Start { .. } | Order::LineUp { .. } | Order::Acknowledge) | Err(_) => {
+                        return Ok(None);
+                    }
                 }
             }
+            next.decline_if_late(node, self.pace.elapsed())?;
             if let Err(reason) = self.enforcer.check(self.reaper.cpu) {
                 return Ok(Some(Ending::OverLimit(reason)));
             }
@@ -216,8 +227,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     }
 
     /// Which of the node, the signals, stdout and stderr have something to read.
-    fn wait(&self, node: &UnixStream, signals: &Signals) -> io::Result<[bool; 4]> {
-        let timeout = Timespec::try_from(self.next_check()).map_err(io::Error::other)?;
+    fn wait(&self, node: &UnixStream, signals: &Signals, next: &NextTask) -> io::Result<[bool; 4]> {
+        let timeout = Timespec::try_from(self.next_check().min(next.next_check(self.pace.elapsed())))
+            .map_err(io::Error::other)?;
         let mut waits = [
             PollFd::new(node, PollFlags::IN),
             PollFd::new(signals, PollFlags::IN),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use potluck_engine::barter::Input;
-use potluck_proto::RunId;
 use potluck_proto::message::site::{Launch, Wish};
+use potluck_proto::{RunId, limits};
 use rand_chacha::ChaCha8Rng;
 
 use super::agenda::{Agenda, Event};
@@ -49,6 +49,15 @@ impl Host<'_> {
         self.agenda.notify(self.node, Notice::Running(run));
     }
 
+    /// A real launcher waits to see whether its task is short.
+    pub fn line_up(&mut self, after: RunId, run: RunId, launch: Box<Launch>) {
+        let soon = self.agenda.now() + limits::LINE_UP_WAIT;
+        match self.process(after).filter(|process| process.is_due(soon)) {
+            Some(process) => process.next = Some((run, launch)),
+            None => self.agenda.post(limits::LINE_UP_WAIT, self.node, Input::NextDeclined { after }),
+        }
+    }
+
     pub fn set_pace(&mut self, run: RunId, pace: f64) {
         if self.process(run).is_some_and(|process| process.pace != pace) {
             self.alter(run, |process| process.pace = pace);
@@ -56,6 +65,9 @@ impl Host<'_> {
     }
 
     pub fn steer(&mut self, run: RunId, wish: Wish) {
+        if self.process(run).and_then(|process| process.next.take()).is_some() {
+            self.agenda.post(Duration::ZERO, self.node, Input::NextDeclined { after: run });
+        }
         self.alter(run, |process| match wish {
             Wish::Stop => process.stop(),
             _ => process.is_suspended = wish == Wish::Suspend,
@@ -84,7 +96,18 @@ impl Host<'_> {
         })
     }
 
-    pub fn finish(&mut self, run: RunId) -> Option<Input> {
+    pub fn finish(&mut self, run: RunId) -> Vec<Input> {
+        let now = self.agenda.now();
+        let next = self.process(run).filter(|it| it.is_due(now)).and_then(|process| process.next.take());
+        let exited = self.exit_if_done(run);
+        let started = next.map(|(next, launch)| {
+            self.launch(next, launch);
+            Input::NextStarted { after: run }
+        });
+        started.into_iter().chain(exited).collect()
+    }
+
+    fn exit_if_done(&mut self, run: RunId) -> Option<Input> {
         let (now, peers) = (self.agenda.now(), Peers { machines: self.machines, endpoints: self.endpoints });
         let process = self.machines[self.node.0].processes.get(&run).filter(|it| it.is_due(now))?;
         let launch = &process.launch;

@@ -630,6 +630,7 @@ impl World {
                 services.publish(&mut network, node, listing);
             }
             Output::Start { run, launch } => self.host(node).launch(run, launch),
+            Output::LineUp { after, run, launch } => self.host(node).line_up(after, run, launch),
             Output::Steer { run, wish } => self.host(node).steer(run, wish),
             Output::Fetch { errand, from, attempt, blobs } => {
                 let fetch = Fetch { purpose: errand, from, attempt, blobs, began: self.now() };
@@ -722,8 +723,12 @@ impl World {
         Host { node, machines, endpoints, agenda, stores, submissions, rng }
     }
 
-    fn on_host(&mut self, node: Node, work: impl FnOnce(&mut Host) -> Option<barter::Input>) {
-        if let Some(input) = work(&mut self.host(node)) {
+    fn on_host<I: IntoIterator<Item = barter::Input>>(
+        &mut self,
+        node: Node,
+        work: impl FnOnce(&mut Host) -> I,
+    ) {
+        for input in work(&mut self.host(node)) {
             self.give(node, input);
         }
     }

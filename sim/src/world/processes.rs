@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use potluck_proto::message::site::Launch;
-use potluck_proto::{Blob, Ending, Hash, Outcome, Time};
+use potluck_proto::{Blob, Ending, Hash, Outcome, RunId, Time};
 
 /// What a task with checkpoints takes to save one when it is stopped, and again to load it.
 const SAVING: Duration = Duration::from_secs(10);
@@ -27,6 +27,8 @@ pub struct Process {
     pub ending: Ending,
     /// The seconds of work that it does in a second.
     pub(super) pace: f64,
+    /// The run that starts when it ends.
+    pub(super) next: Option<(RunId, Box<Launch>)>,
     busy: f64,
     scripted: Option<Box<Outcome>>,
     work_left: Duration,
@@ -54,6 +56,7 @@ impl Process {
             ran: Duration::ZERO,
             ending: course.ending,
             pace: 0.0,
+            next: None,
             busy: course.busy,
             scripted: course.outcome,
             work_left: done.map_or(course.work, |done| course.work.saturating_sub(done) + SAVING),

@@ -240,5 +240,6 @@ fn a_result_from_a_seller_that_was_given_up_is_not_taken_for_an_older_releases()
     // No new offer comes before the result does.
     grid.tap = Some(Box::new(|_, _, message| !matches!(message, Message::Discovery(_))));
     grid.succeed(job);
-    assert_eq!((grid.starts.len(), grid.end(job)), (1, Some(&(State::Succeeded, None))));
+    let remarks = grid.end(job).unwrap().1.as_deref().unwrap().trim();
+    assert_eq!((grid.starts.len(), remarks), (1, "tasks moved away from bob: it stopped answering"));
 }

@@ -21,5 +21,6 @@ mod replicas;
 mod restores;
 mod scheduling;
 mod sharing;
+mod short_tasks;
 mod sites;
 mod stalls;

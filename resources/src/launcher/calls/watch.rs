@@ -248,7 +248,9 @@ impl<'a> Watch<'a> {
             Ok(Order::Resume) => self.pace.resume(),
             // What calls print goes to their caller.
             Ok(Order::Peek(_)) => codec::write_frame(self.start.node, &Update::Printed(Default::default()))?,
-            Ok(Order::Start { .. }) | Err(_) => return Ok(Err(Break::Quit)),
+            Ok(Order::Start { .. } | Order::LineUp { .. } | Order::Acknowledge) | Err(_) => {
+                return Ok(Err(Break::Quit));
+            }
         }
         Ok(Ok(()))
     }
