@@ -204,7 +204,10 @@ impl Discovery {
                 self.republish();
             }
             ServiceEvent::Located { key, closest } => index.located(local, key, closest),
-            ServiceEvent::Met(card) => index.met(local, gossip, &card),
+            ServiceEvent::Met(card) => {
+                gossip.heard_from(card.id);
+                index.met(local, gossip, &card);
+            }
             ServiceEvent::Heard { ticket, from, listing } => {
                 let pass_on = self.throttle.admits(local.now, from)
                     && gossip.heard(local, &membership.links, from, listing);

@@ -228,8 +228,8 @@ pub const UDP_REFUSAL_MILLIS: u64 = 50;
 pub const PORT_RELEASE_MILLIS: u64 = 1000;
 /// A cable that is plugged in brings an address to life, and libp2p reports no event for it.
 pub const INTERFACE_CHECK_SECONDS: u64 = 10;
-/// A connection that has carried a message stays open for one to two of these.
-pub const IDLE_SECONDS: u64 = 120;
+/// A connection that has carried a message stays open for one to two of these, which spans the renewal of a listing.
+pub const IDLE_SECONDS: u64 = 400;
 /// It then closes once it has had no stream for this long, as one does that served only a walk of Kademlia.
 pub const STREAMLESS_SECONDS: u64 = 20;
 /// How often a peer that is being written to must confirm what it has read.

@@ -1,8 +1,9 @@
 //! The protocols that run on the swarm.
 
 use libp2p::swarm::NetworkBehaviour;
-use libp2p::{autonat, connection_limits, dcutr, gossipsub, relay};
+use libp2p::{autonat, connection_limits, dcutr, relay};
 
+use super::gossip::Gossip;
 use super::kademlia::Kademlia;
 use super::streams::Streams;
 use super::unproved::UnprovedLimit;
@@ -15,7 +16,7 @@ pub struct Behaviour {
     pub unproved: UnprovedLimit,
     pub streams: Streams,
     pub kademlia: Kademlia,
-    pub gossip: gossipsub::Behaviour,
+    pub gossip: Gossip,
     pub autonat: autonat::Behaviour,
     pub relay: relay::Behaviour,
     pub relayed: relay::client::Behaviour,

@@ -13,6 +13,7 @@ mod failure;
 pub mod frame;
 mod gate;
 mod gate_streams;
+mod gossip;
 mod holdings;
 mod kademlia;
 mod listen;

@@ -18,6 +18,7 @@ use potluck_proto::{Card, Hash, NodeId, codec, limits};
 
 use super::address::addresses_on;
 use super::behaviour::Behaviour;
+use super::gossip::Gossip;
 use super::kademlia::Kademlia;
 use super::peer_id::{node_id, peer_id};
 
@@ -43,7 +44,7 @@ pub fn kademlia(id: PeerId, serves: bool) -> Kademlia {
     Kademlia(behaviour)
 }
 
-pub fn gossipsub(serves: bool) -> gossipsub::Behaviour {
+pub fn gossipsub(serves: bool) -> Gossip {
     // A listing carries its own signature. The mesh is thin, as neighbours also compare what they have.
     let config = gossipsub::ConfigBuilder::default()
         .validation_mode(ValidationMode::Anonymous)
@@ -64,7 +65,7 @@ pub fn gossipsub(serves: bool) -> gossipsub::Behaviour {
     if serves {
         behaviour.subscribe(&IdentTopic::new(TOPIC)).expect("no topic is filtered");
     }
-    behaviour
+    Gossip(behaviour)
 }
 
 pub struct Services {
@@ -91,7 +92,7 @@ impl Services {
             }
             ServiceRequest::Publish(listing) => {
                 let sent = codec::encode_frozen(&listing)
-                    .map(|bytes| behaviour.gossip.publish(IdentTopic::new(TOPIC), bytes));
+                    .map(|bytes| behaviour.gossip.0.publish(IdentTopic::new(TOPIC), bytes));
                 if !matches!(sent, Ok(Ok(_))) {
                     tracing::debug!("gossiped this node's listing to nobody: {sent:?}");
                 }
@@ -99,7 +100,7 @@ impl Services {
             ServiceRequest::Judge { ticket, pass_on } => {
                 if let Some((message, from)) = self.unjudged.remove(&ticket) {
                     let verdict = if pass_on { MessageAcceptance::Accept } else { MessageAcceptance::Ignore };
-                    behaviour.gossip.report_message_validation_result(&message, &from, verdict);
+                    behaviour.gossip.0.report_message_validation_result(&message, &from, verdict);
                 }
             }
         }
@@ -161,7 +162,7 @@ impl Services {
         };
         let (Some(from), Ok(listing)) = (node_id(propagation_source), codec::decode_frozen(&message.data))
         else {
-            behaviour.gossip.report_message_validation_result(
+            behaviour.gossip.0.report_message_validation_result(
                 &message_id,
                 &propagation_source,
                 MessageAcceptance::Reject,

@@ -150,3 +150,21 @@ async fn no_stream_is_dropped_while_the_node_is_busy() {
         assert_eq!(numbers, (0..200).map(|number| (ada.id, number)).collect::<Vec<_>>());
     }
 }
+
+/// Gossipsub opens streams on both, and must keep neither.
+#[tokio::test]
+async fn a_connection_that_has_carried_no_message_closes_and_one_that_has_stays() {
+    let mut server = Node::start(NetworkSettings { serves: true, ..settings(1, &[TCP]) }).await;
+    let (mut talker, mut passer_by) = (Node::listening(2, TCP).await, Node::listening(3, TCP).await);
+    talker.network.learn(server.card());
+    talker.send(server.id, [1]);
+    server.expect(talker.id, [1]).await;
+    talker.expect_connected().await;
+    assert_eq!(passer_by.reach(&server.address()).await, Ok(server.id));
+    while !matches!(passer_by.event().await, Event::Lost(_)) {}
+    server.send(talker.id, [2]);
+    talker.expect(server.id, [2]).await;
+    server.network.learn(passer_by.card());
+    server.send(passer_by.id, [3]);
+    passer_by.expect(server.id, [3]).await;
+}
