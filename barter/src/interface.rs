@@ -202,6 +202,11 @@ pub enum ForDiscovery {
         search: u64,
         requirement: Option<Requirement>,
     },
+    /// The waiting tasks could use about so many sellers.
+    Want {
+        search: u64,
+        sellers: usize,
+    },
     StopSearch(u64),
     Sold {
         seller: NodeId,

@@ -143,6 +143,7 @@ impl Discovery {
                 }
             }
             Input::Search { id, search } => self.searches.start(local, id, search),
+            Input::Want { id, sellers } => self.searches.want(id, sellers),
             Input::StopSearch(id) => self.searches.stop(id),
             Input::Sold { seller, finders } => {
                 self.evolution.sold(local, &mut self.membership, seller, finders)

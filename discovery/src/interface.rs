@@ -33,6 +33,11 @@ pub enum Input {
         id: SearchId,
         search: Search,
     },
+    /// A standing search should go on until it has about so many sellers.
+    Want {
+        id: SearchId,
+        sellers: usize,
+    },
     StopSearch(SearchId),
     /// A contract was made on an offer.
     Sold {

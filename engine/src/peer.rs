@@ -164,6 +164,7 @@ fn translate(request: ForDiscovery) -> discovery::Input {
             id: SearchId(search),
             search: Search { requirement, method: None, ttl: None, aim: Aim::Standing },
         },
+        ForDiscovery::Want { search, sellers } => discovery::Input::Want { id: SearchId(search), sellers },
         ForDiscovery::StopSearch(search) => discovery::Input::StopSearch(SearchId(search)),
         ForDiscovery::Sold { seller, finders } => discovery::Input::Sold { seller, finders },
         ForDiscovery::Describe(machines) => discovery::Input::Describe(machines),

@@ -336,6 +336,8 @@ pub const ATTEMPTS_PER_BUYER: usize = 50_000;
 pub const AVOIDED_PLACES: usize = 1024;
 /// Sellers whose offers a buyer remembers.
 pub const KNOWN_SELLERS: usize = 1024;
+/// A job's search is content with this many sellers until its buyer wants more. It dials twice as many.
+pub const SELLERS_AT_FIRST: usize = 64;
 /// Nodes whose names and addresses are remembered in case they are owed a finder's fee.
 pub const KNOWN_CARDS: usize = 4096;
 /// Large inputs that a buyer remembers having sent to each seller.

@@ -12,11 +12,15 @@ use potluck_proto::message::discovery::{Leased, SignedSite};
 use potluck_proto::message::index::{Cell, Extent, IndexMessage, Lookup, Page, Splits, Update};
 use potluck_proto::{Card, NodeId, Requirement, Time, limits};
 
-use super::locator::Locator;
+use super::locator::{Locator, replicas};
 use super::{compact, space};
 use crate::local::Local;
 use crate::own_site::{could_match, supersedes};
 use crate::position::Position;
+
+/// Peers lie unevenly, so a cell goes to several times the stretch of keys in which its owners are expected. One time in
+/// 25,000, the third lies beyond that, and gets the cell with its sellers' renewals.
+const HEIRS_FOR_EACH_OWNER: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Cells {
@@ -219,12 +223,16 @@ impl Cells {
         true
     }
 
-    /// Copies to a newly met peer the cells that it is closer to than this node.
+    /// Copies to a newly met peer the cells that it is closer to than this node, and near enough to own. It hands them
+    /// on in turn, so without that bound every cell would come to be held by most of the grid.
     pub fn hand_over(&mut self, local: &mut Local, heir: &Card) {
         let (theirs, ours) = (Position::of_node(heir.id), Position::of_node(local.id()));
+        let places = (HEIRS_FOR_EACH_OWNER * (replicas(local) + 2)) as u64;
+        let reach = (u64::MAX / local.population.max(1) as u64).saturating_mul(places);
         for (cell, held) in &mut self.cells {
             let position = Position::of_cell(*cell);
-            if theirs.distance(position) > ours.distance(position) || held.heirs.contains(&heir.id) {
+            if theirs.distance(position) > ours.distance(position).min(reach) || held.heirs.contains(&heir.id)
+            {
                 continue;
             }
             held.heirs.insert(0, heir.id);

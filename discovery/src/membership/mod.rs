@@ -15,6 +15,7 @@ use potluck_proto::message::DiscoveryMessage;
 use potluck_proto::message::discovery::{NeighbourRequest, Register, Welcome};
 use potluck_proto::settings::{IndexShape, Role};
 use potluck_proto::{Card, NodeId, Time, limits};
+use rand::RngExt;
 use rand::seq::{IteratorRandom, SliceRandom};
 
 use self::contacts::Contacts;
@@ -26,6 +27,8 @@ use crate::local::Local;
 
 const LONGEST_RETRY_ALONE: Duration = Duration::from_secs(4);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// A trade costs a new connection. While a contact answers, the anchors hold the grid together, so few are needed.
+const TURNS_FOR_A_TRADE: u32 = 4;
 
 pub(crate) struct Membership {
     pub links: Links,
@@ -119,7 +122,9 @@ impl Membership {
         }
         // A peer that failed is as good a draw as any: it may be the way back across a healed partition.
         let strangers = self.peers.iter().filter(|peer| !self.links.is_neighbour(peer.card.id));
-        if let Some(peer) = strangers.choose(&mut local.rng).filter(|_| wanted(local) > 0) {
+        let trades =
+            wanted(local) > 0 && (!self.contacts.is_served() || local.rng.random_ratio(1, TURNS_FOR_A_TRADE));
+        if let Some(peer) = trades.then(|| strangers.choose(&mut local.rng)).flatten() {
             self.links.choose(local, &peer.card);
         }
         if !self.contacts.is_served() {

@@ -48,6 +48,10 @@ impl Searches {
         }
     }
 
+    pub fn want(&mut self, id: SearchId, sellers: usize) {
+        self.standing.values_mut().filter(|it| it.searchers.contains(&id)).for_each(|it| it.want(sellers));
+    }
+
     pub fn stop(&mut self, id: SearchId) {
         self.exhaustive.retain(|_, exhaustive| exhaustive.id != id);
         self.standing.retain(|_, standing| {

@@ -22,12 +22,7 @@ use crate::{Output, Search, SearchId};
 /// How long a query has to find enough before a wider one follows.
 const WIDEN_AFTER: Duration = Duration::from_millis(500);
 const WIDEN_BY: u8 = 4;
-/// With this many sellers, a first round has no need to widen. It dials twice as many.
-const ENOUGH_AT_FIRST: usize = 64;
-/// A buyer that has all the slots it wants stops its search within this long. So one that goes on needs more sellers.
-const GROW_AFTER: Duration = Duration::from_secs(2);
-const GROW_BY: usize = 4;
-/// A round then dials as many as a buyer can remember.
+/// A round that wants so many sellers dials as many as a buyer can remember.
 const ENOUGH_AT_LAST: usize = limits::KNOWN_SELLERS / 2;
 /// The least time between rounds for searchers that join one after another, and between queries to one seller.
 const REPEAT_AFTER: Duration = Duration::from_millis(200);
@@ -51,7 +46,8 @@ pub(super) struct Standing {
     /// Those that answered the latest query, up to enough.
     sellers: BTreeSet<NodeId>,
     enough: usize,
-    grow_at: Option<Time>,
+    /// The most that a searcher has said it could use.
+    wanted: usize,
     widen_at: Option<Time>,
     renew_at: Time,
 }
@@ -70,8 +66,8 @@ impl Standing {
             is_compact_only: false,
             asked: BTreeMap::new(),
             sellers: BTreeSet::new(),
-            enough: ENOUGH_AT_FIRST,
-            grow_at: None,
+            enough: limits::SELLERS_AT_FIRST,
+            wanted: 0,
             widen_at: None,
             renew_at: now,
         }
@@ -84,6 +80,10 @@ impl Standing {
         }
     }
 
+    pub fn want(&mut self, sellers: usize) {
+        self.wanted = self.wanted.max(sellers.min(ENOUGH_AT_LAST));
+    }
+
     /// Hits that would have come through that neighbour need another way.
     pub fn neighbour_lost(&mut self) {
         if self.flooded.is_some() {
@@ -93,16 +93,17 @@ impl Standing {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let walk = self.walk.as_ref().map(|walk| walk.deadline());
-        Time::earliest([self.widen_at, self.grow_at, Some(self.renew_at), walk])
+        Time::earliest([self.widen_at, Some(self.renew_at), walk])
     }
 
     pub fn advance(&mut self, methods: &mut Methods<'_>) {
         if self.is_compact_only && methods.index.has_older_peers(methods.local) {
             self.repeat();
         }
-        if self.grow_at.take_if(|at| *at <= methods.local.now).is_some() && self.sellers.len() >= self.enough
-        {
-            self.enough = (self.enough * GROW_BY).min(ENOUGH_AT_LAST);
+        let has_more = self.round.is_some_and(|(method, _)| method != Method::Gossip)
+            && self.sellers.len() >= self.enough;
+        if has_more && self.wanted > self.enough {
+            self.enough = self.wanted;
             self.repeat();
         }
         if self.renew_at <= methods.local.now {
@@ -129,8 +130,6 @@ impl Standing {
         self.renew_at = local.after_about(local.settings.search_period);
         (self.flooded, self.walk) = (None, None);
         self.is_compact_only = method == Method::Index && methods.index.is_all_compact(local);
-        let can_grow = method != Method::Gossip && self.enough < ENOUGH_AT_LAST;
-        self.grow_at = can_grow.then(|| self.grow_at.unwrap_or(local.now + GROW_AFTER));
         self.asked.clear();
         self.sellers.clear();
         let requirement = self.search.requirement.clone();

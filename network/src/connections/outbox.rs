@@ -97,6 +97,8 @@ pub struct Batch {
     pub frames: Vec<u8>,
     /// To be dropped once the peer has read the frames.
     pub waiters: Vec<oneshot::Sender<()>>,
+    /// Every frame is about the list of members.
+    pub is_about_members: bool,
 }
 
 impl Batch {
@@ -169,8 +171,12 @@ impl Outbox {
     /// The feature of one that was left out is returned.
     pub async fn take(&self, named: &Features) -> (Batch, Option<Feature>) {
         loop {
-            let Queued { batch, mut conditional } = std::mem::take(&mut *self.queued.lock());
+            let Queued { mut batch, mut conditional } = std::mem::take(&mut *self.queued.lock());
             if !batch.frames.is_empty() || !batch.waiters.is_empty() {
+                let about_members =
+                    conditional.iter().filter(|(_, (feature, _))| *feature == Feature::MEMBERS);
+                batch.is_about_members =
+                    about_members.map(|(place, _)| place.len()).sum::<usize>() == batch.frames.len();
                 conditional.retain(|(_, (feature, _))| !named.contains(feature));
                 return batch.replacing(conditional);
             }

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{Ready, ready};
 use libp2p::core::transport::PortUse;
@@ -66,12 +66,18 @@ impl Opener {
 }
 
 /// Message streams are always open, so it is their traffic that keeps a connection from closing.
-#[derive(Clone, Debug, Default)]
-pub struct Used(Arc<AtomicBool>);
+#[derive(Clone, Debug)]
+pub struct Used {
+    is_marked: Arc<AtomicBool>,
+    opened: Instant,
+}
 
 impl Used {
-    pub fn mark(&self) {
-        self.0.store(true, Ordering::Relaxed);
+    /// In a closed grid every connection begins with a word about the list, which is no reason to keep it.
+    pub fn mark(&self, is_about_members: bool) {
+        if !is_about_members || self.opened.elapsed().as_secs() >= limits::HANDSHAKE_SECONDS {
+            self.is_marked.store(true, Ordering::Relaxed);
+        }
     }
 }
 
@@ -85,7 +91,7 @@ impl Streams {
         let (opener, wanted) = mpsc::unbounded_channel();
         let (messages_in, messages) = oneshot::channel();
         let (files_in, files) = mpsc::unbounded_channel();
-        let used = Used::default();
+        let used = Used { is_marked: Arc::default(), opened: Instant::now() };
         self.new.push_back(Connection {
             id,
             peer,
@@ -172,7 +178,7 @@ impl ConnectionHandler for Handler {
     }
 
     fn connection_keep_alive(&self) -> bool {
-        self.used_lately || self.used.0.load(Ordering::Relaxed)
+        self.used_lately || self.used.is_marked.load(Ordering::Relaxed)
     }
 
     fn on_behaviour_event(&mut self, event: Infallible) {
@@ -184,7 +190,7 @@ impl ConnectionHandler for Handler {
         cx: &mut Context<'_>,
     ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opened, Infallible>> {
         while self.idle_check.poll_tick(cx).is_ready() {
-            self.used_lately = self.used.0.swap(false, Ordering::Relaxed);
+            self.used_lately = self.used.is_marked.swap(false, Ordering::Relaxed);
         }
         match self.wanted.poll_recv(cx) {
             Poll::Ready(Some((protocol, opened))) => {

@@ -12,7 +12,7 @@ use libp2p::StreamProtocol;
 use libp2p::swarm::ConnectionId;
 use potluck_proto::frame::{Frame, decode_hello, encode_hello};
 use potluck_proto::message::connection::{Aside, Hello};
-use potluck_proto::{Feature, Features, NodeId, codec, limits, printable};
+use potluck_proto::{Feature, Features, Message, NodeId, codec, limits, printable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
@@ -207,7 +207,7 @@ impl Traffic {
             Err(error) => Err(error),
         };
         drop(payload);
-        self.used.mark();
+        self.used.mark(matches!(event, Ok(Event::Message { message: Message::Members(_), .. })));
         match event {
             Ok(event) => self.deliver(event).await,
             Err(error) => {
@@ -289,7 +289,7 @@ impl Traffic {
                         let warning = format_args!("dropped a message for {to}: it lacks the feature `{feature}`");
                         self.shared.warnings.warn(to, "feature", warning);
                     }
-                    self.used.mark();
+                    self.used.mark(batch.is_about_members);
                     half.writer.write(batch).await?;
                 }
             }
@@ -302,7 +302,7 @@ impl Traffic {
         }
         let hello = Frame::Aside(Aside::Hello(self.hello())).encode().map_err(io::Error::other)?;
         let frames = frame::of(&hello);
-        half.writer.write(Batch { frames, waiters: Vec::new() }).await?;
+        half.writer.write(Batch { frames, ..Batch::default() }).await?;
         let moves = half.news.borrow().moves;
         if std::mem::replace(&mut half.moves, moves) == moves {
             Ok(())

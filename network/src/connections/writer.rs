@@ -46,7 +46,7 @@ impl Writer {
         }
     }
 
-    pub async fn write(&mut self, Batch { mut frames, waiters }: Batch) -> io::Result<()> {
+    pub async fn write(&mut self, Batch { mut frames, waiters, .. }: Batch) -> io::Result<()> {
         if !frames.is_empty() {
             // After a quiet spell the request goes in the same packet, which halves what a neighbour's heartbeat costs.
             if self.may_ask_at <= Instant::now() {

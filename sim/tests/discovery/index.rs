@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use potluck_engine::discovery::{Aim, Input};
+use potluck_engine::discovery::{Aim, Input, Output, ServiceEvent};
 use potluck_proto::settings::{DiscoverySettings, IndexShape, Method, Role};
-use potluck_proto::{Favours, Listing, Requirement};
+use potluck_proto::{Card, Favours, Key, Listing, NodeId, Requirement};
 use potluck_sim::world::KademliaFault;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -230,7 +230,8 @@ fn a_change_goes_only_to_the_replicas_that_keep_it_however_deep_they_are() {
         let before = grid.tally().stores();
         grid.describe(seller, |listing| listing.price = Favours(seller as u64));
         grid.run(20 * MILLISECOND);
-        assert_eq!(grid.tally().stores() - before, 3 * cells);
+        // The seller may be one of the replicas itself.
+        assert!((3 * cells - 1..=3 * cells).contains(&(grid.tally().stores() - before)));
     }
     assert_eq!(grid.find_by(Method::Index, 0, "price < 0.5"), [58, 59].into());
     assert_eq!(grid.find_by(Method::Index, 0, "price < 0.5 && arch = riscv64"), [59].into());
@@ -308,4 +309,21 @@ fn a_search_for_a_few_sellers_goes_on_until_it_has_them_or_all_that_there_are() 
     grid.kill(98);
     let (all, report) = grid.complete(0, by(Method::Index, Aim::Enough(50), "free_cpus = 1"));
     assert_eq!((all, report.method), ((90..98).collect(), Method::Index));
+}
+
+#[test]
+fn cells_are_handed_only_to_the_few_peers_that_could_own_them() {
+    let mut grid = Grid::served(1, 200, &large());
+    let newcomers = Vec::from_iter((0..100).map(|seed| Key::from_seed([seed; 32]).id()));
+    let mut heirs_of = |holder| {
+        let is_heir = |id: &&NodeId| {
+            let card = Card { id: **id, name: "new".into(), addresses: Vec::new() };
+            let outputs = grid.probe_with(holder, Input::Service(ServiceEvent::Met(card)));
+            outputs.iter().any(|output| matches!(output, Output::Send { .. }))
+        };
+        newcomers.iter().filter(is_heir).count()
+    };
+    let heirs = Vec::from_iter((0..200).map(&mut heirs_of).filter(|heirs| *heirs > 0));
+    // A cell goes to 15 in 200, and a node may hold several. If every closer peer got it, the mean would be 40.
+    assert!(heirs.len() > 10 && heirs.iter().sum::<usize>() < 20 * heirs.len(), "{heirs:?}");
 }

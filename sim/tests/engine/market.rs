@@ -193,7 +193,7 @@ fn a_job_reaches_more_sellers_than_a_first_search_lists_only_if_it_needs_them() 
         grid.run_for(45.0);
         assert!(!has_index || grid.traffic.of(&[Kind::Query]) - before < 200);
         let wide = grid.submit(ada, Job::of(200, 1000.0));
-        grid.run_for(4.0);
+        grid.run_for(1.5);
         assert_eq!(grid.processes_of(wide), 200, "with the index: {has_index}");
     }
 }

@@ -100,6 +100,19 @@ impl Negotiation<'_> {
         }
         if self.roams && unplaced > 0 {
             self.searches.need(context, requirement, true);
+            let known = self.sellers.recent(context).count();
+            if known >= limits::SELLERS_AT_FIRST && !is_gathering {
+                // Further sellers are taken to be like those that are known.
+                let all_ready = (need.ready)(open, ready.saturating_add(supply.saturating_mul(16)));
+                let lacking = all_ready.saturating_add(unplaced).saturating_sub(ready) as usize;
+                if lacking > 0 {
+                    self.searches.want(
+                        context,
+                        requirement,
+                        known + (lacking * known).div_ceil(supply as usize),
+                    );
+                }
+            }
         }
 
         let is_steady = |deal: &Deal| deal.occupied() <= deal.capacity;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use potluck_proto::{Requirement, Time};
+use potluck_proto::{Requirement, Time, limits};
 
 use crate::ForDiscovery;
 use crate::context::{Context, is_due};
@@ -21,6 +21,8 @@ struct Search {
     /// When the first offers will have come in.
     gathered: Time,
     last_needed: Time,
+    /// The sellers that the running search has been told to find.
+    wanted: usize,
 }
 
 impl Searches {
@@ -30,16 +32,28 @@ impl Searches {
         let is_fresh = |search: &Search| search.running.is_some() || now - search.last_needed < life;
         let recent = self.searches.get(requirement).is_some_and(is_fresh);
         if !recent {
-            let search = Search { running: None, since: now, gathered: now + PATIENCE, last_needed: now };
+            let search =
+                Search { running: None, since: now, gathered: now + PATIENCE, last_needed: now, wanted: 0 };
             self.searches.insert(requirement.clone(), search);
         }
         let Some(search) = self.searches.get_mut(requirement).filter(|_| lacking || !recent) else { return };
         search.last_needed = now;
         if search.running.is_none() {
             self.last_id += 1;
-            search.running = Some(self.last_id);
+            (search.running, search.wanted) = (Some(self.last_id), 0);
             let requirement = requirement.clone();
             context.out.tell_discovery(ForDiscovery::Search { search: self.last_id, requirement });
+        }
+    }
+
+    /// The number is rounded up, as each new one starts a round of the search.
+    pub fn want(&mut self, context: &mut Context, requirement: &Option<Requirement>, sellers: usize) {
+        let sellers = sellers.min(limits::KNOWN_SELLERS).next_power_of_two();
+        if let Some(Search { running: Some(search), wanted, .. }) = self.searches.get_mut(requirement)
+            && sellers > *wanted
+        {
+            *wanted = sellers;
+            context.out.tell_discovery(ForDiscovery::Want { search: *search, sellers });
         }
     }
 

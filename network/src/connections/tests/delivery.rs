@@ -1,6 +1,7 @@
 //! Messages arrive, in order, whatever happens to the connections under them.
 
 use potluck_proto::limits;
+use potluck_proto::members::MembersMessage;
 
 use super::*;
 
@@ -151,7 +152,7 @@ async fn no_stream_is_dropped_while_the_node_is_busy() {
     }
 }
 
-/// Gossipsub opens streams on both, and must keep neither.
+/// Gossipsub opens streams on both, and must keep neither. Nor does a first word about members count.
 #[tokio::test]
 async fn a_connection_that_has_carried_no_message_closes_and_one_that_has_stays() {
     let mut server = Node::start(NetworkSettings { serves: true, ..settings(1, &[TCP]) }).await;
@@ -161,6 +162,7 @@ async fn a_connection_that_has_carried_no_message_closes_and_one_that_has_stays(
     server.expect(talker.id, [1]).await;
     talker.expect_connected().await;
     assert_eq!(passer_by.reach(&server.address()).await, Ok(server.id));
+    passer_by.network.send(server.id, MembersMessage::AskCompanions.into());
     while !matches!(passer_by.event().await, Event::Lost(_)) {}
     server.send(talker.id, [2]);
     talker.expect(server.id, [2]).await;
