@@ -102,7 +102,7 @@ pub struct IndexArgs {
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "0", value_parser = within(0..=limits::SIM_NODES))]
     wanted: Vec<u32>,
 
-    /// The share of nodes that crash each minute, while as many join
+    /// The share of nodes that crash each minute, while as many join: 0.01 is 1%, and 0.5 the most
     #[arg(long, value_name = "SHARE", value_delimiter = ',', default_value = "0", value_parser = within(0.0..=0.5))]
     churn: Vec<f64>,
 }

@@ -30,7 +30,7 @@ pub fn status(view: &JobView, runner: &dyn Runner, turn: Option<String>) -> JobS
     runner.describe(view, &mut status);
     status.waits.extend(turn);
     if view.attempts.of_job(view.job.id).any(|attempt| attempt.stage == Stage::Suspended) {
-        status.waits.push("some of its tasks are suspended while a machine's owner uses it".into());
+        status.waits.push("some of its tasks are suspended while a machine's owner uses it, or ranks that held their slots first".into());
     }
     status
 }

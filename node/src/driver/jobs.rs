@@ -152,7 +152,9 @@ fn task_view(task: OpenTask, clock: &Clock) -> TaskView {
         },
         None => TaskView {
             attempts: task.attempts,
-            reason: task.is_suspended.then(|| "suspended while the machine's owner uses it".into()),
+            reason: task.is_suspended.then(|| {
+                "suspended while the machine's owner uses it, or ranks that held its slot first".into()
+            }),
             ..TaskView::bare(task.task, State::Queued)
         },
     }
