@@ -112,7 +112,8 @@ def test_thousands_of_jobs_need_no_more_threads_than_a_few(lab):
             shell: "sleep 600; touch {output}"
         """,
     )
-    with subprocess.Popen([*SNAKEMAKE, "--jobs", "5000", "--quiet", "all"]) as process:
+    # A shell starts a background command with SIGINT ignored, which Snakemake would inherit.
+    with subprocess.Popen(["env", "--default-signal=INT", *SNAKEMAKE, "--jobs", "5000", "--quiet", "all"]) as process:
         wait_until("all to be submitted", lambda: sum(job["tasks"]["total"] for job in lab.ada.json("jobs")) == 1500)
         assert len(os.listdir(f"/proc/{process.pid}/task")) < 100 and len(os.listdir(f"/proc/{process.pid}/fd")) < 100
         process.send_signal(2)

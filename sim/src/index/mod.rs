@@ -57,8 +57,9 @@ pub struct Figures {
     pub messages_per_update: f64,
     pub messages_per_lookup: f64,
     pub messages: u64,
-    /// Of those, Kademlia's, and those that met a full queue.
+    /// Of those, Kademlia's.
     pub routing_share: f64,
+    /// Of all that was sent, membership's included, what met a full queue.
     pub dropped_share: f64,
     /// Until a lookup reaches its cell.
     pub latency_s: f64,
@@ -195,7 +196,7 @@ impl Run<'_> {
             messages_per_lookup: ratio(costs.for_lookups as f64, made),
             messages,
             routing_share: ratio(costs.routing as f64, messages as f64),
-            dropped_share: ratio(world.traffic.dropped as f64, messages as f64),
+            dropped_share: ratio(world.traffic.dropped as f64, world.traffic.total() as f64),
             latency_s: lookups.latency.get(),
             response_s: lookups.response.get(),
             busiest_share,
