@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use potluck_engine::{Input, barter};
-use potluck_members::{self as members, Courier, Membership};
+use potluck_members::{self as members, Courier};
 use potluck_proto::{Message, Time};
 
 use super::agenda::Event;
@@ -73,7 +73,7 @@ impl Screens {
             screen.put_aside.push(input);
             return None;
         }
-        is_admitted(&network.endpoints[node].membership, &input).then_some(input)
+        is_admitted(network, node, &input).then_some(input)
     }
 
     pub fn tell(&mut self, network: &mut Network, node: Node, news: members::Input) -> Vec<Input> {
@@ -103,8 +103,7 @@ impl Screens {
             inputs.push(barter::Input::CutOff(id).into());
         }
         if !screen.courier.is_catching_up() {
-            let membership = &network.endpoints[node].membership;
-            inputs.extend(screen.put_aside.drain(..).filter(|input| is_admitted(membership, input)));
+            inputs.extend(screen.put_aside.drain(..).filter(|input| is_admitted(network, node, input)));
         }
         screen.alarm.take_if(|alarm| *alarm <= now);
         if let Some(due) =
@@ -117,6 +116,9 @@ impl Screens {
     }
 }
 
-fn is_admitted(membership: &Option<Box<Membership>>, input: &Input) -> bool {
-    !matches!((membership, input), (Some(membership), Input::Message { from, .. }) if !membership.admits(*from))
+/// A node that is out itself deals with nobody.
+fn is_admitted(network: &Network, node: Node, input: &Input) -> bool {
+    let endpoint = &network.endpoints[node];
+    let (Some(membership), Input::Message { from, .. }) = (&endpoint.membership, input) else { return true };
+    membership.admits(*from) && membership.admits(endpoint.card.id)
 }

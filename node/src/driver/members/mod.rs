@@ -122,9 +122,8 @@ impl Members {
                 self.tell(now, Input::Dialled(address.clone()));
                 return Some(event);
             }
-            // It may have been waiting in the queue when its sender was expelled.
-            _ if self.enforced.is_some() && sender(&event).is_some_and(|from| !self.network.admits(from)) => {
-            }
+            // It may have been waiting in the queue when its sender, or this node, was expelled.
+            _ if self.enforced.is_some() && sender(&event).is_some_and(|from| !self.may_deal_with(from)) => {}
             _ => return Some(event),
         }
         None
