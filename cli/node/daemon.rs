@@ -12,7 +12,8 @@ use crate::Context;
 
 const FILTER_VARIABLE: &str = "POTLUCK_LOG";
 /// Libraries speak up only when something is wrong.
-const DEFAULT_FILTER: &str = "warn,potluck=info";
+/// Kademlia warns that it has no peers, as the first node of any grid has none.
+const DEFAULT_FILTER: &str = "warn,potluck=info,libp2p_kad=error";
 
 #[derive(clap::Args)]
 pub struct DaemonArgs {

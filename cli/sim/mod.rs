@@ -17,7 +17,8 @@ use potluck_config::Config;
 use sweep::Sweep;
 
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+// So that a negative number is refused as out of range, and not as an unknown flag.
+#[command(after_help = EXAMPLES, mut_subcommands = |experiment: clap::Command| experiment.allow_negative_numbers(true))]
 pub struct SimArgs {
     #[command(subcommand)]
     experiment: Experiment,

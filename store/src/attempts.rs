@@ -7,7 +7,7 @@ use anyhow::Result;
 use potluck_control::views::AttemptView;
 use potluck_proto::checkpoint::Checkpoint;
 use potluck_proto::{Blob, Hash, JobId, TaskNumber, limits};
-use rusqlite::{Connection, OptionalExtension, Transaction};
+use rusqlite::{Connection, OptionalExtension, Row, Transaction};
 
 use crate::columns::{integer, unsigned};
 use crate::database::Store;
@@ -18,6 +18,16 @@ pub struct AttemptTable<'a>(pub &'a Store);
 impl AttemptTable<'_> {
     pub fn checkpoint(&self, job: JobId, task: TaskNumber) -> Result<Option<Checkpoint>> {
         Ok(self.0.read(|db| checkpoints(db, job, task..task.saturating_add(1)))?.remove(&task))
+    }
+
+    /// For each task that has had an attempt with no success: how many those are, and the node of the last.
+    pub fn unsuccessful(&self, job: JobId, tasks: Range<TaskNumber>) -> Result<BTreeMap<TaskNumber, (u32, String)>> {
+        // SQLite takes `node` from the row that `max` chooses. A long history is trimmed, and `tries` is not.
+        let query = "SELECT task, count(*), coalesce(attempts, 0), node, max(setbacks.rowid) FROM setbacks \
+                     LEFT JOIN tries USING (job, task) WHERE job = ? AND task >= ? AND task < ? GROUP BY task";
+        let read = |row: &Row| Ok((unsigned(row, 0)?, (u32::max(row.get(1)?, row.get(2)?), row.get(3)?)));
+        let bounds = [job.0, tasks.start, tasks.end].map(integer);
+        self.0.read(|db| db.prepare_cached(query)?.query_map(bounds, read)?.collect())
     }
 
     /// Oldest first. The attempt whose failure is its task's result is left out.

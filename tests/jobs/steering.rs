@@ -89,6 +89,17 @@ fn a_job_that_cannot_run_says_why_and_can_be_cancelled() {
 }
 
 #[test]
+fn a_cancelled_job_still_shows_which_of_its_tasks_ran_and_where() {
+    let user = User::borrowing();
+    let job = user.submit("-j 1 sleep ::: 600 600");
+    wait_until_running(&user);
+    user.potluck(["cancel", &job]).ok();
+    let tasks = user.node.json(["tasks", &job]);
+    let shown = |task: usize| json!([tasks[task]["state"], tasks[task]["attempts"], tasks[task]["node"]]);
+    assert_eq!([shown(0), shown(1)], [json!(["cancelled", 1, "bob"]), json!(["cancelled", 0, null])]);
+}
+
+#[test]
 fn with_no_node_and_no_grid_a_job_that_cannot_run_is_refused() {
     User::without_node().shell("potluck run --cpus 3 true").fails("it has 2 cpus, and a task needs 3");
 }

@@ -8,7 +8,7 @@ use potluck_proto::{JobId, JobTerms, Offer, TaskNumber};
 use super::attempts::{Attempt, Attempts, Stage};
 use super::queues::QueueKind;
 use super::runner::{JobView, Runner};
-use super::slots;
+use super::slots::{self, Deal};
 use super::status::{JobStatus, OpenTask};
 
 /// To the user, a task whose files are still on their way is running.
@@ -78,18 +78,24 @@ pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> 
     if !is_own && !spec.admits(seller) {
         obstacles.push("the project is not shared with it; `potluck share --with` adds it".into());
     }
-    let grants_none =
-        view.main_order().and_then(|open| open.deals.get(&seller)).is_some_and(|it| it.capacity == 0);
-    if !is_own && obstacles.is_empty() && grants_none && spec.order.probe.is_none() {
-        obstacles.push(
-            "it lends this member nothing for these tasks; its owner may have just evicted them, or set that in [lend.members]"
-                .into(),
-        );
+    if !is_own && obstacles.is_empty() && spec.order.probe.is_none() {
+        let deal = view.main_order().and_then(|open| open.deals.get(&seller));
+        obstacles.extend(deal.and_then(why_nothing_is_granted).map(String::from));
     }
     if let Some(runner) = runner {
         obstacles.extend(runner.obstacles(view, seller, obstacles.is_empty()));
     }
     obstacles
+}
+
+fn why_nothing_is_granted(deal: &Deal) -> Option<&'static str> {
+    if deal.capacity == 0 {
+        Some("it lends this member nothing for these tasks; its owner may have just evicted them, or set that in [lend.members]")
+    } else if deal.wanted > 0 && deal.is_short && deal.granted == 0 && deal.busy() == 0 {
+        Some("it has no slot free for them now")
+    } else {
+        None
+    }
 }
 
 pub fn unknown_names(terms: &JobTerms, offers: &[Offer]) -> Vec<String> {

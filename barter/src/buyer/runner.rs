@@ -175,6 +175,9 @@ impl JobScope<'_> {
     pub fn end(&mut self, state: State, reason: Option<String>) {
         let Self { context, job, attempts, .. } = self;
         if !job.results.has_ended() {
+            if state != State::Succeeded {
+                attempts.record_as_stopped(context, job.id);
+            }
             attempts.close_job(context, job.id);
             job.queues.clear();
             // The reason outlasts the job, but a cancelled job's is also that of each task with no result.

@@ -10,7 +10,7 @@ use potluck_proto::message::site::Wish;
 use potluck_proto::message::trade::{AttemptReport, Host, Return, Stand, Ticket};
 use potluck_proto::{AttemptId, Blob, Message, NodeId, Outcome, RunId, Task, Time, limits};
 
-use super::contract::{Contract, ContractKey, Steering};
+use super::contract::{Contract, ContractKey, Ready, Steering};
 use super::machines::Machines;
 use super::runs::Runs;
 use super::slots::Slot;
@@ -145,12 +145,9 @@ impl Attempts {
         let (buyer, can_wait) = (contract.key.buyer, contract.has_long_queue());
         let chosen = contract.slots.vacant().filter(|slot| is_chosen(slot)).map(|slot| slot.booking);
         for booking in chosen.collect::<Vec<_>>() {
-            let Some((index, task, time)) = self.first_ready(contract) else { break };
-            let attempt = contract.queue[index];
-            let Some(launch) = contract.launch(context, machines, booking, (attempt, task, time)) else {
-                continue;
-            };
-            contract.queue.remove(index);
+            let Some(ready) = self.first_ready(contract) else { break };
+            let Some(launch) = contract.launch(context, machines, booking, ready) else { continue };
+            let attempt = launch.attempt;
             contract.slots.occupy(booking, attempt, context.now);
             let host = Host {
                 machine: booking.machine,
@@ -160,11 +157,10 @@ impl Attempts {
         }
     }
 
-    /// The place in the contract's queue, the task and the time limit of the first attempt that waits only for a slot.
-    pub fn first_ready(&self, contract: &Contract) -> Option<(usize, Arc<Task>, Option<Duration>)> {
+    pub fn first_ready(&self, contract: &Contract) -> Option<Ready> {
         let held = self.buyers.get(&contract.key.buyer)?;
         contract.queue.iter().enumerate().find_map(|(index, id)| match &held.attempts.get(id)?.stage {
-            Stage::Waiting { task, time, has_inputs: true } => Some((index, task.clone(), *time)),
+            Stage::Waiting { task, time, has_inputs: true } => Some(Ready { index, task: task.clone(), time: *time }),
             _ => None,
         })
     }

@@ -53,6 +53,14 @@ pub struct Envelope {
     pub required: Features,
 }
 
+/// An attempt that waits only for a slot.
+pub struct Ready {
+    /// Its place in the contract's queue.
+    pub index: usize,
+    pub task: Arc<Task>,
+    pub time: Option<Duration>,
+}
+
 /// The seller's own decision about an attempt in a slot. To stop one is to evict it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Steering {
@@ -153,17 +161,18 @@ impl Contract {
         self.queue.len() > 2 * self.slots.all().len()
     }
 
-    /// How to run an attempt in one of its slots. Nothing if the reservation is no longer good.
+    /// Takes the attempt from the queue, to run in one of its slots. It stays if the reservation is no longer good.
     pub fn launch(
-        &self,
+        &mut self,
         context: &Context,
         machines: &mut Machines,
         booking: Booking,
-        (attempt, task, time): (AttemptId, Arc<Task>, Option<Duration>),
+        Ready { index, task, time }: Ready,
     ) -> Option<Launch> {
         let units = machines.admit(booking, context.now, self.expires)?;
-        let (buyer, order, is_own) = (self.key.buyer, self.order(), booking.machine == context.me);
         let machine = machines.get(booking.machine)?;
+        let attempt = self.queue.remove(index)?;
+        let (buyer, order, is_own) = (self.key.buyer, self.order(), booking.machine == context.me);
         let offers_network =
             || machine.listing().network && context.lending.allows_network(self.member, is_own);
         Some(Launch {

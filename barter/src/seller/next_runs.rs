@@ -64,14 +64,10 @@ impl NextRuns {
                 (is_plain(task) && !self.0.contains_key(&after)).then_some((after, slot.booking))
             });
         for (after, booking) in unfollowed.collect::<Vec<_>>() {
-            let ready = attempts.first_ready(contract).filter(|(_, task, _)| is_plain(task));
-            let Some((index, task, time)) = ready.filter(|_| contract.has_long_queue()) else { return };
-            let attempt = contract.queue[index];
-            let Some(launch) = contract.launch(context, machines, booking, (attempt, task, time)) else {
-                continue;
-            };
-            contract.queue.remove(index);
-            let run = runs.line_up(after, launch);
+            let ready = attempts.first_ready(contract);
+            let Some(ready) = ready.filter(|it| is_plain(&it.task) && contract.has_long_queue()) else { return };
+            let Some(launch) = contract.launch(context, machines, booking, ready) else { continue };
+            let (attempt, run) = (launch.attempt, runs.line_up(after, launch));
             self.0.insert(after, Some(Next { key, attempt, run, booking, interest: Interest::Stands }));
         }
     }

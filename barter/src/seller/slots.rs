@@ -50,7 +50,7 @@ impl Slots {
     }
 
     pub fn get(&self, booking: Booking) -> Option<&Slot> {
-        self.held.iter().find(|slot| slot.booking == booking)
+        self.position(booking).map(|index| &self.held[index])
     }
 
     pub fn on(&self, machine: NodeId) -> impl Iterator<Item = &Slot> {
@@ -101,7 +101,7 @@ impl Slots {
     }
 
     pub fn occupy(&mut self, booking: Booking, attempt: AttemptId, now: Time) {
-        if let Some(slot) = self.held.iter_mut().find(|slot| slot.booking == booking) {
+        if let Some(slot) = self.get_mut(booking) {
             (slot.attempt, slot.since, slot.is_unused) = (Some(attempt), now, false);
         }
     }
@@ -112,13 +112,12 @@ impl Slots {
     }
 
     pub fn note_backfill(&mut self, booking: Booking) {
-        let slot = self.held.iter_mut().find(|slot| slot.booking == booking);
-        slot.into_iter().for_each(|slot| slot.tenure = Tenure::Backfilled);
+        self.get_mut(booking).into_iter().for_each(|slot| slot.tenure = Tenure::Backfilled);
     }
 
     /// The slot becomes an ordinary one. It is released if it is a vacant stopgap, or a gang's that cannot have its CPUs back.
     pub fn end_backfill(&mut self, booking: Booking, machines: &mut Machines) {
-        let Some(index) = self.held.iter().position(|slot| slot.booking == booking) else { return };
+        let Some(index) = self.position(booking) else { return };
         let slot = &mut self.held[index];
         let stays = match std::mem::replace(&mut slot.tenure, Tenure::Own) {
             Tenure::Backfilled => machines.resume(booking),
@@ -188,6 +187,14 @@ impl Slots {
     /// The machine has gone, and its book with it.
     pub fn lose_machine(&mut self, machine: NodeId) {
         self.held.retain(|slot| slot.machine() != machine);
+    }
+
+    fn position(&self, booking: Booking) -> Option<usize> {
+        self.held.iter().position(|slot| slot.booking == booking)
+    }
+
+    fn get_mut(&mut self, booking: Booking) -> Option<&mut Slot> {
+        self.position(booking).map(|index| &mut self.held[index])
     }
 
     fn index_of(&self, attempt: AttemptId) -> Option<usize> {

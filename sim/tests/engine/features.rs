@@ -8,7 +8,7 @@ use potluck_proto::message::terms::SignedTerms;
 use potluck_proto::message::trade::{Contract, Request};
 use potluck_proto::message::{SignedRequest, TradeMessage};
 use potluck_proto::settings::Workers;
-use potluck_proto::{Features, Message, Offer, State};
+use potluck_proto::{Features, Message, State};
 
 use crate::grid::*;
 
@@ -59,12 +59,6 @@ fn hosts(grid: &Grid, job: Submitted) -> Vec<&str> {
 }
 
 /// What `why` says of the seller.
-fn obstacles(grid: &Grid, job: Submitted, seller: Node) -> String {
-    let machines = grid.barter(seller).listings();
-    let offer = Offer { seller: grid.card(seller).clone(), machines, finders: Vec::new(), hops: 1 };
-    grid.barter(job.node).obstacles(job.id, &offer).join("\n")
-}
-
 #[test]
 fn contracts_are_signed_as_sent_only_between_nodes_that_both_can() {
     let mut grid = Grid::new(1);
@@ -141,10 +135,10 @@ fn why_names_the_hosts_that_must_upgrade_and_the_job_runs_once_one_has() {
     grid.run_for(30.0);
     assert!(grid.starts.is_empty());
     assert_eq!(grid.notices(job), "waiting for a node that can run its tasks and has the feature `views`");
-    assert_eq!(obstacles(&grid, job, ada), "it lacks the feature `views`; upgrade Potluck on ada");
-    assert_eq!(obstacles(&grid, job, bob), "it lacks the feature `views`; upgrade Potluck on bob");
+    assert_eq!(grid.obstacles(job, ada), "it lacks the feature `views`; upgrade Potluck on ada");
+    assert_eq!(grid.obstacles(job, bob), "it lacks the feature `views`; upgrade Potluck on bob");
     assert_eq!(
-        obstacles(&grid, job, site),
+        grid.obstacles(job, site),
         "it lacks the feature `views`; upgrade Potluck on w1, or on its site's peer site"
     );
 

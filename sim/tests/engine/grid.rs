@@ -11,7 +11,7 @@ use potluck_engine::{Engine, Input, Settings};
 use potluck_proto::message::trade::User;
 use potluck_proto::settings::AccountantKind;
 use potluck_proto::{
-    Amounts, Ending, JobFeatures, JobId, JobTerms, Listing, Message, Outcome, State, TaskNumber,
+    Amounts, Ending, JobFeatures, JobId, JobTerms, Listing, Message, Offer, Outcome, State, TaskNumber,
 };
 use potluck_sim::world::{self, JobOptions, Notice, Process, Script, World};
 pub use potluck_sim::world::{Node, Spec};
@@ -310,6 +310,12 @@ impl Grid {
     }
 
     /// What `node` has on disk about `peer`.
+    pub fn obstacles(&self, job: Submitted, seller: Node) -> String {
+        let machines = self.barter(seller).listings();
+        let offer = Offer { seller: self.card(seller).clone(), machines, finders: Vec::new(), hops: 1 };
+        self.barter(job.node).obstacles(job.id, &offer).join("\n")
+    }
+
     pub fn account(&self, node: Node, peer: Node) -> Account {
         let stored = self.disk(node).accounts.get(&self.id(peer));
         stored.cloned().unwrap_or_else(|| Account::new(self.card(peer).clone()))

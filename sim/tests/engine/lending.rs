@@ -80,3 +80,16 @@ fn an_evicted_task_goes_elsewhere_or_comes_back_after_a_pause_and_uses_no_retry(
         assert_eq!(grid.shares(job), [("other", 2)].into());
     }
 }
+
+#[test]
+fn why_names_a_host_that_is_full_until_it_runs_one_of_the_jobs_tasks() {
+    let mut grid = Grid::new(1);
+    let (host, ada) = (grid.peer("host", 1), grid.peer("ada", 0));
+    let own = grid.submit(host, Job::of(1, 100.0));
+    let job = grid.submit(ada, Job::of(2, 100.0));
+    grid.run_for(20.0);
+    assert_eq!(grid.obstacles(job, host), "it has no slot free for them now");
+    grid.succeed(own);
+    grid.run_until("the guest to start", |grid| grid.running(host, job) == 1);
+    assert_eq!(grid.obstacles(job, host), "");
+}

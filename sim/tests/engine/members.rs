@@ -1,7 +1,13 @@
 //! A closed grid: how an expulsion spreads, and what it ends.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
+use potluck_engine::Input;
 use potluck_members::{MemberList, Membership};
-use potluck_sim::world::Links;
+use potluck_proto::Message;
+use potluck_proto::message::TradeMessage;
+use potluck_sim::world::{Links, Observed};
 
 use crate::grid::*;
 
@@ -80,4 +86,31 @@ fn a_node_that_was_away_serves_nobody_before_it_has_heard_from_the_others() {
     grid.run_for(60.0);
     assert!(grid.has_cut_off(away, eve));
     assert_eq!(grid.hosts(job, 1), [away], "it started again");
+}
+
+#[test]
+fn a_node_that_hears_of_its_own_expulsion_while_it_catches_up_drops_what_it_put_aside() {
+    for (is_expelled, expected) in [(false, 1), (true, 0)] {
+        let mut grid = Grid::new(1);
+        let (ada, eve) = (grid.peer("ada", 0), grid.peer("eve", 1));
+        close(&mut grid);
+        grid.kill(eve);
+        grid.start(eve);
+        let taken = Rc::new(Cell::new(0));
+        let count = taken.clone();
+        grid.observer = Some(Box::new(move |_, observed| {
+            if let Observed::Input(Input::Message { message: Message::Trade(TradeMessage::Settled(_)), .. }) = observed {
+                count.set(count.get() + 1);
+            }
+        }));
+        grid.inject(ada, eve, Message::Trade(TradeMessage::Settled(Vec::new())));
+        assert_eq!(taken.get(), 0, "it is put aside");
+        if is_expelled {
+            expel(&mut grid, eve);
+            let list = grid.membership(ada).unwrap().list().unwrap().clone();
+            grid.edit_membership(eve, |it, _| *it = Membership::of(list));
+        }
+        grid.run_for(10.0);
+        assert_eq!(taken.get(), expected);
+    }
 }

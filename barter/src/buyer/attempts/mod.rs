@@ -30,7 +30,7 @@ use seals::Seals;
 use super::finish::EVICTED;
 use crate::context::Context;
 use crate::timing::LEASE;
-use crate::{FetchPurpose, JobPast, Output};
+use crate::{FetchPurpose, JobPast, Output, Record};
 
 /// Tries at fetching a result's files before the attempt counts as lost to its machine's fault.
 const FETCH_TRIES: u32 = 3;
@@ -154,6 +154,17 @@ impl Attempts {
     }
 
     /// Withdraws the job's attempts. They stay here until they are settled, so that they are paid for.
+    /// Puts the attempts that have started in their tasks' histories, as they will now give no result.
+    pub fn record_as_stopped(&self, context: &mut Context, job: JobId) {
+        for attempt in self.of_job(job).filter(|attempt| !attempt.withdrawn) {
+            if let Some(host) = &attempt.host {
+                let (task, node) = (attempt.task_number(), host.name.clone());
+                let reason = "it was stopped when its job ended".into();
+                context.out.record(Record::Setback { job, task, node, reason });
+            }
+        }
+    }
+
     pub fn close_job(&mut self, context: &mut Context, job: JobId) {
         self.withdraw_all(context, ids(job, 0..=TaskNumber::MAX));
         self.numberings.remove(&job);

@@ -9,6 +9,9 @@ use super::sellers::Sellers;
 use crate::buyer::payment::Purse;
 use crate::context::Context;
 
+/// A search grows by at most this many times the known sellers in one step, which bounds the counting of ready tasks.
+const MOST_WIDENING: u32 = 16;
+
 /// What an order's jobs need of it now.
 pub struct Need<'a> {
     /// How many tasks could start, counted no further than the given number.
@@ -52,7 +55,7 @@ pub struct Plan {
 impl Negotiation<'_> {
     /// Goes through the sellers in order of preference. Each is asked for what those before it are
     /// not expected to give, and a request that falls short stays standing.
-    pub fn plan(self, context: &mut Context, need: &Need) -> Plan {
+    pub fn plan(mut self, context: &mut Context, need: &Need) -> Plan {
         let (open, me) = (self.open, context.me);
         let (requirement, is_elastic) = (&open.spec.order.require, open.spec.is_elastic());
         let supply = open.deals.values().fold(1, |sum: u32, deal| sum.saturating_add(deal.capacity));
@@ -100,18 +103,8 @@ impl Negotiation<'_> {
         }
         if self.roams && unplaced > 0 {
             self.searches.need(context, requirement, true);
-            let known = self.sellers.recent(context).count();
-            if known >= limits::SELLERS_AT_FIRST && !is_gathering {
-                // Further sellers are taken to be like those that are known.
-                let all_ready = (need.ready)(open, ready.saturating_add(supply.saturating_mul(16)));
-                let lacking = all_ready.saturating_add(unplaced).saturating_sub(ready) as usize;
-                if lacking > 0 {
-                    self.searches.want(
-                        context,
-                        requirement,
-                        known + (lacking * known).div_ceil(supply as usize),
-                    );
-                }
+            if !is_gathering {
+                self.widen_search(context, need, supply, (ready, unplaced));
             }
         }
 
@@ -122,6 +115,23 @@ impl Negotiation<'_> {
             requests,
             plenty: is_saturated.then(|| supply.saturating_mul(2)),
             is_hopeless: unplaced > 0 && self.nobody_could_serve(context, &need.limits),
+        }
+    }
+
+    /// Asks for enough sellers to take all the ready tasks, if further ones are like those that are known.
+    fn widen_search(&mut self, context: &mut Context, need: &Need, supply: u32, (counted, unplaced): (u32, u32)) {
+        let requirement = &self.open.spec.order.require;
+        if !self.searches.could_widen(requirement) {
+            return;
+        }
+        let known = self.sellers.recent(context).count();
+        if known < limits::SELLERS_AT_FIRST {
+            return;
+        }
+        let ready = (need.ready)(self.open, counted.saturating_add(supply.saturating_mul(MOST_WIDENING)));
+        let lacking = ready.saturating_add(unplaced).saturating_sub(counted) as usize;
+        if lacking > 0 {
+            self.searches.want(context, requirement, known + (lacking * known).div_ceil(supply as usize));
         }
     }
 

@@ -46,6 +46,10 @@ impl Searches {
         }
     }
 
+    pub fn could_widen(&self, requirement: &Option<Requirement>) -> bool {
+        self.searches.get(requirement).is_some_and(|it| it.running.is_some() && it.wanted < limits::KNOWN_SELLERS)
+    }
+
     /// The number is rounded up, as each new one starts a round of the search.
     pub fn want(&mut self, context: &mut Context, requirement: &Option<Requirement>, sellers: usize) {
         let sellers = sellers.min(limits::KNOWN_SELLERS).next_power_of_two();

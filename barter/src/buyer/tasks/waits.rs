@@ -23,7 +23,10 @@ pub fn describe_queues(view: &JobView, demand: &dyn Demand, status: &mut JobStat
         } else if let Some((first, _)) = open.queues.first().filter(|(first, _)| *first != job.id) {
             status.waits.push(format!("its tasks are queued behind those of job {first}"));
         } else {
-            status.waits.push(format!("{} tasks wait for a free slot", queue.tasks.len()));
+            status.waits.push(match queue.tasks.len() {
+                1 => "1 task waits for a free slot".into(),
+                tasks => format!("{tasks} tasks wait for a free slot"),
+            });
         }
     }
 }

@@ -10,7 +10,7 @@ use potluck_control::Cursor;
 use potluck_control::views::{InputsView, ProgressView, ResultView, TaskView};
 use potluck_proto::message::trade::User;
 use potluck_proto::{InputKind, JobId, State, TaskNumber, limits};
-use potluck_store::{CacheNoteTable, GapTable, Journal, ResultTable, Store, release_passing};
+use potluck_store::{AttemptTable, CacheNoteTable, GapTable, Journal, ResultTable, Store, release_passing};
 
 use crate::cache::Cache;
 use crate::driver::{JobState, JobsHandle};
@@ -43,8 +43,12 @@ impl Progress {
         let state = if job.view.tasks.cancelled > 0 { State::Cancelled } else { state };
         let reason =
             reason.and_then(|text| text.lines().next().filter(|line| !line.is_empty()).map(String::from));
-        let untouched = |task| TaskView { reason: reason.clone(), ..TaskView::bare(task, state) };
-        Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| untouched(task))).collect())
+        let mut tried = AttemptTable(&self.store).unsuccessful(id, numbers.clone())?;
+        let mut without_result = |task| {
+            let (attempts, node) = tried.remove(&task).filter(|_| state.has_ended()).unzip();
+            TaskView { attempts: attempts.unwrap_or(0), node, reason: reason.clone(), ..TaskView::bare(task, state) }
+        };
+        Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| without_result(task))).collect())
     }
 
     pub fn results(&self, user: User, id: JobId, from: TaskNumber) -> Result<Vec<ResultView>> {
