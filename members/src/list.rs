@@ -326,16 +326,22 @@ impl MemberList {
 
     fn new_among<'a>(&self, changes: &'a [Change]) -> Vec<Hashed<'a>> {
         let mut seen = BTreeSet::from_iter(self.hashes.iter().copied());
-        let sound = changes.iter().filter(|it| is_well_formed(it)).map(|it| (it.hash(), it));
+        // Each connection brings a whole list, most of it in this copy's order. Comparing is far cheaper than hashing.
+        let others =
+            changes.iter().enumerate().filter(|(index, it)| self.stored.changes.get(*index) != Some(it));
+        let sound = others.filter(|(_, it)| is_well_formed(it)).map(|(_, it)| (it.hash(), it));
         sound.filter(|(hash, _)| seen.insert(*hash)).collect()
     }
 
     /// Adds nothing if there would be a dispute, or if any that would count is forged or over a limit.
     fn add(&mut self, changes: &[Change]) -> Added {
         let (founding, new) = (self.founding(), self.new_among(changes));
+        if new.is_empty() {
+            return Added::Settled;
+        }
         let ruling = about_admins(founding.admin, &Vec::from_iter(self.hashed().chain(new.iter().copied())));
         // Two full copies must still be able to meet.
-        if new.is_empty() || ruling.len() > 2 * limits::ADMIN_CHANGES {
+        if ruling.len() > 2 * limits::ADMIN_CHANGES {
             return Added::Settled;
         }
         let authority = Authority::of(founding.admin, &ruling, self.upheld());

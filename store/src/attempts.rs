@@ -21,7 +21,11 @@ impl AttemptTable<'_> {
     }
 
     /// For each task that has had an attempt with no success: how many those are, and the node of the last.
-    pub fn unsuccessful(&self, job: JobId, tasks: Range<TaskNumber>) -> Result<BTreeMap<TaskNumber, (u32, String)>> {
+    pub fn unsuccessful(
+        &self,
+        job: JobId,
+        tasks: Range<TaskNumber>,
+    ) -> Result<BTreeMap<TaskNumber, (u32, String)>> {
         // SQLite takes `node` from the row that `max` chooses. A long history is trimmed, and `tries` is not.
         let query = "SELECT task, count(*), coalesce(attempts, 0), node, max(setbacks.rowid) FROM setbacks \
                      LEFT JOIN tries USING (job, task) WHERE job = ? AND task >= ? AND task < ? GROUP BY task";

@@ -90,7 +90,9 @@ pub fn obstacles(view: &JobView, runner: Option<&dyn Runner>, offer: &Offer) -> 
 
 fn why_nothing_is_granted(deal: &Deal) -> Option<&'static str> {
     if deal.capacity == 0 {
-        Some("it lends this member nothing for these tasks; its owner may have just evicted them, or set that in [lend.members]")
+        Some(
+            "it lends this member nothing for these tasks; its owner may have just evicted them, or set that in [lend.members]",
+        )
     } else if deal.wanted > 0 && deal.is_short && deal.granted == 0 && deal.busy() == 0 {
         Some("it has no slot free for them now")
     } else {

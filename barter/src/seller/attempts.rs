@@ -160,7 +160,9 @@ impl Attempts {
     pub fn first_ready(&self, contract: &Contract) -> Option<Ready> {
         let held = self.buyers.get(&contract.key.buyer)?;
         contract.queue.iter().enumerate().find_map(|(index, id)| match &held.attempts.get(id)?.stage {
-            Stage::Waiting { task, time, has_inputs: true } => Some(Ready { index, task: task.clone(), time: *time }),
+            Stage::Waiting { task, time, has_inputs: true } => {
+                Some(Ready { index, task: task.clone(), time: *time })
+            }
             _ => None,
         })
     }

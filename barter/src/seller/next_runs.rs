@@ -65,7 +65,9 @@ impl NextRuns {
             });
         for (after, booking) in unfollowed.collect::<Vec<_>>() {
             let ready = attempts.first_ready(contract);
-            let Some(ready) = ready.filter(|it| is_plain(&it.task) && contract.has_long_queue()) else { return };
+            let Some(ready) = ready.filter(|it| is_plain(&it.task) && contract.has_long_queue()) else {
+                return;
+            };
             let Some(launch) = contract.launch(context, machines, booking, ready) else { continue };
             let (attempt, run) = (launch.attempt, runs.line_up(after, launch));
             self.0.insert(after, Some(Next { key, attempt, run, booking, interest: Interest::Stands }));

@@ -99,7 +99,10 @@ fn a_node_that_hears_of_its_own_expulsion_while_it_catches_up_drops_what_it_put_
         let taken = Rc::new(Cell::new(0));
         let count = taken.clone();
         grid.observer = Some(Box::new(move |_, observed| {
-            if let Observed::Input(Input::Message { message: Message::Trade(TradeMessage::Settled(_)), .. }) = observed {
+            if let Observed::Input(Input::Message {
+                message: Message::Trade(TradeMessage::Settled(_)), ..
+            }) = observed
+            {
                 count.set(count.get() + 1);
             }
         }));

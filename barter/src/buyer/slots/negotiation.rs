@@ -119,7 +119,13 @@ impl Negotiation<'_> {
     }
 
     /// Asks for enough sellers to take all the ready tasks, if further ones are like those that are known.
-    fn widen_search(&mut self, context: &mut Context, need: &Need, supply: u32, (counted, unplaced): (u32, u32)) {
+    fn widen_search(
+        &mut self,
+        context: &mut Context,
+        need: &Need,
+        supply: u32,
+        (counted, unplaced): (u32, u32),
+    ) {
         let requirement = &self.open.spec.order.require;
         if !self.searches.could_widen(requirement) {
             return;

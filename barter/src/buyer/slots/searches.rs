@@ -47,7 +47,9 @@ impl Searches {
     }
 
     pub fn could_widen(&self, requirement: &Option<Requirement>) -> bool {
-        self.searches.get(requirement).is_some_and(|it| it.running.is_some() && it.wanted < limits::KNOWN_SELLERS)
+        self.searches
+            .get(requirement)
+            .is_some_and(|it| it.running.is_some() && it.wanted < limits::KNOWN_SELLERS)
     }
 
     /// The number is rounded up, as each new one starts a round of the search.

@@ -46,7 +46,12 @@ impl Progress {
         let mut tried = AttemptTable(&self.store).unsuccessful(id, numbers.clone())?;
         let mut without_result = |task| {
             let (attempts, node) = tried.remove(&task).filter(|_| state.has_ended()).unzip();
-            TaskView { attempts: attempts.unwrap_or(0), node, reason: reason.clone(), ..TaskView::bare(task, state) }
+            TaskView {
+                attempts: attempts.unwrap_or(0),
+                node,
+                reason: reason.clone(),
+                ..TaskView::bare(task, state)
+            }
         };
         Ok(numbers.map(|task| known.remove(&task).unwrap_or_else(|| without_result(task))).collect())
     }
