@@ -265,7 +265,7 @@ pub struct Tries {
 #[derive(Clone, Debug)]
 pub enum Record {
     Result(Box<TaskResult>),
-    /// An attempt failed, and the task gets another.
+    /// An attempt failed, and the task gets another. Also for each tried task of a job that ends early, which `retry` may run.
     Retrying {
         job: JobId,
         task: TaskNumber,

@@ -9,7 +9,8 @@ use crate::{Context, output};
 
 pub fn logs(context: &Context, id: JobId, task: Option<TaskNumber>, follow: bool) -> anyhow::Result<()> {
     let job = crate::via::job(context, id)?;
-    let total = job.status()?.tasks.total;
+    let status = job.status()?;
+    let total = status.tasks.total;
     if let Some(task) = task {
         ensure!((1..=total).contains(&task), "job {id} has no task {task}; its tasks are 1 to {total}");
     }
@@ -20,7 +21,8 @@ pub fn logs(context: &Context, id: JobId, task: Option<TaskNumber>, follow: bool
     };
     printer.flush()?;
     if let Some(task) = task.filter(|_| !printed) {
-        output::notice(format_args!("task {task} has no result yet; `potluck tasks {id}` shows its state"));
+        let yet = if status.state.has_ended() || follow { "" } else { " yet" };
+        output::notice(format_args!("task {task} has no result{yet}; `potluck tasks {id}` shows its state"));
     }
     Ok(printer.transcripts.as_ref().map_or(Ok(()), output::json)?)
 }

@@ -97,6 +97,29 @@ fn a_cancelled_job_still_shows_which_of_its_tasks_ran_and_where() {
     let tasks = user.node.json(["tasks", &job]);
     let shown = |task: usize| json!([tasks[task]["state"], tasks[task]["attempts"], tasks[task]["node"]]);
     assert_eq!([shown(0), shown(1)], [json!(["cancelled", 1, "bob"]), json!(["cancelled", 0, null])]);
+    user.potluck(["logs", &job, "1"]).ok().says("has no result;");
+    user.potluck(["retry", &job]).ok();
+    wait_until_running(&user);
+    assert_eq!(user.node.json(["tasks", &job])[0]["attempts"], 2);
+}
+
+#[test]
+fn each_ranks_history_says_what_became_of_it_in_each_run_that_did_not_count() {
+    let user = User::borrowing();
+    let script = "case $POTLUCK_ATTEMPT.$RANK in *.0) ;; 1.2) sleep 1; exit 5;; *) sleep 600;; esac";
+    let job = user.submit(&format!("--ranks 3 --retries 2 '{script}'"));
+    let of_each = |field: &str| {
+        let tasks = user.node.json(["tasks", &job]);
+        Vec::from_iter(tasks.as_array().unwrap().iter().map(|task| task[field].clone()))
+    };
+    eventually("the second run", || of_each("attempts") == [2; 3] && of_each("state") == ["running"; 3]);
+    user.potluck(["cancel", &job]).ok();
+    assert_eq!(of_each("attempts"), [2; 3]);
+    let histories = Vec::from_iter(of_each("history").iter().map(|history| column(history, "reason")));
+    let cancelled = "it was stopped when its job was cancelled";
+    assert_eq!(histories[1], ["it was stopped with the other ranks", cancelled]);
+    assert_eq!(histories[2], ["it exited with status 5", cancelled]);
+    assert_eq!(histories[0].len(), 2);
 }
 
 #[test]

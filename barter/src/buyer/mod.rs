@@ -158,7 +158,9 @@ impl Buyer {
     }
 
     pub fn end_job(&mut self, context: &mut Context, id: JobId, state: State, reason: Option<String>) {
-        if let Some(mut scope) = self.split(context).1.scope(id) {
+        let (runners, mut parts) = self.split(context);
+        if let Some(mut scope) = parts.scope(id) {
+            runners.ranks.give_up_run(&mut scope);
             scope.end(state, reason);
         }
     }
@@ -346,7 +348,14 @@ impl Buyer {
         let (seller, outcome) = (finish.place.seller, &finish.outcome);
         job.spending.pay(context, Bill { seller, finders, price, outcome, longest_run });
         if !withdrawn {
-            if let Some(reason) = finish.setback() {
+            let is_called_off =
+                finish.outcome.ending == Ending::Stopped && self.runners.ranks.is_called_off(id);
+            let setback = if is_called_off {
+                Some("it was stopped with the other ranks".into())
+            } else {
+                finish.setback()
+            };
+            if let Some(reason) = setback {
                 if job.checkpoints.is_some() && finish.outcome.ending == Ending::Stopped {
                     job.remarks.note_move(&finish.node, &reason);
                 }

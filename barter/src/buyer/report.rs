@@ -42,21 +42,19 @@ pub fn open_tasks(
     numbers: Range<TaskNumber>,
 ) -> Vec<OpenTask> {
     let ended = runner.awaiting_results();
-    let describe = |(task, latest): (TaskNumber, u32)| {
+    let describe = |(task, started): (TaskNumber, u32)| {
         let mut attempts = all.live(job, task);
-        let unstarted = attempts.clone().filter(|it| matches!(it.stage, Stage::Waiting | Stage::Retracting));
         let mut running = attempts.clone().filter(shows_as_running);
         let running = running.find_map(|it| Some((it.host.as_ref()?.name.clone(), it.started?)));
         let finish = ended.binary_search_by_key(&task, |(task, _)| *task).ok().map(|index| ended[index].1);
         OpenTask {
             task,
-            attempts: latest.saturating_sub(unstarted.count() as u32),
+            attempts: started,
             running: running.or(finish.map(|finish| (finish.node.clone(), finish.started))),
             is_suspended: attempts.any(|attempt| attempt.stage == Stage::Suspended),
         }
     };
-    let numbering = all.numbering(job);
-    numbering.map(|numbering| numbering.tried(numbers).map(describe).collect()).unwrap_or_default()
+    all.started(job, numbers).into_iter().map(describe).collect()
 }
 
 /// Why the job's tasks do not run at the offer's site. Empty if they can.

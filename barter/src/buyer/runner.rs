@@ -176,7 +176,7 @@ impl JobScope<'_> {
         let Self { context, job, attempts, .. } = self;
         if !job.results.has_ended() {
             if state != State::Succeeded {
-                attempts.record_as_stopped(context, job.id);
+                attempts.record_as_stopped(context, job.id, state);
             }
             attempts.close_job(context, job.id);
             job.queues.clear();

@@ -9,7 +9,7 @@ mod seals;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use potluck_proto::checkpoint::Saved;
 use potluck_proto::message::TradeMessage;
 use potluck_proto::message::trade::{AttemptReport, OrderId, Place, Return, Stand, Ticket};
 use potluck_proto::{
-    AttemptId, Bag, Blob, Ending, Favours, JobId, NodeId, Outcome, Task, TaskNumber, Time, limits,
+    AttemptId, Bag, Blob, Ending, Favours, JobId, NodeId, Outcome, State, Task, TaskNumber, Time, limits,
 };
 use rand::Rng;
 use seals::Seals;
@@ -30,7 +30,7 @@ use seals::Seals;
 use super::finish::EVICTED;
 use crate::context::Context;
 use crate::timing::LEASE;
-use crate::{FetchPurpose, JobPast, Output, Record};
+use crate::{FetchPurpose, JobPast, Output, Record, Tries};
 
 /// Tries at fetching a result's files before the attempt counts as lost to its machine's fault.
 const FETCH_TRIES: u32 = 3;
@@ -154,12 +154,28 @@ impl Attempts {
     }
 
     /// Withdraws the job's attempts. They stay here until they are settled, so that they are paid for.
-    /// Puts the attempts that have started in their tasks' histories, as they will now give no result.
-    pub fn record_as_stopped(&self, context: &mut Context, job: JobId) {
+    /// Each of those open tasks that has had an attempt, and how many of its attempts have started.
+    pub fn started(&self, job: JobId, tasks: Range<TaskNumber>) -> Vec<(TaskNumber, u32)> {
+        let count = |(task, latest): (TaskNumber, u32)| {
+            let unstarted =
+                self.live(job, task).filter(|it| matches!(it.stage, Stage::Waiting | Stage::Retracting));
+            (task, latest.saturating_sub(unstarted.count() as u32))
+        };
+        self.numbering(job).map(|numbering| numbering.tried(tasks).map(count).collect()).unwrap_or_default()
+    }
+
+    /// For a job that ends early: `tasks` shows what had run of it, and `retry` counts on from there.
+    pub fn record_as_stopped(&self, context: &mut Context, job: JobId, state: State) {
+        for (task, attempts) in
+            self.started(job, 0..TaskNumber::MAX).into_iter().filter(|(_, count)| *count > 0)
+        {
+            context.out.record(Record::Retrying { job, task, tries: Tries { attempts, failures: 0 } });
+        }
+        let end = if state == State::Cancelled { "was cancelled" } else { "failed" };
         for attempt in self.of_job(job).filter(|attempt| !attempt.withdrawn) {
             if let Some(host) = &attempt.host {
                 let (task, node) = (attempt.task_number(), host.name.clone());
-                let reason = "it was stopped when its job ended".into();
+                let reason = format!("it was stopped when its job {end}");
                 context.out.record(Record::Setback { job, task, node, reason });
             }
         }

@@ -174,7 +174,7 @@ impl Gang {
             || run.missing(Loss::Preempted).is_some()
             || (is_lost && !self.uses_mpi)
         {
-            return Some(self.queue_again(scope));
+            return Some(self.queue_again(scope, &run));
         }
         let is_fault = |finish: &&Finish| finish.machine_fault().is_some();
         // What fails at home too is the job's own fault.
@@ -189,8 +189,9 @@ impl Gang {
         }
         let faults = run.finishes().values().filter(is_fault);
         self.complaints.extend(faults.map(|finish| (finish.node.clone(), finish.complaint())));
+        let needs_turn = self.queue_again(scope, &run);
         self.held = Some(run);
-        Some(self.queue_again(scope))
+        Some(needs_turn)
     }
 
     /// The machines that are not benched are too few.
@@ -203,14 +204,15 @@ impl Gang {
     fn fail(&mut self, scope: &mut JobScope, run: Run) -> Option<NeedsTurn> {
         self.tries.failures += 1;
         if self.tries.failures < scope.job.terms.tries {
-            return Some(self.queue_again(scope));
+            return Some(self.queue_again(scope, &run));
         }
         let reason = run.explain_failure();
         self.record(scope, run, Some(reason));
         None
     }
 
-    fn queue_again(&mut self, scope: &mut JobScope) -> NeedsTurn {
+    fn queue_again(&mut self, scope: &mut JobScope, given_up: &Run) -> NeedsTurn {
+        given_up.record_unused_successes(&mut scope.context.out, scope.job.id);
         self.set_reserving(scope, false);
         self.queue(scope.job);
         scope.context.out.record(Record::Retrying { job: scope.job.id, task: LEADER, tries: self.tries });

@@ -60,6 +60,19 @@ impl Ranks {
         Some(self.gangs.edit(job)?)
     }
 
+    pub fn is_called_off(&self, job: JobId) -> bool {
+        self.gangs.get(job).and_then(Gang::run).is_some_and(|run| run.cause().is_some())
+    }
+
+    /// Call it before the job is ended from outside.
+    pub fn give_up_run(&self, scope: &mut JobScope) {
+        if let Some(run) =
+            self.gangs.get(scope.job.id).and_then(Gang::run).filter(|_| !scope.job.results.has_ended())
+        {
+            run.record_unused_successes(&mut scope.context.out, scope.job.id);
+        }
+    }
+
     pub fn is_under_way(&self, job: JobId, run: u64) -> bool {
         self.gangs.get(job).and_then(Gang::run).is_some_and(|current| current.id() == run)
     }

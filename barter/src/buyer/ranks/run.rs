@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use potluck_proto::{Ending, Seat, TaskNumber, Time};
+use potluck_proto::{Ending, JobId, Seat, TaskNumber, Time};
 
+use crate::Record;
 use crate::buyer::attempts::Loss;
 use crate::buyer::finish::Finish;
+use crate::outbox::Outbox;
 use crate::timing::HEARTBEAT;
 
 /// The task that is rank 0.
@@ -109,6 +111,14 @@ impl Run {
 
     pub fn into_finishes(self) -> BTreeMap<TaskNumber, Finish> {
         self.finishes
+    }
+
+    /// The run will not count. The ranks that failed in it are in their histories already.
+    pub fn record_unused_successes(&self, out: &mut Outbox, job: JobId) {
+        for (&task, finish) in self.finishes.iter().filter(|(_, finish)| finish.outcome.succeeded()) {
+            let reason = "it succeeded, but not all the ranks did".into();
+            out.record(Record::Setback { job, task, node: finish.node.clone(), reason });
+        }
     }
 
     /// A rank that has no result, for this reason.
