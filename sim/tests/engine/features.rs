@@ -58,7 +58,6 @@ fn hosts(grid: &Grid, job: Submitted) -> Vec<&str> {
     grid.shares(job).into_keys().collect()
 }
 
-/// What `why` says of the seller.
 #[test]
 fn contracts_are_signed_as_sent_only_between_nodes_that_both_can() {
     let mut grid = Grid::new(1);

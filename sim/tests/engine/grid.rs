@@ -309,13 +309,14 @@ impl Grid {
         self.barter(job.node).job(job.id).unwrap().notices.join("\n")
     }
 
-    /// What `node` has on disk about `peer`.
+    /// What `why` says of the seller.
     pub fn obstacles(&self, job: Submitted, seller: Node) -> String {
         let machines = self.barter(seller).listings();
         let offer = Offer { seller: self.card(seller).clone(), machines, finders: Vec::new(), hops: 1 };
         self.barter(job.node).obstacles(job.id, &offer).join("\n")
     }
 
+    /// What `node` has on disk about `peer`.
     pub fn account(&self, node: Node, peer: Node) -> Account {
         let stored = self.disk(node).accounts.get(&self.id(peer));
         stored.cloned().unwrap_or_else(|| Account::new(self.card(peer).clone()))

@@ -153,7 +153,6 @@ impl Attempts {
         self.seals.entry(job).and_modify(|seals| seals.mark(mark, bag));
     }
 
-    /// Withdraws the job's attempts. They stay here until they are settled, so that they are paid for.
     /// Each of those open tasks that has had an attempt, and how many of its attempts have started.
     pub fn started(&self, job: JobId, tasks: Range<TaskNumber>) -> Vec<(TaskNumber, u32)> {
         let count = |(task, latest): (TaskNumber, u32)| {
@@ -181,6 +180,7 @@ impl Attempts {
         }
     }
 
+    /// Withdraws the job's attempts. They stay here until they are settled, so that they are paid for.
     pub fn close_job(&mut self, context: &mut Context, job: JobId) {
         self.withdraw_all(context, ids(job, 0..=TaskNumber::MAX));
         self.numberings.remove(&job);
